@@ -1,0 +1,5 @@
+"""The families that the reference parser knows, one a file."""
+
+from streamcheck_parsers.families.qwen3 import QWEN3
+
+FAMILIES = (QWEN3,)

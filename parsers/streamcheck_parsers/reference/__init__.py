@@ -1,0 +1,1 @@
+"""The reference parser: one incremental machine, driven by a family's definition."""
