@@ -1,0 +1,117 @@
+"""One choice's deltas put together, as a client would, keeping the chunk of every character."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from streamcheck.model.stream import Part
+from streamcheck_parsers.boundary import CallDelta
+
+Channel = Literal["reasoning", "content"]
+CHANNELS: tuple[Channel, ...] = ("reasoning", "content")
+
+
+class Track:
+    """Text that arrived in fragments. Read `text` only after the last `add`."""
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        self.chunks: list[int] = []
+        self.length = 0
+        self._fragments: list[str] = []
+
+    def add(self, text: str, chunk: int) -> None:
+        self.starts.append(self.length)
+        self.chunks.append(chunk)
+        self._fragments.append(text)
+        self.length += len(text)
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(self._fragments)
+
+    def chunk_at(self, offset: int) -> int:
+        return self.chunks[bisect_right(self.starts, offset) - 1]
+
+    def fragment_at(self, offset: int) -> tuple[int, int]:
+        index = bisect_right(self.starts, offset) - 1
+        return self.starts[index], self.starts[index] + len(self._fragments[index])
+
+
+@dataclass
+class SentCall:
+    chunk: int
+    id: str | None = None
+    name: str = ""
+    name_chunk: int = 0
+    arguments: Track = field(default_factory=Track)
+
+
+class Turn(NamedTuple):
+    """A stretch of one channel's text during which the other channel was silent."""
+
+    channel: Channel
+    start: int
+    end: int
+
+
+class Reply:
+    def __init__(self, index: int, parts: Iterable[Part]) -> None:
+        self.index = index
+        self.tracks: dict[Channel, Track] = {channel: Track() for channel in CHANNELS}
+        self.turns: list[Turn] = []
+        self.calls: list[SentCall] = []
+        self.finish_reason: str | None = None
+        self.stop_reason: str | int | None = None
+        self.last_chunk = 0
+        """The chunk of the finish, or the last one that there is."""
+        self._calls_by_index: dict[int | None, SentCall] = {}
+        for part in parts:
+            self._add(part)
+
+    @property
+    def reasoning(self) -> str:
+        return self.tracks["reasoning"].text
+
+    @property
+    def content(self) -> str:
+        return self.tracks["content"].text
+
+    @property
+    def finished(self) -> bool:
+        """The reply ran to its end, so whatever is missing will never come."""
+        return self.finish_reason not in (None, "abort", "error")
+
+    def _add(self, part: Part) -> None:
+        reasoning, content, calls = part.delta
+        if reasoning:
+            self._add_text("reasoning", reasoning, part.chunk)
+        if content:
+            self._add_text("content", content, part.chunk)
+        for call in calls:
+            self._add_call(call, part.chunk)
+        if part.finish_reason or not self.finish_reason:
+            self.last_chunk = part.chunk
+        if part.finish_reason:
+            self.finish_reason, self.stop_reason = part.finish_reason, part.stop_reason
+
+    def _add_text(self, channel: Channel, text: str, chunk: int) -> None:
+        track = self.tracks[channel]
+        continues = self.turns and self.turns[-1].channel == channel
+        start = self.turns.pop().start if continues else track.length
+        track.add(text, chunk)
+        self.turns.append(Turn(channel, start, track.length))
+
+    def _add_call(self, delta: CallDelta, chunk: int) -> None:
+        call = self._calls_by_index.get(delta.index)
+        # Some servers give every call the same index, or none: a new ID and a name start another.
+        if call is None or (delta.id and delta.name and call.id not in (None, delta.id)):
+            call = self._calls_by_index[delta.index] = SentCall(chunk)
+            self.calls.append(call)
+        call.id = call.id or delta.id
+        if delta.name and delta.name != call.name:
+            call.name, call.name_chunk = call.name + delta.name, chunk
+        if delta.arguments:
+            call.arguments.add(delta.arguments, chunk)

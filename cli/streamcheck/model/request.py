@@ -1,0 +1,84 @@
+"""The request body, read leniently: a field of the wrong type counts as absent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamcheck_parsers.reference.grammar import named_tool
+
+
+@dataclass(frozen=True)
+class Request:
+    body: Mapping[str, Any] = field(default_factory=dict)
+    known: bool = True
+    """False for a saved stream that came without its request."""
+
+    def replacing(self, **fields: object) -> "Request":
+        return Request({**self.body, **fields}, self.known)
+
+    def is_set(self, name: str, value: bool) -> bool:
+        return self.body.get(name) is value
+
+    def number(self, name: str) -> int | None:
+        value = self.body.get(name)
+        return value if type(value) is int else None
+
+    def items(self, name: str) -> list[Any]:
+        value = self.body.get(name)
+        return value if isinstance(value, list) else []
+
+    @property
+    def stops(self) -> list[str]:
+        stop = self.body.get("stop")
+        stops = [stop] if isinstance(stop, str) else self.items("stop")
+        return [stop for stop in stops if isinstance(stop, str) and stop]
+
+    @property
+    def includes_stop(self) -> bool:
+        return self.is_set("include_stop_str_in_output", True)
+
+    @property
+    def hold_back(self) -> int:
+        """How many characters the engine keeps from its parser until the finish."""
+        return 0 if self.includes_stop else max(map(len, self.stops), default=1) - 1
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.number("max_completion_tokens") or self.number("max_tokens")
+
+    @property
+    def tools(self) -> dict[str, Any]:
+        """Each function's parameter schema, by name."""
+        schemas = {}
+        for tool in self.items("tools"):
+            match tool:
+                case {"function": {"name": str(name), **rest}}:
+                    schemas[name] = rest.get("parameters")
+        return schemas
+
+    @property
+    def invites_calls(self) -> bool:
+        return bool(self.tools) and self.body.get("tool_choice") != "none"
+
+    @property
+    def named_tool(self) -> str | None:
+        return named_tool(self.body)
+
+    @property
+    def forces_call(self) -> bool:
+        return self.body.get("tool_choice") == "required" or self.named_tool is not None
+
+    @property
+    def turns_thinking_off(self) -> bool:
+        match self.body.get("chat_template_kwargs"):
+            case {"enable_thinking": False} | {"thinking": False}:
+                return True
+        return False
+
+    @property
+    def echoed(self) -> str:
+        """The text that `echo` makes a server send again before the reply."""
+        match self.items("messages")[-1:]:
+            case [{"content": str(content)}] if self.is_set("echo", True):
+                return content
+        return ""

@@ -1,0 +1,101 @@
+"""A stream, chunk by chunk, with all that is known about how it came to be."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from streamcheck.model.request import Request
+from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.boundary import Delta
+
+EndedBy = Literal["server", "client", "network"]
+
+
+class Part(NamedTuple):
+    """What one chunk carries for one choice."""
+
+    chunk: int
+    choice: int
+    delta: Delta
+    token_ids: tuple[int, ...] | None = None
+    finish_reason: str | None = None
+    stop_reason: str | int | None = None
+
+
+class Chunk(NamedTuple):
+    number: int
+    parts: tuple[Part, ...] = ()
+    at: float | None = None
+    """Seconds since the request was sent."""
+    error: str | None = None
+    """The message of an error event."""
+    unreadable: str | None = None
+    """Why the event could not be decoded."""
+    completion_tokens: int | None = None
+    model: str | None = None
+    prompt_ids: Sequence[int] | None = None
+
+
+class Ending(NamedTuple):
+    by: EndedBy
+    detail: str = ""
+
+
+@dataclass(repr=False)
+class Stream:
+    """A loaded stream. Pass it to `check` or `replay`; only `source` is public."""
+
+    source: str
+    chunks: list[Chunk]
+    request: Request
+    tokens: TokenTable = field(default_factory=TokenTable)
+    recorded: bool = False
+    """A recording holds all that arrived. A saved stream may be an excerpt."""
+    ending: Ending | None = None
+    server_version: str | None = None
+    server_parser: str | None = None
+    twin: Chunk | None = None
+    """The non-streamed reply, as if it were one chunk."""
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.source!r}, {len(self.chunks)} chunks>"
+
+    @cached_property
+    def choices(self) -> dict[int, list[Part]]:
+        """Each choice's parts. A stream that died before its first still has choice 0."""
+        choices: dict[int, list[Part]] = {}
+        for chunk in self.chunks:
+            for part in chunk.parts:
+                choices.setdefault(part.choice, []).append(part)
+        return dict(sorted(choices.items())) or {0: []}
+
+    @cached_property
+    def model(self) -> str | None:
+        return next((chunk.model for chunk in self.chunks if chunk.model), None)
+
+    @cached_property
+    def prompt_ids(self) -> Sequence[int]:
+        return next((chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids), ())
+
+    @cached_property
+    def prompt(self) -> str | None:
+        known = self.prompt_ids and self.prompt_ids[-1] in self.tokens.by_id
+        return self.tokens.decode(self.prompt_ids) if known else None
+
+    @cached_property
+    def completion_tokens(self) -> int | None:
+        """The usage's count for all choices together, if it was sent after they had ended."""
+        for chunk in reversed(self.chunks):
+            if chunk.completion_tokens is not None:
+                # With several choices, a count beside a delta is that choice's alone.
+                alone = len(self.choices) == 1 or not chunk.parts
+                return chunk.completion_tokens if alone else None
+            if any(part.token_ids for part in chunk.parts):
+                break
+        return None
+
+    def output_ids(self) -> Iterator[int]:
+        for parts in self.choices.values():
+            for part in parts:
+                yield from part.token_ids or ()

@@ -1,0 +1,1 @@
+"""The recording: versioned JSON lines, described in docs/recording-format.md."""

@@ -1,0 +1,93 @@
+"""Reads a recording's bytes into a stream. It does no I/O and runs nothing that the file names."""
+
+import re
+from collections.abc import Iterator
+from typing import get_args
+
+import msgspec
+
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Ending, Stream
+from streamcheck.model.tokens import Token
+from streamcheck.recording import records
+from streamcheck.wire.chat import ChatReader, decode_reply
+
+_HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
+_DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
+_KINDS = {kind.__struct_config__.tag for kind in get_args(records.AnyRecord)}
+
+
+class _Outline(msgspec.Struct):
+    """What every line has in every format."""
+
+    type: str
+    format: int = 0
+
+
+def is_recording(data: bytes) -> bool:
+    return bool(_HEADER.match(data[:4096]))
+
+
+def read_recording(data: bytes, source: str) -> Stream:
+    stream = Stream(source, [], Request(known=False), recorded=True)
+    wire = ChatReader()
+    at = None
+    for record in _records(data):
+        match record:
+            case records.Wire():
+                at = record.at
+                stream.chunks += wire.feed(record.data, at)
+            case records.Header():
+                if record.dialect != "chat":
+                    raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
+                stream.server_version = record.server_version
+                stream.server_parser = record.server_parser
+            case records.RequestBody():
+                stream.request = Request(record.body)
+            case records.Tokens():
+                stream.tokens.source = record.source
+                stream.tokens.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
+            case records.Twin():
+                stream.twin = decode_reply(record.data)
+            case records.End():
+                stream.ending = Ending(record.by, record.detail)
+    stream.chunks += wire.finish(at)
+    return stream
+
+
+def _records(data: bytes) -> Iterator[records.AnyRecord]:
+    lines = data.rstrip().splitlines()
+    has_header = False
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = _decode(line, first=not has_header)
+        except (ValueError, RecursionError) as error:
+            cut_short = number == len(lines) and not isinstance(error, msgspec.ValidationError)
+            if cut_short and has_header:
+                return
+            raise StreamcheckError(f"line {number} of the recording is damaged: {error}") from error
+        if isinstance(record, records.Header):
+            if has_header:
+                raise StreamcheckError(
+                    f"a second recording starts at line {number}: keep one a file"
+                )
+            has_header = True
+        if record:
+            yield record
+
+
+def _decode(line: bytes, *, first: bool) -> records.AnyRecord | None:
+    if first and (found := msgspec.json.decode(line, type=_Outline).format) > records.FORMAT:
+        raise StreamcheckError(
+            f"the recording has format {found}, and this release reads up to {records.FORMAT}: "
+            "upgrade streamcheck"
+        )
+    try:
+        return _DECODER.decode(line)
+    except msgspec.ValidationError:
+        if msgspec.json.decode(line, type=_Outline).type in _KINDS:
+            raise
+        return None

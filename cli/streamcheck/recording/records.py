@@ -1,0 +1,70 @@
+"""One class for each kind of line. Readers pass over kinds and fields that they do not know."""
+
+from typing import Any
+
+import msgspec
+
+from streamcheck.model.stream import EndedBy
+
+FORMAT = 1
+
+
+class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
+    format: int
+    dialect: str
+    created: str | None = None
+    writer: str | None = None
+    url: str | None = None
+    server_version: str | None = None
+    server_parser: str | None = None
+
+
+class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
+    body: dict[str, Any]
+
+
+class Bytes(msgspec.Struct, omit_defaults=True, gc=False):
+    """Bytes are kept as text where they are UTF-8, so that the file can be read and searched."""
+
+    text: str | None = None
+    base64: bytes | None = None
+
+    @property
+    def data(self) -> bytes:
+        return self.base64 or (self.text or "").encode()
+
+
+def as_bytes(data: bytes) -> dict[str, Any]:
+    """Return the fields that hold these bytes."""
+    try:
+        return {"text": data.decode()}
+    except UnicodeDecodeError:
+        return {"base64": data}
+
+
+class Wire(Bytes, tag="wire", kw_only=True):
+    at: float
+
+
+class TokenEntry(Bytes, kw_only=True):
+    id: int
+    added: bool = False
+    special: bool = False
+
+
+class Tokens(msgspec.Struct, omit_defaults=True, tag="tokens"):
+    source: str
+    tokens: list[TokenEntry]
+
+
+class Twin(Bytes, tag="twin"):
+    pass
+
+
+class End(msgspec.Struct, omit_defaults=True, tag="end"):
+    by: EndedBy
+    at: float
+    detail: str = ""
+
+
+AnyRecord = Header | RequestBody | Wire | Tokens | Twin | End
