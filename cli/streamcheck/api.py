@@ -1,0 +1,84 @@
+"""The functions that `streamcheck` exports."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.analysis import analyse
+from streamcheck.judge.publish import publish
+from streamcheck.judge.report import Choice, Report, as_choice
+from streamcheck.model.reply import Reply
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Part, Stream
+from streamcheck.sources.files import as_tool, read_request
+from streamcheck.sources.loading import load_stream
+from streamcheck.specs import candidate_of, recorded_setup, setup_of
+from streamcheck_parsers.boundary import Context, Step
+
+PathName = str | os.PathLike[str]
+
+
+def load(
+    source: PathName,
+    *,
+    request: Mapping[str, Any] | PathName | None = None,
+    tokenizer: PathName | None = None,
+) -> Stream:
+    """Open a recording, a saved stream or a sample.
+
+    `request` is the body or a file that holds it, for a stream that is not a recording.
+    """
+    if isinstance(request, str | os.PathLike):
+        request = read_request(os.fspath(request))
+    return load_stream(
+        os.fspath(source),
+        None if request is None else Request(request),
+        None if tokenizer is None else os.fspath(tokenizer),
+    )
+
+
+def check(stream: Stream | PathName, *, server_parser: str | None = None) -> Report:
+    """Judge what the server sent."""
+    return replay(stream, (), server_parser=server_parser)
+
+
+def replay(
+    stream: Stream | PathName,
+    parser: str | Sequence[str],
+    *,
+    server_parser: str | None = None,
+    stream_interval: int | None = None,
+    stop: str | Sequence[str] | None = None,
+) -> Report:
+    """Judge what the server sent, and run its steps through one parser or several."""
+    if stream_interval is not None and stream_interval < 1:
+        raise StreamcheckError("the stream interval must be at least 1")
+    candidates = [candidate_of(spec) for spec in _listed(parser)]
+    if not isinstance(stream, Stream):
+        stream = load(stream)
+    setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
+    stops = None if stop is None else _listed(stop)
+    return publish(analyse(stream, setup, candidates, interval=stream_interval, stops=stops))
+
+
+def parse(
+    text: str,
+    parser: str = "qwen3",
+    *,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+    prompt: str | None = None,
+) -> Choice:
+    """Split a model's whole output into reasoning, content and calls.
+
+    `prompt` is the text that the model continued, which may have opened the reasoning.
+    """
+    request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
+    steps = [Step((), text, "stop")]
+    [[delta]] = candidate_of(parser).parser.run(Context(request, prompt), [steps])
+    finish_reason = "tool_calls" if delta.tool_calls else "stop"
+    return as_choice(Reply(0, [Part(1, 0, delta, finish_reason=finish_reason)]))
+
+
+def _listed(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)

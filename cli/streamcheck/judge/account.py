@@ -1,0 +1,173 @@
+"""Sets what was sent against what was generated, under the reading kindest to the sender."""
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from streamcheck.judge.align import Extra, Match, align
+from streamcheck.judge.generation import Generation
+from streamcheck.judge.truth import GeneratedCall, Role, Span, Truth, json_object, read_truth
+from streamcheck.model.reply import Reply, SentCall
+from streamcheck.model.request import Request
+from streamcheck_parsers.reference.grammar import Grammar, grammar_for
+from streamcheck_parsers.setups import Setup
+
+
+class Gap(NamedTuple):
+    """Generated text that no channel carried."""
+
+    span: Span
+    start: int
+    end: int
+
+
+@dataclass
+class Account:
+    generation: Generation
+    truth: Truth
+    matches: list[Match]
+    extras: list[Extra]
+    gaps: list[Gap]
+    delivered: list[tuple[GeneratedCall, SentCall]]
+    undelivered: list[GeneratedCall]
+    invented: list[SentCall]
+
+    def text(self, part: Span | Match | Gap) -> str:
+        return self.generation.text[part.start : part.end]
+
+    def sent(self, *roles: Role) -> list[Match]:
+        return [match for match in self.matches if match.span.role in roles]
+
+    def generated_as(self, call: SentCall) -> GeneratedCall | None:
+        return next((made for made, sent in self.delivered if sent is call), None)
+
+    @property
+    def misrouted(self) -> list[Match]:
+        return [
+            match
+            for match in self.sent(Role.TEXT, Role.OPTIONAL)
+            if match.span.channel not in (None, match.channel) and self.text(match).strip()
+        ]
+
+    @property
+    def faults(self) -> int:
+        return (
+            len(self.sent(Role.MARKER, Role.CALL, Role.STOPPED) + self.misrouted)
+            + len(self.extras)
+            + sum(gap.span.role is Role.TEXT for gap in self.gaps)
+            + len(self.undelivered)
+            + len(self.invented)
+        )
+
+
+def take_account(
+    reply: Reply, generation: Generation, setup: Setup, request: Request, prompt: str | None
+) -> Account:
+    def under(grammar: Grammar) -> Account:
+        return _account(
+            reply, generation, read_truth(generation, grammar, setup.family, request), request
+        )
+
+    grammar = grammar_for(setup, request.body, prompt)
+    best = under(grammar)
+    for other in _other_readings(reply, generation, setup, request, prompt):
+        if not best.faults:
+            break
+        account = under(other(grammar))
+        if account.faults < best.faults:
+            grammar, best = other(grammar), account
+    return best
+
+
+def _other_readings(
+    reply: Reply, generation: Generation, setup: Setup, request: Request, prompt: str | None
+) -> Iterator[Callable[[Grammar], Grammar]]:
+    """Yield the points on which this reply can fairly be read another way."""
+    if not setup.family:
+        return
+    text = generation.text
+    unfinished = generation.cut or not reply.finished
+    if reasoning := setup.reasoning:
+        if prompt is None:
+            turned_off = request.turns_thinking_off
+        else:
+            turned_off = setup.family.last_turn(prompt).rstrip().endswith(reasoning.close)
+        if reasoning.close in text or (not turned_off and (prompt is None or unfinished)):
+            yield lambda grammar: replace(grammar, opened=True)
+        if turned_off:
+            yield lambda grammar: replace(grammar, reasoning=None)
+        if reasoning.open in text[len(reasoning.open) :]:
+            yield lambda grammar: replace(grammar, reopens=True)
+        if unfinished or not (setup.calls and request.invites_calls):
+            yield lambda grammar: replace(grammar, ends_reasoning=None)
+    if setup.calls and request.known and not request.invites_calls:
+        yield lambda grammar: replace(grammar, calls=None if grammar.calls else setup.calls)
+    if "`" in text:
+        yield lambda grammar: replace(grammar, quotes=False)
+
+
+def _account(reply: Reply, generation: Generation, truth: Truth, request: Request) -> Account:
+    delivered, undelivered, invented = _pair(truth.calls, reply.calls)
+    if request.is_set("parallel_tool_calls", False):
+        undelivered = [call for call in undelivered if call is truth.calls[0]]
+    # A call that arrived is spoken for: the same words in a channel are extra.
+    spoken_for = sorted((call.start, call.end) for call, _ in delivered)
+    spans = [
+        span for span in truth.spans if span.role is not Role.CALL or not _within(span, spoken_for)
+    ]
+    matches, extras = align(reply, generation, spans)
+    gaps = list(_gaps(spans, matches))
+    if not reply.finished:
+        # Only what later text has overtaken is known to be lost.
+        reached = max([0, *(match.end for match in matches), *(start for start, _ in spoken_for)])
+        gaps = [gap for gap in gaps if gap.end <= reached]
+        undelivered = [call for call in undelivered if call.end <= reached]
+    return Account(generation, truth, matches, extras, gaps, delivered, undelivered, invented)
+
+
+def _within(span: Span, ranges: Sequence[tuple[int, int]]) -> bool:
+    index = bisect_right(ranges, span.start, key=lambda pair: pair[0])
+    return bool(index) and span.start < ranges[index - 1][1]
+
+
+def _gaps(spans: Sequence[Span], matches: Sequence[Match]) -> Iterator[Gap]:
+    by_span = defaultdict(list)
+    for match in matches:
+        by_span[match.span].append(match)
+    for span in spans:
+        if span.role not in (Role.TEXT, Role.STRAY, Role.QUOTED, Role.UNPARSED):
+            continue
+        at = span.start
+        for match in by_span[span]:
+            if match.start > at:
+                yield Gap(span, at, match.start)
+            at = match.end
+        if at < span.end:
+            yield Gap(span, at, span.end)
+
+
+def _pair(
+    generated: Sequence[GeneratedCall], sent: Sequence[SentCall]
+) -> tuple[list[tuple[GeneratedCall, SentCall]], list[GeneratedCall], list[SentCall]]:
+    """Pair calls that are alike, then those of one name, then the rest in their order."""
+    keys: list[Callable[[str, str], Hashable]] = [
+        lambda name, arguments: (name, repr(json_object(arguments) or arguments)),
+        lambda name, _: name,
+        lambda *_: None,
+    ]
+    pairs = []
+    left, unpaired = list(generated), list(sent)
+    for key in keys:
+        waiting: dict[Hashable, deque[GeneratedCall]] = defaultdict(deque)
+        for made in left:
+            waiting[key(made.name, made.arguments)].append(made)
+        candidates, unpaired = unpaired, []
+        for call in candidates:
+            if queue := waiting.get(key(call.name, call.arguments.text)):
+                pairs.append((queue.popleft(), call))
+            else:
+                unpaired.append(call)
+        left = sorted((made for queue in waiting.values() for made in queue), key=lambda c: c.start)
+    return pairs, left, unpaired

@@ -1,0 +1,192 @@
+"""Decodes one choice's tokens, and rebuilds the steps in which vLLM hands them to its parser.
+
+Every offset here counts characters of `Generation.text`, which has all the tokens, special or not.
+"""
+
+import codecs
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Part
+from streamcheck.model.tokens import Token, TokenTable
+from streamcheck_parsers.boundary import Step
+from streamcheck_parsers.families import FAMILIES
+
+_MARKERS = {marker for family in FAMILIES for marker in family.markers}
+
+
+class Spelling:
+    """The text that tokens spell, and what is left of it when some of them are hidden."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self.tokens = tokens
+        self.texts: list[str] = []
+        """What each token adds. Until a character is finished, that is nothing at all."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        held: list[str] = []
+        for token in tokens:
+            if token.special:
+                self.texts.append(token.text)
+                continue
+            text = decoder.decode(token.data or b"")
+            # The engine's only sign of an unfinished character is U+FFFD, so a real one waits too.
+            if decoder.getstate()[0] or text.endswith("\ufffd"):
+                held.append(text)
+                text = ""
+            elif held:
+                text, held = "".join([*held, text]), []
+            self.texts.append(text)
+        self.unfinished = "".join(held) + decoder.decode(b"", final=True)
+        self.ends = list(accumulate(map(len, self.texts)))
+
+    def hiding(self, hides: Callable[[Token], bool], count: int) -> "Shown":
+        """Return the text of the first `count` tokens, without the special ones that are hidden."""
+        texts = [
+            "" if token.special and hides(token) else text
+            for token, text in zip(self.tokens[:count], self.texts, strict=False)
+        ]
+        return Shown("".join(texts), list(accumulate(map(len, texts))), self.ends)
+
+
+class Shown(NamedTuple):
+    text: str
+    ends: list[int]
+    full_ends: list[int]
+
+    def after(self, count: int) -> int:
+        """Return the length of the text of the first `count` tokens."""
+        count = min(count, len(self.ends))
+        return self.ends[count - 1] if count else 0
+
+    def in_full(self, offset: int) -> int:
+        """Turn an offset in this text into one in the full text, past any token hidden there."""
+        count = bisect_right(self.ends, offset)
+        return offset + (self.full_ends[count - 1] - self.ends[count - 1] if count else 0)
+
+
+class StopHit(NamedTuple):
+    text: str
+    start: int
+    """Its offset in the shown text."""
+    token_count: int
+    """How many tokens it took to spell it."""
+
+
+@dataclass
+class Generation:
+    spelling: Spelling
+    text: str
+    end: int
+    """Where the reply ends: a stop string, an unfinished character or the stop token follows."""
+    stop: StopHit | None
+    stop_token: Token | None
+    cut: bool
+    """The token limit ended it."""
+    steps: list[Step]
+    chunks: list[int]
+    spelled: list[int]
+    """For each step, where the text of its IDs ends."""
+    released: list[int]
+    """For each step, where the text that the parser has got ends."""
+
+    @property
+    def tokens(self) -> Sequence[Token]:
+        return self.spelling.tokens
+
+    def step_spelling(self, offset: int) -> int:
+        return min(bisect_right(self.spelled, offset), len(self.steps) - 1)
+
+    def step_releasing(self, offset: int) -> int:
+        return min(bisect_right(self.released, offset), len(self.steps) - 1)
+
+    def chunk_releasing(self, offset: int) -> int:
+        return self.chunks[self.step_releasing(offset)]
+
+    def spelled_by(self, chunk: int) -> int:
+        """Return how much text had been generated when this chunk was sent."""
+        count = bisect_right(self.chunks, chunk)
+        return len(self.text) if count == len(self.chunks) else self.spelled[max(count - 1, 0)]
+
+
+def stepping_parts(parts: Sequence[Part]) -> list[Part]:
+    """Return the parts that stand for a step: the role chunk, for one, does not."""
+    return [part for part in parts if part.token_ids or part.finish_reason]
+
+
+def rebuild(
+    parts: Sequence[Part], table: TokenTable, request: Request, *, skip_special: bool
+) -> Generation:
+    parts = stepping_parts(parts)
+    last = parts[-1]
+    tokens = [table[token_id] for part in parts for token_id in part.token_ids or ()]
+    stop_token = tokens[-1] if tokens and _is_stop_token(tokens[-1], last, request) else None
+    spelling = Spelling(tokens)
+    count = len(tokens) - bool(stop_token)
+    body = "".join(spelling.texts[:count])
+    shown = spelling.hiding(lambda _: skip_special, len(tokens) if request.includes_stop else count)
+    stop = _find_stop(shown, request, last.stop_reason)
+    limit = len(shown.text)
+    if stop:
+        limit = stop.start + (len(stop.text) if request.includes_stop else 0)
+
+    steps, spelled, released = [], [], []
+    hold_back = request.hold_back
+    taken = given = 0
+    for part in parts:
+        taken += len(part.token_ids or ())
+        upto = shown.after(taken) - (0 if part.finish_reason else hold_back)
+        upto = max(given, min(upto, limit))
+        steps.append(Step(part.token_ids or (), shown.text[given:upto], part.finish_reason))
+        given = upto
+        spelled.append(spelling.ends[taken - 1] if taken else 0)
+        released.append(min(shown.in_full(upto), spelled[-1]))
+
+    ran_out = len(tokens) >= (request.max_tokens or len(tokens) + 1) and not (stop or stop_token)
+    cut = last.finish_reason == "length" or ran_out
+    if last.finish_reason and not cut:
+        steps[-1] = steps[-1]._replace(finish_reason=_engine_finish(last.finish_reason))
+    elif last.finish_reason:
+        steps[-1] = steps[-1]._replace(finish_reason="length")
+    return Generation(
+        spelling=spelling,
+        text=body + spelling.unfinished + (stop_token.text if stop_token else ""),
+        end=min(shown.in_full(limit), len(body)),
+        stop=stop,
+        stop_token=stop_token,
+        cut=cut,
+        steps=steps,
+        chunks=[part.chunk for part in parts],
+        spelled=spelled,
+        released=released,
+    )
+
+
+def _engine_finish(finish_reason: str) -> str:
+    """The engine knows nothing of calls: the server renames its finish afterwards."""
+    return "stop" if finish_reason == "tool_calls" else finish_reason
+
+
+def _is_stop_token(token: Token, last: Part, request: Request) -> bool:
+    if last.finish_reason in (None, "length", "abort", "error") or isinstance(
+        last.stop_reason, str
+    ):
+        return False
+    if token.id == last.stop_reason or token.id in request.items("stop_token_ids"):
+        return True
+    return token.added and token.text not in _MARKERS
+
+
+def _find_stop(shown: Shown, request: Request, stop_reason: str | int | None) -> StopHit | None:
+    unchecked = shown.after(max(request.number("min_tokens") or 0, 0))
+    hits = [
+        StopHit(stop, start, bisect_left(shown.ends, start + len(stop)) + 1)
+        for stop in (
+            [stop_reason] if stop_reason and isinstance(stop_reason, str) else request.stops
+        )
+        if (start := shown.text.find(stop, max(unchecked - len(stop) + 1, 0))) >= 0
+    ]
+    return min(hits, key=lambda hit: hit.start + len(hit.text), default=None)

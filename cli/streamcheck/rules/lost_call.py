@@ -1,0 +1,46 @@
+from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.truth import Role
+from streamcheck.model.wording import quote, shorten
+from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+
+
+def check(evidence: Evidence) -> Verdicts:
+    account, reply = evidence.account, evidence.reply
+    if not account:
+        yield Skip(evidence.gap)
+    else:
+        as_text = account.sent(Role.CALL)
+        for call in account.undelivered:
+            if not call.complete and (evidence.cut or account.generation.stop):
+                continue
+            chunk = account.generation.chunk_releasing(call.end - 1)
+            message = f"the call to {shorten(call.name)} never arrived"
+            if match := next((m for m in as_text if call.start <= m.start < call.end), None):
+                chunk = reply.tracks[match.channel].chunk_at(match.at)
+                message = f"the call to {shorten(call.name)} was sent as {match.channel}"
+            if call.well_formed:
+                yield Hit("error", chunk, message, evidence.cause(call.start, call.end))
+            else:
+                yield Hit("warning", chunk, f"{message}: the model wrote it as broken JSON")
+        for made, sent in account.delivered:
+            if made.name != sent.name:
+                message = f"the call to {shorten(made.name)} arrived as {quote(sent.name)}"
+                yield Hit("error", sent.name_chunk or sent.chunk, message)
+        if account.truth.calls:
+            return
+    if evidence.request.forces_call and not reply.calls and reply.finished and not evidence.cut:
+        message = "the request's tool_choice demands a call, and none arrived"
+        yield Hit("error", reply.last_chunk, message)
+
+
+RULE = Rule(
+    "lost-call",
+    "A generated or required call never arrives as a call.",
+    """\
+An error when the tokens hold a whole call and the client gets none, gets it as text, or gets it
+under another name. Also when `tool_choice` demands a call and the reply finishes without one.
+
+A warning when the model wrote the call as broken JSON. A call that the token limit cut may be
+dropped, and so may every call but the first under `parallel_tool_calls: false`.""",
+    check,
+)

@@ -1,0 +1,35 @@
+"""What a rule is. Each has a file of its own, with the text that `explain` and the docs use."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.report import Severity
+
+
+class Hit(NamedTuple):
+    severity: Severity
+    chunk: int
+    message: str
+    cause: int | None = None
+
+
+class Skip(NamedTuple):
+    """The rule lacks some of its evidence."""
+
+    why: str
+
+
+Verdicts = Iterator[Hit | Skip]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    summary: str
+    explanation: str
+    """Paragraphs of Markdown that also read well as plain text."""
+    check: Callable[[Evidence], Verdicts]
+    server_only: bool = False
+    """It is about the stream's transport or bookkeeping, which no replayed parser has."""

@@ -1,0 +1,66 @@
+from streamcheck.judge.align import shared_start
+from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.truth import json_object
+from streamcheck.model.reply import CHANNELS, Reply
+from streamcheck.model.wording import quote, shorten
+from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+
+
+def check(evidence: Evidence) -> Verdicts:
+    stream, reply = evidence.stream, evidence.reply
+    parts = [
+        part for part in (stream.twin.parts if stream.twin else ()) if part.choice == reply.index
+    ]
+    if not parts:
+        yield Skip("no non-streamed reply: capture with --twin")
+        return
+    if not reply.finished:
+        yield Skip("the stream did not finish")
+        return
+    ids = tuple(i for part in stream.choices[reply.index] for i in part.token_ids or ())
+    if ids and parts[0].token_ids:
+        comparable = ids == parts[0].token_ids
+    else:
+        comparable = evidence.request.body.get("temperature") == 0
+    if not comparable:
+        yield Skip("the twin may be another reply altogether: capture with --temperature 0")
+        return
+    twin = Reply(reply.index, parts)
+    for channel in CHANNELS:
+        track = reply.tracks[channel]
+        streamed, whole = track.text.strip(), twin.tracks[channel].text.strip()
+        if streamed.split() != whole.split():
+            at = shared_start(streamed, whole)
+            offset = track.text.index(streamed) + at
+            chunk = track.chunk_at(min(offset, track.length - 1)) if streamed else reply.last_chunk
+            start = max(at - 10, 0)
+            message = (
+                f"the {channel} has {quote(streamed[start : at + 20])} where the "
+                f"non-streamed reply has {quote(whole[start : at + 20])}"
+            )
+            yield Hit("warning", chunk, message)
+    if _calls(reply) != _calls(twin):
+        listed = ", ".join(f"{call.name}({call.arguments.text})" for call in twin.calls) or "none"
+        chunk = reply.calls[0].chunk if reply.calls else reply.last_chunk
+        yield Hit(
+            "warning", chunk, f"the non-streamed reply has other calls: {shorten(listed, 120)}"
+        )
+
+
+def _calls(reply: Reply) -> list[tuple[str, object]]:
+    texts = [(call.name, call.arguments.text) for call in reply.calls]
+    return [(name, text if (value := json_object(text)) is None else value) for name, text in texts]
+
+
+RULE = Rule(
+    "twin-mismatch",
+    "The non-streamed reply to the same request differs.",
+    """\
+A warning. `capture --twin` sends the request a second time without streaming, which takes another
+path through the server's parsers. It is a second opinion, and at times it is the wrong one.
+
+The two are compared, whitespace aside, only if they have the same token IDs or, without IDs, if the
+temperature is 0.""",
+    check,
+    server_only=True,
+)

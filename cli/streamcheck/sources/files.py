@@ -1,0 +1,65 @@
+"""Reads a user's file, in whichever Unicode encoding their editor or shell chose."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamcheck.errors import StreamcheckError
+
+STDIN = "-"
+MAX_BYTES = 1 << 30
+
+
+def read_utf8(name: str) -> bytes:
+    try:
+        if name == STDIN:
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with Path(name).expanduser().open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
+    if len(data) > MAX_BYTES:
+        raise StreamcheckError(f"{name}: larger than the limit of 1 GiB")
+    return data.decode(json.detect_encoding(data), errors="replace").encode()
+
+
+def parse_json(data: bytes, name: str) -> Any:
+    try:
+        value = json.loads(data)
+        # It will be sent and recorded, so it must be strict JSON: no lone surrogate, for one.
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (ValueError, RecursionError) as error:
+        raise StreamcheckError(f"{name}: not valid JSON: {error}") from error
+
+
+def read_request(name: str) -> dict[str, Any]:
+    body = parse_json(read_utf8(name), name)
+    if not isinstance(body, dict):
+        raise StreamcheckError(f"{name}: a request must be one JSON object")
+    return body
+
+
+def read_tools(name: str) -> list[Any]:
+    tools = parse_json(read_utf8(name), name)
+    if isinstance(tools, dict):
+        tools = tools.get("tools", [tools])
+    if not isinstance(tools, list):
+        raise StreamcheckError(f"{name}: tools must be a JSON list")
+    try:
+        return [as_tool(tool) for tool in tools]
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
+
+
+def as_tool(tool: Any) -> object:
+    """Accept a chat-completions tool, or just the function inside one."""
+    match tool:
+        case {"function": {"name": str()}}:
+            return {"type": "function", **tool}
+        case {"name": str()}:
+            return {"type": "function", "function": {k: v for k, v in tool.items() if k != "type"}}
+    raise StreamcheckError('each tool must be like {"type": "function", "function": {"name": …}}')

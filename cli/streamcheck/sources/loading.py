@@ -1,0 +1,49 @@
+"""Finds a stream by its name and brings its request and token bytes together with it."""
+
+import os
+from pathlib import Path
+
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.fit import tokens_fit
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Stream
+from streamcheck.model.tokens import TokenTable
+from streamcheck.recording.reader import is_recording, read_recording
+from streamcheck.sources.files import STDIN, read_request, read_utf8
+from streamcheck.sources.samples import SAMPLES, read_sample
+from streamcheck.sources.saved import read_saved
+from streamcheck.vocabulary.pretrained import load_tokenizer
+
+
+def load_stream(name: str, request: Request | None = None, tokenizer: str | None = None) -> Stream:
+    # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
+    is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
+    data = read_sample(name) if is_sample else read_utf8(name)
+    try:
+        stream = read_recording(data, name) if is_recording(data) else read_saved(data, name)
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
+    if not stream.request.known:
+        stream.request = request or _request_beside(name) or stream.request
+    if tokenizer is not None:
+        _use_tokenizer(stream, tokenizer)
+    return stream
+
+
+def _request_beside(name: str) -> Request | None:
+    if name == STDIN:
+        return None
+    beside = str(Path(name).expanduser().with_suffix(".request.json"))
+    return Request(read_request(beside)) if os.path.isfile(beside) else None  # noqa: PTH113
+
+
+def _use_tokenizer(stream: Stream, name: str) -> None:
+    vocabulary = load_tokenizer(name)
+    stream.tokens = TokenTable(vocabulary.source)
+    stream.tokens.add(vocabulary.added_tokens())
+    stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids()]))
+    if stream.tokens.unknown(stream.output_ids()) or not tokens_fit(stream):
+        raise StreamcheckError(
+            f"{stream.source}: its token IDs do not spell its text with the tokenizer {name}: "
+            "pass the tokenizer of the model that the server ran"
+        )
