@@ -1,0 +1,3 @@
+from streamcheck.commands import main
+
+main()

@@ -1,0 +1,98 @@
+"""Gets each token's bytes into the recording, from the best source that works."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from operator import methodcaller
+
+from streamcheck.capture.server import Model, Server
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.stream import Chunk
+from streamcheck.model.tokens import Token, TokenTable
+from streamcheck.recording.writer import Writer
+from streamcheck.vocabulary import Vocabulary
+from streamcheck.vocabulary.pretrained import load_tokenizer
+from streamcheck.vocabulary.served import Served
+
+_PROBE = "Which tokenizer is this? <think> 12345 日本語 🦀\n\n    indented"
+
+
+class Speller:
+    def __init__(self, server: Server, model: Model, tokenizer: str | None) -> None:
+        self.table = TokenTable()
+        self.missing = False
+        self.problem = ""
+        """Why the last source failed."""
+        self._vocabulary: Vocabulary | None = None
+        self._sources = _sources(server, model)
+        if tokenizer is not None:
+            self._vocabulary = load_tokenizer(tokenizer)
+        elif model.root:  # A vLLM, so IDs will come: a slow import must not fall inside the stream.
+            self._next_source()
+
+    def follow(self, chunks: Sequence[Chunk], writer: Writer) -> None:
+        """Record the tokens that are new, as far as each can be told by itself."""
+        if unknown := self.table.unknown(chain.from_iterable(_texts(chunks).values())):
+            self._record(methodcaller("look_up", sorted(unknown)), writer)
+
+    def finish(self, chunks: Sequence[Chunk], writer: Writer) -> None:
+        """Given all the chunks, record the rest: some parts of characters need their neighbours."""
+        for choice, ids in _texts(chunks).items():
+            if self.table.unknown(ids):
+                self._record(methodcaller("look_up_together", ids), writer)
+            self.missing |= choice is not None and bool(self.table.unknown(ids))
+
+    def _record(self, ask: Callable[[Vocabulary], list[Token]], writer: Writer) -> None:
+        while vocabulary := self._vocabulary or self._next_source():
+            try:
+                added = [] if self.table.source else vocabulary.added_tokens()
+                found = {token.id: token for token in [*ask(vocabulary), *added]}
+            except (StreamcheckError, ValueError) as error:
+                self.problem, self._vocabulary = str(error), None
+                continue
+            new = [found[token_id] for token_id in sorted(self.table.unknown(found))]
+            self.table.source = vocabulary.source
+            self.table.add(new)
+            writer.write_tokens(vocabulary.source, new)
+            return
+
+    def _next_source(self) -> Vocabulary | None:
+        for source in self._sources:
+            try:
+                self._vocabulary = source()
+                break
+            except (StreamcheckError, ValueError) as error:
+                self.problem = str(error)
+        return self._vocabulary
+
+
+def _texts(chunks: Sequence[Chunk]) -> dict[int | None, list[int]]:
+    """Return the IDs of each choice, and under None the prompt's."""
+    texts: dict[int | None, list[int]] = {}
+    for chunk in chunks:
+        if chunk.prompt_ids:
+            texts[None] = list(chunk.prompt_ids)
+        for part in chunk.parts:
+            texts.setdefault(part.choice, []).extend(part.token_ids or ())
+    return texts
+
+
+def _sources(server: Server, model: Model) -> Iterator[Callable[[], Vocabulary]]:
+    tokenize = partial(server.tokenize, model.name)
+    name = model.root or model.name
+    # A bare name is a nickname, and a folder that is not here is on the server's own machine.
+    if os.path.isdir(name) or (name.count("/") == 1 and name[0] not in "/.~"):  # noqa: PTH112
+        yield partial(_named_tokenizer, name, tokenize)
+    yield partial(Served, tokenize, partial(server.detokenize, model.name))
+
+
+def _named_tokenizer(name: str, tokenize: Callable[[str], list[int]]) -> Vocabulary:
+    vocabulary = load_tokenizer(name)
+    try:
+        theirs = tokenize(_PROBE)
+    except StreamcheckError:
+        return vocabulary
+    if theirs != vocabulary.encode(_PROBE):
+        raise StreamcheckError(f"the server does not tokenize as {name} does")
+    return vocabulary

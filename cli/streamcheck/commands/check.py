@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from streamcheck.commands import options
+from streamcheck.commands.each_file import for_each_file
+from streamcheck.judge.analysis import analyse
+from streamcheck.specs import recorded_setup, setup_of
+from streamcheck.views.pages import show_check
+
+
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=options.FILES_HELP)],
+    server_parser: options.ServerParser = None,
+    request: options.SavedRequest = None,
+    tokenizer: options.Tokenizer = None,
+    output: options.FormatOption = options.Format.TEXT,
+) -> None:
+    """Print the findings on what the server sent.
+
+    Exits with 1 if any is an error, and with 2 if a file could not be read.
+
+    Example: streamcheck check stop-leak
+    """
+    given = None if server_parser is None else setup_of(server_parser)
+    for_each_file(
+        files,
+        request_file=request,
+        tokenizer=tokenizer,
+        output=output,
+        analyse=lambda stream: analyse(stream, given or recorded_setup(stream)),
+        show=show_check,
+        fails=lambda analysis: any(f.severity == "error" for f in analysis.server.findings),
+    )

@@ -1,0 +1,50 @@
+"""Runs an analysis over several files. One that cannot be read does not stop the others."""
+
+from collections.abc import Callable, Sequence
+
+import typer
+
+from streamcheck.commands.options import Format
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.analysis import Analysis
+from streamcheck.judge.publish import publish
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Stream
+from streamcheck.sources.files import read_request
+from streamcheck.sources.loading import load_stream
+from streamcheck.views.console import Terminal, complain
+from streamcheck.views.json_lines import show_json
+from streamcheck.vocabulary.pretrained import load_tokenizer
+
+
+def for_each_file(
+    files: Sequence[str],
+    *,
+    request_file: str | None,
+    tokenizer: str | None,
+    output: Format,
+    analyse: Callable[[Stream], Analysis],
+    show: Callable[[Terminal, Analysis], None],
+    fails: Callable[[Analysis], bool],
+) -> None:
+    request = Request(read_request(request_file)) if request_file else None
+    if tokenizer is not None:
+        load_tokenizer(tokenizer)  # So that a wrong name is said once.
+    out = Terminal()
+    code = shown = 0
+    for name in files:
+        try:
+            analysis = analyse(load_stream(name, request, tokenizer))
+        except StreamcheckError as error:
+            complain(str(error))
+            code = 2
+            continue
+        code = max(code, fails(analysis))
+        if output is Format.JSON:
+            show_json(out, publish(analysis))
+        else:
+            if shown:
+                out.line()
+            show(out, analysis)
+        shown += 1
+    raise typer.Exit(int(code))

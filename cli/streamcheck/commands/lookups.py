@@ -1,0 +1,74 @@
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from streamcheck.commands import options
+from streamcheck.errors import StreamcheckError
+from streamcheck.rules import RULES
+from streamcheck.sources.samples import SAMPLES
+from streamcheck.views.console import Terminal
+from streamcheck.views.json_lines import show_json
+from streamcheck_parsers.setups import Setup, known_setups, suggest
+
+
+def explain(
+    rule: Annotated[
+        str | None, typer.Argument(metavar="[RULE]", help="Without it, all rules are listed.")
+    ] = None,
+    output: options.FormatOption = options.Format.TEXT,
+) -> None:
+    """Say what a rule means, and what usually causes it.
+
+    Example: streamcheck explain marker-leak
+    """
+    if rule is None:
+        _list({name: known.summary for name, known in RULES.items()}, output)
+        return
+    found = RULES.get(rule.lower().replace("_", "-"))
+    if not found:
+        raise StreamcheckError(f"unknown rule {rule!r}: {suggest(rule, RULES)}")
+    out = Terminal()
+    if output is options.Format.JSON:
+        show_json(
+            out, {"name": found.name, "summary": found.summary, "explanation": found.explanation}
+        )
+        return
+    out.say(Text.assemble((found.name, "bold"), ": ", found.summary))
+    for paragraph in found.explanation.split("\n\n"):
+        out.line()
+        out.print(" ".join(paragraph.split()), width=min(out.width, 100))
+
+
+def parsers(output: options.FormatOption = options.Format.TEXT) -> None:
+    """List the specs that --parser and --server-parser take.
+
+    Example: streamcheck parsers
+    """
+    _list({setup.name: _describe(setup) for setup in known_setups()}, output)
+
+
+def samples(output: options.FormatOption = options.Format.TEXT) -> None:
+    """List the recordings that come with streamcheck.
+
+    Example: streamcheck samples, then streamcheck replay broken-call
+    """
+    _list(SAMPLES, output)
+
+
+def _describe(setup: Setup) -> str:
+    if setup.family and setup.whole_family:
+        return f"The whole family: {setup.family.title}"
+    roles = (("reasoning", setup.reasoning), ("calls", setup.calls))
+    parsed = [f"{what} in {role.open}…{role.close}" for what, role in roles if role]
+    return (" and ".join(parsed) or "no parser: everything is content").capitalize()
+
+
+def _list(summaries: dict[str, str], output: options.Format) -> None:
+    out = Terminal()
+    width = max(map(len, summaries)) + 2
+    for name, summary in summaries.items():
+        if output is options.Format.JSON:
+            show_json(out, {"name": name, "summary": summary})
+        else:
+            out.say(summary, lead=Text(name.ljust(width), "bold"))

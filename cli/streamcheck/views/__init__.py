@@ -1,0 +1,1 @@
+"""Views of an analysis. Stream text enters them only through `visible`, never as markup."""

@@ -1,0 +1,38 @@
+"""The terminal, and lines of prose on it."""
+
+import os
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from streamcheck.model.wording import visible
+
+
+class Terminal(Console):
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def on_broken_pipe(self) -> None:
+        """Go on unheard, so that a capture ends whole and the exit code still gives the verdict."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    def put(self, line: Text) -> None:
+        line.rstrip()
+        self.print(line, soft_wrap=True)
+
+    def say(self, words: str | Text, style: str = "", *, lead: Text | None = None) -> None:
+        """Print prose, hanging under `lead`. In a pipe it stays on one line, for grep."""
+        text = Text(visible(words), style) if isinstance(words, str) else words
+        lead = lead or Text()
+        room = self.width - lead.cell_len
+        wraps = (self.is_terminal or "COLUMNS" in os.environ) and room >= 20
+        for line in text.wrap(self, room) if wraps else [text]:
+            self.put(Text.assemble(lead, line))
+            lead = Text(" " * lead.cell_len)
+
+
+def complain(message: str) -> None:
+    """Print the one line of a job that could not be done."""
+    print(f"streamcheck: {visible(message)}", file=sys.stderr)

@@ -1,0 +1,141 @@
+"""The layers side by side: tokens, steps, and a column of deltas for each sender."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from streamcheck.judge.analysis import Analysis
+from streamcheck.judge.report import Column
+from streamcheck.model.stream import Chunk, Part
+from streamcheck.model.wording import count, shorten, visible
+from streamcheck.views.cells import Cell, delta_cell, fragment, mark, tokens_cell
+from streamcheck.views.grid import Slot, fit_widths, heading, lay_out
+from streamcheck.views.marks import Marks, RowKey
+
+_CONTEXT = 2
+_SHORTEST_FOLD = 5
+
+
+def chunk_note(chunk: Chunk) -> Cell:
+    """Say what a chunk without choices holds."""
+    if chunk.error is not None:
+        return [Text(f"error: {shorten(chunk.error)}", "red")]
+    if chunk.unreadable:
+        return [Text("unreadable", "red")]
+    usage = chunk.completion_tokens
+    return [Text("–" if usage is None else f"usage {usage}", "dim")]
+
+
+class _Sender:
+    def __init__(self, column: Column, title: str) -> None:
+        self.title = title
+        self.marks = Marks(column)
+        self.parts: dict[RowKey, Part] = {
+            (part.chunk, part.choice): part
+            for chunk in column.stream.chunks
+            for part in chunk.parts
+        }
+
+
+class Table:
+    def __init__(self, analysis: Analysis) -> None:
+        stepped = analysis.stepped
+        self._stream = stepped.stream
+        self._base = _Sender(stepped, "server sent")
+        self._senders = [self._base] if stepped is analysis.server else []
+        self._senders += [_Sender(c, visible(c.name)) for c in analysis.replays if c.steps]
+        self._steps = {
+            (chunk, index): step.text
+            for index, evidence in stepped.evidence.items()
+            if evidence.generation
+            for chunk, step in zip(
+                evidence.generation.chunks, evidence.generation.steps, strict=True
+            )
+        }
+        self._id_width = len(str(max(self._stream.output_ids(), default="")))
+        self._first_choice = min(self._stream.choices)
+        self._several = len(self._stream.choices) > 1
+
+    def lines(self, width: int, *, fold: bool) -> Iterator[Text]:
+        rows = [
+            (chunk, (chunk.number, choice))
+            for chunk in self._stream.chunks
+            for choice in [part.choice for part in chunk.parts] or [self._first_choice]
+        ]
+        if not rows:
+            return
+        shown = self._unfolded([key for _, key in rows]) if fold else set(range(len(rows)))
+        cells = {n: self._cells(*rows[n]) for n in shown}
+        slots = self._slots()
+        widths = fit_widths(slots, list(cells.values()), width)
+        yield from heading(slots, widths)
+        for is_shown, run in groupby(range(len(rows)), key=shown.__contains__):
+            if is_shown:
+                for n in run:
+                    yield from lay_out(slots, widths, cells[n])
+            else:
+                hidden = len({rows[n][0].number for n in run})
+                yield Text(
+                    f"{'⋮':>{widths[0]}}  {count(hidden, 'chunk')} (--all shows them)", "dim"
+                )
+
+    def _slots(self) -> list[Slot]:
+        slots = [Slot("#", gap=2, right=True)]
+        if self._id_width:
+            slots.append(Slot("tokens", hang=self._id_width + 1, gap=2))
+        if self._steps:
+            slots += [Slot("parser got"), Slot("")]
+        for sender in self._senders:
+            slots += [Slot(sender.title, hang=2), Slot("")]
+        return slots
+
+    def _cells(self, chunk: Chunk, key: RowKey) -> list[Cell]:
+        part = self._base.parts.get(key)
+        cells = [[Text(f"{key[0]}/{key[1]}" if self._several and part else str(key[0]), "dim")]]
+        if self._id_width:
+            ids = part.token_ids if part else None
+            cells.append(tokens_cell(ids or (), self._stream.tokens, self._id_width))
+        if self._steps:
+            marks = self._base.marks
+            lost = marks.lost.get(key, ()) if self._base in self._senders else ()
+            cells += [[fragment(self._steps.get(key, ""), lost)]]
+            cells += [mark("note" if key in marks.desyncs else None)]
+        for sender in self._senders:
+            if sent := sender.parts.get(key):
+                cell = delta_cell(sent, sender.marks.sent.get(key))
+                # A replayed parser's silence is no event, so its cell stays blank.
+                cells.append(
+                    cell if sender is self._base or any(sent.delta) or sent.finish_reason else []
+                )
+            else:
+                cells.append(chunk_note(chunk) if sender is self._base else [])
+            cells.append(mark(sender.marks.worst.get(key)))
+        return cells
+
+    def _unfolded(self, keys: Sequence[RowKey]) -> set[int]:
+        """Choose the rows near a finding, a marker, a change of channel or either end."""
+        notable = self._channel_changes()
+        for sender in self._senders:
+            notable |= sender.marks.rows()
+        notable |= self._base.marks.at_markers
+        anchors = [0, len(keys) - 1, *(n for n, key in enumerate(keys) if key in notable)]
+        near = {n + offset for n in anchors for offset in range(-_CONTEXT, _CONTEXT + 1)}
+        shown: set[int] = set()
+        for is_near, run in groupby(range(len(keys)), key=near.__contains__):
+            rows = list(run)
+            if is_near or len(rows) < _SHORTEST_FOLD:
+                shown.update(rows)
+        return shown
+
+    def _channel_changes(self) -> set[RowKey]:
+        changes = set()
+        for parts in self._stream.choices.values():
+            before = None
+            for part in parts:
+                reasoning, content, calls = part.delta
+                now = (not reasoning, not content, calls[-1].index if calls else None)
+                if any(part.delta) and now != before:
+                    changes.add((part.chunk, part.choice))
+                    before = now
+        return changes
