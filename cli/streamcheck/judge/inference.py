@@ -58,6 +58,11 @@ def infer_setup(stream: Stream, replies: Sequence[Reply]) -> Inferred:
     has_tool_parser = any(
         reply.calls or reply.finish_reason == "tool_calls" for reply in replies
     ) or (stream.request.invites_calls and bool(stream.prompt_ids))
-    calls_off = not has_tool_parser and any(calls.open in reply.content for reply in replies)
+    why += " and the channels used"
+    if has_tool_parser or any(calls.open in reply.content for reply in replies):
+        calls_off = not has_tool_parser
+    else:  # No verdict hangs on it then, unless the tokens hold a call that has vanished.
+        vanished = calls.open in stream.tokens.decode(stream.output_ids())
+        calls_off = reasoning_off and not vanished
     setup = Setup(family, None if reasoning_off else reasoning, None if calls_off else calls)
-    return Inferred(setup, f"{why} and the channels used")
+    return Inferred(setup, why)

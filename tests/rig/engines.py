@@ -1,0 +1,122 @@
+"""Installs vLLM releases, builds the scripted model's folder and starts servers on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import httpx
+
+from tests.rig.script import REPLIES
+
+RELEASES = ("0.20.0", "0.35.0")
+BOTH_PARSERS = (
+    *("--reasoning-parser", "qwen3"),
+    *("--tool-call-parser", "hermes", "--enable-auto-tool-choice"),
+)
+CACHE = Path(os.environ.get("STREAMCHECK_TEST_CACHE", "~/.cache/streamcheck-tests")).expanduser()
+HERE = Path(__file__).parent
+START_SECONDS = 300
+
+
+@cache
+def environment(release):
+    """Return a virtual environment with that release, which is about 9 GB to install."""
+    folder = CACHE / f"vllm-{release}"
+    ready = folder / "ready"
+    if not ready.exists():
+        base = Path(sys.executable).resolve()
+        subprocess.run(["uv", "venv", "--allow-existing", "--python", base, folder], check=True)
+        install = ["uv", "pip", "install", "--quiet", "--python", folder / "bin/python"]
+        subprocess.run([*install, f"vllm=={release}"], check=True)
+        ready.touch()
+    return folder
+
+
+@cache
+def model():
+    """SmolLM2's tokenizer with Qwen3's markers added, a Qwen3 config, the script, and no weights."""
+    from transformers import AutoTokenizer
+
+    folder = CACHE / "scripted-qwen3"
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    tokenizer.chat_template = (HERE / "chat_template.jinja").read_text()
+    tokenizer.save_pretrained(folder)
+    # What this transformers writes about the class, the engines' older ones cannot always read.
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": tokenizer.eos_token}
+    config = {
+        "architectures": ["Qwen3ForCausalLM"],
+        "model_type": "qwen3",
+        "dtype": "bfloat16",
+        "vocab_size": len(tokenizer),
+        "eos_token_id": tokenizer.eos_token_id,
+        "max_position_embeddings": 4096,
+    }
+    script = {q: [reply + tokenizer.eos_token for reply in replies] for q, replies in REPLIES.items()}
+    for name, value in {"tokenizer_config": settings, "config": config, "script": script}.items():
+        (folder / f"{name}.json").write_text(json.dumps(value))
+    return folder
+
+
+def engine_variables():
+    """The environment in which vLLM finds the plugin and keeps to this machine."""
+    return {
+        "PYTHONPATH": str(HERE / "plugin"),
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+        "VLLM_NO_USAGE_STATS": "1",
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(release, *flags):
+    """Run `vllm serve`, and yield its URL once it answers."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [environment(release) / "bin/vllm", "serve", model(), *flags]
+    command += ["--served-model-name", "scripted-qwen3", "--host", "127.0.0.1", "--port", str(port)]
+    log = CACHE / f"vllm-{release}.log"
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            [*command, "--enforce-eager"],
+            env=os.environ | engine_variables(),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(url):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"vLLM {release} did not start:\n{log.read_text()[-4000:]}")
+            time.sleep(0.5)
+        # The first request is slow enough for its steps to merge.
+        warm_up = {"messages": [{"role": "user", "content": "Hello"}], "stream": True}
+        httpx.post(f"{url}/v1/chat/completions", json=warm_up, timeout=60).raise_for_status()
+        yield url
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _answers(url):
+    try:
+        return httpx.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        return False
