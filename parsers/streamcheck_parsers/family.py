@@ -46,6 +46,10 @@ class Family:
         # With no turns to go by, a marker further up may be one that the user typed.
         return turn if found else prompt.rstrip().rpartition("\n")[2]
 
+    def closes_reasoning(self, prompt: str) -> bool:
+        """Say whether the prompt turns thinking off, by ending with an empty block of it."""
+        return self.last_turn(prompt).rstrip().endswith(self.reasoning.close)
+
     def opens_reasoning(self, prompt: str) -> bool:
         turn = self.last_turn(prompt)
         return turn.rfind(self.reasoning.open) > turn.rfind(self.reasoning.close)

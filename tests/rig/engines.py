@@ -41,7 +41,7 @@ def environment(release):
 
 @cache
 def model():
-    """SmolLM2's tokenizer with Qwen3's markers added, a Qwen3 config, the script, and no weights."""
+    """SmolLM2's tokenizer with Qwen3's markers, a Qwen3 config, the script, and no weights."""
     from transformers import AutoTokenizer
 
     folder = CACHE / "scripted-qwen3"
@@ -59,7 +59,9 @@ def model():
         "eos_token_id": tokenizer.eos_token_id,
         "max_position_embeddings": 4096,
     }
-    script = {q: [reply + tokenizer.eos_token for reply in replies] for q, replies in REPLIES.items()}
+    script = {
+        q: [reply + tokenizer.eos_token for reply in replies] for q, replies in REPLIES.items()
+    }
     for name, value in {"tokenizer_config": settings, "config": config, "script": script}.items():
         (folder / f"{name}.json").write_text(json.dumps(value))
     return folder

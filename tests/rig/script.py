@@ -47,9 +47,14 @@ REPLIES = {
         + "\n"
         + call("get_wind", area="Biscay")
     ],
-    HURRY: ["<think>\nThey are in a hurry, so ask at once.</think>" + call("get_tide", port="Cork")],
+    HURRY: [
+        "<think>\nThey are in a hurry, so ask at once.</think>" + call("get_tide", port="Cork")
+    ],
     AROUND: [
-        thought("Words first.") + "Checking now.\n" + call("get_tide", port="Hull") + "\nOne moment."
+        thought("Words first.")
+        + "Checking now.\n"
+        + call("get_tide", port="Hull")
+        + "\nOne moment."
     ],
     JAPANESE: ["<think>\nUse 日本語, and add a crab 🦀</think>おはよう世界 🌅🦀 bye 👋"],
     PLAIN: ["The Danube runs through Vienna."],

@@ -4,23 +4,14 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from streamcheck.judge.align import Extra, Match, align
+from streamcheck.judge.align import Extra, Gap, Match, align, gaps_in
 from streamcheck.judge.generation import Generation
 from streamcheck.judge.truth import GeneratedCall, Role, Span, Truth, json_object, read_truth
 from streamcheck.model.reply import Reply, SentCall
 from streamcheck.model.request import Request
 from streamcheck_parsers.reference.grammar import Grammar, grammar_for
 from streamcheck_parsers.setups import Setup
-
-
-class Gap(NamedTuple):
-    """Generated text that no channel carried."""
-
-    span: Span
-    start: int
-    end: int
 
 
 @dataclass
@@ -93,7 +84,7 @@ def _other_readings(
         if prompt is None:
             turned_off = request.turns_thinking_off
         else:
-            turned_off = setup.family.last_turn(prompt).rstrip().endswith(reasoning.close)
+            turned_off = setup.family.closes_reasoning(prompt)
         if reasoning.close in text or (not turned_off and (prompt is None or unfinished)):
             yield lambda grammar: replace(grammar, opened=True)
         if turned_off:
@@ -118,7 +109,7 @@ def _account(reply: Reply, generation: Generation, truth: Truth, request: Reques
         span for span in truth.spans if span.role is not Role.CALL or not _within(span, spoken_for)
     ]
     matches, extras = align(reply, generation, spans)
-    gaps = list(_gaps(spans, matches))
+    gaps = list(gaps_in(spans, matches))
     if not reply.finished:
         # Only what later text has overtaken is known to be lost.
         reached = max([0, *(match.end for match in matches), *(start for start, _ in spoken_for)])
@@ -130,22 +121,6 @@ def _account(reply: Reply, generation: Generation, truth: Truth, request: Reques
 def _within(span: Span, ranges: Sequence[tuple[int, int]]) -> bool:
     index = bisect_right(ranges, span.start, key=lambda pair: pair[0])
     return bool(index) and span.start < ranges[index - 1][1]
-
-
-def _gaps(spans: Sequence[Span], matches: Sequence[Match]) -> Iterator[Gap]:
-    by_span = defaultdict(list)
-    for match in matches:
-        by_span[match.span].append(match)
-    for span in spans:
-        if span.role not in (Role.TEXT, Role.STRAY, Role.QUOTED, Role.UNPARSED):
-            continue
-        at = span.start
-        for match in by_span[span]:
-            if match.start > at:
-                yield Gap(span, at, match.start)
-            at = match.end
-        if at < span.end:
-            yield Gap(span, at, span.end)
 
 
 def _pair(

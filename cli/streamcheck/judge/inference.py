@@ -44,6 +44,8 @@ def infer_setup(stream: Stream, replies: Sequence[Reply]) -> Inferred:
     reasoning, calls = family.reasoning, family.calls
 
     def holds_reasoning(reply: Reply) -> bool:
+        if family.closes_reasoning(stream.prompt or ""):
+            return False  # A parser lets everything through then.
         if reply.content.lstrip().startswith(reasoning.open):
             return True
         if stream.prompt is None:  # It may have opened the reasoning, but prose names markers too.

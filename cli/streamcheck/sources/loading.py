@@ -1,6 +1,7 @@
 """Finds a stream by its name and brings its request and token bytes together with it."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 
 from streamcheck.errors import StreamcheckError
@@ -18,6 +19,9 @@ from streamcheck.vocabulary.pretrained import load_tokenizer
 def load_stream(name: str, request: Request | None = None, tokenizer: str | None = None) -> Stream:
     # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
     is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
+    if not is_sample and not os.path.lexists(name):
+        for sample in get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
+            raise StreamcheckError(f"{name}: no such file: did you mean the sample {sample}?")
     data = read_sample(name) if is_sample else read_utf8(name)
     try:
         stream = read_recording(data, name) if is_recording(data) else read_saved(data, name)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from streamcheck.views.cells import Cell
 
-_NARROWEST = 8
+_NARROWEST = 4
 
 
 class Slot(NamedTuple):
@@ -18,21 +18,18 @@ class Slot(NamedTuple):
     """How far a line that continues another is indented."""
     gap: int = 1
     right: bool = False
-    least: int = 1
 
 
 def fit_widths(slots: Sequence[Slot], rows: Sequence[Sequence[Cell]], total: int) -> list[int]:
     """Give each column the width of its longest line, then narrow the widest until all fit."""
     widths = [
-        max(slot.least, Text(slot.title).cell_len, *(t.cell_len for row in rows for t in row[n]))
+        max(1, Text(slot.title).cell_len, *(t.cell_len for row in rows for t in row[n]))
         for n, slot in enumerate(slots)
     ]
     room = total - sum(slot.gap for slot in slots[:-1])
 
     def capped(cap: int) -> list[int]:
-        return [
-            min(w, max(cap, s.hang + _NARROWEST // 2)) for w, s in zip(widths, slots, strict=True)
-        ]
+        return [min(width, cap + slot.hang) for width, slot in zip(widths, slots, strict=True)]
 
     fitting = (cap for cap in range(room, _NARROWEST, -1) if sum(capped(cap)) <= room)
     return capped(next(fitting, _NARROWEST))

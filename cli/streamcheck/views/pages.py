@@ -17,7 +17,7 @@ def show_check(out: Terminal, analysis: Analysis) -> None:
     show_findings(out, server.findings, several_choices=len(server.evidence) > 1)
     show_skipped(out, server.skipped)
     if analysis.inferred_from:
-        out.say(_setup(analysis), "dim", lead=Text("server   ", "dim"))
+        out.say(_setup(analysis), "dim", lead=Text("set-up   ", "dim"))
 
 
 def show_replay(out: Terminal, analysis: Analysis, *, fold: bool) -> None:
@@ -54,7 +54,7 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
         f"stop {', '.join(map(quote, stream.request.stops))}" if stream.request.stops else "",
     ]
     out.say(Text.assemble((visible(stream.source), "bold"), ": ", ", ".join(filter(None, facts))))
-    out.say(_setup(analysis), "dim", lead=Text("server  ", "dim"))
+    out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
     if any(evidence.generation for evidence in stepped.evidence.values()):
         known = f"recorded IDs, spelled by {stream.tokens.source}; steps rebuilt from them"
         out.say(known, "dim", lead=Text("tokens  ", "dim"))

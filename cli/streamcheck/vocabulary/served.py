@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from streamcheck.model.tokens import Token
+from streamcheck.model.tokens import Token, TokenTable
 from streamcheck_parsers.families import FAMILIES
 
 SEPARATOR = "Qz7Xk"
@@ -50,14 +50,18 @@ class Served:
         tokens = {token.id: token for token in self.look_up(ids)}
         grouped = groupby(ids, key=tokens.__contains__)
         runs = list(dict.fromkeys(tuple(run) for whole, run in grouped if not whole))
-        for run, text in zip(runs, self._decode_each(runs), strict=True):
+        texts = dict(zip(runs, self._decode_each(runs), strict=True))
+        for run, text in texts.items():
             shares = share_out(text.encode(), [self._alone[token_id] for token_id in run])
             for token_id, data in zip(run, shares, strict=False):
                 # A character that the reply never finished leaves U+FFFD: any other sight is
                 # better.
                 if token_id not in tokens or _LOST.encode() not in data:
                     tokens[token_id] = Token(token_id, data)
-        return list(tokens.values())
+        # A run can at times be cut in two ways. Better no bytes than ones that misspell another.
+        table = TokenTable(by_id=tokens)
+        doubtful = {i for run, text in texts.items() if table.decode(run) != text for i in run}
+        return [token for token in tokens.values() if token.id not in doubtful]
 
     def _decode_each(self, groups: Sequence[Sequence[int]]) -> list[str]:
         texts: list[str] = []

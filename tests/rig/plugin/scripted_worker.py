@@ -71,8 +71,8 @@ class ScriptedWorker(worker_base.WorkerBase):
         return None if self.scheduled else runner_output({})
 
     def replies_to(self, prompt):
-        """The question asked last wins. The empty one, which every prompt holds, is the fallback."""
-        question = max(self.script, key=lambda q: (prompt.rfind(q) if q else -0.5))
+        """The question asked last wins. The empty one is the fallback."""
+        question = max(self.script, key=lambda q: prompt.rfind(q) if q else -0.5)
         return [self.tokenizer.encode(reply).ids for reply in self.script[question]]
 
     def sample_tokens(self, grammar):
@@ -84,7 +84,9 @@ class ScriptedWorker(worker_base.WorkerBase):
         for request, count in self.scheduled.items():
             speaker = self.speakers[request]
             speaker.unread -= count
-            sampled[request] = [] if speaker.unread > 0 else [speaker.next_token(masks.get(request))]
+            sampled[request] = (
+                [] if speaker.unread > 0 else [speaker.next_token(masks.get(request))]
+            )
         time.sleep(STEP_SECONDS)
         return runner_output(sampled, self.logprobs_of(sampled))
 

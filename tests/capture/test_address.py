@@ -1,0 +1,49 @@
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamcheck import StreamcheckError
+from streamcheck.capture.address import parse_address, shown
+from streamcheck.capture.secrets import Secrets
+
+
+@pytest.mark.parametrize(
+    ("typed", "base"),
+    [
+        ("localhost:8000", "http://localhost:8000/v1"),
+        (" http://localhost:8000/ ", "http://localhost:8000/v1"),
+        ("localhost:8000/v1/", "http://localhost:8000/v1"),
+        ("localhost:8000/v1/chat/completions", "http://localhost:8000/v1"),
+        ("localhost:8000/v1/models", "http://localhost:8000/v1"),
+        ("[::1]:8000", "http://[::1]:8000/v1"),
+        ("gpu-box", "http://gpu-box/v1"),
+        ("example.com:80", "http://example.com/v1"),
+        ("example.com/llm", "https://example.com/llm/v1"),
+        ("https://example.com/v1beta/openai", "https://example.com/v1beta/openai"),
+        ("https://me:pw@example.com/x/chat/completions?key=1", "https://example.com/x"),
+    ],
+)
+def test_urls_as_people_type_them(typed, base):
+    assert shown(parse_address(typed).api("chat/completions")) == f"{base}/chat/completions"
+
+
+@pytest.mark.parametrize(
+    "typed", ["ftp://example.com", "http://", "localhost:port", "localhost:99999"]
+)
+def test_other_text_is_no_url(typed):
+    with pytest.raises(StreamcheckError, match="not like"):
+        parse_address(typed)
+
+
+@given(st.integers(1, 40))
+def test_a_key_is_masked_however_the_reads_cut_it(size):
+    secrets = Secrets({"authorization": "Bearer sk-0123456789"}, httpx.URL(), {})
+    data = b"one sk-0123456789 two sk-01"
+    masked = [secrets.mask_more(data[at : at + size]) for at in range(0, len(data), size)]
+    assert b"".join(masked) + secrets.rest() == b"one [redacted] two sk-01"
+
+
+def test_a_placeholder_key_does_not_alter_the_stream():
+    secrets = Secrets({"authorization": "Bearer EMPTY"}, httpx.URL(), {})
+    assert secrets.mask_more(b"EMPTY\n") == b"EMPTY\n"

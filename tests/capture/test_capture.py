@@ -1,0 +1,255 @@
+"""The `capture` command, against a server on loopback."""
+
+import base64
+import json
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import sys
+
+import pytest
+
+import streamcheck
+from tests.rig.script import TOOLS
+from tests.streams import found, sse
+
+KEY = "sk-test-0123456789abcdef"
+CHAT = "/v1/chat/completions"
+
+
+def records(path, kind):
+    lines = [json.loads(line) for line in path.read_bytes().splitlines()]
+    return [line for line in lines if line["type"] == kind]
+
+
+def data_of(record):
+    return base64.b64decode(record["base64"]) if "base64" in record else record["text"].encode()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.jsonl"
+
+
+@pytest.fixture
+def capture(cli, server, out):
+    def run(*arguments, **variables):
+        done = cli("capture", "Hi", "--url", server.url, "-o", out, *arguments, **variables)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+def assert_fully_judged(path, server):
+    report = streamcheck.replay(path, "none")
+    assert found(report) == []
+    assert "lost-text" not in {skip.rule for skip in report.skipped}
+    assert "".join(step.text for step in report.replays[0].steps) == server.reply
+
+
+def test_it_needs_only_the_url_and_keeps_every_byte(cli, server, tmp_path):
+    server.piece_size = 7  # So that reads end inside characters.
+    done = cli("capture", "Hi", OPENAI_BASE_URL=server.url.removeprefix("http://"))
+    [path] = tmp_path.glob("capture-*.jsonl")
+    assert done.returncode == 0
+    assert path.name in done.stdout
+    assert "C 🦀" in done.stdout.replace("␣", "")
+    wire = records(path, "wire")
+    assert b"".join(map(data_of, wire)) == server.sent
+    assert [record["at"] for record in wire] == sorted(record["at"] for record in wire)
+    assert records(path, "request")[0]["body"] == server.chats()[0]
+    assert records(path, "streamcheck")[0]["server_version"] == "9.9"
+    assert records(path, "end")[0]["by"] == "server"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert_fully_judged(path, server)
+
+
+def test_the_options_reach_the_request(capture, server, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS), encoding="utf-16")
+    (tmp_path / "body.json").write_text('{"seed": 1, "top_p": 1, "stream": false, "user": "u"}')
+    capture(
+        *("--request", "body.json", "--model", "other", "--system", "Be brief."),
+        *("--tools", "tools.json", "--tool-choice", "get_tide", "--stop", "A", "--stop", "B"),
+        *("--temperature", "0", "--top-p", "0.5", "--max-tokens", "99", "-H", "X-Team: blue"),
+        *("--extra", "min_p=0.1", "--extra", "role=plain", "--extra", '{"a": {"b": false}}'),
+    )
+    assert server.chats() == [
+        {
+            "model": "other",
+            "messages": [
+                {"role": "system", "content": "Be brief."},
+                {"role": "user", "content": "Hi"},
+            ],
+            "tools": TOOLS,
+            "tool_choice": {"type": "function", "function": {"name": "get_tide"}},
+            "stop": ["A", "B"],
+            **{"temperature": 0, "top_p": 0.5, "max_tokens": 99, "seed": 1, "user": "u"},
+            **{"min_p": 0.1, "role": "plain", "a": {"b": False}},
+            **{"stream": True, "return_token_ids": True, "stream_options": {"include_usage": True}},
+        }
+    ]
+    assert {headers["X-Team"] for _, headers, _ in server.seen} == {"blue"}
+
+
+def test_it_asks_again_without_token_ids(capture, server, out):
+    server.refuses = ["return_token_ids"]
+    assert "refused return_token_ids" in capture().stderr
+    assert ["return_token_ids" in body for body in server.chats()] == [True, False]
+    assert records(out, "request")[0]["body"] == server.chats()[1]
+    assert streamcheck.check(out).choices[0].content == server.reply
+
+
+def test_the_twin_and_the_setup_are_recorded(capture, server, out):
+    capture("--twin", "--temperature", "0", "--server-parser", "qwen3+none")
+    assert [body["stream"] for body in server.chats()] == [True, False]
+    report = streamcheck.check(out)
+    assert (report.server_parser, report.server_parser_inferred) == ("qwen3+none", False)
+    assert "twin-mismatch" not in {skip.rule for skip in report.skipped}
+
+
+def test_token_bytes_come_from_the_given_tokenizer(capture, server, out, tokenizer_folder):
+    capture("--tokenizer", tokenizer_folder)
+    assert {record["source"] for record in records(out, "tokens")} == {"tokenizer small"}
+    assert str(tokenizer_folder) not in out.read_text()
+    assert_fully_judged(out, server)
+
+
+def test_or_from_the_model_that_the_server_names_without_its_code(
+    capture, server, out, tokenizer_folder, tmp_path
+):
+    server.root = str(shutil.copytree(tokenizer_folder, tmp_path / "named"))
+    (tmp_path / "named/own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "auto_map": {"AutoTokenizer": ["own.T", "own.T"]},
+    }
+    (tmp_path / "named/tokenizer_config.json").write_text(json.dumps(settings))
+    capture(stdin="y\n")
+    assert not (tmp_path / "ran").exists()
+    assert {record["source"] for record in records(out, "tokens")} == {"tokenizer named"}
+    assert_fully_judged(out, server)
+
+
+def test_a_named_model_that_tokenizes_otherwise_is_passed_over(
+    capture, server, out, tokenizer_folder, tmp_path
+):
+    server.root = str(shutil.copytree(tokenizer_folder, tmp_path / "named"))
+    file = tmp_path / "named/tokenizer.json"
+    file.write_text(
+        file.read_text(encoding="utf-8").replace("<think>", "<ponder>"), encoding="utf-8"
+    )
+    capture()
+    assert {record["source"] for record in records(out, "tokens")} == {"the server's /detokenize"}
+    assert_fully_judged(out, server)
+
+
+def test_with_no_source_the_ids_are_kept(capture, server, out, tokenizer_folder):
+    server.routes["/tokenize"] = 404, {"detail": "Not Found"}
+    assert "pass --tokenizer" in capture().stderr
+    assert "--tokenizer" in {s.rule: s.why for s in streamcheck.check(out).skipped}["lost-text"]
+    assert_fully_judged(streamcheck.load(out, tokenizer=tokenizer_folder), server)
+
+
+def test_it_overwrites_only_when_asked_and_when_the_stream_has_begun(capture, refused, server, out):
+    out.write_text("mine")
+    assert "--force" in refused("capture", "Hi", "--url", server.url, "-o", out)
+    server.routes[CHAT] = 500, {"message": "no"}
+    refused("capture", "Hi", "--url", server.url, "-o", out, "--force")
+    assert out.read_text() == "mine"
+    del server.routes[CHAT]
+    capture("--force")
+    assert_fully_judged(out, server)
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "words"),
+    [
+        (CHAT, (404, {"error": {"message": "No such\nmodel."}}), "HTTP 404: No such model."),
+        (CHAT, (400, {"object": "error", "message": "Too long"}), "HTTP 400: Too long"),
+        (CHAT, (502, b"<h1>Bad \x1b[31mgateway</h1>", "text/html"), "Bad ␛[31mgateway"),
+        (CHAT, (200, {"object": "chat.completion", "choices": []}), "a non-streamed reply"),
+        (CHAT, (200, b"<html>", "text/html"), "did not stream"),
+        ("/v1/models", (401, {"error": "Unauthorized"}), "OPENAI_API_KEY"),
+        ("/v1/models", (200, {"data": []}), "pass --model"),
+    ],
+)
+def test_a_server_that_fails_gets_one_line(refused, server, out, path, answer, words):
+    server.routes[path] = answer
+    assert words in refused("capture", "Hi", "--url", server.url, "-o", out)
+    assert not out.exists()
+
+
+def test_a_refused_connection_gets_one_line(refused):
+    with socket.socket() as ours:  # Bound, so that nobody else can be listening there.
+        ours.bind(("127.0.0.1", 0))
+        url = f"127.0.0.1:{ours.getsockname()[1]}"
+        assert "cannot connect" in refused("capture", "Hi", "--url", url)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "PROMPT"),
+        (["Hi", "--tools", "none.json"], "no such file"),
+        (["Hi", "--extra", "a={"], "not valid JSON"),
+        (["Hi", "--header", KEY], "Name: value"),
+        (["Hi", "--timeout", "nan"], "--timeout"),
+        (["Hi", "--server-parser", "qwen"], "did you mean qwen3?"),
+        (["Hi", "--tokenizer", "./none"], "no such folder"),
+        (["Hi", "-o", "none/out.jsonl"], "no folder"),
+    ],
+)
+def test_bad_options_are_refused_before_the_request(refused, server, arguments, words):
+    line = refused("capture", "--url", server.url, *arguments)
+    assert words in line
+    assert KEY not in line
+    assert server.chats() == []
+
+
+def test_no_key_is_recorded_or_shown_even_if_the_server_repeats_it(cli, refused, server, out):
+    keys = [KEY, "header-key-12345", "query-key-12345", "body-key-12345"]
+    arguments = ["capture", "Hi", "--url", f"{server.url}/v1?api_key={keys[2]}", "-o", out]
+    arguments += ["-H", f"X-Api-Key: {keys[1]}", "--extra", f"api_key={keys[3]}", "--twin"]
+    echo = {"error": {"message": f"Wrong: {' '.join(keys)}"}}
+    server.routes[CHAT] = 401, echo
+    said = refused(*arguments, OPENAI_API_KEY=KEY)
+    server.routes[CHAT] = 200, sse(echo), "text/event-stream"
+    done = cli(*arguments, OPENAI_API_KEY=KEY)
+    assert server.seen[-1][1]["Authorization"] == f"Bearer {KEY}"
+    for text in (said, done.stdout + done.stderr, out.read_text()):
+        assert "Wrong: [redacted]" in text
+        assert not [key for key in keys if key in text]
+
+
+@pytest.mark.parametrize(("cut", "words"), [("drop", "broke off"), ("hang", "timed out")])
+def test_a_stream_that_breaks_off_is_kept(capture, server, out, cut, words):
+    server.cut = cut
+    assert words in capture("--timeout", "1").stdout
+    assert b"".join(map(data_of, records(out, "wire"))) == server.sent
+    assert found(streamcheck.check(out)) == [("aborted", "error", 3)]
+
+
+@pytest.mark.parametrize(
+    ("how", "code", "severity"), [(signal.SIGINT, 130, "note"), (signal.SIGKILL, -9, "warning")]
+)
+def test_an_interrupted_capture_holds_all_that_arrived(server, out, how, code, severity):
+    server.cut = "hang"
+    command = [sys.executable, "-m", "streamcheck", "capture", "Hi", "--url", server.url, "-o", out]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A test run in the background would hand down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        # The third row is shown while the stream still hangs, which is what "live" means.
+        assert any(line.split()[:1] == [b"3"] for line in process.stdout)
+        process.send_signal(how)
+        assert (process.wait(30), process.stderr.read()) == (code, b"")
+    assert b"".join(map(data_of, records(out, "wire"))) == server.sent
+    report = streamcheck.check(out)
+    assert found(report, "error", "warning", "note") == [("aborted", severity, 3)]
+    assert "lost-text" not in {skip.rule for skip in report.skipped}

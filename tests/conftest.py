@@ -1,0 +1,104 @@
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from hypothesis import settings
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from tests.mock_server import MockServer
+from tests.rig.script import REPLIES
+from tests.streams import EOS, MARKERS
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=300
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "COLUMNS", "FORCE_COLOR", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    # Compiling every import again would triple the time of each command that a test runs.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the real command in a folder of its own, with no way to the Hub."""
+
+    def run(*arguments, stdin="", **variables):
+        done = subprocess.run(
+            [sys.executable, "-m", "streamcheck", *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            cwd=tmp_path,
+            env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"} | variables,
+            timeout=600,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that must give one line and exit 2, and return that line."""
+
+    def run(*arguments, **variables):
+        done = cli(*arguments, **variables)
+        assert (done.returncode, done.stdout) == (2, ""), done
+        [line] = done.stderr.splitlines()
+        return line
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    """A byte-level tokenizer that has only seen ASCII, so that it splits every other character."""
+    built = Tokenizer(models.BPE())
+    built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    built.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=600,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        special_tokens=["<|im_start|>", EOS],
+        show_progress=False,
+    )
+    texts = [reply.encode("ascii", "ignore").decode() for [reply, *_] in REPLIES.values()]
+    built.train_from_iterator(texts, trainer)
+    built.add_tokens(list(MARKERS))
+    return built
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tokenizer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizers") / "small"
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    return folder
+
+
+@pytest.fixture
+def server(tokenizer):
+    with MockServer(tokenizer) as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        yield mock
+        mock.released.set()
+        mock.shutdown()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skip is a failure: it would hide an engine that did not install."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+import streamcheck
+from streamcheck import StreamcheckError
+from streamcheck.recording.reader import read_recording
+from streamcheck.sources.samples import DEFAULT, read_sample
+from tests.streams import found
+
+DATA = read_sample(DEFAULT)
+HEADER, *REST = DATA.splitlines(keepends=True)
+
+
+def test_a_recording_cut_anywhere_opens_up_to_the_cut():
+    whole = read_recording(DATA, "").chunks
+    counts = []
+    for cut in range(len(HEADER), len(DATA), 7):
+        stream = read_recording(DATA[:cut], "")
+        assert stream.chunks == whole[: len(stream.chunks)]
+        assert {rule for rule, *_ in found(streamcheck.check(stream))} <= {
+            "aborted",
+            "marker-leak",
+            "lost-text",
+        }
+        counts.append(len(stream.chunks))
+    assert counts == sorted(counts)
+    assert set(counts) == set(range(len(whole) + 1))
+
+
+def test_unknown_records_and_fields_are_passed_over():
+    data = b"".join([HEADER, b'{"type": "later", "x": 1}\n\n', *REST])
+    data = data.replace(b'"type":"wire"', b'"type":"wire","later":1')
+    assert read_recording(data, "").chunks == read_recording(DATA, "").chunks
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (json.dumps({"type": "streamcheck", "format": 2}).encode(), "format 2.*upgrade"),
+        (b"".join([HEADER, b"oops\n", *REST]), "line 2 .* damaged"),
+        (HEADER + b'{"type": "wire", "at": "noon"}', "line 2 .* damaged"),
+        (DATA + DATA, "second recording"),
+    ],
+    ids=["newer", "not JSON", "wrong type", "two"],
+)
+def test_what_cannot_be_read_is_named(data, words):
+    with pytest.raises(StreamcheckError, match=words):
+        read_recording(data, "")

@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from streamcheck.model.reply import Reply
+from streamcheck.wire.chat import ChatReader
+from tests.streams import sse
+
+
+def event(**delta):
+    return json.dumps({"choices": [{"index": 0, "delta": delta}]}, ensure_ascii=False)
+
+
+def read(data):
+    """Read whole and byte by byte, which must agree."""
+    whole, bytewise = ChatReader(), ChatReader()
+    chunks = whole.feed(data) + whole.finish()
+    fed = [chunk for n in range(len(data)) for chunk in bytewise.feed(data[n : n + 1])]
+    assert fed + bytewise.finish() == chunks
+    return chunks
+
+
+CLEAN = sse(event(content="a\u2028\x85日"), event(content="b"), "[DONE]")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.replace(b"\n", b"\r\n"),
+        CLEAN.replace(b"\n", b"\r"),
+        CLEAN.replace(b"\n\n", b"\n"),
+        CLEAN.replace(b"data: ", b"data:"),
+        CLEAN.replace(b"data: ", b": ping\n\nid: 1\nevent: message\ndata: "),
+        CLEAN.replace(b'"delta": ', b'"delta":\ndata: '),
+        CLEAN.replace(b'"delta": ', b'"delta":\ndata: ').replace(b"\n", b"\r\n"),
+        CLEAN.removesuffix(b"\n\ndata: [DONE]\n\n"),
+        CLEAN + b'data: {"choices": [{"del',
+    ],
+)
+def test_framing(data):
+    assert [(c.number, c.parts[0].delta.content) for c in read(data)] == [
+        (1, "a\u2028\x85日"),
+        (2, "b"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [
+        {"reasoning": "a", "content": "b", "unknown": 1},
+        {"reasoning_content": "a", "content": "b", "tool_calls": None},
+        {"reasoning": "a", "reasoning_content": "a", "content": "b"},
+        {"content": [{"thinking": [{"text": "a"}]}, {"type": "text", "text": "b"}]},
+    ],
+)
+def test_spellings_of_the_channels(delta):
+    assert read(sse(event(**delta)))[0].parts[0].delta == ("a", "b", ())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        sse({"error": {"message": "dead"}}),
+        sse({"error": "dead"}),
+        sse({"object": "error", "message": "dead"}),
+        b"event: error\ndata: dead\n\n",
+        b'error: {"message": "dead"}\n\n',
+    ],
+)
+def test_spellings_of_an_error(data):
+    assert [chunk.error for chunk in read(data)] == ["dead"]
+
+
+def test_an_unreadable_event_keeps_its_number():
+    chunks = read(sse("oops", {"choices": 3}, event(content="a")))
+    assert [(c.number, bool(c.unreadable)) for c in chunks] == [(1, True), (2, True), (3, False)]
+
+
+def test_calls_are_put_together_by_index_and_id():
+    def part(index, arguments, call_id=None, name=None):
+        function = {"name": name, "arguments": arguments}
+        return event(tool_calls=[{"index": index, "id": call_id, "function": function}])
+
+    events = [
+        part(0, "{", "a", "f"),
+        part(1, {}, "b", "g"),
+        part(0, "}", "a", "f"),
+        part(0, "{}", "c", "h"),
+    ]
+    reply = Reply(0, [chunk.parts[0] for chunk in read(sse(*events))])
+    assert [(c.id, c.name, c.arguments.text) for c in reply.calls] == [
+        ("a", "f", "{}"),
+        ("b", "g", "{}"),
+        ("c", "h", "{}"),
+    ]
