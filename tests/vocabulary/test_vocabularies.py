@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 
 from streamcheck.model.tokens import TokenTable
 from streamcheck.vocabulary.pretrained import load_tokenizer
-from streamcheck.vocabulary.served import Served, share_out
+from streamcheck.vocabulary.served import SEPARATOR, Served, share_out
 
 TEXT = "The tide 日本語 turns 🦀🦀 é\n"
 
@@ -59,6 +59,15 @@ def test_token_bytes_spell_the_text(request, tmp_path, source, kind, lead):
     table = TokenTable()
     table.add(source(tokenizer, tmp_path).look_up_together(ids))
     assert table.decode(ids) == lead + TEXT
+
+
+def test_neighbouring_characters_that_are_cut_differently():
+    pieces = [b"\xf0\x9f", b"\x8c", b"\x85", b"\xa6", b"\x80", SEPARATOR.encode()]
+    source = Served(
+        lambda _: [5], lambda ids: b"".join(pieces[i] for i in ids).decode(errors="replace")
+    )
+    tokens = sorted(source.look_up_together([0, 1, 2, 0, 3, 4]))
+    assert [token.data for token in tokens] == pieces[:5]
 
 
 @pytest.mark.parametrize("source", [served, pretrained])

@@ -16,7 +16,7 @@ Ranges = Sequence[tuple[int, int]]
 FAULT = "bold red underline"
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 MARKS = {"error": "✗", "warning": "!", "note": "▲"}
-_LABELS = {"reasoning": ("R ", "magenta"), "content": ("C ", "green")}
+_LABELS = {"reasoning": ("R ", "blue"), "content": ("C ", "green")}
 
 
 def fragment(text: str, faults: Ranges = ()) -> Text:
@@ -55,7 +55,7 @@ def delta_cell(part: Part, faults: Mapping[str, Ranges] | None = None) -> Cell:
             shown = fragment(text, (faults or {}).get(channel, ()))
             cell.append(Text.assemble(_LABELS[channel], shown))
     for call in part.delta.tool_calls:
-        label = (f"T{'' if call.index is None else call.index} ", "blue")
+        label = (f"T{'' if call.index is None else call.index} ", "yellow")
         if call.name:
             cell.append(Text.assemble(label, (visible(call.name), "bold")))
         if call.arguments:

@@ -13,6 +13,7 @@ from streamcheck_parsers.families import FAMILIES
 
 SEPARATOR = "Qz7Xk"
 _BATCH = 2000
+_LONGEST_GROUP = 6
 _LOST = "\ufffd"
 # The endpoints do not say which tokens are special, so they are known by their shape.
 _SPECIAL = re.compile(r"<[|｜].+[|｜]>|</?s>|<(?:eos|bos|pad|(?:start|end)_of_turn)>")
@@ -49,8 +50,7 @@ class Served:
     def look_up_together(self, ids: Sequence[int]) -> list[Token]:
         tokens = {token.id: token for token in self.look_up(ids)}
         grouped = groupby(ids, key=tokens.__contains__)
-        runs = list(dict.fromkeys(tuple(run) for whole, run in grouped if not whole))
-        texts = dict(zip(runs, self._decode_each(runs), strict=True))
+        texts = self._characters({tuple(run) for whole, run in grouped if not whole})
         for run, text in texts.items():
             shares = share_out(text.encode(), [self._alone[token_id] for token_id in run])
             for token_id, data in zip(run, shares, strict=False):
@@ -62,6 +62,26 @@ class Served:
         table = TokenTable(by_id=tokens)
         doubtful = {i for run, text in texts.items() if table.decode(run) != text for i in run}
         return [token for token in tokens.values() if token.id not in doubtful]
+
+    def _characters(self, runs: set[tuple[int, ...]]) -> dict[tuple[int, ...], str]:
+        """Cut runs of partial tokens into the shortest groups that decode, and give their text.
+
+        Alone, each such token is just U+FFFD, so only this tells how many make up a character.
+        """
+        sizes = range(2, _LONGEST_GROUP + 1)
+        windows = sorted(
+            {run[at : at + n] for run in runs for at in range(len(run)) for n in sizes}
+        )
+        decoded = dict(zip(windows, self._decode_each(windows), strict=True))
+        groups = []
+        for run in sorted(runs):
+            at = 0
+            while at < len(run):
+                candidates = (run[at : at + n] for n in sizes)
+                groups.append(next((g for g in candidates if _LOST not in decoded[g]), run[at:]))
+                at += len(groups[-1])
+        groups = list(dict.fromkeys(groups))
+        return dict(zip(groups, self._decode_each(groups), strict=True))
 
     def _decode_each(self, groups: Sequence[Sequence[int]]) -> list[str]:
         texts: list[str] = []
