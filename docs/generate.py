@@ -8,10 +8,11 @@ from rich.console import CONSOLE_SVG_FORMAT
 from rich.terminal_theme import MONOKAI
 
 import streamcheck
+from streamcheck.engines.pool import reference
+from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.rules import RULES
 from streamcheck.sources.samples import DEFAULT
-from streamcheck.specs import candidate_of
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 
@@ -44,7 +45,9 @@ def offline(svg: str) -> str:
 def replay_picture() -> str:
     out = Terminal()
     out.file, out.record, out.width = io.StringIO(), True, 112
-    show_replay(out, analyse(streamcheck.load(DEFAULT), None, [candidate_of("qwen3")]), fold=True)
+    show_replay(
+        out, analyse(streamcheck.load(DEFAULT), None, [reference(setup_of("qwen3"))]), fold=True
+    )
     return out.export_svg(
         title="streamcheck replay --parser qwen3",
         theme=MONOKAI,

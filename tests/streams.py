@@ -3,8 +3,8 @@
 import json
 
 from streamcheck.model.request import Request
-from streamcheck.model.tokens import Token
 from streamcheck.sources.saved import read_saved
+from streamcheck_parsers.boundary import Token
 from tests.rig.script import TOOLS
 
 EOS = "<|im_end|>"

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streamcheck.engines.pool import Pool
+from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
 from streamcheck.judge.publish import publish
@@ -13,8 +15,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Part, Stream
 from streamcheck.sources.files import as_tool, read_request
 from streamcheck.sources.loading import load_stream
-from streamcheck.specs import candidate_of, recorded_setup, setup_of
-from streamcheck_parsers.boundary import Context, Step
+from streamcheck_parsers.boundary import Context, Step, Unreplayable
 
 PathName = str | os.PathLike[str]
 
@@ -50,16 +51,22 @@ def replay(
     server_parser: str | None = None,
     stream_interval: int | None = None,
     stop: str | Sequence[str] | None = None,
+    plugins: Sequence[PathName] = (),
 ) -> Report:
     """Judge what the server sent, and run its steps through one parser or several."""
     if stream_interval is not None and stream_interval < 1:
         raise StreamcheckError("the stream interval must be at least 1")
-    candidates = [candidate_of(spec) for spec in _listed(parser)]
     if not isinstance(stream, Stream):
         stream = load(stream)
     setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
     stops = None if stop is None else _listed(stop)
-    return publish(analyse(stream, setup, candidates, interval=stream_interval, stops=stops))
+    with Pool([os.fspath(plugin) for plugin in plugins]) as pool:
+        candidates = pool.candidates(_listed(parser))
+        analysis = analyse(stream, setup, candidates, interval=stream_interval, stops=stops)
+    for replayed in analysis.replays:
+        if replayed.failed:
+            raise StreamcheckError(f"{replayed.name}: {replayed.refusal}")
+    return publish(analysis)
 
 
 def parse(
@@ -75,7 +82,17 @@ def parse(
     """
     request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
     steps = [Step((), text, "stop")]
-    [[delta]] = candidate_of(parser).parser.run(Context(request, prompt), [steps])
+    with Pool() as pool:
+        [candidate] = pool.candidates([parser])
+        if candidate.needs_ids:
+            raise StreamcheckError(f"{candidate.name} needs token IDs: use replay")
+        try:
+            [run] = candidate.parser.run(Context(request, prompt), [steps])
+        except Unreplayable as error:
+            raise StreamcheckError(f"{candidate.name}: {error}") from error
+    if run.crash:
+        raise StreamcheckError(f"{candidate.name} raised {run.crash.summary}")
+    [delta] = run.deltas
     finish_reason = "tool_calls" if delta.tool_calls else "stop"
     return as_choice(Reply(0, [Part(1, 0, delta, finish_reason=finish_reason)]))
 

@@ -1,8 +1,22 @@
 """The parser boundary: a request, a prompt and schedules go in, and deltas come out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+
+class Token(NamedTuple):
+    id: int
+    data: bytes | None
+    """None when no tokenizer has told."""
+    added: bool = False
+    """Added to the vocabulary by the model's makers, as markers are."""
+    special: bool = False
+    """Left out of the text under `skip_special_tokens`."""
+
+    @property
+    def text(self) -> str:
+        return (self.data or b"").decode(errors="replace")
 
 
 class Step(NamedTuple):
@@ -35,12 +49,93 @@ class Context:
     request: Mapping[str, Any]
     prompt: str | None = None
     prompt_ids: Sequence[int] = ()
-    special_tokens: frozenset[str] = frozenset()
+    vocabulary: Sequence[Token] = ()
+    """The tokens of the prompt and the output, and the added ones."""
+    tokenizer: str | None = None
+    """The real tokenizer, if the user named it. It never comes from a recording."""
+    family: str | None = None
+
+
+class Crash(NamedTuple):
+    step: int
+    summary: str
+    traceback: str
+
+
+class Line(NamedTuple):
+    path: str
+    number: int
+    function: str
+    depth: int
+    text: str
+    returned: str | None = None
+
+
+class Trace(NamedTuple):
+    before: dict[str, str]
+    after: dict[str, str]
+    lines: list[Line]
+
+
+@dataclass
+class Run:
+    deltas: list[Delta]
+    """One for each step, up to a crash."""
+    finish_reason: str | None = None
+    """What the engine's server would say, where the driver knows."""
+    crash: Crash | None = None
+    trace: Trace | None = None
+
+
+class Offer(NamedTuple):
+    """An engine's version, and the names of its parsers."""
+
+    version: str
+    reasoning: Sequence[str]
+    tool: Sequence[str]
+
+
+class Unreplayable(Exception):
+    """This parser cannot be run on this stream. The message says why, in one line."""
+
+
+class Live(Protocol):
+    def advance(self, steps: Sequence[Step]) -> Run:
+        """Parse the next steps of a stream that is still arriving."""
 
 
 class Parser(Protocol):
     def skips_special_tokens(self, context: Context) -> bool:
         """Say whether special tokens are left out of the text of this parser's steps."""
 
-    def run(self, context: Context, schedules: Sequence[Sequence[Step]]) -> list[list[Delta]]:
-        """Parse each schedule from a fresh state, giving one delta a step."""
+    def run(
+        self,
+        context: Context,
+        schedules: Sequence[Sequence[Step]],
+        trace: tuple[int, int] | None = None,
+    ) -> list[Run]:
+        """Parse each schedule from a fresh state. `trace` is a schedule and a step to watch."""
+
+    def follow(self, context: Context) -> Live: ...
+
+
+class Session(Protocol):
+    """One parser on one stream."""
+
+    subject: Any
+    """The object whose attributes are its state."""
+    finish_reason: str | None
+
+    def step(self, step: Step) -> Delta: ...
+
+
+class Driver(Protocol):
+    """Knows how to build one kind of parser. `Runner` makes a `Parser` of it."""
+
+    sources: list[str]
+    """The files and folders that hold the parser's own code."""
+
+    def skips_special_tokens(self, context: Context) -> bool: ...
+
+    def prepare(self, context: Context) -> Callable[[], Session]:
+        """Do what all of a batch's schedules share, and return a way to start each."""

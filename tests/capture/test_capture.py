@@ -6,12 +6,11 @@ import shutil
 import signal
 import socket
 import stat
-import subprocess
-import sys
 
 import pytest
 
 import streamcheck
+from tests.processes import start
 from tests.rig.script import TOOLS
 from tests.streams import found, sse
 
@@ -237,14 +236,7 @@ def test_a_stream_that_breaks_off_is_kept(capture, server, out, cut, words):
 )
 def test_an_interrupted_capture_holds_all_that_arrived(server, out, how, code, severity):
     server.cut = "hang"
-    command = [sys.executable, "-m", "streamcheck", "capture", "Hi", "--url", server.url, "-o", out]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        # A test run in the background would hand down an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    with start("capture", "Hi", "--url", server.url, "-o", out) as process:
         # The third row is shown while the stream still hangs, which is what "live" means.
         assert any(line.split()[:1] == [b"3"] for line in process.stdout)
         process.send_signal(how)
@@ -253,3 +245,39 @@ def test_an_interrupted_capture_holds_all_that_arrived(server, out, how, code, s
     report = streamcheck.check(out)
     assert found(report, "error", "warning", "note") == [("aborted", severity, 3)]
     assert "lost-text" not in {skip.rule for skip in report.skipped}
+
+
+def test_many_prompts_give_a_recording_each(cli, server, tmp_path):
+    lines = [
+        "One",
+        "",
+        '"Two\\nlines"',
+        '{"messages": [{"role": "user", "content": "Three"}], "seed": 3}',
+    ]
+    (tmp_path / "prompts").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    done = cli("capture", "--prompts", "prompts", "--url", server.url, "-o", "a/b", "--stop", "X")
+    assert done.returncode == 0
+    assert [(b["messages"][0]["content"], b["stop"], b.get("seed")) for b in server.chats()] == [
+        ("One", ["X"], None),
+        ("Two\nlines", ["X"], None),
+        ("Three", ["X"], 3),
+    ]
+    assert sorted(path.name for path in (tmp_path / "a/b").iterdir()) == [
+        "001.jsonl",
+        "003.jsonl",
+        "004.jsonl",
+    ]
+
+
+def test_a_bad_line_is_named_before_any_prompt_is_sent(refused, server, tmp_path):
+    (tmp_path / "prompts").write_text('One\n{"messages": [\n')
+    assert "prompts, line 2" in refused("capture", "--prompts", "prompts", "--url", server.url)
+    assert server.seen == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [([], "vllm is not in the active environment"), (["--twin"], "--twin is for a server")],
+)
+def test_local_without_an_engine(refused, arguments, words):
+    assert words in refused("capture", "Hi", "--local", "model", *arguments, PATH="")

@@ -76,6 +76,7 @@ def test_the_json_keys(cli):
         "choice",
         "chunk",
         "cause_chunk",
+        "traceback",
         "message",
     }
     assert result["skipped"][0].keys() == {"rule", "why"}

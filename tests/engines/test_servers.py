@@ -8,10 +8,11 @@ import streamcheck
 from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
+from streamcheck.judge.analysis import analyse
 from streamcheck.vocabulary.pretrained import load_tokenizer
 from streamcheck.vocabulary.served import Served
 from tests.rig import script
-from tests.rig.engines import model
+from tests.rig.engines import environment, model
 from tests.streams import WITH_TOOLS, found
 
 pytestmark = pytest.mark.engine
@@ -20,8 +21,11 @@ NAMED = {"type": "function", "function": {"name": "get_tide"}}
 
 
 @pytest.fixture
-def capture(cli, vllm, tmp_path):
-    def run(prompt, *arguments, **fields):
+def capture(cli, vllm, pool, tmp_path):
+    """Capture, and hold the release's own parser to the deltas that its server sent."""
+    [own] = pool.candidates([f"vllm@{environment(vllm[0])}:qwen3+hermes"])
+
+    def run(prompt, *arguments, reference_faults=frozenset(), **fields):
         path = tmp_path / "out.jsonl"
         done = cli(
             "capture",
@@ -37,7 +41,13 @@ def capture(cli, vllm, tmp_path):
         assert (done.returncode, done.stderr) == (0, "")
         report = streamcheck.replay(path, "qwen3")
         assert "lost-text" not in {skip.rule for skip in report.skipped}
-        assert found(report.replays[0]) == []
+        assert {rule for rule, *_ in found(report.replays[0])} <= reference_faults
+        [replayed] = analyse(streamcheck.load(path), None, [own]).replays
+        if vllm[0] == "0.20.0" and "tool_choice" in fields:
+            assert "goes around parse_delta for a named or required tool_choice" in replayed.refusal
+        else:
+            assert replayed.likeness.same_deltas
+            assert found(replayed) == found(report)
         return report
 
     return run
@@ -73,17 +83,14 @@ def test_a_stop_string_breaks_the_reasoning_parser_of_0_20(capture, vllm):
     [closing] = [step.chunk for step in report.replays[0].steps if 49153 in step.token_ids]
     assert ("desync", "note", closing) in found(report, "note")
     errors = [(f.chunk, f.message) for f in report.findings if f.severity == "error"]
-    assert (
-        errors
-        == {
-            "0.20.0": [
-                (2, "<think> was sent as reasoning"),
-                (closing, 'reasoning "e." never reached the client'),
-                (closing + 1, '"nk>", the tail of </think>, was sent as content'),
-            ],
-            "0.35.0": [],
-        }[vllm[0]]
-    )
+    assert errors == {
+        "0.20.0": [
+            (2, "<think> was sent as reasoning"),
+            (closing, 'reasoning "e." never reached the client'),
+            (closing + 1, '"nk>", the tail of </think>, was sent as content'),
+        ],
+        "0.35.0": [],
+    }.get(vllm[0], errors)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +98,22 @@ def test_a_stop_string_breaks_the_reasoning_parser_of_0_20(capture, vllm):
 )
 def test_faults_of_the_hermes_parser(capture, prompt, rule):
     assert [name for name, *_ in found(capture(prompt, **WITH_TOOLS))] == [rule]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fields"),
+    [
+        (script.TIDE, {"stop": "Question:"}),
+        (script.BOTH, {"stop": "#" * 30}),
+        (script.TIDE, {"stop": "Bre"}),
+        (script.TIDE, {"max_tokens": 16}),
+        (script.TIDE, {"max_tokens": 28}),
+        (script.HURRY, {"stream_interval": 5}),
+    ],
+)
+def test_hard_streams_replay_as_they_were_sent(capture, prompt, fields):
+    report = capture(prompt, reference_faults={"invalid-arguments"}, **WITH_TOOLS, **fields)
+    assert report.choices[0].reasoning
 
 
 def test_the_endpoints_give_the_same_bytes_as_the_tokenizer(vllm):

@@ -11,7 +11,8 @@ import streamcheck_parsers
 from streamcheck_parsers.boundary import Context, Step
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
-from streamcheck_parsers.reference.parser import ReferenceParser
+from streamcheck_parsers.reference.parser import ReferenceDriver
+from streamcheck_parsers.running import Runner
 from streamcheck_parsers.setups import SpecError, resolve
 from tests.rig.script import call
 
@@ -23,9 +24,15 @@ F = call("f", a=1)
 FA = [("f", '{"a": 1}')]
 
 
+def run_all(spec, context, schedules):
+    runs = Runner(ReferenceDriver(resolve(spec))).run(context, schedules)
+    assert [run.crash for run in runs] == [None] * len(schedules)
+    return [run.deltas for run in runs]
+
+
 def deltas(texts, spec="qwen3", request=None, prompt=None):
     steps = [Step((), text) for text in texts[:-1]] + [Step((), texts[-1], "stop")]
-    return ReferenceParser(resolve(spec)).run(Context(request or {}, prompt), [steps])[0]
+    return run_all(spec, Context(request or {}, prompt), [steps])[0]
 
 
 def assembled(run):
@@ -209,7 +216,7 @@ def test_every_chunking_and_lag_parses_the_same(data, text, spec, request_, prom
     expected = parsed(text, spec=spec, request=request_, prompt=prompt)
     every_split = [[Step((), text[:n]), Step((), text[n:], "stop")] for n in range(len(text))]
     drawn = data.draw(schedules(text))
-    runs = ReferenceParser(resolve(spec)).run(Context(request_, prompt), [drawn, *every_split])
+    runs = run_all(spec, Context(request_, prompt), [drawn, *every_split])
     assert [assembled(run) for run in runs] == [expected] * len(runs)
 
 
@@ -243,7 +250,7 @@ def test_a_written_reply_is_read_back(data, reasoning, content, calls):
     bodies = [json.dumps({"name": "f", "arguments": a}, ensure_ascii=False) for a in calls]
     text = f"<think>\n{reasoning}\n</think>\n\n{content}"
     text += "".join(f"\n<tool_call>\n{body}\n</tool_call>" for body in bodies)
-    [run] = ReferenceParser(resolve("qwen3")).run(Context({}), [data.draw(schedules(text))])
+    [run] = run_all("qwen3", Context({}), [data.draw(schedules(text))])
     got = assembled(run)
     assert (*got[:2], [json.loads(a) for _, a in got[2]]) == (reasoning, content, calls)
 

@@ -4,6 +4,7 @@ import pytest
 
 import streamcheck
 from streamcheck import StreamcheckError
+from streamcheck.judge.analysis import analyse
 from streamcheck.recording.reader import read_recording
 from streamcheck.sources.samples import DEFAULT, read_sample
 from tests.streams import found
@@ -47,3 +48,20 @@ def test_unknown_records_and_fields_are_passed_over():
 def test_what_cannot_be_read_is_named(data, words):
     with pytest.raises(StreamcheckError, match=words):
         read_recording(data, "")
+
+
+def test_true_steps_outrank_the_rebuilt_ones():
+    lines = [
+        {"type": "streamcheck", "format": 1, "dialect": "chat"},
+        {"type": "request", "body": {}},
+        {"type": "prompt", "token_ids": [1], "skip_special_tokens": True},
+        {"type": "tokens", "source": "s", "tokens": [{"id": 1, "text": "ab"}]},
+        {"type": "step", "at": 0, "token_ids": [1], "text": "ab"},
+        {"type": "step", "at": 0, "token_ids": [1], "text": "a"},
+        {"type": "step", "at": 0, "token_ids": [1], "text": "bab", "finish_reason": "length"},
+    ]
+    stream = read_recording("\n".join(map(json.dumps, lines)).encode(), "")
+    [replay] = streamcheck.replay(stream, "none").replays
+    assert [step.text for step in replay.steps] == ["ab", "a", "bab"]
+    assert found(replay) == []
+    assert analyse(stream).true_steps_differ_at == 2

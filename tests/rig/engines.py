@@ -5,17 +5,20 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import httpx
+from uv import find_uv_bin
 
+from streamcheck.engines.environments import install
 from tests.rig.script import REPLIES
 
-RELEASES = ("0.20.0", "0.35.0")
+RELEASES = os.environ.get("STREAMCHECK_TEST_RELEASES", "0.20.0 0.35.0").split()
+SGLANG = "1.0.1"
 BOTH_PARSERS = (
     *("--reasoning-parser", "qwen3"),
     *("--tool-call-parser", "hermes", "--enable-auto-tool-choice"),
@@ -27,15 +30,21 @@ START_SECONDS = 300
 
 @cache
 def environment(release):
-    """Return a virtual environment with that release, which is about 9 GB to install."""
-    folder = CACHE / f"vllm-{release}"
-    ready = folder / "ready"
-    if not ready.exists():
-        base = Path(sys.executable).resolve()
-        subprocess.run(["uv", "venv", "--allow-existing", "--python", base, folder], check=True)
-        install = ["uv", "pip", "install", "--quiet", "--python", folder / "bin/python"]
-        subprocess.run([*install, f"vllm=={release}"], check=True)
-        ready.touch()
+    """Return a virtual environment with that release, installed as `vllm@VERSION` installs it."""
+    with mock.patch.dict(os.environ, STREAMCHECK_CACHE=str(CACHE)):
+        return Path(install("vllm", release, nullcontext)).parents[1]
+
+
+@cache
+def sglang():
+    """Return a folder with SGLang's code. Its parsers import beside vLLM's dependencies."""
+    folder = CACHE / f"sglang-{SGLANG}-alone"
+    if not (folder / "ready").exists():
+        python = environment("0.35.0") / "bin/python"
+        packages = [f"sglang=={SGLANG}", "meteorjson", "orjson", "ipython", "traitlets"]
+        options = ["--quiet", "--no-deps", "--python", python, "--target", folder]
+        subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
+        (folder / "ready").touch()
     return folder
 
 

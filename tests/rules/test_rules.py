@@ -295,7 +295,7 @@ def test_healthy(name):
 
 def test_every_rule_fires_somewhere():
     fired = {rule for _, expected in FAULTY.values() for rule, *_ in expected}
-    assert fired | {"desync"} == set(RULES)
+    assert fired | {"desync", "parser-crash"} == set(RULES)
 
 
 def test_a_lag_is_noted_as_the_cause():

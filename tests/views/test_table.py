@@ -5,8 +5,9 @@ import pytest
 from rich.cells import cell_len
 
 import streamcheck
+from streamcheck.engines.pool import reference
+from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
-from streamcheck.specs import candidate_of
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 from tests.streams import end, row, stream
@@ -20,7 +21,7 @@ def drawn(source, width=80, *, fold=True, colour=False, parsers=("qwen3",), **wh
             patch.setenv("FORCE_COLOR", "1")
         out = Terminal()
         out.file = io.StringIO()
-        analysis = analyse(source, None, [candidate_of(spec) for spec in parsers], **what_if)
+        analysis = analyse(source, None, [reference(setup_of(spec)) for spec in parsers], **what_if)
         show_replay(out, analysis, fold=fold)
     return out.file.getvalue()
 

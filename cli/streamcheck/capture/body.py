@@ -3,47 +3,77 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.sources.files import STDIN, parse_json, read_request, read_tools, read_utf8
+from streamcheck.sources.files import STDIN, parse_json, read_utf8
 
+_JSON_STRING = re.compile(rb'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 
 
+@dataclass(frozen=True)
+class BodyOptions:
+    """Options override a given body, and `extras` override both."""
+
+    system: str | None
+    tools: list[Any] | None
+    tool_choice: str | None
+    fields: Mapping[str, object]
+    extras: Sequence[str]
+
+
+def read_prompt(prompt: str | None) -> str | None:
+    return read_utf8(STDIN).decode().rstrip("\r\n") if prompt == STDIN else prompt
+
+
+def read_prompts(
+    name: str, base: Mapping[str, Any], options: BodyOptions
+) -> dict[int, dict[str, Any]]:
+    """Return a body for each line: a prompt as it is or as a JSON string, or a whole request."""
+    bodies = {}
+    for number, line in enumerate(map(bytes.strip, read_utf8(name).splitlines()), 1):
+        try:
+            if line.startswith(b"{"):
+                given = parse_json(line, "it starts like a request")
+                bodies[number] = build_body(None, {**base, **given}, options)
+            elif line:
+                quoted = _JSON_STRING.fullmatch(line)
+                bodies[number] = build_body(
+                    json.loads(line) if quoted else line.decode(), base, options
+                )
+        except StreamcheckError as error:
+            raise StreamcheckError(f"{name}, line {number}: {error}") from error
+    if not bodies:
+        raise StreamcheckError(f"{name}: it has no prompts")
+    return bodies
+
+
 def build_body(
-    prompt: str | None,
-    *,
-    request_file: str | None,
-    system: str | None,
-    tools_file: str | None,
-    tool_choice: str | None,
-    fields: Mapping[str, object],
-    extras: Sequence[str],
+    prompt: str | None, given: Mapping[str, Any], options: BodyOptions
 ) -> dict[str, Any]:
-    """Options override the request file, and `extras` override both."""
-    body = read_request(request_file) if request_file else {}
+    body, tool_choice = dict(given), options.tool_choice
     messages = body.get("messages", [])
     if not isinstance(messages, list):
-        raise StreamcheckError(f'{request_file}: "messages" must be a list')
-    if system is not None:
+        raise StreamcheckError('"messages" must be a list')
+    if options.system is not None:
         others = [m for m in messages if not (isinstance(m, dict) and m.get("role") == "system")]
-        messages = [{"role": "system", "content": system}, *others]
+        messages = [{"role": "system", "content": options.system}, *others]
     if prompt is not None:
-        text = read_utf8(STDIN).decode().rstrip("\r\n") if prompt == STDIN else prompt
-        messages = [*messages, {"role": "user", "content": text}]
+        messages = [*messages, {"role": "user", "content": prompt}]
     body["messages"] = messages
-    if tools_file:
-        body["tools"] = read_tools(tools_file)
+    if options.tools is not None:
+        body["tools"] = options.tools
     if tool_choice in ("auto", "none", "required"):
         body["tool_choice"] = tool_choice
     elif tool_choice:
         body["tool_choice"] = {"type": "function", "function": {"name": tool_choice}}
-    body |= {name: value for name, value in fields.items() if value is not None}
-    for extra in extras:
+    body |= {name: value for name, value in options.fields.items() if value is not None}
+    for extra in options.extras:
         body |= _extra_fields(extra)
     if not body["messages"]:
-        raise StreamcheckError('give a PROMPT, or --request FILE with "messages" in it')
+        raise StreamcheckError('give a PROMPT, or a request with "messages" in it')
     checked: dict[str, Any] = parse_json(json.dumps(body).encode(), "the request")
     return checked
 

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,7 +21,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Chunk
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten
-from streamcheck.recording.records import FORMAT, Header, RequestBody, Twin, as_bytes
+from streamcheck.recording.records import RequestBody, Twin, as_bytes, new_header
 from streamcheck.recording.writer import Writer
 from streamcheck.sources.saved import why_not_a_stream
 from streamcheck.wire.chat import ChatReader, error_message
@@ -131,11 +129,7 @@ class Capture:
     def _write_start(
         self, writer: Writer, server_version: str | None, body: dict[str, Any]
     ) -> None:
-        header = Header(
-            FORMAT,
-            "chat",
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            writer=f"streamcheck {version('llm-streamcheck')}",
+        header = new_header(
             url=self.server.secrets.mask_message(
                 shown(self.server.address.api("chat/completions"))
             ),

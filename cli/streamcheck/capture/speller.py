@@ -9,11 +9,12 @@ from operator import methodcaller
 from streamcheck.capture.server import Model, Server
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Chunk
-from streamcheck.model.tokens import Token, TokenTable
+from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.writer import Writer
 from streamcheck.vocabulary import Vocabulary
 from streamcheck.vocabulary.pretrained import load_tokenizer
 from streamcheck.vocabulary.served import Served
+from streamcheck_parsers.boundary import Token
 
 _PROBE = "Which tokenizer is this? <think> 12345 日本語 🦀\n\n    indented"
 

@@ -17,8 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(cls=capture.CaptureCommand)(capture.capture)
 for command in (
-    capture.capture,
     replay.replay,
     check.check,
     lookups.explain,
@@ -47,6 +47,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     try:
         sys.exit(app(prog_name="streamcheck", standalone_mode=False))
+    except KeyboardInterrupt:
+        sys.exit(130)
     except StreamcheckError as error:
         complain(str(error))
     except typer.TyperException as error:

@@ -1,40 +1,54 @@
 import os
-import shlex
-from contextlib import closing
-from datetime import datetime
-from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.text import Text
+from typer.core import TyperCommand
 
 from streamcheck.commands import options
+from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.specs import read_engine, setup_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import Analysis, analyse
-from streamcheck.judge.publish import publish
-from streamcheck.model.wording import visible
-from streamcheck.sources.loading import load_stream
-from streamcheck.specs import setup_of
-from streamcheck.views.console import Terminal
-from streamcheck.views.json_lines import show_json
-from streamcheck.views.live import LiveView
-from streamcheck.views.pages import show_check
+from streamcheck.sources.files import read_request, read_tools
+from streamcheck.views.console import working
 
-_INTERRUPTED = 130
+_ENGINE_ARGUMENTS = "streamcheck.engine_arguments"
+
+
+class CaptureCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Keep what follows `--` for the engine: otherwise its first word could pass for PROMPT."""
+        cut = args.index("--") if "--" in args else len(args)
+        if any(word.partition("=")[0] == "--local" for word in args[:cut]):
+            args, ctx.meta[_ENGINE_ARGUMENTS] = args[:cut], args[cut + 1 :]
+        return super().parse_args(ctx, args)
 
 
 def capture(
+    context: typer.Context,
     prompt: Annotated[
         str | None, typer.Argument(metavar="[PROMPT]", help="The user's message, or - to read it.")
     ] = None,
     url: Annotated[
         str | None,
-        typer.Option("--url", metavar="URL", envvar="OPENAI_BASE_URL", help="The server."),
+        typer.Option("--url", metavar="URL", help="The server. Default: OPENAI_BASE_URL."),
+    ] = None,
+    local: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Run this model in vLLM. Engine arguments follow --."),
+    ] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="vllm@VENV", help="The vLLM for --local. Default: the active one."),
+    ] = None,
+    prompts: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Many prompts or request bodies, one a line.")
     ] = None,
     path: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The recording. Default: a new name."),
+        typer.Option(
+            "--output", "-o", metavar="FILE|DIR", help="Where to record. Default: a new name."
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
     model: Annotated[
@@ -70,11 +84,16 @@ def capture(
         typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="Never recorded. Repeatable."),
     ] = None,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The longest silence to wait through.")
+        float,
+        typer.Option(
+            metavar="SECONDS", callback=options.seconds, help="The longest silence to wait through."
+        ),
     ] = 300,
     twin: Annotated[
         bool, typer.Option("--twin", help="Record the non-streamed reply too.")
     ] = False,
+    parser: options.Parsers = None,
+    plugin: options.Plugins = None,
     tokenizer: options.Tokenizer = None,
     server_parser: options.ServerParser = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -84,90 +103,73 @@ def capture(
     The key is taken from OPENAI_API_KEY, and is never recorded.
 
     Example: streamcheck capture "What is two plus three?" --url localhost:8000 -o sum.jsonl
+
+    Example: streamcheck capture "Hello" --local Qwen/Qwen3-0.6B -p qwen3 -- --stream-interval 4
     """
     # These need httpx, which the other commands must not pay for.
-    from streamcheck.capture.address import parse_address
-    from streamcheck.capture.body import build_body, build_headers
-    from streamcheck.capture.secrets import Secrets
-    from streamcheck.capture.server import Server
-    from streamcheck.capture.session import Capture
+    from streamcheck.capture.body import (
+        BodyOptions,
+        build_body,
+        build_headers,
+        read_prompt,
+        read_prompts,
+    )
+    from streamcheck.capture.local import LocalCapture
+    from streamcheck.capture.targets import many_paths, one_path
+    from streamcheck.commands.capture_jobs import Job, Jobs
 
-    if not url:
-        raise StreamcheckError("give the server with --url, or set OPENAI_BASE_URL")
-    if not 0 < timeout <= 1e6:
-        raise StreamcheckError("--timeout takes a number of seconds above 0, and up to a million")
+    for_server = {
+        "--url": url,
+        "--model": model,
+        "--header": header,
+        "--twin": twin,
+        "--tokenizer": tokenizer,
+        "--server-parser": server_parser,
+    }
+    if local and (misplaced := next((flag for flag, value in for_server.items() if value), None)):
+        raise StreamcheckError(f"{misplaced} is for a server, and --local runs none")
+    url = url or os.environ.get("OPENAI_BASE_URL")
+    if not local and (engine or not url):
+        raise StreamcheckError(
+            "--engine goes with --local MODEL"
+            if engine
+            else "give the server with --url or OPENAI_BASE_URL, or a model to run with --local"
+        )
+    engine_name = read_engine(engine or "vllm")
+    if engine_name.engine != "vllm":
+        raise StreamcheckError("--local runs only vLLM")
+    if prompts and prompt is not None:
+        raise StreamcheckError("give a PROMPT or --prompts, not both")
     setup = None if server_parser is None else setup_of(server_parser)
-    path = _free_path(path, force)
-    address = parse_address(url)
-    headers = build_headers(header or (), os.environ.get("OPENAI_API_KEY"))
-    body = build_body(
-        prompt,
-        request_file=request,
-        system=system,
-        tools_file=tools,
-        tool_choice=tool_choice,
-        fields={
-            "model": model,
-            "stop": stop,
-            "temperature": temperature,
-            "top_p": top_p,
-            "top_k": top_k,
-            "seed": seed,
-            "max_tokens": max_tokens,
-            "n": choices,
-        },
-        extras=extra or (),
+    headers = {} if local else build_headers(header or (), os.environ.get("OPENAI_API_KEY"))
+
+    fields = {"model": model, "stop": stop, "temperature": temperature, "top_p": top_p}
+    fields |= {"top_k": top_k, "seed": seed, "max_tokens": max_tokens, "n": choices}
+    shared = BodyOptions(
+        system, read_tools(tools) if tools else None, tool_choice, fields, extra or ()
     )
-    out, aside = Terminal(), Terminal(stderr=True)
-    as_json = output is options.Format.JSON
-    with closing(Server(address, headers, timeout, Secrets(headers, address.base, body))) as server:
-        finished = Capture(
-            server=server,
-            body=body,
-            path=path,
-            overwrite=force,
-            tokenizer=tokenizer,
-            server_parser=setup.name if setup else None,
-            twin=twin,
-            show=(lambda *_: None) if as_json else LiveView(out).show,
-            tell=aside.say,
-        ).run()
-    analysis = analyse(load_stream(str(path)), setup)
-    if as_json:
-        show_json(out, publish(analysis))
+    given = read_request(request) if request else {}
+    if prompts:
+        bodies = read_prompts(prompts, given, shared)
+        work = list(map(Job, bodies.values(), many_paths(path, list(bodies), force)))
     else:
-        _show_verdict(out, analysis)
-    raise typer.Exit(0 if finished else _INTERRUPTED)
+        work = [Job(build_body(read_prompt(prompt), given, shared), one_path(path, force))]
 
-
-def _free_path(path: Path | None, force: bool) -> Path:
-    """Settle where the recording goes before anything is sent."""
-    if path and str(path) == "-":
-        raise StreamcheckError("a recording needs a file: -o - is not one")
-    try:
-        if path is None or path.is_dir():
-            stem = f"capture-{datetime.now():%Y%m%d-%H%M%S}"
-            names = (f"{stem}-{n}.jsonl" if n > 1 else f"{stem}.jsonl" for n in count(1))
-            return next(new for name in names if not (new := (path or Path()) / name).exists())
-        if path.exists() and not path.is_file():
-            raise StreamcheckError(f"cannot write {path}: it is not a regular file")
-        if path.exists() and not force:
-            raise StreamcheckError(f"{path} exists: pass --force to overwrite it")
-        if not path.parent.is_dir():
-            raise StreamcheckError(f"cannot write {path}: there is no folder {path.parent}")
-    except OSError as error:
-        raise StreamcheckError(f"cannot write {path}: {error.strerror}") from error
-    return path
-
-
-def _show_verdict(out: Terminal, analysis: Analysis) -> None:
-    out.line()
-    show_check(out, analysis)
-    family = analysis.setup.family
-    source = analysis.server.stream.source
-    command = f"streamcheck replay {shlex.quote(source)}" + (
-        f" --parser {family.name}" if family else ""
-    )
-    out.line()
-    out.say(f"Recorded in {source}. To see it side by side:")
-    out.put(Text(f"  {visible(command)}", "bold"))
+    with Pool(plugin or (), STEP_SECONDS, working) as pool:
+        candidates = pool.candidates(parser or ())
+        jobs = Jobs(work, force, candidates, as_json=output is options.Format.JSON)
+        if local:
+            arguments = context.meta[_ENGINE_ARGUMENTS]
+            code = jobs.from_engine(
+                LocalCapture(pool, engine_name, local, arguments, candidates, timeout)
+            )
+        else:
+            code = jobs.from_server(
+                url or "",
+                headers,
+                timeout=timeout,
+                tokenizer=tokenizer,
+                server_parser=setup.name if setup else None,
+                twin=twin,
+            )
+    raise typer.Exit(code)

@@ -4,13 +4,16 @@ import typer
 
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
+from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.judge.analysis import analyse
-from streamcheck.specs import recorded_setup, setup_of
 from streamcheck.views.pages import show_check
 
 
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help=options.FILES_HELP)],
+    fail_on: Annotated[
+        options.FailOn, typer.Option(help="The least severity that gives exit code 1.")
+    ] = options.FailOn.ERROR,
     server_parser: options.ServerParser = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
@@ -30,5 +33,5 @@ def check(
         output=output,
         analyse=lambda stream: analyse(stream, given or recorded_setup(stream)),
         show=show_check,
-        fails=lambda analysis: any(f.severity == "error" for f in analysis.server.findings),
+        verdict=lambda analysis: int(fail_on.is_met_by(analysis.server.findings)),
     )

@@ -25,7 +25,7 @@ def for_each_file(
     output: Format,
     analyse: Callable[[Stream], Analysis],
     show: Callable[[Terminal, Analysis], None],
-    fails: Callable[[Analysis], bool],
+    verdict: Callable[[Analysis], int],
 ) -> None:
     request = Request(read_request(request_file)) if request_file else None
     if tokenizer is not None:
@@ -39,7 +39,6 @@ def for_each_file(
             complain(str(error))
             code = 2
             continue
-        code = max(code, fails(analysis))
         if output is Format.JSON:
             show_json(out, publish(analysis))
         else:
@@ -47,4 +46,5 @@ def for_each_file(
                 out.line()
             show(out, analysis)
         shown += 1
-    raise typer.Exit(int(code))
+        code = max(code, verdict(analysis))
+    raise typer.Exit(code)

@@ -4,10 +4,13 @@ import typer
 from rich.text import Text
 
 from streamcheck.commands import options
+from streamcheck.engines.pool import Pool
+from streamcheck.engines.specs import read_engine
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.wording import visible
 from streamcheck.rules import RULES
 from streamcheck.sources.samples import SAMPLES
-from streamcheck.views.console import Terminal
+from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
 from streamcheck_parsers.setups import Setup, known_setups, suggest
 
@@ -40,12 +43,30 @@ def explain(
         out.print(" ".join(paragraph.split()), width=min(out.width, 100))
 
 
-def parsers(output: options.FormatOption = options.Format.TEXT) -> None:
-    """List the specs that --parser and --server-parser take.
+def parsers(
+    engine: Annotated[
+        str | None,
+        typer.Option("--engine", metavar="ENGINE", help="List an engine's own, as in vllm@VENV."),
+    ] = None,
+    plugin: options.Plugins = None,
+    output: options.FormatOption = options.Format.TEXT,
+) -> None:
+    """List the names that --parser and --server-parser take.
 
-    Example: streamcheck parsers
+    Example: streamcheck parsers --engine vllm
     """
-    _list({setup.name: _describe(setup) for setup in known_setups()}, output)
+    if engine is None:
+        _list({setup.name: _describe(setup) for setup in known_setups()}, output)
+        return
+    with Pool(plugin or (), progress=working) as pool:
+        _, reasoning, tool = pool.offer(read_engine(engine))
+    if not reasoning and not tool:
+        raise StreamcheckError(
+            f"{engine} has no named parsers: --parser {engine} is the whole spec"
+        )
+    roles = {"reasoning": reasoning, "tool": tool}
+    names = sorted({*reasoning, *tool})
+    _list({n: ", ".join(role for role, has in roles.items() if n in has) for n in names}, output)
 
 
 def samples(output: options.FormatOption = options.Format.TEXT) -> None:
@@ -71,4 +92,4 @@ def _list(summaries: dict[str, str], output: options.Format) -> None:
         if output is options.Format.JSON:
             show_json(out, {"name": name, "summary": summary})
         else:
-            out.say(summary, lead=Text(name.ljust(width), "bold"))
+            out.say(summary, lead=Text(visible(name).ljust(width), "bold"))

@@ -1,14 +1,27 @@
 """The options that several commands share."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from streamcheck.judge.report import SEVERITIES, Finding
+
 
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+class FailOn(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+    def is_met_by(self, findings: Iterable[Finding]) -> bool:
+        worst = min((SEVERITIES.index(finding.severity) for finding in findings), default=None)
+        return worst is not None and worst <= SEVERITIES.index(self.value)
 
 
 FormatOption = Annotated[
@@ -33,3 +46,31 @@ SavedRequest = Annotated[
     ),
 ]
 FILES_HELP = "Recordings, saved streams, names of samples, or - for standard input."
+Parsers = Annotated[
+    list[str] | None,
+    typer.Option("--parser", "-p", metavar="SPEC", help="A parser to replay. Repeatable."),
+]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin",
+        "--reasoning-parser-plugin",
+        "--tool-parser-plugin",
+        metavar="FILE",
+        help="A Python file that registers parsers with the engine. Repeatable.",
+    ),
+]
+
+
+def seconds(value: float) -> float:
+    if not 0 < value <= 1e6:
+        raise typer.BadParameter("it takes a number of seconds above 0, and up to a million")
+    return value
+
+
+StepTimeout = Annotated[
+    float,
+    typer.Option(
+        metavar="SECONDS", callback=seconds, help="End a parser that spends longer on one step."
+    ),
+]

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -5,9 +6,13 @@ import typer
 
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
-from streamcheck.judge.analysis import analyse
+from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.specs import recorded_setup, setup_of
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.analysis import Analysis, analyse
+from streamcheck.judge.report import Column
 from streamcheck.sources.samples import DEFAULT
-from streamcheck.specs import candidate_of, recorded_setup, setup_of
+from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
 
 
@@ -15,10 +20,7 @@ def replay(
     files: Annotated[
         list[str] | None, typer.Argument(metavar="[FILE]...", help=options.FILES_HELP)
     ] = None,
-    parser: Annotated[
-        list[str] | None,
-        typer.Option("--parser", "-p", metavar="SPEC", help="A parser to replay. Repeatable."),
-    ] = None,
+    parser: options.Parsers = None,
     stream_interval: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Step the same tokens N at a time.")
     ] = None,
@@ -29,6 +31,18 @@ def replay(
         ),
     ] = None,
     show_all: Annotated[bool, typer.Option("--all", help="Unfold long healthy runs.")] = False,
+    trace: Annotated[
+        int | None,
+        typer.Option(
+            metavar="CHUNK", help="Show each parser's state, and the lines it ran, there."
+        ),
+    ] = None,
+    fail_on: Annotated[
+        options.FailOn | None,
+        typer.Option(help="Exit with 1 if a replayed parser has a finding this severe."),
+    ] = None,
+    plugin: options.Plugins = None,
+    step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
@@ -41,19 +55,36 @@ def replay(
     Example: streamcheck replay answer --parser qwen3 --stream-interval 4
     """
     given = None if server_parser is None else setup_of(server_parser)
-    candidates = [candidate_of(spec) for spec in parser or ()]
-    for_each_file(
-        files or [DEFAULT],
-        request_file=request,
-        tokenizer=tokenizer,
-        output=output,
-        analyse=lambda stream: analyse(
-            stream,
-            given or recorded_setup(stream),
-            candidates,
-            interval=stream_interval,
-            stops=stop,
-        ),
-        show=partial(show_replay, fold=not show_all),
-        fails=lambda _: False,
-    )
+    if trace is not None and not parser:
+        raise StreamcheckError("--trace needs a --parser to trace")
+    with Pool(plugin or (), step_timeout, working) as pool:
+        candidates = pool.candidates(parser or ())
+        for_each_file(
+            files or [DEFAULT],
+            request_file=request,
+            tokenizer=tokenizer,
+            output=output,
+            analyse=lambda stream: analyse(
+                stream,
+                given or recorded_setup(stream),
+                candidates,
+                interval=stream_interval,
+                stops=stop,
+                trace=trace,
+            ),
+            show=partial(show_replay, fold=not show_all, trace=trace),
+            verdict=partial(_verdict, fail_on),
+        )
+
+
+def _verdict(fail_on: options.FailOn | None, analysis: Analysis) -> int:
+    """A gate must not pass because its parser never ran. With no parser, it gates the server."""
+    refused = [
+        replay for replay in analysis.replays if replay.failed or (fail_on and replay.refusal)
+    ]
+    for replay in refused:
+        complain(f"{analysis.server.stream.source}: cannot replay {replay.name}: {replay.refusal}")
+    if refused:
+        return 2
+    columns: Sequence[Column] = analysis.replays or [analysis.server]
+    return int(bool(fail_on and any(fail_on.is_met_by(column.findings) for column in columns)))

@@ -12,6 +12,7 @@ from streamcheck.model.reply import Reply
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
+from streamcheck_parsers.boundary import Crash
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
@@ -32,6 +33,8 @@ class Evidence:
     gap: str = ""
     """Why there is no account, and how to get one."""
     desyncs: list[Desync] = field(default_factory=list)
+    crash: Crash | None = None
+    crash_chunk: int = 0
 
     @property
     def request(self) -> Request:

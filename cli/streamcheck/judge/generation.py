@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Part
-from streamcheck.model.tokens import Token, TokenTable
-from streamcheck_parsers.boundary import Step
+from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.boundary import Step, Token
 from streamcheck_parsers.families import FAMILIES
 
 _MARKERS = {marker for family in FAMILIES for marker in family.markers}

@@ -36,7 +36,7 @@ def infer_family(stream: Stream, replies: Sequence[Reply]) -> tuple[Family | Non
     return None, "the absence of known markers"
 
 
-def infer_setup(stream: Stream, replies: Sequence[Reply]) -> Inferred:
+def infer_setup(stream: Stream, replies: Sequence[Reply], *, of_server: bool = True) -> Inferred:
     """Take each parser to be on, unless its markup went through to the content untouched."""
     family, why = infer_family(stream, replies)
     if not family:
@@ -59,7 +59,7 @@ def infer_setup(stream: Stream, replies: Sequence[Reply]) -> Inferred:
     # vLLM, the one server that sends these IDs, refuses tools unless it has a tool parser.
     has_tool_parser = any(
         reply.calls or reply.finish_reason == "tool_calls" for reply in replies
-    ) or (stream.request.invites_calls and bool(stream.prompt_ids))
+    ) or (of_server and stream.request.invites_calls and bool(stream.prompt_ids))
     why += " and the channels used"
     if has_tool_parser or any(calls.open in reply.content for reply in replies):
         calls_off = not has_tool_parser

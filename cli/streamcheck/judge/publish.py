@@ -1,6 +1,7 @@
 """Turns an analysis into the report that scripts and the Python API get."""
 
-from streamcheck.judge.analysis import Analysis, Replayed
+from streamcheck.judge.analysis import Analysis
+from streamcheck.judge.replaying import Replayed
 from streamcheck.judge.report import Replay, ReplayedStep, Report
 from streamcheck.wire.chat import encode_delta
 
@@ -15,6 +16,7 @@ def publish(analysis: Analysis) -> Report:
         findings=server.findings,
         skipped=server.skipped,
         replays=[_replay(column) for column in analysis.replays],
+        parsers_part_at=analysis.parting.chunk if analysis.parting else None,
     )
 
 
@@ -29,5 +31,19 @@ def _replay(column: Replayed) -> Replay:
         )
         for chunk in column.stream.chunks
         for part in chunk.parts
+        if (part.chunk, part.choice) in column.steps
     ]
-    return Replay(column.name, column.choices, column.findings, column.skipped, steps)
+    trace = None
+    if column.trace:
+        before, after, lines = column.trace
+        trace = {"before": before, "after": after, "lines": [line._asdict() for line in lines]}
+    return Replay(
+        parser=column.name,
+        choices=column.choices,
+        findings=column.findings,
+        skipped=column.skipped,
+        steps=steps,
+        tokenizer=column.tokenizer,
+        reproduces_server=column.likeness.same_deltas if column.likeness else None,
+        trace=trace,
+    )

@@ -1,6 +1,6 @@
 """The one result that the table, the JSON and the Python API all show."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from streamcheck.judge.evidence import Evidence
@@ -19,6 +19,7 @@ class Finding:
     chunk: int
     cause_chunk: int | None
     message: str
+    traceback: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Replay:
     findings: list[Finding]
     skipped: list[Skipped]
     steps: list[ReplayedStep]
+    tokenizer: str | None
+    reproduces_server: bool | None
+    trace: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class Report:
     choices: list[Choice]
     findings: list[Finding]
     skipped: list[Skipped]
-    replays: list[Replay] = field(default_factory=list)
+    replays: list[Replay]
+    parsers_part_at: int | None
 
 
 @dataclass

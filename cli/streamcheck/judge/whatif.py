@@ -28,7 +28,7 @@ def restepped(stream: Stream, interval: int | None, stops: Sequence[str] | None)
     new_parts.sort(key=lambda part: part.chunk)
     chunks = [Chunk(part.chunk, (part,)) for part in new_parts]
     chunks[0] = chunks[0]._replace(model=stream.model, prompt_ids=stream.prompt_ids)
-    return replace(stream, chunks=chunks, request=request, twin=None)
+    return replace(stream, chunks=chunks, request=request, twin=None, local=None)
 
 
 def describe(interval: int | None, stops: Sequence[str] | None) -> str:

@@ -42,6 +42,14 @@ class Ending(NamedTuple):
     detail: str = ""
 
 
+class Local(NamedTuple):
+    """The stream came straight from an engine: each part's content is a true step's text."""
+
+    prompt_ids: Sequence[int]
+    skips_special_tokens: bool
+    model: str | None
+
+
 @dataclass(repr=False)
 class Stream:
     """A loaded stream. Pass it to `check` or `replay`; only `source` is public."""
@@ -55,6 +63,9 @@ class Stream:
     ending: Ending | None = None
     server_version: str | None = None
     server_parser: str | None = None
+    local: Local | None = None
+    tokenizer: str | None = None
+    """The tokenizer that the user named for it."""
     twin: Chunk | None = None
     """The non-streamed reply, as if it were one chunk."""
 
@@ -72,10 +83,14 @@ class Stream:
 
     @cached_property
     def model(self) -> str | None:
+        if self.local:
+            return self.local.model
         return next((chunk.model for chunk in self.chunks if chunk.model), None)
 
     @cached_property
     def prompt_ids(self) -> Sequence[int]:
+        if self.local:
+            return self.local.prompt_ids
         return next((chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids), ())
 
     @cached_property

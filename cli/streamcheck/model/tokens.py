@@ -2,21 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-
-class Token(NamedTuple):
-    id: int
-    data: bytes | None
-    """None when no tokenizer has told."""
-    added: bool = False
-    """Added to the vocabulary by the model's makers, as markers are."""
-    special: bool = False
-    """Left out of the text under `skip_special_tokens`."""
-
-    @property
-    def text(self) -> str:
-        return (self.data or b"").decode(errors="replace")
+from streamcheck_parsers.boundary import Token
 
 
 @dataclass

@@ -8,10 +8,10 @@ import msgspec
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Ending, Stream
-from streamcheck.model.tokens import Token
+from streamcheck.model.stream import Chunk, Ending, Local, Part, Stream
 from streamcheck.recording import records
 from streamcheck.wire.chat import ChatReader, decode_reply
+from streamcheck_parsers.boundary import Delta, Token
 
 _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
@@ -32,13 +32,18 @@ def is_recording(data: bytes) -> bool:
 def read_recording(data: bytes, source: str) -> Stream:
     stream = Stream(source, [], Request(known=False), recorded=True)
     wire = ChatReader()
-    at = None
+    at = model = None
     for record in _records(data):
         match record:
             case records.Wire():
                 at = record.at
                 stream.chunks += wire.feed(record.data, at)
+            case records.StepRecord():
+                stream.chunks.append(step_chunk(len(stream.chunks) + 1, record))
+            case records.Prompt():
+                stream.local = Local(record.token_ids, record.skip_special_tokens, model)
             case records.Header():
+                model = record.model
                 if record.dialect != "chat":
                     raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
                 stream.server_version = record.server_version
@@ -54,6 +59,13 @@ def read_recording(data: bytes, source: str) -> Stream:
                 stream.ending = Ending(record.by, record.detail)
     stream.chunks += wire.finish(at)
     return stream
+
+
+def step_chunk(number: int, step: records.StepRecord) -> Chunk:
+    """An engine has no parser of its own, so a step's text is its content."""
+    delta = Delta(content=step.text)
+    part = Part(number, step.choice, delta, step.token_ids, step.finish_reason, step.stop_reason)
+    return Chunk(number, (part,), step.at)
 
 
 def _records(data: bytes) -> Iterator[records.AnyRecord]:

@@ -1,5 +1,6 @@
 """One class for each kind of line. Readers pass over kinds and fields that they do not know."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -17,6 +18,14 @@ class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
     url: str | None = None
     server_version: str | None = None
     server_parser: str | None = None
+    model: str | None = None
+
+
+def new_header(**known: str | None) -> Header:
+    from importlib.metadata import version
+
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return Header(FORMAT, "chat", created, f"streamcheck {version('llm-streamcheck')}", **known)
 
 
 class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
@@ -57,6 +66,22 @@ class Tokens(msgspec.Struct, omit_defaults=True, tag="tokens"):
     tokens: list[TokenEntry]
 
 
+class Prompt(msgspec.Struct, omit_defaults=True, tag="prompt"):
+    """Starts the steps of a local engine."""
+
+    token_ids: list[int]
+    skip_special_tokens: bool
+
+
+class StepRecord(msgspec.Struct, omit_defaults=True, tag="step"):
+    at: float
+    token_ids: tuple[int, ...]
+    text: str
+    choice: int = 0
+    finish_reason: str | None = None
+    stop_reason: str | int | None = None
+
+
 class Twin(Bytes, tag="twin"):
     pass
 
@@ -67,4 +92,4 @@ class End(msgspec.Struct, omit_defaults=True, tag="end"):
     detail: str = ""
 
 
-AnyRecord = Header | RequestBody | Wire | Tokens | Twin | End
+AnyRecord = Header | RequestBody | Wire | Prompt | StepRecord | Tokens | Twin | End

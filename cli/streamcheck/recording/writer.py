@@ -9,8 +9,8 @@ from typing import Self
 import msgspec
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.tokens import Token
 from streamcheck.recording.records import AnyRecord, TokenEntry, Tokens, as_bytes
+from streamcheck_parsers.boundary import Token
 
 
 def _private(path: str, flags: int) -> int:

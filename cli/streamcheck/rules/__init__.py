@@ -11,6 +11,7 @@ from streamcheck.rules import (
     marker_leak,
     misrouted_text,
     not_separated,
+    parser_crash,
     stop_string,
     token_count,
     twin_mismatch,
@@ -34,5 +35,6 @@ RULES = {
         token_count,
         aborted,
         twin_mismatch,
+        parser_crash,
     )
 }

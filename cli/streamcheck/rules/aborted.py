@@ -26,6 +26,8 @@ def check(evidence: Evidence) -> Verdicts:
         yield Hit("warning", last, "no finish reason: the capture was killed, or is still running")
     elif ending.by == "client":
         yield Hit("note", last, f"the client ended the stream: {shorten(ending.detail, 120)}")
+    elif ending.by == "server" and ending.detail:
+        yield Hit("error", last, f"the engine failed: {shorten(ending.detail, 300)}")
     elif ending.by == "network":
         yield Hit("error", last, f"the stream broke off: {shorten(ending.detail, 120)}")
     else:

@@ -13,6 +13,7 @@ class Hit(NamedTuple):
     chunk: int
     message: str
     cause: int | None = None
+    traceback: str | None = None
 
 
 class Skip(NamedTuple):

@@ -13,7 +13,7 @@ from streamcheck.recording.reader import is_recording, read_recording
 from streamcheck.sources.files import STDIN, read_request, read_utf8
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
-from streamcheck.vocabulary.pretrained import load_tokenizer
+from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
 
 
 def load_stream(name: str, request: Request | None = None, tokenizer: str | None = None) -> Stream:
@@ -43,7 +43,7 @@ def _request_beside(name: str) -> Request | None:
 
 def _use_tokenizer(stream: Stream, name: str) -> None:
     vocabulary = load_tokenizer(name)
-    stream.tokens = TokenTable(vocabulary.source)
+    stream.tokens, stream.tokenizer = TokenTable(vocabulary.source), tokenizer_location(name)
     stream.tokens.add(vocabulary.added_tokens())
     stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids()]))
     if stream.tokens.unknown(stream.output_ids()) or not tokens_fit(stream):

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.text import Text
@@ -31,6 +33,25 @@ class Terminal(Console):
         for line in text.wrap(self, room) if wraps else [text]:
             self.put(Text.assemble(lead, line))
             lead = Text(" " * lead.cell_len)
+
+
+@contextmanager
+def working(doing: str) -> Iterator[None]:
+    """Show on standard error that something slow is going on."""
+    aside = Terminal(stderr=True)
+    if not aside.is_terminal:
+        aside.say(f"{doing}…")
+        yield
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
+    words = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
+    with Progress(
+        SpinnerColumn(), words, TimeElapsedColumn(), console=aside, transient=True
+    ) as shown:
+        shown.add_task(visible(doing), total=None)
+        yield
 
 
 def complain(message: str) -> None:

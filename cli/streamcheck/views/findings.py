@@ -26,6 +26,8 @@ def show_findings(out: Terminal, findings: Sequence[Finding], *, several_choices
         if finding.cause_chunk not in (None, finding.chunk):
             message.append(f" (cause: chunk {finding.cause_chunk})", "dim")
         out.say(message, lead=lead)
+        for line in (finding.traceback or "").splitlines():
+            out.put(Text(f"    {visible(line)}", "dim"))
 
 
 def show_skipped(out: Terminal, skipped: Sequence[Skipped]) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
-from rich.cells import chop_cells
+from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
+from streamcheck.model.wording import visible
 from streamcheck.views.cells import Cell
 
 _NARROWEST = 4
@@ -23,7 +24,9 @@ class Slot(NamedTuple):
 def fit_widths(slots: Sequence[Slot], rows: Sequence[Sequence[Cell]], total: int) -> list[int]:
     """Give each column the width of its longest line, then narrow the widest until all fit."""
     widths = [
-        max(1, Text(slot.title).cell_len, *(t.cell_len for row in rows for t in row[n]))
+        max(
+            1, *map(cell_len, slot.title.split("\n")), *(t.cell_len for row in rows for t in row[n])
+        )
         for n, slot in enumerate(slots)
     ]
     room = total - sum(slot.gap for slot in slots[:-1])
@@ -35,8 +38,13 @@ def fit_widths(slots: Sequence[Slot], rows: Sequence[Sequence[Cell]], total: int
     return capped(next(fitting, _NARROWEST))
 
 
+def title_of(spec: str) -> str:
+    """A spec's engine and its parsers get a line each, so that its column can be narrow."""
+    return visible(spec).replace(":", ":\n")
+
+
 def heading(slots: Sequence[Slot], widths: Sequence[int]) -> Iterator[Text]:
-    titles = [[Text(slot.title, "bold")] for slot in slots]
+    titles = [[Text(line, "bold") for line in slot.title.split("\n")] for slot in slots]
     return lay_out([slot._replace(hang=0) for slot in slots], widths, titles)
 
 

@@ -1,12 +1,17 @@
 """What `replay` and `check` print for one stream."""
 
+from collections.abc import Iterator
+
 from rich.text import Text
 
 from streamcheck.judge.analysis import Analysis
+from streamcheck.judge.evidence import token_gap
+from streamcheck.judge.replaying import Replayed
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.views.console import Terminal
 from streamcheck.views.findings import show_findings, show_skipped, tally
 from streamcheck.views.table import Table
+from streamcheck.views.trace import show_trace
 
 _LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! warning"
 
@@ -16,33 +21,68 @@ def show_check(out: Terminal, analysis: Analysis) -> None:
     out.say(Text.assemble((visible(server.stream.source), "bold"), ": ", tally(server.findings)))
     show_findings(out, server.findings, several_choices=len(server.evidence) > 1)
     show_skipped(out, server.skipped)
+    if server.stream.local and not token_gap(server.stream):
+        out.say(steps_origin(analysis), "dim", lead=Text("steps    ", "dim"))
     if analysis.inferred_from:
         out.say(_setup(analysis), "dim", lead=Text("set-up   ", "dim"))
 
 
-def show_replay(out: Terminal, analysis: Analysis, *, fold: bool) -> None:
+def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | None = None) -> None:
     _show_header(out, analysis)
     out.line()
-    for line in Table(analysis).lines(out.width, fold=fold):
+    for line in Table(analysis, trace).lines(out.width, fold=fold):
         out.put(line)
-    out.say(_LEGEND, "dim")
+    out.say(_LEGEND + ("  ≠ they part" if analysis.parting else ""), "dim")
     out.line()
     stepped = analysis.stepped
     several = len(stepped.evidence) > 1
-    if stepped is analysis.server:
-        out.say(Text.assemble(("server", "bold"), ": ", tally(stepped.findings)))
-    show_findings(out, stepped.findings, several_choices=several)
-    show_skipped(out, stepped.skipped)
+    shown = stepped if analysis.what_if else analysis.server
+    if not analysis.what_if:
+        sender = "engine" if shown.stream.local else "server"
+        out.say(Text.assemble((sender, "bold"), ": ", tally(shown.findings)))
+    show_findings(out, shown.findings, several_choices=several)
+    show_skipped(out, shown.skipped)
+    show_verdicts(out, analysis)
+    for replay in analysis.replays:
+        if trace is not None and not replay.refusal:
+            out.line()
+            show_trace(out, replay, trace)
+
+
+def show_verdicts(out: Terminal, analysis: Analysis) -> None:
+    """Say how each replayed parser did."""
     for replay in analysis.replays:
         out.line()
         title = Text(visible(replay.name), "bold")
-        if not replay.steps:
-            out.say(Text.assemble(title, ": not replayed: ", visible(replay.skipped[0].why)))
+        if replay.refusal:
+            out.say(Text.assemble(title, ": not replayed: ", visible(replay.refusal)))
             continue
         findings = [finding for finding in replay.findings if finding.rule != "desync"]
-        out.say(Text.assemble(title, ": ", tally(findings)))
-        show_findings(out, findings, several_choices=several)
+        out.say(Text.assemble(title, ": ", tally(findings), *_remarks(replay)))
+        show_findings(out, findings, several_choices=len(replay.evidence) > 1)
         show_skipped(out, [skip for skip in replay.skipped if skip not in analysis.server.skipped])
+    if sum(not replay.refusal for replay in analysis.replays) > 1:
+        out.line()
+        parting = analysis.parting
+        out.say(
+            f"≠ The parsers part at chunk {parting.chunk}."
+            if parting
+            else "The parsers give the same reply."
+        )
+
+
+def _remarks(replay: Replayed) -> Iterator[str | tuple[str, str]]:
+    if likeness := replay.likeness:
+        if likeness.same_deltas:
+            yield "; reproduces the server's deltas"
+        elif likeness.parting:
+            yield f"; differs from the server from chunk {likeness.parting.chunk}"
+        else:
+            yield "; gives the server's reply, in other deltas"
+    if replay.setup_inferred:
+        yield f"; judged as {replay.setup.name}, inferred from its deltas", "dim"
+    if replay.tokenizer:
+        yield f"; {replay.tokenizer} tokenizer", "dim"
 
 
 def _show_header(out: Terminal, analysis: Analysis) -> None:
@@ -50,21 +90,34 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     facts = [
         count(len(stream.chunks), "chunk"),
         f"model {shorten(stream.model)}" if stream.model else "",
-        f"server version {shorten(stream.server_version)}" if stream.server_version else "",
+        f"{'vLLM' if stream.local else 'server version'} {shorten(stream.server_version)}"
+        if stream.server_version
+        else "",
         f"stop {', '.join(map(quote, stream.request.stops))}" if stream.request.stops else "",
     ]
     out.say(Text.assemble((visible(stream.source), "bold"), ": ", ", ".join(filter(None, facts))))
-    out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
+    if not stream.local:
+        out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
     if any(evidence.generation for evidence in stepped.evidence.values()):
-        known = f"recorded IDs, spelled by {stream.tokens.source}; steps rebuilt from them"
+        known = f"recorded IDs, spelled by {stream.tokens.source}; {steps_origin(analysis)}"
         out.say(known, "dim", lead=Text("tokens  ", "dim"))
     elif any(replay.steps for replay in analysis.replays):
         out.say(
             "inferred: each content delta is taken for one", "dim", lead=Text("steps   ", "dim")
         )
-    if stepped is not analysis.server:
+    if analysis.what_if:
         what_if = f"{analysis.what_if}. No server sent these steps, so it has no column"
         out.say(what_if, lead=Text("what if ", "bold"))
+
+
+def steps_origin(analysis: Analysis) -> str:
+    if not analysis.stepped.stream.local:
+        return "steps rebuilt from them"
+    if chunk := analysis.true_steps_differ_at:
+        return (
+            f"the engine's true steps, which from chunk {chunk} are not those rebuilt from the IDs"
+        )
+    return "the engine's true steps, which equal those rebuilt from the IDs"
 
 
 def _setup(analysis: Analysis) -> str:

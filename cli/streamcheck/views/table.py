@@ -8,9 +8,9 @@ from rich.text import Text
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.report import Column
 from streamcheck.model.stream import Chunk, Part
-from streamcheck.model.wording import count, shorten, visible
+from streamcheck.model.wording import count, shorten
 from streamcheck.views.cells import Cell, delta_cell, fragment, mark, tokens_cell
-from streamcheck.views.grid import Slot, fit_widths, heading, lay_out
+from streamcheck.views.grid import Slot, fit_widths, heading, lay_out, title_of
 from streamcheck.views.marks import Marks, RowKey
 
 _CONTEXT = 2
@@ -39,12 +39,14 @@ class _Sender:
 
 
 class Table:
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, traced: int | None = None) -> None:
         stepped = analysis.stepped
+        self._parting = analysis.parting
+        self._traced = traced
         self._stream = stepped.stream
         self._base = _Sender(stepped, "server sent")
         self._senders = [self._base] if stepped is analysis.server else []
-        self._senders += [_Sender(c, visible(c.name)) for c in analysis.replays if c.steps]
+        self._senders += [_Sender(c, title_of(c.name)) for c in analysis.replays if c.steps]
         self._steps = {
             (chunk, index): step.text
             for index, evidence in stepped.evidence.items()
@@ -82,6 +84,8 @@ class Table:
 
     def _slots(self) -> list[Slot]:
         slots = [Slot("#", gap=2, right=True)]
+        if self._parting:
+            slots = [Slot("#", right=True), Slot("")]
         if self._id_width:
             slots.append(Slot("tokens", hang=self._id_width + 1, gap=2))
         if self._steps:
@@ -93,6 +97,8 @@ class Table:
     def _cells(self, chunk: Chunk, key: RowKey) -> list[Cell]:
         part = self._base.parts.get(key)
         cells = [[Text(f"{key[0]}/{key[1]}" if self._several and part else str(key[0]), "dim")]]
+        if self._parting:
+            cells.append([Text("≠", "bold magenta")] if key == self._parting else [])
         if self._id_width:
             ids = part.token_ids if part else None
             cells.append(tokens_cell(ids or (), self._stream.tokens, self._id_width))
@@ -119,6 +125,7 @@ class Table:
         for sender in self._senders:
             notable |= sender.marks.rows()
         notable |= self._base.marks.at_markers
+        notable |= {key for key in keys if key == self._parting or key[0] == self._traced}
         anchors = [0, len(keys) - 1, *(n for n, key in enumerate(keys) if key in notable)]
         near = {n + offset for n in anchors for offset in range(-_CONTEXT, _CONTEXT + 1)}
         shown: set[int] = set()

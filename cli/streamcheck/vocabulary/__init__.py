@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from streamcheck.model.tokens import Token
+from streamcheck_parsers.boundary import Token
 
 
 class Vocabulary(Protocol):

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from streamcheck.model.tokens import Token, TokenTable
+from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.families import FAMILIES
 
 SEPARATOR = "Qz7Xk"

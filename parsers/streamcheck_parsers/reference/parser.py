@@ -1,51 +1,59 @@
-"""Puts the machine behind the parser boundary."""
+"""Turns the machine's pieces into deltas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from pathlib import Path
 
-from streamcheck_parsers.boundary import CallDelta, Context, Delta, Step
+from streamcheck_parsers.boundary import CallDelta, Context, Delta, Session, Step
 from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
 from streamcheck_parsers.setups import Setup
 
 
-class ReferenceParser:
+class ReferenceDriver:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+        self.sources = [str(Path(__file__).parent)]
 
     def skips_special_tokens(self, context: Context) -> bool:
-        needs_them = not context.special_tokens.isdisjoint(self._setup.markers)
+        markers = self._setup.markers
+        needs_them = any(token.special and token.text in markers for token in context.vocabulary)
         return context.request.get("skip_special_tokens") is not False and not needs_them
 
-    def run(self, context: Context, schedules: Sequence[Sequence[Step]]) -> list[list[Delta]]:
-        return [list(self._deltas(context, steps)) for steps in schedules]
+    def prepare(self, context: Context) -> Callable[[], Session]:
+        grammar = grammar_for(self._setup, context.request, context.prompt)
+        return lambda: _Session(Machine(grammar), context)
 
-    def _deltas(self, context: Context, steps: Sequence[Step]) -> Iterator[Delta]:
-        machine = Machine(grammar_for(self._setup, context.request, context.prompt))
-        sends_reasoning = context.request.get("include_reasoning") is not False
-        only_first_call = context.request.get("parallel_tool_calls") is False
-        index = -1
-        for step in steps:
-            pieces = machine.feed(step.text)
-            if step.finish_reason:
-                pieces += machine.finish()
-            reasoning: list[str] = []
-            content: list[str] = []
-            names: dict[int, str] = {}
-            arguments: dict[int, list[str]] = {}
-            for kind, text, value in pieces:
-                if kind is Kind.REASONING and sends_reasoning:
-                    reasoning.append(text)
-                elif kind is Kind.CONTENT:
-                    content.append(text)
-                elif kind is Kind.CALL:
-                    index += 1
-                    names[index], arguments[index] = value, []
-                elif kind is Kind.ARGUMENTS and value:
-                    arguments.setdefault(index, []).append(value)
-            calls = tuple(
-                CallDelta(n, f"call_{n}" if n in names else None, names.get(n), "".join(parts))
-                for n, parts in arguments.items()
-                if not (n and only_first_call)
-            )
-            yield Delta("".join(reasoning), "".join(content), calls)
+
+class _Session:
+    def __init__(self, machine: Machine, context: Context) -> None:
+        self.subject = machine
+        self.finish_reason: str | None = None
+        self._sends_reasoning = context.request.get("include_reasoning") is not False
+        self._only_first_call = context.request.get("parallel_tool_calls") is False
+        self._index = -1
+
+    def step(self, step: Step) -> Delta:
+        pieces = self.subject.feed(step.text)
+        if step.finish_reason:
+            pieces += self.subject.finish()
+        reasoning: list[str] = []
+        content: list[str] = []
+        names: dict[int, str] = {}
+        arguments: dict[int, list[str]] = {}
+        for kind, text, value in pieces:
+            if kind is Kind.REASONING and self._sends_reasoning:
+                reasoning.append(text)
+            elif kind is Kind.CONTENT:
+                content.append(text)
+            elif kind is Kind.CALL:
+                self._index += 1
+                names[self._index], arguments[self._index] = value, []
+            elif kind is Kind.ARGUMENTS and value:
+                arguments.setdefault(self._index, []).append(value)
+        calls = tuple(
+            CallDelta(n, f"call_{n}" if n in names else None, names.get(n), "".join(parts))
+            for n, parts in arguments.items()
+            if not (n and self._only_first_call)
+        )
+        return Delta("".join(reasoning), "".join(content), calls)

@@ -5,6 +5,7 @@ The scheduler, detokenizer, stop strings, grammars, parsers and API server are v
 
 import dataclasses
 import json
+import os
 import time
 from pathlib import Path
 
@@ -56,6 +57,8 @@ class ScriptedWorker(worker_base.WorkerBase):
         self.speakers = {}
 
     def load_model(self, **_):
+        if os.environ.get("RIG_OUT_OF_MEMORY"):
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1.00 TiB")
         folder = Path(self.model_config.model)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.script = json.loads((folder / "script.json").read_text())

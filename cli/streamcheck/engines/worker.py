@@ -1,0 +1,151 @@
+"""Our end of a worker: starts it, calls it, and ends it if it hangs or dies."""
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import streamcheck_parsers
+from streamcheck.engines.environments import Environment
+from streamcheck.judge.replaying import Stuck
+from streamcheck.model.wording import shorten
+from streamcheck_parsers.boundary import Unreplayable
+from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
+
+_PACKAGE = Path(streamcheck_parsers.__file__).parent
+_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
+_GRACE_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, environment: Environment, step_seconds: float) -> None:
+        self._step_seconds = step_seconds
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="streamcheck-", ignore_cleanup_errors=True
+        )
+        self._progress = Path(self._folder.name, "progress")
+        self._progress.write_bytes(PROGRESS.pack(-1, -1))
+        self._log = Path(self._folder.name, "log")
+        command = [environment.python, str(_PACKAGE / "worker/start.py"), str(self._progress)]
+        # No parser needs the key, and what a parser prints may be shown.
+        variables = {k: v for k, v in os.environ.items() if k != "OPENAI_API_KEY"}
+        variables.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [*command, *filter(None, [environment.checkout])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=variables | {"PYTHONUNBUFFERED": "1"},
+                start_new_session=True,  # So that Ctrl-C reaches only us, and we can end them all.
+            )
+        self._answers: SimpleQueue[tuple[bool, Any]] = SimpleQueue()
+        self._unread = 0
+        self._killed = False
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def log(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def send(self, method: str, *arguments: object) -> None:
+        """Start a call whose answer is not needed, so that it runs while we do something else."""
+        assert self._process.stdin
+        self._unread += 1
+        with suppress(OSError, ValueError):  # A worker that has died is found out by waiting.
+            self._process.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
+            self._process.stdin.flush()
+
+    def call(self, method: str, *arguments: object, patience: float) -> Any:
+        """`patience` is for the time outside any step, such as imports."""
+        self.send(method, *arguments)
+        while self._unread:
+            succeeded, answer = self._wait(patience)
+            self._unread -= 1
+        if not succeeded:
+            raise Unreplayable(answer)
+        return answer
+
+    def close(self) -> None:
+        assert self._process.stdin
+        try:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                self._process.stdin.close()
+                self._process.wait(_GRACE_SECONDS)
+        finally:
+            self._kill()
+            self._folder.cleanup()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as answers, suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                self._answers.put(pickle.load(answers))
+
+    def _wait(self, patience: float) -> tuple[bool, Any]:
+        place, since = (-1, -1), time.monotonic()
+        while True:
+            with suppress(Empty):
+                return self._answers.get(timeout=0.1)
+            alive = self.alive
+            now = PROGRESS.unpack(self._progress.read_bytes())
+            if now != place:
+                place, since = now, time.monotonic()
+            limit = self._step_seconds if place[0] >= 0 else patience
+            if not alive:
+                raise Stuck("its process died", self._last_words(), *place)
+            if time.monotonic() - since > limit:
+                # On this signal the worker prints where it is, even from inside a C loop.
+                self._process.send_signal(
+                    signal.SIGABRT if sys.platform != "win32" else signal.SIGTERM
+                )
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_GRACE_SECONDS)
+                self._kill()
+                detail = f"ended after {limit:g} s{self._last_frame()}"
+                raise Stuck("it hung", detail, *place)
+
+    def _last_frame(self) -> str:
+        frames = _FRAME.findall(self.log().rpartition("Fatal Python error")[2])
+        library = (sys.base_prefix + os.sep + "lib", str(_PACKAGE))
+        theirs = [f for f in frames if "site-packages" in f[0] or not f[0].startswith(library)]
+        return (
+            f", in {theirs[0][2]} ({Path(theirs[0][0]).name}, line {theirs[0][1]})"
+            if theirs
+            else ""
+        )
+
+    def _last_words(self) -> str:
+        self._kill()
+        code = self._process.returncode
+        how = (
+            (signal.strsignal(-code) or f"signal {-code}").lower()
+            if code < 0
+            else f"exit code {code}"
+        )
+        last_line = self.log().strip().rpartition("\n")[2]
+        return how + (
+            self._last_frame() or (f", after {shorten(last_line, 200)}" if last_line else "")
+        )
+
+    def _kill(self) -> None:
+        if not self._killed:  # Later, its number could be another process's.
+            self._killed = True
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()

@@ -1,0 +1,66 @@
+"""Runs the rules over one sender's deltas."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from streamcheck.judge.evidence import Evidence, gather
+from streamcheck.judge.generation import Generation, rebuild, stepping_parts
+from streamcheck.judge.report import SEVERITIES, Column, Finding, Skipped
+from streamcheck.model.reply import Reply
+from streamcheck.model.stream import Stream
+from streamcheck.rules.rule import Rule, Skip
+from streamcheck_parsers.setups import Setup
+
+
+def generations_of(stream: Stream, *, skip_special: bool) -> dict[int, Generation]:
+    return {
+        index: rebuild(parts, stream.tokens, stream.request, skip_special=skip_special)
+        for index, parts in stream.choices.items()
+        if stepping_parts(parts)
+    }
+
+
+def with_true_steps(stream: Stream, generations: Mapping[int, Generation]) -> dict[int, Generation]:
+    """Put a local engine's own steps in the place of the rebuilt ones, where they differ."""
+    result = dict(generations)
+    for index, generation in generations.items():
+        texts = [part.delta.content for part in stepping_parts(stream.choices[index])]
+        steps = [s._replace(text=t) for s, t in zip(generation.steps, texts, strict=True)]
+        if steps != generation.steps:
+            released = list(map(min, accumulate(map(len, texts)), generation.spelled))
+            result[index] = replace(generation, steps=steps, released=released)
+    return result
+
+
+def evidence_of(
+    stream: Stream,
+    replies: Sequence[Reply],
+    setup: Setup,
+    generations: Mapping[int, Generation],
+    gap: str,
+) -> dict[int, Evidence]:
+    return {
+        reply.index: gather(stream, reply, setup, generations[reply.index])
+        if reply.index in generations
+        else Evidence(stream, reply, setup, gap=gap or f"choice {reply.index} has no tokens")
+        for reply in replies
+    }
+
+
+def judged(
+    name: str, stream: Stream, evidence: dict[int, Evidence], rules: Iterable[Rule]
+) -> Column:
+    findings, skipped = [], []
+    for rule in rules:
+        for index, known in evidence.items():
+            for verdict in rule.check(known):
+                if isinstance(verdict, Skip):
+                    skipped.append(Skipped(rule.name, verdict.why))
+                else:
+                    severity, chunk, message, cause, traceback = verdict
+                    findings.append(
+                        Finding(rule.name, severity, index, chunk, cause, message, traceback)
+                    )
+    findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.chunk))
+    return Column(name, stream, evidence, findings, list(dict.fromkeys(skipped)))

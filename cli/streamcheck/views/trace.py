@@ -1,0 +1,54 @@
+"""`--trace`: a parser's state around one step, and the source lines that it ran."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from streamcheck.judge.replaying import Replayed
+from streamcheck.model.wording import count, quote, shorten, visible
+from streamcheck.views.console import Terminal
+from streamcheck_parsers.boundary import Line, Trace
+
+_MOST_LINES = 300
+_LONGEST_LINE = 200
+
+
+def show_trace(out: Terminal, replay: Replayed, chunk: int) -> None:
+    title = Text(f"{visible(replay.name)} at chunk {chunk}", "bold")
+    if not replay.trace:
+        out.say(Text.assemble(title, ": it had crashed before that step"))
+        return
+    step = next(step for (number, _), step in replay.steps.items() if number == chunk)
+    out.say(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
+    _show_state(out, replay.trace)
+    _show_lines(out, replay.trace.lines)
+
+
+def _show_state(out: Terminal, trace: Trace) -> None:
+    before, after, _ = trace
+    names = list({**before, **after})
+    changed = [name for name in names if before.get(name) != after.get(name)]
+    out.say("state that changed" if changed else "no state changed", "underline")
+    for name in changed:
+        values = f"{before.get(name, 'unset')} → {after.get(name, 'unset')}"
+        out.say(f"{name} = {values}", lead=Text("  "))
+    if kept := [f"{name}={after[name]}" for name in names if name not in changed]:
+        out.say("state that did not", "underline")
+        out.say(", ".join(kept), "dim", lead=Text("  "))
+
+
+def _show_lines(out: Terminal, lines: Sequence[Line]) -> None:
+    out.say("lines that ran", "underline")
+    if (hidden := len(lines) - _MOST_LINES) > 0:
+        out.say(f"⋮ {count(hidden, 'line')} (--format json has them)", "dim", lead=Text("  "))
+    place = None
+    for line in lines[-_MOST_LINES:]:
+        indent = " " * (2 + min(line.depth, 10))
+        if place != (place := (line.path, line.function, line.depth)):
+            where = f"{'/'.join(Path(line.path).parts[-2:])}, in {line.function}"
+            out.say(where, "cyan", lead=Text(indent))
+        text = Text(shorten(line.text, _LONGEST_LINE))
+        if line.returned is not None:
+            text.append(f"  → {visible(line.returned)}", "green")
+        out.say(text, lead=Text(f"{indent}{line.number:>5}  ", "dim"))

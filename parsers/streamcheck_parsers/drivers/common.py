@@ -1,0 +1,100 @@
+"""What several drivers need."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from streamcheck_parsers.boundary import CallDelta, Delta, Unreplayable
+from streamcheck_parsers.running import crash_of
+from streamcheck_parsers.setups import NONE, suggest
+
+_Result = TypeVar("_Result")
+
+
+class Roles(NamedTuple):
+    reasoning: str | None
+    tool: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.reasoning or NONE}+{self.tool or NONE}" if any(self) else NONE
+
+
+def resolve_roles(names: str, reasoning: Collection[str], tool: Collection[str]) -> Roles:
+    """A bare name fills each role that the engine has it for."""
+    first, plus, second = (part.strip() for part in names.partition("+"))
+    if not plus:
+        if first != NONE and first not in reasoning and first not in tool:
+            known = sorted({*reasoning, *tool})
+            raise Unreplayable(f"there is no parser {first!r}: {suggest(first, known)}")
+        return Roles(first if first in reasoning else None, first if first in tool else None)
+    for name, known_names, role in ((first, reasoning, "reasoning"), (second, tool, "tool")):
+        if name != NONE and name not in known_names:
+            nearest = suggest(name, sorted(known_names))
+            raise Unreplayable(f"there is no {role} parser {name!r}: {nearest}")
+    return Roles(None if first == NONE else first, None if second == NONE else second)
+
+
+def call_with(function: Callable[..., _Result], *arguments: Any, **offered: Any) -> _Result:
+    """Pass only the keywords that the function names, since each release names others."""
+    named = inspect.signature(function).parameters
+    return function(*arguments, **{key: value for key, value in offered.items() if key in named})
+
+
+def import_file(path: str) -> ModuleType:
+    """Run a user's file as it is now on disk: cached bytecode can miss an edit within a second."""
+    file = Path(path)
+    name = f"streamcheck_user_{file.stem}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if not spec:
+        raise Unreplayable(f"{file.name} is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    try:
+        exec(compile(file.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise Unreplayable(f"cannot load {file.name}: {crash_of(error, 0).summary}") from error
+    return module
+
+
+def _field(owner: Any, name: str) -> Any:
+    return owner.get(name) if isinstance(owner, Mapping) else getattr(owner, name, None)
+
+
+def _text(owner: Any, name: str) -> str:
+    value = _field(owner, name)
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"the delta's {name} must be a string, not {type(value).__name__}")
+    return "".join(value or "")  # A plain str: a subclass of the engine's could not travel.
+
+
+def read_delta(message: Any) -> Delta:
+    """Read a delta in chat-completions shape, given as mappings or as objects."""
+    calls = []
+    for call in _field(message, "tool_calls") or ():
+        function, index = _field(call, "function"), _field(call, "index")
+        call_id, name = _text(call, "id") or None, _text(function, "name") or None
+        number = None if index is None else int(index)
+        calls.append(CallDelta(number, call_id, name, _text(function, "arguments")))
+    reasoning = _text(message, "reasoning") or _text(message, "reasoning_content")
+    return Delta(reasoning, _text(message, "content"), tuple(calls))
+
+
+def valid_request(kind: Callable[..., _Result], body: Mapping[str, Any]) -> _Result:
+    """Build the engine's own request, which its validators may alter, from a copy of the body."""
+    filled = {
+        "model": "model",
+        "messages": [{"role": "user", "content": ""}],
+        **deepcopy(dict(body)),
+    }
+    try:
+        return kind(**{**filled, "stream": True})
+    except Exception as error:  # pydantic's, or the engine's own kind.
+        reason = " ".join(str(error).split())[:300]
+        raise Unreplayable(f"its server would refuse the request: {reason}") from error

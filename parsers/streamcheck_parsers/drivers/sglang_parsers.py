@@ -1,0 +1,190 @@
+"""SGLang's reasoning and function-call parsers, chained as its chat server chains them."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamcheck_parsers.boundary import (
+    CallDelta,
+    Context,
+    Delta,
+    Offer,
+    Session,
+    Step,
+    Unreplayable,
+)
+from streamcheck_parsers.drivers.common import Roles, import_file, resolve_roles, valid_request
+from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
+from streamcheck_parsers.running import crash_of
+
+# The reasoning parsers for which the server keeps special tokens in the text.
+_READ_SPECIAL_TOKENS = {
+    "gpt-oss",
+    "gemma4",
+    "apertus2509",
+    "kimi_k3",
+    "xing4_0",
+    "inkling",
+    "muse",
+    "qwen4",
+}
+
+
+def offer(plugins: Sequence[str]) -> Offer:
+    import sglang
+
+    version = str(getattr(sglang, "__version__", "?"))
+    try:
+        from sglang.srt.function_call.function_call_parser import FunctionCallParser
+        from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+        _ = FunctionCallParser.parse_stream_segments, ReasoningParser.parse_stream_end
+        for plugin in plugins:
+            import_file(plugin)
+        names = sorted(ReasoningParser.DetectorMap), sorted(FunctionCallParser.ToolCallParserEnum)
+    except (ImportError, AttributeError) as error:
+        message = f"SGLang {version} has an API that is not known ({error}): SGLang 1.0.1 works"
+        raise Unreplayable(message) from error
+    return Offer(version, *names)
+
+
+class SglangDriver:
+    def __init__(self, names: str, offered: Offer, plugins: Sequence[str] = ()) -> None:
+        import sglang
+
+        self.roles: Roles = resolve_roles(names, offered.reasoning, offered.tool)
+        folder = Path(sglang.__file__).parent / "srt"
+        self.sources = [str(folder / "parser"), str(folder / "function_call"), *plugins]
+
+    def skips_special_tokens(self, context: Context) -> bool:
+        request = self._request(context)
+        has_tools = request.tools and request.tool_choice != "none"
+        kept = has_tools or self.roles.reasoning in _READ_SPECIAL_TOKENS
+        return bool(request.skip_special_tokens and not kept)
+
+    def prepare(self, context: Context) -> Callable[[], Session]:
+        request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
+
+        def start() -> Session:
+            tool = self._tool_parser(request, tokenizer, context.prompt or "")
+            reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
+            return _Chain(reasoning, tool, request.tools or [])
+
+        try:
+            start()
+        except Exception as error:
+            raise Unreplayable(f"it cannot be built: {crash_of(error, 0).summary}") from error
+        return start
+
+    def _request(self, context: Context) -> Any:
+        from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
+
+        return valid_request(ChatCompletionRequest, context.request)
+
+    def _reasoning_parser(self, request: Any, tokenizer: Any, prompt: str, has_tools: bool) -> Any:
+        from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+        if not (self.roles.reasoning and request.separate_reasoning):
+            return None
+        default = ReasoningParser(
+            self.roles.reasoning, tokenizer=tokenizer
+        ).detector.reasoning_default
+        return ReasoningParser(
+            self.roles.reasoning,
+            request.stream_reasoning,
+            _starts_in_reasoning(default, request),
+            request,
+            tokenizer=tokenizer,
+            tool_call_parser_active=has_tools,
+            prefix=prompt,
+        )
+
+    def _tool_parser(self, request: Any, tokenizer: Any, prompt: str) -> Any:
+        from sglang.srt.function_call.function_call_parser import FunctionCallParser
+        from sglang.srt.function_call.json_array_parser import JsonArrayParser
+
+        if not self.roles.tool:
+            return None
+        detector = FunctionCallParser.ToolCallParserEnum[self.roles.tool]
+        if not (
+            request.tool_choice != "none" if request.tools else detector.parses_without_tools()
+        ):
+            return None
+        forced = request.tool_choice not in ("auto", "none", None)
+        parser = FunctionCallParser(
+            tools=request.tools or [],
+            tool_call_parser=self.roles.tool,
+            tokenizer=tokenizer,
+            tool_choice=request.tool_choice if forced else None,
+            prefix=prompt,
+        )
+        return JsonArrayParser() if forced and not parser.owns_tool_format() else parser
+
+
+def _starts_in_reasoning(default: str | None, request: Any) -> bool:
+    """The server's choice when the chat template gives it no rule: a recording has no template."""
+    switches = request.chat_template_kwargs or {}
+    if default in (None, "always"):
+        return default is not None
+    if default == "mistral":
+        return request.reasoning_effort not in (None, "none")
+    switch = str(default).removeprefix("explicit_")
+    return switches.get(switch) is not False if switch == default else switches.get(switch) is True
+
+
+class _Chain:
+    def __init__(self, reasoning: Any, tool: Any, tools: list[Any]) -> None:
+        self.reasoning_parser = reasoning
+        self.tool_parser = tool
+        self.subject = self
+        self.finish_reason: str | None = None
+        self._tools = tools
+
+    def step(self, step: Step) -> Delta:
+        flushes = step.finish_reason not in (None, "abort")
+        reasoning, text = "", step.text
+        if self.reasoning_parser:
+            results = [self.reasoning_parser.parse_stream_chunk(text)]
+            results += [self.reasoning_parser.parse_stream_end()] if flushes else []
+            reasoning, text = ("".join(result[n] or "" for result in results) for n in (0, 1))
+        detector = getattr(self.reasoning_parser, "detector", None)
+        if not self.tool_parser or getattr(detector, "answer_started", False):
+            return Delta(reasoning, text)
+        segments = self._segments(text, flushes)
+        calls = [
+            CallDelta(
+                c.tool_index,
+                f"call_{c.tool_index}" if c.name else None,
+                c.name or None,
+                c.parameters or "",
+            )
+            for _, found in segments
+            for c in found
+        ]
+        calls += self._unsent_arguments() if step.finish_reason else []
+        return Delta(reasoning, "".join(text or "" for text, _ in segments), tuple(calls))
+
+    def _segments(self, text: str, flushes: bool) -> list[tuple[str, list[Any]]]:
+        parser = self.tool_parser
+        if hasattr(parser, "detector"):
+            return list(parser.parse_stream_segments(text, finished=flushes))
+        results = parser.parse_streaming_segments(text, self._tools)
+        results += [parser.finish(self._tools)] if flushes else []
+        return [(result.normal_text, result.calls) for result in results]
+
+    def _unsent_arguments(self) -> list[CallDelta]:
+        """At the finish, the server sends what the last call's arguments still lack."""
+        detector = getattr(self.tool_parser, "detector", self.tool_parser)
+        seen = getattr(detector, "prev_tool_call_arr", None) or []
+        streamed = getattr(detector, "streamed_args_for_tool", None) or []
+        index = len(seen) - 1
+        if not 0 <= index < len(streamed) or index in getattr(
+            detector, "incomplete_tool_call_indices", ()
+        ):
+            return []
+        whole = seen[index].get("arguments", {})
+        if not isinstance(whole, str):
+            whole = json.dumps(whole, ensure_ascii=False)
+        rest = whole[len(streamed[index]) :] if whole.startswith(streamed[index]) else ""
+        return [CallDelta(index, arguments=rest)] if rest else []

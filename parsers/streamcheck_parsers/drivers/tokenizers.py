@@ -1,0 +1,71 @@
+"""The tokenizer that an engine's parser is given: the real one, or a stand-in.
+
+Parsers use their tokenizer to look markers up and to decode the IDs that they are handed. The
+recorded tokens are enough for both.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+from streamcheck_parsers.boundary import Context, Token, Unreplayable
+from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.spelling import BYTE_LETTERS
+
+_MARKERS = [marker for family in FAMILIES for marker in family.markers]
+_UNKNOWN = "<|streamcheck_unknown|>"
+
+
+def tokenizer_for(context: Context, load: Callable[[str], Any]) -> Any:
+    if context.tokenizer is None:
+        return _stand_in(tuple(context.vocabulary))
+    return _real(load, context.tokenizer)
+
+
+def load_pretrained(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+@lru_cache(maxsize=4)
+def _real(load: Callable[[str], Any], name: str) -> Any:
+    try:
+        return load(name)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise Unreplayable(f"cannot load the tokenizer {name}: {reason}") from error
+
+
+@lru_cache(maxsize=4)
+def _stand_in(tokens: Sequence[Token]) -> Any:
+    """A real transformers tokenizer whose vocabulary is the recorded tokens, at their own IDs."""
+    from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    vocabulary = {
+        token.text if token.added else "".join(BYTE_LETTERS[byte] for byte in token.data): token.id
+        for token in tokens
+        if token.data
+    }
+    unused = count(max(vocabulary.values(), default=0) + 1)
+    for spelling in (*_MARKERS, *BYTE_LETTERS, _UNKNOWN):
+        if spelling not in vocabulary:
+            vocabulary[spelling] = next(unused)
+    # With no merges to go by, text is cut into the longest recorded tokens, which WordPiece does.
+    model = models.WordPiece(
+        vocabulary, unk_token=_UNKNOWN, continuing_subword_prefix="", max_input_chars_per_word=1000
+    )
+    built = Tokenizer(model)
+    built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    built.decoder = decoders.ByteLevel()
+    added = dict.fromkeys(_MARKERS, False) | {t.text: t.special for t in tokens if t.added}
+    built.add_tokens(
+        [AddedToken(t, special=special, normalized=False) for t, special in added.items()]
+    )
+    wrap: Any = PreTrainedTokenizerFast
+    stand_in = wrap(tokenizer_object=built, clean_up_tokenization_spaces=False)
+    # The Rust tokenizer is slow to hand its vocabulary over, and parsers ask for it each time.
+    stand_in.get_vocab = lambda: vocabulary
+    return stand_in

@@ -1,0 +1,60 @@
+"""A user's own class, on the protocol in docs/parsers.md."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from streamcheck_parsers.boundary import Context, Delta, Session, Step, Unreplayable
+from streamcheck_parsers.drivers.common import call_with, import_file, read_delta
+from streamcheck_parsers.setups import suggest
+
+_KEYS = {"role", "reasoning", "reasoning_content", "content", "tool_calls"}
+
+
+class UserDriver:
+    def __init__(self, path: str, name: str) -> None:
+        module = import_file(path)
+        classes = {key: value for key, value in vars(module).items() if inspect.isclass(value)}
+        if name not in classes:
+            parsers = [key for key, value in classes.items() if hasattr(value, "step")]
+            hint = f": {suggest(name, parsers)}" if parsers else ""
+            raise Unreplayable(f"{Path(path).name} has no class {name!r}{hint}")
+        self._class = classes[name]
+        if not callable(getattr(self._class, "step", None)):
+            raise Unreplayable(f"{name} has no method step(self, text, token_ids, finished)")
+        self.setup: str | None = getattr(self._class, "setup", None)
+        beside = (str(file) for file in Path(path).parent.glob("*.py"))
+        self.sources = [path, *beside]
+
+    def skips_special_tokens(self, context: Context) -> bool:
+        asked = context.request.get("skip_special_tokens") is not False
+        return asked and bool(getattr(self._class, "skip_special_tokens", True))
+
+    def prepare(self, context: Context) -> Callable[[], Session]:
+        added = {token.text: token.id for token in context.vocabulary if token.added}
+        return lambda: _Steps(
+            call_with(
+                self._class,
+                request=deepcopy(dict(context.request)),
+                prompt=context.prompt,
+                prompt_ids=list(context.prompt_ids),
+                added_tokens=dict(added),
+            )
+        )
+
+
+class _Steps:
+    def __init__(self, parser: Any) -> None:
+        self.subject = parser
+        self.finish_reason: str | None = None
+
+    def step(self, step: Step) -> Delta:
+        delta = self.subject.step(step.text, list(step.token_ids), step.finish_reason is not None)
+        if delta is not None and not (isinstance(delta, Mapping) and delta.keys() <= _KEYS):
+            raise TypeError(
+                "step must return None or a dict of reasoning, content and tool_calls, "
+                f"not {delta!r:.80}"
+            )
+        return read_delta(delta)

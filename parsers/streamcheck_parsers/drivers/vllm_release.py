@@ -1,0 +1,61 @@
+"""Finds out how the installed vLLM's chat server calls its parsers.
+
+It goes by the server's source and not by the version, which a checkout may not tell truly.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from streamcheck_parsers.boundary import Unreplayable
+
+SUPPORTED = "vLLM 0.20.0 to 0.35.0"
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    folder: Path
+    has_processor: bool
+    """From 0.33.0, one class does all that the server does with a step."""
+    parses_forced_calls: bool
+    """From 0.21.0, a named or required tool choice goes through `parse_delta`."""
+    parses_all_models: bool
+    """From 0.24.0, so do Harmony and Mistral's grammar, and the parser adjusts the request."""
+    tops_up_arguments: bool
+    """Before 0.23.0, the server itself sends what the tool parser has not, at the finish."""
+    hides_reasoning: bool
+    """The server itself drops the reasoning under `include_reasoning: false`."""
+    keeps_length: bool
+    """From 0.31.0, a call does not turn a finish of `length` into `tool_calls`."""
+
+
+def unknown_api(version: str, detail: object) -> Unreplayable:
+    return Unreplayable(f"vLLM {version} has an API that is not known ({detail}): {SUPPORTED} work")
+
+
+@cache
+def installed() -> Release:
+    import vllm
+
+    version, folder = str(getattr(vllm, "__version__", "?")), Path(vllm.__file__).parent
+    chat = folder / "entrypoints/openai/chat_completion"
+    files = [chat / "serving.py", chat / "stream_processor.py", chat.with_name("serving_chat.py")]
+    source = "".join(file.read_text(encoding="utf-8") for file in files if file.exists())
+    if ".parse_delta(" not in source:
+        if "extract_tool_calls_streaming(" in source:
+            raise Unreplayable(
+                f"vLLM {version} cannot be replayed: before 0.20.0 the chat server goes around "
+                f"parse_delta. {SUPPORTED} work"
+            )
+        raise unknown_api(version, "its chat server does not call parse_delta")
+    return Release(
+        version=version,
+        folder=folder,
+        has_processor="class ChatStreamProcessor" in source,
+        parses_forced_calls="tool_choice_uses_parser" not in source,
+        parses_all_models="is_mistral_grammar_path" not in source,
+        tops_up_arguments="_should_check_for_unstreamed_tool_arg_tokens" in source,
+        hides_reasoning="delta_message.reasoning = None" in source,
+        keeps_length='output.finish_reason == "stop"' in source,
+    )

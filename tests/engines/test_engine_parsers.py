@@ -1,0 +1,143 @@
+"""The engines' own parsers, on recordings."""
+
+import json
+
+import pytest
+
+import streamcheck
+from streamcheck.judge.analysis import analyse
+from tests.rig.engines import CACHE, environment, model, sglang
+from tests.rig.script import call
+from tests.streams import MARKERS, WITH_TOOLS, end, row, stream
+
+pytestmark = pytest.mark.engine
+
+PLUGIN = """\
+from vllm.tool_parsers import ToolParserManager
+from vllm.tool_parsers.hermes_tool_parser import Hermes2ProToolParser
+
+
+@ToolParserManager.register_module("fragile")
+class Fragile(Hermes2ProToolParser):
+    def extract_tool_calls_streaming(self, *args, **kwargs):
+        raise RuntimeError("not today")
+"""
+
+
+@pytest.fixture
+def through(pool, release):
+    def replay(source, *names, **what_if):
+        specs = [f"vllm@{environment(release)}:{each}" for each in names]
+        return analyse(source, None, pool.candidates(specs), **what_if).replays
+
+    return replay
+
+
+def test_one_replay_shows_which_release_loses_the_text(cli):
+    for release in ("0.20.0", "0.35.0"):
+        environment(release)
+    specs = ["vllm@0.20.0:qwen3+hermes", "vllm@0.35.0:qwen3+hermes", "qwen3"]
+    arguments = [word for spec in specs for word in ("-p", spec)]
+    done = cli(
+        "replay", *arguments, "--format", "json", STREAMCHECK_CACHE=str(CACHE), HF_HOME="empty"
+    )
+    replays = json.loads(done.stdout)["replays"]
+    assert [replay["parser"] for replay in replays] == specs
+    assert [any(f["rule"] == "lost-text" for f in r["findings"]) for r in replays] == [
+        True,
+        False,
+        False,
+    ]
+    assert [replay["reproduces_server"] for replay in replays] == [True, False, False]
+    assert [replay["tokenizer"] for replay in replays] == ["stand-in", "stand-in", None]
+
+
+def test_specs_that_share_an_engine_keep_their_own_roles(through):
+    replays = through(streamcheck.load("calls"), "qwen3+hermes", "qwen3+none", "hermes", "none")
+    assert [r.name.partition(":")[2] for r in replays] == [
+        "qwen3+hermes",
+        "qwen3+none",
+        "none+hermes",
+        "none",
+    ]
+    choices = [replay.choices[0] for replay in replays]
+    assert [(bool(c.reasoning), len(c.tool_calls)) for c in choices] == [
+        (True, 2),
+        (True, 0),
+        (False, 2),
+        (False, 0),
+    ]
+
+
+def test_the_real_tokenizer_gives_the_same_deltas_as_the_stand_in(through):
+    [stand_in] = through(streamcheck.load("broken-call"), "qwen3+hermes")
+    [real] = through(streamcheck.load("broken-call", tokenizer=model()), "qwen3+hermes")
+    assert (stand_in.tokenizer, real.tokenizer) == ("stand-in", "real")
+    assert real.findings == stand_in.findings != []
+
+
+def test_steps_follow_the_parsers_adjust_request(through):
+    """Hermes keeps special tokens in the text, which matters when its markers are special."""
+    opener, body, closer = call("get_tide", port="Oslo").split("\n")
+    source = stream(
+        row([opener]), row([body]), row([closer]), end(), request=WITH_TOOLS, special=MARKERS[2:]
+    )
+    hermes, plain = through(source, "none+hermes", "none")
+    assert [c.name for c in hermes.choices[0].tool_calls] == ["get_tide"]
+    assert [step.text for step in plain.steps.values()] == ["", body, "", ""]
+
+
+def test_a_stream_without_its_request_still_gets_its_calls(through):
+    source = streamcheck.load("calls")
+    source.request = type(source.request)(known=False)
+    [replay] = through(source, "qwen3+hermes")
+    assert len(replay.choices[0].tool_calls) == 2
+
+
+def test_parsers_that_cannot_run_say_why(through, release):
+    mistral, harmony = through(streamcheck.load("calls"), "none+mistral", "openai_gptoss+openai")
+    assert "pass --tokenizer" in mistral.refusal
+    assert (
+        "goes around parse_delta for Harmony" if release < "0.24" else "pass --tokenizer"
+    ) in harmony.refusal
+
+
+def test_an_unknown_name_suggests_the_nearest(through):
+    with pytest.raises(streamcheck.StreamcheckError, match=r"did you mean hermes\?"):
+        through(None, "qwen3+hermez")
+
+
+def test_a_trace_shows_vllms_own_lines(through):
+    [replay] = through(streamcheck.load("stop-leak"), "qwen3+hermes", trace=16)
+    before, after, lines = replay.trace
+    assert before != after
+    assert "parse_delta" in {line.function for line in lines}
+    assert lines[-1].text.startswith("return ")
+    assert lines[-1].depth == 0
+
+
+def test_a_plugin_from_a_checkout_is_listed_and_its_crash_is_a_finding(cli, release, tmp_path):
+    [installed] = environment(release).glob("lib/*/site-packages/vllm")
+    (tmp_path / "checkout").mkdir()
+    (tmp_path / "checkout/vllm").symlink_to(installed)
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    variables = {"VIRTUAL_ENV": str(environment(release))}
+    listed = cli("parsers", "--engine", "vllm", "--plugin", "plugin.py", **variables).stdout
+    assert {"fragile", "hermes", "deepseek_r1"} < {line.split()[0] for line in listed.splitlines()}
+    arguments = ["calls", "-p", "vllm@checkout:qwen3+fragile", "--plugin", "plugin.py"]
+    done = cli("replay", *arguments, "--fail-on", "error", "--format", "json", **variables)
+    crash = json.loads(done.stdout)["replays"][0]["findings"][0]
+    assert (done.returncode, crash["rule"]) == (1, "parser-crash")
+    assert "checkout/vllm/parser" in crash["traceback"]
+    assert "not today" in crash["message"]
+
+
+def test_sglang_replays_tool_calls(cli):
+    spec = f"sglang@{environment('0.35.0')}:qwen3+qwen"
+    done = cli("replay", "calls", "-p", spec, "--format", "json", PYTHONPATH=str(sglang()))
+    [choice] = json.loads(done.stdout)["replays"][0]["choices"]
+    assert choice["reasoning"].strip() == "That depends on both tide and wind."
+    assert [(c["name"], json.loads(c["arguments"])) for c in choice["tool_calls"]] == [
+        ("get_tide", {"port": "Vigo"}),
+        ("get_wind", {"area": "Biscay"}),
+    ]
