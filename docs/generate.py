@@ -1,5 +1,6 @@
 """Writes the pages and pictures that come from the code: `uv run python -m docs.generate`."""
 
+import asyncio
 import io
 import re
 from pathlib import Path
@@ -8,11 +9,13 @@ from rich.console import CONSOLE_SVG_FORMAT
 from rich.terminal_theme import MONOKAI
 
 import streamcheck
-from streamcheck.engines.pool import reference
+from streamcheck.engines.pool import Pool, reference
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.rules import RULES
 from streamcheck.sources.samples import DEFAULT
+from streamcheck.tui.app import Debugger
+from streamcheck.tui.session import Session, Settings
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 
@@ -55,6 +58,18 @@ def replay_picture() -> str:
     )
 
 
+async def tui_picture() -> str:
+    with Pool() as pool:
+        app = Debugger(Session(pool), [DEFAULT], Settings(specs=("qwen3",)))
+        app.title = "streamcheck tui --parser qwen3"
+        async with app.run_test(size=(140, 42)) as pilot:
+            await pilot.pause(1)
+            await pilot.press(*"nnnnn")
+            await pilot.pause(1)
+            return offline(app.export_screenshot())
+
+
 if __name__ == "__main__":
     (DOCS / "rules.md").write_text(rules_page(), encoding="utf-8")
     (DOCS / "replay.svg").write_text(replay_picture(), encoding="utf-8")
+    (DOCS / "tui.svg").write_text(asyncio.run(tui_picture()), encoding="utf-8")

@@ -10,6 +10,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
 from streamcheck.judge.publish import publish
 from streamcheck.judge.report import Choice, Report, as_choice
+from streamcheck.judge.whatif import WhatIf
 from streamcheck.model.reply import Reply
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Part, Stream
@@ -62,7 +63,7 @@ def replay(
     stops = None if stop is None else _listed(stop)
     with Pool([os.fspath(plugin) for plugin in plugins]) as pool:
         candidates = pool.candidates(_listed(parser))
-        analysis = analyse(stream, setup, candidates, interval=stream_interval, stops=stops)
+        analysis = analyse(stream, setup, candidates, what_if=WhatIf(stream_interval, stops))
     for replayed in analysis.replays:
         if replayed.failed:
             raise StreamcheckError(f"{replayed.name}: {replayed.refusal}")

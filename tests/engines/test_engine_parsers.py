@@ -1,14 +1,17 @@
 """The engines' own parsers, on recordings."""
 
 import json
+import os
 
 import pytest
 
 import streamcheck
+from streamcheck.engines.pool import Pool
 from streamcheck.judge.analysis import analyse
+from tests.processes import descendants
 from tests.rig.engines import CACHE, environment, model, sglang
 from tests.rig.script import call
-from tests.streams import MARKERS, WITH_TOOLS, end, row, stream
+from tests.streams import MARKERS, WITH_TOOLS, end, found, row, stream
 
 pytestmark = pytest.mark.engine
 
@@ -141,3 +144,19 @@ def test_sglang_replays_tool_calls(cli):
         ("get_tide", {"port": "Vigo"}),
         ("get_wind", {"area": "Biscay"}),
     ]
+
+
+def test_a_reload_reads_an_edited_plugin_in_the_same_process(release, tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text(PLUGIN)
+    specs = [f"vllm@{environment(release)}:qwen3+fragile"]
+    with Pool([str(plugin)]) as pool:
+        [before] = analyse(streamcheck.load("calls"), None, pool.candidates(specs)).replays
+        workers = descendants(os.getpid())
+        fixed = "return super().extract_tool_calls_streaming(*args, **kwargs)"
+        plugin.write_text(PLUGIN.replace('raise RuntimeError("not today")', fixed))
+        pool.forget_parsers()
+        [after] = analyse(streamcheck.load("calls"), None, pool.candidates(specs)).replays
+        assert descendants(os.getpid()) == workers
+    assert "parser-crash" in {rule for rule, *_ in found(before)}
+    assert (found(after), len(after.choices[0].tool_calls)) == ([], 2)

@@ -8,6 +8,7 @@ import streamcheck
 from streamcheck.engines.pool import reference
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
+from streamcheck.judge.whatif import WhatIf
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 from tests.streams import end, row, stream
@@ -71,7 +72,7 @@ def test_healthy_runs_fold():
 
 
 def test_a_what_if_has_no_server_column():
-    head = table(drawn(streamcheck.load("answer"), interval=4))[0]
+    head = table(drawn(streamcheck.load("answer"), what_if=WhatIf(4)))[0]
     assert head.split() == ["#", "tokens", "parser", "got", "qwen3"]
 
 

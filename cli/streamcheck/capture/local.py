@@ -1,5 +1,6 @@
 """Records the true steps of a vLLM that runs in a worker."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -57,6 +58,7 @@ class LocalCapture:
     arguments: Sequence[str]
     candidates: Sequence[Candidate]
     timeout: float
+    stop: threading.Event
 
     def __post_init__(self) -> None:
         self._version = self.pool.offer(self.engine).version
@@ -125,6 +127,8 @@ class LocalCapture:
         followers = [_Follower(candidate, context) for candidate in self.candidates]
         count, heard = 0, time.monotonic()
         while time.monotonic() - heard < self.timeout:
+            if self.stop.is_set():
+                raise KeyboardInterrupt
             try:
                 news = self._call("poll")
             except Unreplayable as error:

@@ -31,11 +31,12 @@ class Pump:
         threading.Thread(target=self._run, daemon=True).start()
 
     def batches(self) -> Iterator[list[Wire]]:
-        """Yield all that was recorded since the last batch, until the end."""
+        """Yield all that was recorded since the last batch, which may be nothing, until the end."""
         while not self._drained:
             try:
                 items = [self._queue.get(timeout=0.2)]  # On Windows, a plain wait ignores Ctrl-C.
             except Empty:
+                yield []
                 continue
             items += [self._queue.get() for _ in range(self._queue.qsize())]
             if isinstance(items[-1], Exception):

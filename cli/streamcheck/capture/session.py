@@ -1,6 +1,7 @@
 """One capture, from finding the model to the last record."""
 
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -42,6 +43,8 @@ class Capture:
     twin: bool
     show: Callable[[Sequence[Chunk], TokenTable], None]
     tell: Callable[[str], None]
+    stop: threading.Event
+    """Set from another thread, it does what Ctrl-C does."""
 
     def run(self) -> bool:
         """Record the stream, and say whether the user let it finish."""
@@ -144,6 +147,8 @@ class Capture:
         reader = ChatReader()
         try:
             for batch in pump.batches():
+                if self.stop.is_set():
+                    pump.end("client", "the user quit")
                 if chunks := [chunk for wire in batch for chunk in reader.feed(wire.data, wire.at)]:
                     speller.follow(chunks, writer)
                     self.show(chunks, speller.table)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from streamcheck.commands import capture, check, lookups, replay
+from streamcheck.commands import capture, check, lookups, replay, tui
 from streamcheck.errors import StreamcheckError
 from streamcheck.views.console import complain
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command(cls=capture.CaptureCommand)(capture.capture)
 for command in (
     replay.replay,
+    tui.tui,
     check.check,
     lookups.explain,
     lookups.parsers,

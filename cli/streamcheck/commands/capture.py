@@ -1,4 +1,5 @@
 import os
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -92,6 +93,7 @@ def capture(
     twin: Annotated[
         bool, typer.Option("--twin", help="Record the non-streamed reply too.")
     ] = False,
+    in_tui: Annotated[bool, typer.Option("--tui", help="Show it in the debugger.")] = False,
     parser: options.Parsers = None,
     plugin: options.Plugins = None,
     tokenizer: options.Tokenizer = None,
@@ -116,7 +118,7 @@ def capture(
     )
     from streamcheck.capture.local import LocalCapture
     from streamcheck.capture.targets import many_paths, one_path
-    from streamcheck.commands.capture_jobs import Job, Jobs
+    from streamcheck.commands.capture_jobs import Job, Jobs, Watcher
 
     for_server = {
         "--url": url,
@@ -155,21 +157,28 @@ def capture(
     else:
         work = [Job(build_body(read_prompt(prompt), given, shared), one_path(path, force))]
 
-    with Pool(plugin or (), STEP_SECONDS, working) as pool:
+    stopped = threading.Event()
+
+    def record(pool: Pool, watcher: Watcher | None = None) -> int:
         candidates = pool.candidates(parser or ())
-        jobs = Jobs(work, force, candidates, as_json=output is options.Format.JSON)
+        jobs = Jobs(work, force, candidates, output is options.Format.JSON, stopped, watcher)
         if local:
             arguments = context.meta[_ENGINE_ARGUMENTS]
-            code = jobs.from_engine(
-                LocalCapture(pool, engine_name, local, arguments, candidates, timeout)
+            return jobs.from_engine(
+                LocalCapture(pool, engine_name, local, arguments, candidates, timeout, stopped)
             )
-        else:
-            code = jobs.from_server(
-                url or "",
-                headers,
-                timeout=timeout,
-                tokenizer=tokenizer,
-                server_parser=setup.name if setup else None,
-                twin=twin,
-            )
-    raise typer.Exit(code)
+        return jobs.from_server(
+            url or "",
+            headers,
+            timeout=timeout,
+            tokenizer=tokenizer,
+            server_parser=setup.name if setup else None,
+            twin=twin,
+        )
+
+    with Pool(plugin or (), STEP_SECONDS, working) as pool:
+        if in_tui:
+            from streamcheck.commands.tui import watch_capture
+
+            raise typer.Exit(watch_capture(record, stopped, pool, parser or ()))
+        raise typer.Exit(record(pool))

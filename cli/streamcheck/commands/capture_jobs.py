@@ -1,11 +1,12 @@
 """Runs `capture`'s requests one after another, and shows the verdict on each."""
 
 import shlex
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from rich.text import Text
 
@@ -34,12 +35,24 @@ class Job(NamedTuple):
     path: Path
 
 
+class Watcher(Protocol):
+    """Takes the terminal's place, when the debugger is on it."""
+
+    def grew(self, path: str, *, whole: bool) -> None: ...
+
+    def tell(self, message: str) -> None: ...
+
+    def failed(self, message: str) -> None: ...
+
+
 @dataclass
 class Jobs:
     jobs: Sequence[Job]
     overwrite: bool
     candidates: Sequence[Candidate]
     as_json: bool
+    stop: threading.Event
+    watcher: Watcher | None = None
 
     def __post_init__(self) -> None:
         self._out = Terminal()
@@ -67,8 +80,9 @@ class Jobs:
                     tokenizer=tokenizer,
                     server_parser=server_parser,
                     twin=twin,
-                    show=self._live(None),
-                    tell=Terminal(stderr=True).say,
+                    show=self._live(job, None),
+                    tell=self.watcher.tell if self.watcher else Terminal(stderr=True).say,
+                    stop=self.stop,
                 ).run()
 
         return self._run(record)
@@ -76,10 +90,12 @@ class Jobs:
     def from_engine(self, engine: LocalCapture) -> int:
         names = [candidate.name for candidate in self.candidates]
         return self._run(
-            lambda job: engine.run(job.body, job.path, self.overwrite, self._live(names))
+            lambda job: engine.run(job.body, job.path, self.overwrite, self._live(job, names))
         )
 
-    def _live(self, parsers: Sequence[str] | None) -> Callable[..., None]:
+    def _live(self, job: Job, parsers: Sequence[str] | None) -> Callable[..., None]:
+        if watcher := self.watcher:
+            return lambda *_: watcher.grew(str(job.path), whole=False)
         return (lambda *_: None) if self.as_json else LiveView(self._out, parsers=parsers).show
 
     def _run(self, record: Callable[[Job], bool]) -> int:
@@ -89,14 +105,17 @@ class Jobs:
             try:
                 finished = record(job)
             except StreamcheckError as error:
-                complain(f"{job.path}: {error}" if len(self.jobs) > 1 else str(error))
+                say = self.watcher.failed if self.watcher else complain
+                say(f"{job.path}: {error}" if len(self.jobs) > 1 else str(error))
                 code = 2
                 continue
-            stream = load_stream(str(job.path))
-            recorded.append(
-                analyse(stream, recorded_setup(stream), self.candidates if finished else ())
-            )
-            self._show(recorded[-1])
+            if self.watcher:
+                self.watcher.grew(str(job.path), whole=True)
+            else:
+                stream = load_stream(str(job.path))
+                candidates = self.candidates if finished else ()
+                recorded.append(analyse(stream, recorded_setup(stream), candidates))
+                self._show(recorded[-1])
             if not finished:
                 code = _INTERRUPTED
                 break

@@ -74,3 +74,12 @@ StepTimeout = Annotated[
         metavar="SECONDS", callback=seconds, help="End a parser that spends longer on one step."
     ),
 ]
+StreamInterval = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Step the same tokens N at a time.")
+]
+WhatIfStops = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TEXT", help="Step them under this stop string, or '' for none. Repeatable."
+    ),
+]

@@ -11,6 +11,7 @@ from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.judge.report import Column
+from streamcheck.judge.whatif import WhatIf
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
@@ -21,15 +22,8 @@ def replay(
         list[str] | None, typer.Argument(metavar="[FILE]...", help=options.FILES_HELP)
     ] = None,
     parser: options.Parsers = None,
-    stream_interval: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Step the same tokens N at a time.")
-    ] = None,
-    stop: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="TEXT", help="Step them under this stop string, or '' for none. Repeatable."
-        ),
-    ] = None,
+    stream_interval: options.StreamInterval = None,
+    stop: options.WhatIfStops = None,
     show_all: Annotated[bool, typer.Option("--all", help="Unfold long healthy runs.")] = False,
     trace: Annotated[
         int | None,
@@ -68,8 +62,7 @@ def replay(
                 stream,
                 given or recorded_setup(stream),
                 candidates,
-                interval=stream_interval,
-                stops=stop,
+                what_if=WhatIf(stream_interval, stop),
                 trace=trace,
             ),
             show=partial(show_replay, fold=not show_all, trace=trace),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -51,6 +52,7 @@ class Pool:
         self._workers: dict[Environment, Worker] = {}
         self._offers: dict[tuple[Environment, str], Offer] = {}
         self._stack = ExitStack()
+        self._starting = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +78,12 @@ class Pool:
                 raise StreamcheckError(f"{text}: {error}") from error
         return candidates
 
+    def forget_parsers(self) -> None:
+        """Have the next `candidates` read the parsers' source again, but not their engines'."""
+        self._offers.clear()
+        for worker in self._workers.values():
+            worker.send("forget_parsers")
+
     def worker(self, name: EngineName) -> Worker:
         return self._worker_in(self._environment(name))
 
@@ -100,10 +108,11 @@ class Pool:
         return self._environments[name]
 
     def _worker_in(self, environment: Environment) -> Worker:
-        if environment not in self._workers or not self._workers[environment].alive:
-            self._workers[environment] = Worker(environment, self._step_seconds)
-            self._stack.callback(self._workers[environment].close)
-        return self._workers[environment]
+        with self._starting:
+            if environment not in self._workers or not self._workers[environment].alive:
+                self._workers[environment] = Worker(environment, self._step_seconds)
+                self._stack.callback(self._workers[environment].close)
+            return self._workers[environment]
 
     def _candidate(self, spec: Setup | EngineSpec | UserSpec) -> Candidate:
         if isinstance(spec, Setup):

@@ -51,6 +51,7 @@ class Worker:
         self._answers: SimpleQueue[tuple[bool, Any]] = SimpleQueue()
         self._unread = 0
         self._killed = False
+        self._turn = threading.RLock()  # A live capture and its debugger share a worker.
         threading.Thread(target=self._listen, daemon=True).start()
 
     @property
@@ -63,17 +64,19 @@ class Worker:
     def send(self, method: str, *arguments: object) -> None:
         """Start a call whose answer is not needed, so that it runs while we do something else."""
         assert self._process.stdin
-        self._unread += 1
-        with suppress(OSError, ValueError):  # A worker that has died is found out by waiting.
+        # A worker that has died is found out by waiting.
+        with self._turn, suppress(OSError, ValueError):
+            self._unread += 1
             self._process.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
             self._process.stdin.flush()
 
     def call(self, method: str, *arguments: object, patience: float) -> Any:
         """`patience` is for the time outside any step, such as imports."""
-        self.send(method, *arguments)
-        while self._unread:
-            succeeded, answer = self._wait(patience)
-            self._unread -= 1
+        with self._turn:
+            self.send(method, *arguments)
+            while self._unread:
+                succeeded, answer = self._wait(patience)
+                self._unread -= 1
         if not succeeded:
             raise Unreplayable(answer)
         return answer

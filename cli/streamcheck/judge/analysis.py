@@ -10,7 +10,7 @@ from streamcheck.judge.evidence import token_gap
 from streamcheck.judge.inference import infer_family, infer_setup
 from streamcheck.judge.replaying import Candidate, Replayed, replay_through
 from streamcheck.judge.report import Column
-from streamcheck.judge.whatif import describe, restepped
+from streamcheck.judge.whatif import AS_IT_WAS, WhatIf, restepped
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Part, Stream
 from streamcheck.rules import RULES
@@ -41,8 +41,7 @@ def analyse(
     setup: Setup | None = None,
     candidates: Sequence[Candidate] = (),
     *,
-    interval: int | None = None,
-    stops: Sequence[str] | None = None,
+    what_if: WhatIf = AS_IT_WAS,
     trace: int | None = None,
 ) -> Analysis:
     replies = [Reply(index, _unechoed(parts, stream)) for index, parts in stream.choices.items()]
@@ -71,10 +70,10 @@ def analyse(
             if steps[0] != steps[1]
         )
         differs_at = min(differing, default=None)
-    if what_if := describe(interval, stops):
+    if what_if != AS_IT_WAS:
         if gap:
             raise StreamcheckError(f"{stream.source}: cannot step it differently: {gap}")
-        stepped = _steps_alone(restepped(stream, interval, stops), _whole(setup.family))
+        stepped = _steps_alone(restepped(stream, what_if), _whole(setup.family))
 
     replays = [replay_through(each, stepped, setup.family, gap, trace) for each in candidates]
     ran = [replay for replay in replays if not replay.refusal]
@@ -86,7 +85,7 @@ def analyse(
     for replay in ran if stepped is server else ():
         replay.likeness = likeness(server, replay)
     return Analysis(
-        server, setup, inferred_from, stepped, replays, what_if, first_parting(ran), differs_at
+        server, setup, inferred_from, stepped, replays, str(what_if), first_parting(ran), differs_at
     )
 
 

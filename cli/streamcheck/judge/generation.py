@@ -86,6 +86,7 @@ class Generation:
     stop_token: Token | None
     cut: bool
     """The token limit ended it."""
+    skips_special: bool
     steps: list[Step]
     chunks: list[int]
     spelled: list[int]
@@ -105,6 +106,13 @@ class Generation:
 
     def chunk_releasing(self, offset: int) -> int:
         return self.chunks[self.step_releasing(offset)]
+
+    def held_back(self, chunk: int) -> str:
+        """Return the text that the IDs had spelled by this chunk, and the parser had not got."""
+        step = bisect_right(self.chunks, chunk) - 1
+        return (
+            self.text[self.released[step] : min(self.spelled[step], self.end)] if step >= 0 else ""
+        )
 
     def spelled_by(self, chunk: int) -> int:
         """Return how much text had been generated when this chunk was sent."""
@@ -158,6 +166,7 @@ def rebuild(
         stop=stop,
         stop_token=stop_token,
         cut=cut,
+        skips_special=skip_special,
         steps=steps,
         chunks=[part.chunk for part in parts],
         spelled=spelled,

@@ -47,6 +47,7 @@ class Replayed(Column):
     """By chunk and choice."""
     setup: Setup = field(default_factory=Setup)
     setup_inferred: bool = False
+    context: Context | None = None
     tokenizer: str | None = None
     trace: Trace | None = None
     likeness: Likeness | None = None
@@ -98,7 +99,16 @@ def replay_through(
         return _refused(candidate, stream, f"{stuck.what}{where}: {stuck.detail}", failed=True)
     except Unreplayable as error:
         return _refused(candidate, stream, str(error), failed=True)
-    return judge_runs(candidate, stream, family, gap, generations, schedules, runs)
+    replayed = judge_runs(candidate, stream, family, gap, generations, schedules, runs)
+    return replace(replayed, context=context)
+
+
+def trace_at(candidate: Candidate, replayed: Replayed, chunk: int, choice: int) -> Trace | None:
+    """Run the parser again as far as one step, and watch it there."""
+    if not replayed.context or (chunk, choice) not in replayed.steps:
+        return None
+    steps = [step for (n, index), step in replayed.steps.items() if index == choice and n <= chunk]
+    return candidate.parser.run(replayed.context, [steps], (0, len(steps) - 1))[0].trace
 
 
 def judge_runs(

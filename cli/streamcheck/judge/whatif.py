@@ -1,41 +1,86 @@
 """Steps the same tokens as a server with another stream interval or stop string would have."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from sys import maxsize
 
+from streamcheck.errors import StreamcheckError
 from streamcheck.judge.generation import rebuild, stepping_parts
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Part, Stream
-from streamcheck.model.wording import quote
+from streamcheck.model.wording import count, quote
 from streamcheck_parsers.boundary import Delta
 
 
-def restepped(stream: Stream, interval: int | None, stops: Sequence[str] | None) -> Stream:
+@dataclass(frozen=True)
+class WhatIf:
+    """With nothing set, it leaves the steps as they were."""
+
+    interval: int | None = None
+    stops: Sequence[str] | None = None
+    """In the place of the request's."""
+    edits: tuple[tuple[int, int, bool], ...] = ()
+    """A choice, a count of its tokens, and whether a step is to end after them."""
+
+    def __str__(self) -> str:
+        settings = [f"stream interval {self.interval}"] if self.interval else []
+        if self.stops is not None:
+            settings += [f"stop {quote(stop)}" for stop in self.stops if stop] or ["no stop string"]
+        if self.edits:
+            settings.append(f"{count(len(self.edits), 'step')} merged or split")
+        return ", ".join(settings)
+
+    def merging(self, stepped: Stream, chunk: int, choice: int) -> "WhatIf":
+        """Return this, with that chunk's step joined to the next."""
+        start, end = token_range(stepped, chunk, choice)
+        if start == end or end == token_range(stepped, maxsize, choice)[1]:
+            raise StreamcheckError("there are not two steps to merge here")
+        return replace(self, edits=(*self.edits, (choice, end, False)))
+
+    def splitting(self, stepped: Stream, chunk: int, choice: int) -> "WhatIf":
+        """Return this, with the first token of that chunk's step in a step of its own."""
+        start, end = token_range(stepped, chunk, choice)
+        if end - start < 2:
+            raise StreamcheckError("only a step of several tokens can be split")
+        return replace(self, edits=(*self.edits, (choice, start + 1, True)))
+
+
+AS_IT_WAS = WhatIf()
+
+
+def token_range(stream: Stream, chunk: int, choice: int) -> tuple[int, int]:
+    """Return how many of the choice's tokens came before this chunk, and with it."""
+    sizes = [(part.chunk, len(part.token_ids or ())) for part in stream.choices.get(choice, ())]
+    start = sum(size for number, size in sizes if number < chunk)
+    return start, start + sum(size for number, size in sizes if number == chunk)
+
+
+def chunk_of_token(stream: Stream, index: int, choice: int) -> int:
+    parts = stream.choices.get(choice, [])
+    ends = accumulate(len(part.token_ids or ()) for part in parts)
+    return next((p.chunk for p, end in zip(parts, ends, strict=True) if end > index), maxsize)
+
+
+def restepped(stream: Stream, what_if: WhatIf) -> Stream:
     """Return the stream's tokens in their new chunks. No server sent those, so none has a delta."""
     request = stream.request
-    if stops is not None:
-        request = request.replacing(stop=list(stops))
+    if what_if.stops is not None:
+        request = request.replacing(stop=[stop for stop in what_if.stops if stop])
     choices = [stepping_parts(parts) for parts in stream.choices.values()]
     choices = [parts for parts in choices if parts]
     first = min(parts[0].chunk for parts in choices)
     new_parts = []
     for rank, parts in enumerate(choices):
-        if stops is not None:
+        if what_if.stops is not None:
             parts = _stopped(parts, stream, request)
-        if interval:
-            parts = _regrouped(parts, interval, first + rank, len(choices))
+        if what_if.interval or what_if.edits:
+            parts = _regrouped(parts, what_if, first + rank, len(choices))
         new_parts += [part._replace(delta=Delta()) for part in parts]
     new_parts.sort(key=lambda part: part.chunk)
     chunks = [Chunk(part.chunk, (part,)) for part in new_parts]
     chunks[0] = chunks[0]._replace(model=stream.model, prompt_ids=stream.prompt_ids)
     return replace(stream, chunks=chunks, request=request, twin=None, local=None)
-
-
-def describe(interval: int | None, stops: Sequence[str] | None) -> str:
-    settings = [f"stream interval {interval}"] if interval else []
-    if stops is not None:
-        settings += [f"stop {quote(stop)}" for stop in stops if stop] or ["no stop string"]
-    return ", ".join(settings)
 
 
 def _stopped(parts: list[Part], stream: Stream, request: Request) -> list[Part]:
@@ -55,10 +100,17 @@ def _stopped(parts: list[Part], stream: Stream, request: Request) -> list[Part]:
     return [*kept[:-1], kept[-1]._replace(finish_reason="stop", stop_reason=stop.text)]
 
 
-def _regrouped(parts: list[Part], interval: int, first_chunk: int, stride: int) -> list[Part]:
-    """The first token goes alone, and the last step takes what is left."""
+def _regrouped(parts: list[Part], what_if: WhatIf, first_chunk: int, stride: int) -> list[Part]:
+    """Under an interval the first token goes alone, and the last step takes what is left."""
     ids = tuple(token_id for part in parts for token_id in part.token_ids or ())
-    groups = [ids[:1], *(ids[at : at + interval] for at in range(1, len(ids), interval))]
+    ends = set(accumulate(len(part.token_ids or ()) for part in parts))
+    if what_if.interval:
+        ends = set(range(1, len(ids), what_if.interval))
+    for choice, tokens, ends_there in what_if.edits:
+        if choice == parts[0].choice:
+            (ends.add if ends_there else ends.discard)(tokens)
+    edges = [0, *sorted(end for end in ends if 0 < end < len(ids)), len(ids)]
+    groups = [ids[start:end] for start, end in pairwise(edges)]
     last = parts[-1]
     regrouped = [
         Part(first_chunk + n * stride, last.choice, Delta(), group)

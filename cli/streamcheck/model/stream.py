@@ -35,6 +35,8 @@ class Chunk(NamedTuple):
     completion_tokens: int | None = None
     model: str | None = None
     prompt_ids: Sequence[int] | None = None
+    raw: bytes = b""
+    """The event's data, as it was sent."""
 
 
 class Ending(NamedTuple):
@@ -48,6 +50,8 @@ class Local(NamedTuple):
     prompt_ids: Sequence[int]
     skips_special_tokens: bool
     model: str | None
+    what_if: str | None = None
+    """Set if the steps are a saved what-if, which no engine made."""
 
 
 @dataclass(repr=False)

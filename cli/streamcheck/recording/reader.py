@@ -32,7 +32,8 @@ def is_recording(data: bytes) -> bool:
 def read_recording(data: bytes, source: str) -> Stream:
     stream = Stream(source, [], Request(known=False), recorded=True)
     wire = ChatReader()
-    at = model = None
+    at = None
+    origin: tuple[str | None, str | None] = None, None
     for record in _records(data):
         match record:
             case records.Wire():
@@ -41,9 +42,9 @@ def read_recording(data: bytes, source: str) -> Stream:
             case records.StepRecord():
                 stream.chunks.append(step_chunk(len(stream.chunks) + 1, record))
             case records.Prompt():
-                stream.local = Local(record.token_ids, record.skip_special_tokens, model)
+                stream.local = Local(record.token_ids, record.skip_special_tokens, *origin)
             case records.Header():
-                model = record.model
+                origin = record.model, record.what_if
                 if record.dialect != "chat":
                     raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
                 stream.server_version = record.server_version

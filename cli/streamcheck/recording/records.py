@@ -19,6 +19,7 @@ class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
     server_version: str | None = None
     server_parser: str | None = None
     model: str | None = None
+    what_if: str | None = None
 
 
 def new_header(**known: str | None) -> Header:

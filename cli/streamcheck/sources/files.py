@@ -13,13 +13,13 @@ STDIN = "-"
 MAX_BYTES = 1 << 30
 
 
-def read_utf8(name: str) -> bytes:
+def read_utf8(name: str, most: int = MAX_BYTES + 1) -> bytes:
     try:
         if name == STDIN:
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+            data = sys.stdin.buffer.read(most)
         else:
             with Path(name).expanduser().open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(most)
     except OSError as error:
         raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
     if len(data) > MAX_BYTES:

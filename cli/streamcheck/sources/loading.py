@@ -10,19 +10,26 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.reader import is_recording, read_recording
-from streamcheck.sources.files import STDIN, read_request, read_utf8
+from streamcheck.sources.files import MAX_BYTES, STDIN, read_request, read_utf8
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
 from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
 
 
-def load_stream(name: str, request: Request | None = None, tokenizer: str | None = None) -> Stream:
+def load_stream(
+    name: str,
+    request: Request | None = None,
+    tokenizer: str | None = None,
+    *,
+    most: int = MAX_BYTES + 1,
+) -> Stream:
+    """`most` limits the bytes read, for a quick look at the start of a long file."""
     # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
     is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
     if not is_sample and not os.path.lexists(name):
         for sample in get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
             raise StreamcheckError(f"{name}: no such file: did you mean the sample {sample}?")
-    data = read_sample(name) if is_sample else read_utf8(name)
+    data = read_sample(name) if is_sample else read_utf8(name, most)
     try:
         stream = read_recording(data, name) if is_recording(data) else read_saved(data, name)
     except StreamcheckError as error:

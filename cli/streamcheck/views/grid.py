@@ -1,4 +1,4 @@
-"""Lays cells out in columns, by terminal cells and not by characters. No text is ever cut off."""
+"""Lays cells out in columns, by terminal cells and not by characters."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, zip_longest
@@ -61,6 +61,14 @@ def lay_out(slots: Sequence[Slot], widths: Sequence[int], row: Sequence[Cell]) -
             line.append_text(text)
             line.append(("" if slot.right else padding) + " " * slot.gap)
         yield line
+
+
+def on_one_line(slots: Sequence[Slot], widths: Sequence[int], row: Sequence[Cell]) -> Text:
+    """Lay a row out with its cells cut to fit, for where the whole of them is shown elsewhere."""
+    texts = [Text(" ").join(cell) for cell in row]
+    for text, width in zip(texts, widths, strict=True):
+        text.truncate(width, overflow="ellipsis")
+    return next(lay_out(slots, widths, [[text] for text in texts]))
 
 
 def _wrap(line: Text, width: int, hang: int) -> list[Text]:

@@ -12,6 +12,15 @@ RowKey = tuple[int, int]
 """A chunk and a choice."""
 
 
+def wrongly_sent(account: Account) -> list[tuple[Channel, int, int]]:
+    """Return the ranges of each channel's text that should not be in it."""
+    wrong = account.sent(Role.MARKER, Role.CALL, Role.STOPPED) + account.misrouted
+    return [
+        *((match.channel, match.at, match.at + match.end - match.start) for match in wrong),
+        *((extra.channel, extra.at, extra.end) for extra in account.extras),
+    ]
+
+
 class Marks:
     def __init__(self, column: Column) -> None:
         self.worst: dict[RowKey, Severity] = {}
@@ -36,12 +45,7 @@ class Marks:
         return {*self.worst, *self.desyncs, *self.sent, *self.lost, *self.at_markers}
 
     def _add_sent(self, reply: Reply, account: Account) -> None:
-        wrong = account.sent(Role.MARKER, Role.CALL, Role.STOPPED) + account.misrouted
-        ranges: list[tuple[Channel, int, int]] = [
-            *((match.channel, match.at, match.at + match.end - match.start) for match in wrong),
-            *((extra.channel, extra.at, extra.end) for extra in account.extras),
-        ]
-        for channel, start, end in ranges:
+        for channel, start, end in wrongly_sent(account):
             track = reply.tracks[channel]
             for n in range(bisect_right(track.starts, start) - 1, bisect_left(track.starts, end)):
                 row = self.sent.setdefault((track.chunks[n], reply.index), defaultdict(list))

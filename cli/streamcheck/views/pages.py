@@ -13,7 +13,7 @@ from streamcheck.views.findings import show_findings, show_skipped, tally
 from streamcheck.views.table import Table
 from streamcheck.views.trace import show_trace
 
-_LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! warning"
+LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! warning"
 
 
 def show_check(out: Terminal, analysis: Analysis) -> None:
@@ -32,7 +32,7 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     out.line()
     for line in Table(analysis, trace).lines(out.width, fold=fold):
         out.put(line)
-    out.say(_LEGEND + ("  ≠ they part" if analysis.parting else ""), "dim")
+    out.say(LEGEND + ("  ≠ they part" if analysis.parting else ""), "dim")
     out.line()
     stepped = analysis.stepped
     several = len(stepped.evidence) > 1
@@ -53,12 +53,10 @@ def show_verdicts(out: Terminal, analysis: Analysis) -> None:
     """Say how each replayed parser did."""
     for replay in analysis.replays:
         out.line()
-        title = Text(visible(replay.name), "bold")
+        out.say(verdict_line(replay))
         if replay.refusal:
-            out.say(Text.assemble(title, ": not replayed: ", visible(replay.refusal)))
             continue
         findings = [finding for finding in replay.findings if finding.rule != "desync"]
-        out.say(Text.assemble(title, ": ", tally(findings), *_remarks(replay)))
         show_findings(out, findings, several_choices=len(replay.evidence) > 1)
         show_skipped(out, [skip for skip in replay.skipped if skip not in analysis.server.skipped])
     if sum(not replay.refusal for replay in analysis.replays) > 1:
@@ -69,6 +67,14 @@ def show_verdicts(out: Terminal, analysis: Analysis) -> None:
             if parting
             else "The parsers give the same reply."
         )
+
+
+def verdict_line(replay: Replayed) -> Text:
+    title = Text(visible(replay.name), "bold")
+    if replay.refusal:
+        return Text.assemble(title, ": not replayed: ", visible(replay.refusal))
+    findings = [finding for finding in replay.findings if finding.rule != "desync"]
+    return Text.assemble(title, ": ", tally(findings), *_remarks(replay))
 
 
 def _remarks(replay: Replayed) -> Iterator[str | tuple[str, str]]:
@@ -113,6 +119,8 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
 def steps_origin(analysis: Analysis) -> str:
     if not analysis.stepped.stream.local:
         return "steps rebuilt from them"
+    if saved := analysis.stepped.stream.local.what_if:
+        return f"the steps of a saved what-if ({shorten(saved, 200)})"
     if chunk := analysis.true_steps_differ_at:
         return (
             f"the engine's true steps, which from chunk {chunk} are not those rebuilt from the IDs"

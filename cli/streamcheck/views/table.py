@@ -27,9 +27,10 @@ def chunk_note(chunk: Chunk) -> Cell:
     return [Text("–" if usage is None else f"usage {usage}", "dim")]
 
 
-class _Sender:
+class Sender:
     def __init__(self, column: Column, title: str) -> None:
         self.title = title
+        self.column = column
         self.marks = Marks(column)
         self.parts: dict[RowKey, Part] = {
             (part.chunk, part.choice): part
@@ -44,10 +45,10 @@ class Table:
         self._parting = analysis.parting
         self._traced = traced
         self._stream = stepped.stream
-        self._base = _Sender(stepped, "server sent")
-        self._senders = [self._base] if stepped is analysis.server else []
-        self._senders += [_Sender(c, title_of(c.name)) for c in analysis.replays if c.steps]
-        self._steps = {
+        self.base = Sender(stepped, "server sent")
+        self.senders = [self.base] if stepped is analysis.server else []
+        self.senders += [Sender(c, title_of(c.name)) for c in analysis.replays if c.steps]
+        self.steps = {
             (chunk, index): step.text
             for index, evidence in stepped.evidence.items()
             if evidence.generation
@@ -59,17 +60,23 @@ class Table:
         self._first_choice = min(self._stream.choices)
         self._several = len(self._stream.choices) > 1
 
-    def lines(self, width: int, *, fold: bool) -> Iterator[Text]:
-        rows = [
+    def rows(self, only: int | None = None) -> list[tuple[Chunk, RowKey]]:
+        """A chunk without choices goes with the choice asked for, or else the first."""
+        return [
             (chunk, (chunk.number, choice))
             for chunk in self._stream.chunks
-            for choice in [part.choice for part in chunk.parts] or [self._first_choice]
+            for choice in [part.choice for part in chunk.parts]
+            or [self._first_choice if only is None else only]
+            if only in (None, choice)
         ]
+
+    def lines(self, width: int, *, fold: bool) -> Iterator[Text]:
+        rows = self.rows()
         if not rows:
             return
         shown = self._unfolded([key for _, key in rows]) if fold else set(range(len(rows)))
-        cells = {n: self._cells(*rows[n]) for n in shown}
-        slots = self._slots()
+        cells = {n: self.cells(*rows[n]) for n in shown}
+        slots = self.slots()
         widths = fit_widths(slots, list(cells.values()), width)
         yield from heading(slots, widths)
         for is_shown, run in groupby(range(len(rows)), key=shown.__contains__):
@@ -82,49 +89,49 @@ class Table:
                     f"{'⋮':>{widths[0]}}  {count(hidden, 'chunk')} (--all shows them)", "dim"
                 )
 
-    def _slots(self) -> list[Slot]:
+    def slots(self) -> list[Slot]:
         slots = [Slot("#", gap=2, right=True)]
         if self._parting:
             slots = [Slot("#", right=True), Slot("")]
         if self._id_width:
             slots.append(Slot("tokens", hang=self._id_width + 1, gap=2))
-        if self._steps:
+        if self.steps:
             slots += [Slot("parser got"), Slot("")]
-        for sender in self._senders:
+        for sender in self.senders:
             slots += [Slot(sender.title, hang=2), Slot("")]
         return slots
 
-    def _cells(self, chunk: Chunk, key: RowKey) -> list[Cell]:
-        part = self._base.parts.get(key)
+    def cells(self, chunk: Chunk, key: RowKey) -> list[Cell]:
+        part = self.base.parts.get(key)
         cells = [[Text(f"{key[0]}/{key[1]}" if self._several and part else str(key[0]), "dim")]]
         if self._parting:
             cells.append([Text("≠", "bold magenta")] if key == self._parting else [])
         if self._id_width:
             ids = part.token_ids if part else None
             cells.append(tokens_cell(ids or (), self._stream.tokens, self._id_width))
-        if self._steps:
-            marks = self._base.marks
-            lost = marks.lost.get(key, ()) if self._base in self._senders else ()
-            cells += [[fragment(self._steps.get(key, ""), lost)]]
+        if self.steps:
+            marks = self.base.marks
+            lost = marks.lost.get(key, ()) if self.base in self.senders else ()
+            cells += [[fragment(self.steps.get(key, ""), lost)]]
             cells += [mark("note" if key in marks.desyncs else None)]
-        for sender in self._senders:
+        for sender in self.senders:
             if sent := sender.parts.get(key):
                 cell = delta_cell(sent, sender.marks.sent.get(key))
                 # A replayed parser's silence is no event, so its cell stays blank.
                 cells.append(
-                    cell if sender is self._base or any(sent.delta) or sent.finish_reason else []
+                    cell if sender is self.base or any(sent.delta) or sent.finish_reason else []
                 )
             else:
-                cells.append(chunk_note(chunk) if sender is self._base else [])
+                cells.append(chunk_note(chunk) if sender is self.base else [])
             cells.append(mark(sender.marks.worst.get(key)))
         return cells
 
     def _unfolded(self, keys: Sequence[RowKey]) -> set[int]:
         """Choose the rows near a finding, a marker, a change of channel or either end."""
         notable = self._channel_changes()
-        for sender in self._senders:
+        for sender in self.senders:
             notable |= sender.marks.rows()
-        notable |= self._base.marks.at_markers
+        notable |= self.base.marks.at_markers
         notable |= {key for key in keys if key == self._parting or key[0] == self._traced}
         anchors = [0, len(keys) - 1, *(n for n, key in enumerate(keys) if key in notable)]
         near = {n + offset for n in anchors for offset in range(-_CONTEXT, _CONTEXT + 1)}

@@ -1,6 +1,6 @@
 """`--trace`: a parser's state around one step, and the source lines that it ran."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
@@ -21,34 +21,35 @@ def show_trace(out: Terminal, replay: Replayed, chunk: int) -> None:
         return
     step = next(step for (number, _), step in replay.steps.items() if number == chunk)
     out.say(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
-    _show_state(out, replay.trace)
-    _show_lines(out, replay.trace.lines)
+    for lead, words in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
+        out.say(words, lead=lead)
 
 
-def _show_state(out: Terminal, trace: Trace) -> None:
+def state_lines(trace: Trace) -> Iterator[tuple[Text, Text]]:
+    """Yield each line as its lead and the words that hang under it."""
     before, after, _ = trace
     names = list({**before, **after})
     changed = [name for name in names if before.get(name) != after.get(name)]
-    out.say("state that changed" if changed else "no state changed", "underline")
+    yield Text(), Text("state that changed" if changed else "no state changed", "underline")
     for name in changed:
         values = f"{before.get(name, 'unset')} → {after.get(name, 'unset')}"
-        out.say(f"{name} = {values}", lead=Text("  "))
+        yield Text("  "), Text(visible(f"{name} = {values}"))
     if kept := [f"{name}={after[name]}" for name in names if name not in changed]:
-        out.say("state that did not", "underline")
-        out.say(", ".join(kept), "dim", lead=Text("  "))
+        yield Text(), Text("state that did not", "underline")
+        yield Text("  "), Text(visible(", ".join(kept)), "dim")
 
 
-def _show_lines(out: Terminal, lines: Sequence[Line]) -> None:
-    out.say("lines that ran", "underline")
+def source_lines(lines: Sequence[Line]) -> Iterator[tuple[Text, Text]]:
+    yield Text(), Text("lines that ran", "underline")
     if (hidden := len(lines) - _MOST_LINES) > 0:
-        out.say(f"⋮ {count(hidden, 'line')} (--format json has them)", "dim", lead=Text("  "))
+        yield Text("  "), Text(f"⋮ {count(hidden, 'line')} (--format json has them)", "dim")
     place = None
     for line in lines[-_MOST_LINES:]:
         indent = " " * (2 + min(line.depth, 10))
         if place != (place := (line.path, line.function, line.depth)):
             where = f"{'/'.join(Path(line.path).parts[-2:])}, in {line.function}"
-            out.say(where, "cyan", lead=Text(indent))
+            yield Text(indent), Text(visible(where), "cyan")
         text = Text(shorten(line.text, _LONGEST_LINE))
         if line.returned is not None:
             text.append(f"  → {visible(line.returned)}", "green")
-        out.say(text, lead=Text(f"{indent}{line.number:>5}  ", "dim"))
+        yield Text(f"{indent}{line.number:>5}  ", "dim"), text

@@ -83,11 +83,11 @@ class ChatReader:
         number = self._count
         if event.name == b"error":
             self.is_chat = True
-            return Chunk(number, at=at, error=error_message(event.data))
+            return Chunk(number, at=at, error=error_message(event.data), raw=event.data)
         try:
             decoded = _DECODER.decode(event.data)
         except (ValueError, RecursionError) as error:
-            return Chunk(number, at=at, unreadable=str(error))
+            return Chunk(number, at=at, unreadable=str(error), raw=event.data)
         failed = bool(decoded.error) or decoded.object == "error"
         if not self.is_chat:
             self.is_chat = failed or any(choice.delta for choice in decoded.choices or ())
@@ -101,6 +101,7 @@ class ChatReader:
             decoded.usage.completion_tokens if decoded.usage else None,
             decoded.model,
             decoded.prompt_token_ids,
+            event.data,
         )
 
 

@@ -61,7 +61,7 @@ class SglangDriver:
         request = self._request(context)
         has_tools = request.tools and request.tool_choice != "none"
         kept = has_tools or self.roles.reasoning in _READ_SPECIAL_TOKENS
-        return bool(request.skip_special_tokens and not kept)
+        return request.skip_special_tokens is not False and not kept
 
     def prepare(self, context: Context) -> Callable[[], Session]:
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)

@@ -25,9 +25,9 @@ def offer(plugins: Sequence[str]) -> Offer:
     """Import vLLM and the plugins, and list the parsers that are then registered."""
     release = installed()
     try:
+        from vllm import plugins as installed_plugins
         from vllm.entrypoints.openai.chat_completion import protocol
         from vllm.parser import Parser, ParserManager
-        from vllm.plugins import load_general_plugins
         from vllm.reasoning import ReasoningParserManager
         from vllm.tool_parsers import ToolParserManager
 
@@ -43,7 +43,8 @@ def offer(plugins: Sequence[str]) -> Offer:
             known = {"delta_text", "delta_token_ids", "request", "prompt_token_ids", "finished"}
             if new := set(inspect.signature(Parser.parse_delta).parameters) - known - {"self"}:
                 raise TypeError(f"parse_delta takes {', '.join(sorted(new))}")
-        load_general_plugins()
+        installed_plugins.plugins_loaded = False  # After a reload, the registries are new.
+        installed_plugins.load_general_plugins()
         for plugin in plugins:
             import_file(plugin)
         names = ReasoningParserManager.list_registered(), ToolParserManager.list_registered()
@@ -80,7 +81,7 @@ class VllmDriver:
         self.sources = [*(str(self._release.folder / f) for f in (*folders, processor)), *plugins]
 
     def skips_special_tokens(self, context: Context) -> bool:
-        return bool(self._ready(context)[0].skip_special_tokens)
+        return self._ready(context)[0].skip_special_tokens is not False  # Unset, it is on.
 
     def prepare(self, context: Context) -> Callable[[], Session]:
         request, tokenizer = self._ready(context)

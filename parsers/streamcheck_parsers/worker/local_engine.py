@@ -58,13 +58,14 @@ def _options(model: str, arguments: Sequence[str]) -> Any:
 class LocalEngine:
     def __init__(self, model: str, arguments: Sequence[str], offered: Offer) -> None:
         from vllm.engine.arg_utils import AsyncEngineArgs
-        from vllm.entrypoints.chat_utils import load_chat_template
         from vllm.v1.engine.async_llm import AsyncLLM
 
         options = _options(model, arguments)
         names = f"{options.reasoning_parser or NONE}+{options.tool_call_parser or NONE}"
         self._parsers = VllmDriver(names, offered)
-        self._template = load_chat_template(options.chat_template)
+        self._template = options.chat_template
+        if self._template and "{" not in self._template:  # It may be given in full, or as a file.
+            self._template = Path(self._template).read_text(encoding="utf-8")
         self._engine = AsyncLLM.from_engine_args(AsyncEngineArgs.from_cli_args(options))
         self._tokenizer = self._engine.renderer.tokenizer
         self._vocabulary = Pretrained(self._tokenizer, Path(model).name)
@@ -84,7 +85,8 @@ class LocalEngine:
         prompt = asyncio.run_coroutine_threadsafe(self._render(request), self._loop).result()
         prompt_ids = list(prompt["prompt_token_ids"])
         request = self._parsers.adjust(request, self._tokenizer, prompt_ids)
-        request.skip_special_tokens = request.skip_special_tokens and not keep_special_tokens
+        if keep_special_tokens:
+            request.skip_special_tokens = False
         config = self._engine.model_config
         defaults = config.get_diff_sampling_param()
         limits = (request.max_completion_tokens, request.max_tokens, defaults.get("max_tokens"))
@@ -95,7 +97,7 @@ class LocalEngine:
         return News(
             tokens=self._vocabulary.look_up(prompt_ids),
             prompt_ids=prompt_ids,
-            skips_special_tokens=request.skip_special_tokens,
+            skips_special_tokens=sampling.skip_special_tokens,
         )
 
     def poll(self) -> News:

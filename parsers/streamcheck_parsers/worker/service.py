@@ -1,6 +1,12 @@
 """The calls that a worker answers. Parsers and live runs stay here, and are known by number."""
 
+import importlib.util
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from streamcheck_parsers.boundary import Context, Live, Offer, Run, Step
@@ -20,6 +26,7 @@ _ENGINES: dict[str, tuple[Callable[[Sequence[str]], Offer], Any]] = {
 class Service:
     def __init__(self, on_step: Callable[[int, int], None]) -> None:
         self._on_step = on_step
+        self._started = time.time() - 2
         self._offers: dict[str, Offer] = {}
         self._runners: list[Runner] = []
         self._live: list[Live] = []
@@ -41,6 +48,20 @@ class Service:
         driver = UserDriver(path, name)
         self._runners.append(Runner(driver, self._on_step))
         return len(self._runners) - 1, None if driver.setup is None else str(driver.setup)
+
+    def forget_parsers(self) -> None:
+        """Drop the parsers' own modules, so that they are read anew. The engine's others stay."""
+        sources = tuple(source for runner in self._runners for source in runner.driver.sources)
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            if file and file.startswith(sources):
+                del sys.modules[name]
+                # Cached bytecode is matched by whole seconds, so it can miss a quick edit.
+                with suppress(OSError):
+                    if Path(file).stat().st_mtime >= self._started:
+                        Path(importlib.util.cache_from_source(file)).unlink()
+        importlib.invalidate_caches()
+        self._offers.clear()
 
     def skips_special_tokens(self, parser: int, context: Context) -> bool:
         return self._runners[parser].skips_special_tokens(context)

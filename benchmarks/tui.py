@@ -1,0 +1,79 @@
+"""The debugger on 100,000 chunks against the sample: `uv run python -m benchmarks.tui`."""
+
+import asyncio
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+from benchmarks.long_stream import write_long_recording
+from streamcheck.engines.pool import Pool
+from streamcheck.sources.samples import DEFAULT
+from streamcheck.tui.app import Debugger
+from streamcheck.tui.session import Session, Settings
+from streamcheck.tui.stage import Stage
+
+CHUNKS = 100_000
+ROUNDS = 5
+MOVES = 20
+
+
+async def until(condition: Callable[[], object]) -> None:
+    while not condition():
+        await asyncio.sleep(0.002)
+
+
+async def drawn(stage: Stage) -> None:
+    done = asyncio.Event()
+    stage.call_after_refresh(done.set)
+    await done.wait()
+
+
+async def move(app: Debugger, stage: Stage, key: str) -> float:
+    row, started = stage.row, perf_counter()
+    app.simulate_key(key)
+    await until(lambda: stage.row != row)
+    await drawn(stage)
+    return perf_counter() - started
+
+
+async def measure(file: str) -> tuple[float, float]:
+    """Time the first screen from the app's making, and a key from its press to its drawing."""
+    with Pool() as pool:
+        started = perf_counter()
+        app = Debugger(Session(pool), [file], Settings(specs=("qwen3",)))
+        async with app.run_test(size=(160, 50)):
+            stage = app.query_one(Stage)
+            await until(lambda: stage.outline)
+            await drawn(stage)
+            first_screen = perf_counter() - started
+            await until(lambda: stage.outline and stage.outline.whole)
+            stage.table.lines.go(stage.table.lines.count // 2)
+            await asyncio.sleep(2)
+            return first_screen, median(
+                [await move(app, stage, key) for key in "jk" * (MOVES // 2)]
+            )
+
+
+def measure_once(file: str) -> tuple[float, float]:
+    return asyncio.run(measure(file))
+
+
+def main() -> None:
+    fresh = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        long = Path(folder, "long.jsonl")
+        write_long_recording(long, CHUNKS)
+        with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
+            runs = list(processes.map(measure_once, [DEFAULT, str(long)] * ROUNDS))
+    for n, (what, target) in enumerate([("first screen", 3), ("cursor move", 2)]):
+        sample, large = (median(run[n] for run in runs[side::2]) for side in (0, 1))
+        times = f"{large * 1000:.0f} ms against {sample * 1000:.0f} ms"
+        print(f"{what}: {large / sample:.2f} times the sample's ({times}; target {target})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Reads what is typed into a question, and writes the present value in the same way."""
+
+import shlex
+from collections.abc import Sequence
+
+from streamcheck.engines.specs import read_spec
+from streamcheck.errors import StreamcheckError
+
+_ESCAPES = {"\n": "\\n", "\t": "\\t", "\r": "\\r"}
+
+
+def read_number(typed: str) -> int:
+    digits = typed.strip().replace(",", "")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 12 and int(digits)):
+        raise StreamcheckError(f"{typed!r} is not a number from 1 up")
+    return int(digits)
+
+
+def read_specs(typed: str) -> tuple[str, ...]:
+    try:
+        specs = tuple(dict.fromkeys(shlex.split(typed)))
+    except ValueError as error:
+        raise StreamcheckError(str(error).lower()) from error
+    for spec in specs:
+        read_spec(spec)
+    return specs
+
+
+def write_specs(specs: Sequence[str]) -> str:
+    return "".join(f"{shlex.quote(spec)} " for spec in specs)
+
+
+def read_text(typed: str) -> str:
+    for char, escape in _ESCAPES.items():
+        typed = typed.replace(escape, char)
+    return typed
+
+
+def write_text(text: str) -> str:
+    return "".join(_ESCAPES.get(char, char if char.isprintable() else "") for char in text)

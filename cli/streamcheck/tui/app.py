@@ -1,0 +1,250 @@
+"""The app: its keys, and the settings that they change."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer, Input
+
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.whatif import AS_IT_WAS
+from streamcheck.model.wording import visible
+from streamcheck.tui import answers
+from streamcheck.tui.dialogs import Help, Question
+from streamcheck.tui.session import Broke, Busy, Found, Session, Settings, Shown, Told, Traced
+from streamcheck.tui.stage import Stage
+from streamcheck.tui.title import Title
+
+
+def _key(key: str, action: str, does: str, label: str = "") -> Binding:
+    """With priority it acts before the next key is read, so typing ahead reaches a question."""
+    return Binding(key, action, label, show=bool(label), tooltip=does, priority=True)
+
+
+KEYS = [
+    _key("n", "stage('finding', 1)", "Next finding", "next"),
+    _key("N", "stage('finding', -1)", "Previous finding"),
+    _key("c", "stage('cause')", "Go to the finding's cause", "cause"),
+    _key("slash", "search", "Search for text or a token ID"),
+    _key("colon", "go_to", "Go to a chunk"),
+    _key("space", "stage('play')", "Play at the recorded pace, or pause"),
+    _key("1", "stage('pane', 1)", "The chunk's pane; again, to scroll it"),
+    _key("2", "stage('pane', 2)", "The reply so far", "reply"),
+    _key("3", "stage('pane', 3)", "The findings", "findings"),
+    _key("v", "stage('sender')", "Show the next sender's reply"),
+    _key("t", "stage('lines')", "Show the source lines that ran, or the state"),
+    _key("p", "parsers", "Add or switch parsers", "parsers"),
+    _key("r", "reload", "Reload the parsers' source"),
+    _key("i", "interval", "What if: another stream interval"),
+    _key("s", "stop", "What if: another stop string, or none", "stop"),
+    _key("m", "edit('merging')", "What if: merge this step with the next"),
+    _key("x", "edit('splitting')", "What if: split its first token off"),
+    _key("u", "undo", "Undo the what-if"),
+    _key("w", "save", "Save the steps as a recording"),
+    _key("f", "file", "Next file"),
+    _key("o", "choice", "Next choice"),
+    _key("question_mark", "help", "Help", "help"),
+    _key("q", "quit", "Quit", "quit"),
+]
+
+
+@dataclass
+class Grew(Message):
+    """A capture has written more of this file."""
+
+    file: str
+
+
+class Debugger(App[str | None]):
+    """Returns the message of a failure that left nothing to show."""
+
+    CSS_PATH = "app.tcss"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [*KEYS, Binding("ctrl+c", "quit", show=False)]
+
+    def __init__(self, session: Session, files: Sequence[str], settings: Settings) -> None:
+        super().__init__()
+        self.session, self.files, self.settings = session, list(files), settings
+        self._stage, self._title = Stage(session), Title()
+        self._shown = replace(settings, specs=())
+        self._wanted = ""
+        self._reloading = False
+        self.on_ready_to_watch: Callable[[], None] = lambda: None
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self._stage, Footer(compact=True, show_command_palette=False))
+
+    def on_mount(self) -> None:
+        self.session.post = self.post_message
+        self._stage.table.lines.focus()
+        if self.files:
+            self._change(file=self.files[0])
+        self.on_ready_to_watch()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Our keys wait until a stream is shown, and no dialog is over it."""
+        if not any(key.action.partition("(")[0] == action for key in KEYS):
+            return True
+        ready = action in ("quit", "help", "file") or self._stage.outline is not None
+        return ready and len(self.screen_stack) == 1
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for key in KEYS:
+            shown = f"Key: {self.get_key_display(key)}"
+            yield SystemCommand(key.tooltip, shown, partial(self.run_action, key.action))
+        yield from (c for c in super().get_system_commands(screen) if c.title == "Theme")
+
+    # What the session sends
+
+    def on_shown(self, message: Shown) -> None:
+        self._shown = message.settings
+        self._stage.show(message.outline)
+        self._title.show(message.outline, self.files)
+        for replay in message.outline.analysis.replays:
+            if replay.refusal and message.outline.whole:
+                self._tell(f"{replay.name} was not replayed: {replay.refusal}", failed=True)
+        self.call_after_refresh(self.session.drawn)
+
+    def on_traced(self, message: Traced) -> None:
+        self._stage.traced(message)
+
+    def on_busy(self, message: Busy) -> None:
+        self._title.busy(message.doing)
+
+    def on_found(self, message: Found) -> None:
+        if message.row is None:
+            self._tell(f"{message.wanted!r} is not in this stream")
+        elif message.outline is self._stage.outline:
+            self._stage.table.lines.go(message.row)
+
+    def on_told(self, message: Told) -> None:
+        if message.failed and not self._stage.outline and len(self.files) <= 1:
+            self.exit(message.words)
+            return
+        self._tell(message.words, failed=message.failed)
+        if message.settings == self.settings:
+            # The file is kept so that `f` goes past it, and the parsers so that `r` tries again.
+            specs = self.settings.specs if self._reloading else self._shown.specs
+            self.settings = replace(self.settings, specs=specs, what_if=self._shown.what_if)
+
+    def on_grew(self, message: Grew) -> None:
+        if message.file not in self.files:
+            self.files.append(message.file)
+            self.settings = replace(self.settings, file=message.file, what_if=AS_IT_WAS)
+        if message.file == self.settings.file:
+            self.session.show(self.settings, reread=True)
+
+    def on_broke(self, message: Broke) -> None:
+        raise message.error
+
+    # The keys
+
+    def action_stage(self, action: str, *arguments: int) -> None:
+        getattr(self._stage, f"action_{action}")(*arguments)
+
+    def action_help(self) -> None:
+        self.push_screen(Help([(self.get_key_display(key), key.tooltip) for key in KEYS]))
+
+    async def action_search(self) -> None:
+        def search(typed: str) -> None:
+            self._wanted = typed
+            if typed and self._stage.outline:
+                self.session.search(self._stage.outline, answers.read_text(typed), self._stage.row)
+
+        await self._ask(Question("Search for text or a token ID", self._wanted), search)
+
+    async def action_go_to(self) -> None:
+        await self._ask(
+            Question("Go to chunk"), lambda n: self._stage.go_to_chunk(answers.read_number(n))
+        )
+
+    async def action_parsers(self) -> None:
+        asked = "Parsers, with spaces between: qwen3, vllm@VENV:qwen3+hermes, my.py:MyParser"
+        question = Question(asked, answers.write_specs(self.settings.specs), replacing=False)
+        await self._ask(question, lambda typed: self._change(specs=answers.read_specs(typed)))
+
+    def action_reload(self) -> None:
+        self.session.forget_parsers()
+        self._change()
+        self._reloading = True
+
+    async def action_interval(self) -> None:
+        question = Question(
+            "Stream interval (empty: as recorded)", str(self.settings.what_if.interval or "")
+        )
+        await self._ask(
+            question,
+            lambda n: self._what_if(interval=answers.read_number(n) if n else None, edits=()),
+        )
+
+    async def action_stop(self) -> None:
+        stops = (
+            self._stage.outline.analysis.stepped.stream.request.stops if self._stage.outline else []
+        )
+        now = answers.write_text(max(stops, key=len, default=""))
+        question = Question("Stop string (empty: none; \\n is a newline)", now)
+        await self._ask(question, lambda typed: self._what_if(stops=(answers.read_text(typed),)))
+
+    def action_edit(self, how: str) -> None:
+        if (outline := self._stage.outline) and outline.rows and self._shown == self.settings:
+            with self._telling_failure():
+                edit = getattr(self.settings.what_if, how)
+                self._change(
+                    what_if=edit(outline.analysis.stepped.stream, *outline.rows[self._stage.row][1])
+                )
+
+    def action_undo(self) -> None:
+        self._change(what_if=AS_IT_WAS)
+
+    async def action_save(self) -> None:
+        if outline := self._stage.outline:
+            await self._ask(
+                Question("Save the steps in", "what-if.jsonl"), partial(self.session.save, outline)
+            )
+
+    def action_file(self) -> None:
+        if self.files:
+            self._change(file=_after(self.files, self.settings.file), choice=0, what_if=AS_IT_WAS)
+
+    def action_choice(self) -> None:
+        if outline := self._stage.outline:
+            self._change(choice=_after(outline.choices, outline.choice))
+
+    async def _ask(self, question: Question, then: Callable[[str], None]) -> None:
+        def answered(typed: str | None) -> None:
+            if typed is not None:
+                with self._telling_failure():
+                    then(typed)
+
+        await self.push_screen(question, answered)
+        question.set_focus(question.query_one(Input))
+
+    def _change(self, **changes: Any) -> None:
+        self.settings, self._reloading = replace(self.settings, **changes), False
+        self.session.show(self.settings)
+
+    def _what_if(self, **changes: Any) -> None:
+        self._change(what_if=replace(self.settings.what_if, **changes))
+
+    @contextmanager
+    def _telling_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except StreamcheckError as error:
+            self._tell(str(error), failed=True)
+
+    def _tell(self, words: str, *, failed: bool = False) -> None:
+        self.notify(visible(words), severity="error" if failed else "information", markup=False)
+
+
+_Item = TypeVar("_Item")
+
+
+def _after(items: list[_Item], item: _Item) -> _Item:
+    return items[(items.index(item) + 1) % len(items)]

@@ -1,0 +1,80 @@
+"""The panes around the table: the chunk, the reply so far, and the findings."""
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical, VerticalScroll
+from textual.widgets import Static
+
+from streamcheck.model.wording import visible
+from streamcheck.rules import RULES
+from streamcheck.tui.lines import Lines
+from streamcheck.views.cells import MARKS, SEVERITY_STYLES
+from streamcheck.views.findings import tally
+from streamcheck.views.outline import Listed, Outline
+from streamcheck.views.pages import verdict_line
+
+
+class TextPane(VerticalScroll):
+    def __init__(self, *, id: str) -> None:
+        super().__init__(id=id, classes="pane")
+        self._text = Static()
+
+    def compose(self) -> ComposeResult:
+        yield self._text
+
+    def show(self, title: str, text: Text) -> None:
+        self.border_title = Text(visible(title))
+        self._text.update(text)
+
+
+def finding_line(listed: Listed) -> Text:
+    finding, sender = listed
+    return Text.assemble(
+        (f"{MARKS[finding.severity]} {finding.rule}", SEVERITY_STYLES[finding.severity]),
+        f" {finding.chunk} ",
+        (f"{visible(sender)}: " if sender else "", "bold"),
+        visible(finding.message),
+    )
+
+
+class FindingsPane(Vertical):
+    def __init__(self) -> None:
+        super().__init__(id="findings-pane", classes="pane")
+        self.lines = Lines(id="findings")
+        self._explanation = Static()
+        self._outline: Outline | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.lines
+        yield VerticalScroll(self._explanation, id="explanation")
+
+    @property
+    def selected(self) -> Listed | None:
+        findings = self._outline.findings if self._outline else []
+        return findings[self.lines.cursor] if findings else None
+
+    def show(self, outline: Outline) -> None:
+        self._outline = outline
+        total = tally([listed.finding for listed in outline.findings]).plain
+        self.border_title = Text(f"3 Findings: {total}")
+        self.lines.fill(len(outline.findings), lambda n: finding_line(outline.findings[n]))
+        self.explain()
+
+    def explain(self) -> None:
+        if not self._outline:
+            return
+        lines = []
+        if listed := self.selected:
+            lines.append(Text(visible(listed.finding.message), "bold"))
+            lines += [
+                Text(visible(line), "red") for line in (listed.finding.traceback or "").splitlines()
+            ]
+            paragraphs = RULES[listed.finding.rule].explanation.split("\n\n")
+            lines += [Text(" ".join(paragraph.split())) for paragraph in paragraphs]
+        analysis = self._outline.analysis
+        lines += map(verdict_line, analysis.replays)
+        lines += [
+            Text(visible(f"skipped {skip.rule}: {skip.why}"), "dim")
+            for skip in analysis.server.skipped
+        ]
+        self._explanation.update(Text("\n").join(lines))

@@ -1,0 +1,55 @@
+"""The first line: what is shown, and what is being worked on."""
+
+from collections.abc import Sequence
+from time import monotonic
+
+from rich.text import Text
+from textual.widgets import Static
+
+from streamcheck.model.wording import count, shorten, visible
+from streamcheck.views.outline import Outline
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_PATIENCE = 0.2
+"""Work that takes less is not announced, so that the line does not flicker."""
+
+
+class Title(Static):
+    def __init__(self) -> None:
+        super().__init__()
+        self._facts = Text("streamcheck", "bold")
+        self._doing, self._since = "", 0.0
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(0.1, self._draw, pause=True)
+        self._draw()
+
+    def show(self, outline: Outline, files: Sequence[str]) -> None:
+        analysis = outline.analysis
+        stream = analysis.stepped.stream
+        inferred = " (inferred)" if analysis.inferred_from else ""
+        facts = [
+            f"file {files.index(stream.source) + 1} of {len(files)}" if len(files) > 1 else "",
+            f"choice {outline.choice} of {outline.choices}" if len(outline.choices) > 1 else "",
+            f"what if: {analysis.what_if}" if analysis.what_if else "",
+            count(len(stream.chunks), "chunk") + ("" if outline.whole else " so far"),
+            "" if analysis.what_if or stream.local else f"set-up {analysis.setup.name}{inferred}",
+        ]
+        self._facts = Text.assemble(
+            (shorten(stream.source, 30), "bold"), "  ", " · ".join(filter(None, facts))
+        )
+        self._draw()
+
+    def busy(self, doing: str) -> None:
+        self._doing, self._since = doing, monotonic()
+        (self._ticker.resume if doing else self._ticker.pause)()
+        self._draw()
+
+    def _draw(self) -> None:
+        seconds, line = monotonic() - self._since, self._facts
+        if self._doing and seconds > _PATIENCE:
+            spinner = _SPINNER[int(seconds * 10) % len(_SPINNER)]
+            line = Text.assemble(
+                (f"{spinner} {seconds:.0f} s {visible(self._doing)}", "reverse"), "  ", line
+            )
+        self.update(line, layout=False)
