@@ -65,6 +65,6 @@ def resolve(spec: str) -> Setup:
 def suggest(wanted: str, names: Iterable[str]) -> str:
     """Return the end of a message about an unknown name: the nearest one, else all of them."""
     names = list(names)
-    if nearest := get_close_matches(wanted, names, n=1, cutoff=0.5):
+    if nearest := get_close_matches(wanted, names, n=1, cutoff=0.7):
         return f"did you mean {nearest[0]}?"
     return f"choose from {', '.join(names)}"

@@ -171,6 +171,7 @@ def test_it_overwrites_only_when_asked_and_when_the_stream_has_begun(capture, re
         (CHAT, (502, b"<h1>Bad \x1b[31mgateway</h1>", "text/html"), "Bad ␛[31mgateway"),
         (CHAT, (200, {"object": "chat.completion", "choices": []}), "a non-streamed reply"),
         (CHAT, (200, b"<html>", "text/html"), "did not stream"),
+        (CHAT, (200, b"<html>", "text/event-stream"), "did not stream"),
         ("/v1/models", (401, {"error": "Unauthorized"}), "OPENAI_API_KEY"),
         ("/v1/models", (200, {"data": []}), "pass --model"),
     ],
@@ -195,6 +196,8 @@ def test_a_refused_connection_gets_one_line(refused):
         (["Hi", "--tools", "none.json"], "no such file"),
         (["Hi", "--extra", "a={"], "not valid JSON"),
         (["Hi", "--header", KEY], "Name: value"),
+        (["Hi", "-H", "Authorization:", "Bearer", KEY], "quote what has spaces"),
+        (["Hi", "--tool-choice", "requried"], "did you mean required?"),
         (["Hi", "--timeout", "nan"], "--timeout"),
         (["Hi", "--server-parser", "qwen"], "did you mean qwen3?"),
         (["Hi", "--tokenizer", "./none"], "no such folder"),
@@ -211,9 +214,16 @@ def test_bad_options_are_refused_before_the_request(refused, server, arguments, 
 def test_no_key_is_recorded_or_shown_even_if_the_server_repeats_it(cli, refused, server, out):
     keys = [KEY, "header-key-12345", "query-key-12345", "body-key-12345"]
     arguments = ["capture", "Hi", "--url", f"{server.url}/v1?api_key={keys[2]}", "-o", out]
-    arguments += ["-H", f"X-Api-Key: {keys[1]}", "--extra", f"api_key={keys[3]}", "--twin"]
+    arguments += [
+        "-H",
+        f"X-Api-Key: {keys[1]}",
+        "--extra",
+        json.dumps({"more": {"api_key": keys[3]}}),
+        "--twin",
+    ]
     echo = {"error": {"message": f"Wrong: {' '.join(keys)}"}}
     server.routes[CHAT] = 401, echo
+    server.routes["/version"] = 200, {"version": KEY}
     said = refused(*arguments, OPENAI_API_KEY=KEY)
     server.routes[CHAT] = 200, sse(echo), "text/event-stream"
     done = cli(*arguments, OPENAI_API_KEY=KEY)
@@ -269,8 +279,14 @@ def test_many_prompts_give_a_recording_each(cli, server, tmp_path):
     ]
 
 
-def test_a_bad_line_is_named_before_any_prompt_is_sent(refused, server, tmp_path):
-    (tmp_path / "prompts").write_text('One\n{"messages": [\n')
+def test_harmless_fields_and_copied_headers_alter_nothing(capture, server, out):
+    capture("--extra", "prompt_cache_key=Good morning", "-H", "Content-Length: 3")
+    assert records(out, "request")[0]["body"]["prompt_cache_key"] == "Good morning"
+
+
+@pytest.mark.parametrize("line", [b'{"messages": [', b"caf\xe9", b'[{"role": "user"}]'])
+def test_a_bad_line_is_named_before_any_prompt_is_sent(refused, server, tmp_path, line):
+    (tmp_path / "prompts").write_bytes(b"One\n" + line)
     assert "prompts, line 2" in refused("capture", "--prompts", "prompts", "--url", server.url)
     assert server.seen == []
 

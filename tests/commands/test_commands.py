@@ -178,6 +178,7 @@ def test_a_file_that_is_not_a_stream(refused, tmp_path, content, words):
         (["check", "."], "is a directory"),
         (["check", "stop-leek"], "did you mean the sample stop-leak?"),
         (["check"], "FILE"),
+        (["check", "~nobody-at-all/x"], "no such file"),
         (["explain", "marker-leek"], "did you mean marker-leak?"),
         (["capture", "Hi"], "--url"),
     ],

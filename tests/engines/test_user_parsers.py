@@ -79,6 +79,7 @@ def test_it_says_whether_a_parser_reproduces_the_server():
     [
         ("return {}['key']", "KeyError: 'key' (p.py, line 6)"),
         ("sys.exit(3)", "SystemExit: 3"),
+        ("return {'tool_calls': [{'name': 'f'}]}", 'needs "function"'),
         ("return 'text'", "step must return None or a dict"),
         ("return {'contents': text}", "step must return None or a dict"),
         ("return {'content': 5}", "content must be a string"),
@@ -119,6 +120,7 @@ def test_what_a_parser_prints_or_reads_harms_nothing(cli, parser):
     spec = parser("print('x' * 200_000); os.write(1, b'y'); sys.stdin.read()", top="print('hello')")
     done = cli("replay", "no-parser", "-p", spec, "--format", "json")
     assert json.loads(done.stdout)["replays"][0]["reproduces_server"]
+    assert done.stderr.startswith("hello\nxxx")
 
 
 def test_one_worker_serves_every_file(cli, parser, tmp_path):

@@ -44,6 +44,32 @@ def twinned(content, **twin):
 
 
 FAULTY = {
+    "call invented after the reasoning named its tool": (
+        tools(*thinking("No get_tide."), row("Hi", name="get_tide", args=PORT)),
+        [("lost-text", "error", 5), ("extra-text", "error", 5)],
+    ),
+    "no IDs: marker after a stray backtick": (
+        text_only(row(r="a ` b"), row(r="</think>"), row(r="c")),
+        [("marker-leak", "error", 3)],
+    ),
+    "no IDs: marker in bold": (
+        text_only(row(r="a"), row(c="The **</think>** tag")),
+        [("marker-leak", "warning", 3)],
+    ),
+    "other arguments, cut": (
+        stream(
+            *calling(PORT)[:2],
+            row(' "arguments": {"po', args='{"zz', finish="length"),
+            request=WITH_TOOLS,
+        ),
+        [("wrong-arguments", "warning", 4)],
+    ),
+    "large integer rounded": (
+        tools(
+            *calling('{"port": "A", "n": 9007199254740993}', '{"port": "A", "n": 9007199254740992}')
+        ),
+        [("wrong-arguments", "error", 4)],
+    ),
     "whole marker": (
         stream(row("<think>¦a", r="a"), row("</think>¦b", c="</think>b"), end()),
         [("marker-leak", "error", 3)],
@@ -210,6 +236,19 @@ FAULTY = {
 }
 
 HEALTHY = {
+    "call in a tilde fence": tools(
+        row([f"~~~\n{TIDE}\n~~~"], c=f"~~~\n{TIDE}\n~~~"), finish="stop"
+    ),
+    "no IDs: marker in HTML code": text_only(row(r="a"), row(c="<code></think></code>")),
+    "fraction read as a double": tools(
+        *calling('{"port": "A", "x": 0.10000000000000000001}', '{"port": "A", "x": 0.1}')
+    ),
+    "cut after the opener": stream(
+        *thinking(), row("<tool_call>¦\n", finish="length"), request=WITH_TOOLS
+    ),
+    "bare arguments, no request": tools(
+        *thinking(), row([PORT], name="get_tide", args=PORT), request=False
+    ),
     "whitespace trimmed": stream(row("<think>¦\n¦a¦\n¦</think>¦\n\n¦b¦\n", r="a", c="b"), end()),
     "whitespace moved": stream(row("<think>¦a¦\n", r="a"), row("</think>¦b", c="\nb"), end()),
     "opened by the prompt": stream(

@@ -80,7 +80,7 @@ async def test_moving_about():
             ([":", "2", "1", "enter"], 21),
             (["/", *"49153", "enter"], 16),
             (["/", *"count three", "enter"], 8),
-            (["/", *"three", "enter", "/", "enter"], 10),
+            (["/", *"three", "enter", "/", "enter"], 21),
         ]:
             await user.press(*keys)
             await user.sees(f"1 Chunk {chunk},")

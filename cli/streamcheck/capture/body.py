@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.request import Request
 from streamcheck.sources.files import STDIN, parse_json, read_utf8
+from streamcheck_parsers.setups import suggest
 
 _JSON_STRING = re.compile(rb'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
@@ -35,6 +37,10 @@ def read_prompts(
     bodies = {}
     for number, line in enumerate(map(bytes.strip, read_utf8(name).splitlines()), 1):
         try:
+            if "\ufffd".encode() in line:
+                raise StreamcheckError("it is not UTF-8: save the file in that encoding")
+            if re.match(rb"\[\s*\{", line):
+                raise StreamcheckError('a list of messages must be written as {"messages": […]}')
             if line.startswith(b"{"):
                 given = parse_json(line, "it starts like a request")
                 bodies[number] = build_body(None, {**base, **given}, options)
@@ -72,6 +78,9 @@ def build_body(
     body |= {name: value for name, value in options.fields.items() if value is not None}
     for extra in options.extras:
         body |= _extra_fields(extra)
+    if tool_choice and (named := Request(body).named_tool) and named not in Request(body).tools:
+        choices = ["auto", "none", "required", *Request(body).tools]
+        raise StreamcheckError(f"--tool-choice {named} is not a tool: {suggest(named, choices)}")
     if not body["messages"]:
         raise StreamcheckError('give a PROMPT, or a request with "messages" in it')
     checked: dict[str, Any] = parse_json(json.dumps(body).encode(), "the request")
@@ -102,5 +111,7 @@ def build_headers(lines: Sequence[str], api_key: str | None) -> dict[str, str]:
     for line in lines:
         if not (found := _HEADER.fullmatch(line)):
             raise StreamcheckError("--header takes 'Name: value', in ASCII")
-        headers[found[1].lower()] = found[2]
+        # Headers copied from another request describe its body, not ours.
+        if found[1].lower() not in ("content-length", "transfer-encoding"):
+            headers[found[1].lower()] = found[2]
     return headers

@@ -2,12 +2,14 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import httpx
 
-_SECRET_NAME = re.compile(r"auth|key$|token$|secret|password|cookie|signature|^sig$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
+# A body has many harmless fields that end in "key" or "token".
+_SECRET_FIELD = re.compile(r"authorization|api.?key|(access|auth|hf).?token|secret|password", re.I)
 _MASK = "[redacted]"
 _SHORTEST_IN_MESSAGE = 4
 _SHORTEST_IN_STREAM = 8
@@ -18,7 +20,7 @@ class Secrets:
     def __init__(self, headers: Mapping[str, str], url: httpx.URL, body: Mapping[str, Any]) -> None:
         named: Iterable[tuple[str, Any]] = [*headers.items(), *url.params.multi_items()]
         values = [value for name, value in named if _SECRET_NAME.search(name)]
-        values += [value for name, value in body.items() if _is_key_field(name, value)]
+        values += _key_fields(body)
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]
@@ -54,9 +56,16 @@ class Secrets:
         return held
 
 
-def _is_key_field(name: str, value: object) -> bool:
-    return isinstance(value, str) and bool(_SECRET_NAME.search(name))
+def _key_fields(body: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in body.items():
+        if isinstance(value, dict):
+            yield from _key_fields(value)
+        elif isinstance(value, str) and _SECRET_FIELD.search(name):
+            yield value
 
 
 def without_key_fields(body: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _MASK if _is_key_field(name, value) else value for name, value in body.items()}
+    kept = {name: without_key_fields(v) if isinstance(v, dict) else v for name, v in body.items()}
+    return kept | {
+        n: _MASK for n, v in body.items() if isinstance(v, str) and _SECRET_FIELD.search(n)
+    }

@@ -66,7 +66,7 @@ class Server:
         try:
             match self._json(self.address.beside_api("version")):
                 case {"version": str(version)}:
-                    return version
+                    return self.secrets.mask_message(version)
         except StreamcheckError:
             pass
         return None

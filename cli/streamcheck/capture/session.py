@@ -28,6 +28,7 @@ from streamcheck.sources.saved import why_not_a_stream
 from streamcheck.wire.chat import ChatReader, error_message
 
 _EVENT_FIELD = re.compile(rb"\s*(data|event|id|retry|):")
+_DOCUMENT = re.compile(rb"\s*[<{\[]")
 _ASKED_FOR: dict[str, Any] = {"return_token_ids": True, "stream_options": {"include_usage": True}}
 """Evidence that changes nothing for the model, in the order in which it is given up."""
 
@@ -115,11 +116,10 @@ class Capture:
 
     def _stream_of(self, response: httpx.Response) -> Iterator[bytes]:
         reads = response.iter_bytes()
-        if "event-stream" in response.headers.get("content-type", ""):
-            return reads
+        labelled = "event-stream" in response.headers.get("content-type", "")
         with self.server.reaching(response.url):
             first = next(reads, b"")
-            if _EVENT_FIELD.match(first):
+            if _EVENT_FIELD.match(first) or (labelled and not _DOCUMENT.match(first)):
                 return chain([first], reads)
             data = self.server.secrets.mask_message(
                 (first + read_start(reads)).decode(errors="replace")

@@ -1,6 +1,7 @@
 """The command line. Each command only reads its options, calls the core and shows the result."""
 
 import io
+import re
 import sys
 from typing import Annotated
 
@@ -53,5 +54,9 @@ def main() -> None:
     except StreamcheckError as error:
         complain(str(error))
     except typer.TyperException as error:
-        complain(" ".join(error.format_message().split()))
+        # The words left over from an unquoted header are its value, which may be a key.
+        message = re.sub(
+            r"(extra argument\S*) \(.*\)", r"\1: quote what has spaces", error.format_message()
+        )
+        complain(" ".join(message.split()))
     sys.exit(2)

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
@@ -12,6 +13,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.judge.report import Column
 from streamcheck.judge.whatif import WhatIf
+from streamcheck.model.wording import visible
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
@@ -66,12 +68,14 @@ def replay(
                 trace=trace,
             ),
             show=partial(show_replay, fold=not show_all, trace=trace),
-            verdict=partial(_verdict, fail_on),
+            verdict=partial(_verdict, pool, fail_on),
         )
 
 
-def _verdict(fail_on: options.FailOn | None, analysis: Analysis) -> int:
+def _verdict(pool: Pool, fail_on: options.FailOn | None, analysis: Analysis) -> int:
     """A gate must not pass because its parser never ran. With no parser, it gates the server."""
+    for line in pool.printed().splitlines():
+        print(visible(line), file=sys.stderr)
     refused = [
         replay for replay in analysis.replays if replay.failed or (fail_on and replay.refusal)
     ]

@@ -23,6 +23,7 @@ from streamcheck.engines.specs import (
 from streamcheck.engines.worker import Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.replaying import Candidate
+from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import Offer, Unreplayable
 from streamcheck_parsers.reference.parser import ReferenceDriver
 from streamcheck_parsers.running import Runner
@@ -45,13 +46,15 @@ class Pool:
         step_seconds: float = STEP_SECONDS,
         progress: Progress = nullcontext,
     ) -> None:
-        self.plugins = [_existing(Path(plugin).expanduser()) for plugin in plugins]
+        self.plugins = [_existing(user_path(plugin)) for plugin in plugins]
         self.progress = progress
         self._step_seconds = step_seconds
         self._environments: dict[EngineName, Environment] = {}
         self._workers: dict[Environment, Worker] = {}
         self._offers: dict[tuple[Environment, str], Offer] = {}
         self._stack = ExitStack()
+        self._has_user_parser = False
+        self._printed = ""
         self._starting = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -77,6 +80,13 @@ class Pool:
             except Unreplayable as error:
                 raise StreamcheckError(f"{text}: {error}") from error
         return candidates
+
+    def printed(self) -> str:
+        """Return what the user's own parsers have printed since the last call."""
+        log = self._workers[_OWN].log() if self._has_user_parser and _OWN in self._workers else ""
+        log = log.partition("Fatal Python error")[0]
+        new, self._printed = log.removeprefix(self._printed), log
+        return new
 
     def forget_parsers(self) -> None:
         """Have the next `candidates` read the parsers' source again, but not their engines'."""
@@ -118,12 +128,16 @@ class Pool:
         if isinstance(spec, Setup):
             return reference(spec)
         if isinstance(spec, UserSpec):
+            self._has_user_parser = True
             opening = "open_user_parser", _existing(spec.path), spec.class_name
             parser = RemoteParser(partial(self._worker_in, _OWN), opening, 3 * self._step_seconds)
             name = f"{spec.path.name}:{spec.class_name}"
             if parser.description is None:
                 return Candidate(name, parser, roles=None)
-            return replace(reference(setup_of(parser.description)), name=name, parser=parser)
+            try:
+                return replace(reference(setup_of(parser.description)), name=name, parser=parser)
+            except StreamcheckError as error:
+                raise Unreplayable(f"its `setup`: {error}") from error
         engine = spec.name.engine
         name = f"{engine}@{self.offer(spec.name).version}"
         parser = RemoteParser(

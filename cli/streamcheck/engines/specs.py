@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Stream
+from streamcheck.sources.files import user_path
 from streamcheck_parsers.setups import Setup, SpecError, resolve, suggest
 
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
@@ -30,7 +31,7 @@ def read_spec(spec: str) -> Setup | EngineSpec | UserSpec:
     spec = spec.strip()
     if ".py:" in spec:
         path, _, class_name = spec.rpartition(":")
-        return UserSpec(Path(path).expanduser(), class_name)
+        return UserSpec(user_path(path), class_name)
     if spec.endswith(".py"):
         raise StreamcheckError(f"name the class too, as in {spec}:MyParser")
     head = spec.partition("@")[0]

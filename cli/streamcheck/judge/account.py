@@ -95,7 +95,9 @@ def _other_readings(
             yield lambda grammar: replace(grammar, ends_reasoning=None)
     if setup.calls and request.known and not request.invites_calls:
         yield lambda grammar: replace(grammar, calls=None if grammar.calls else setup.calls)
-    if "`" in text:
+    if reply.calls and not request.known:
+        yield lambda grammar: replace(grammar, named_call=reply.calls[0].name)
+    if "`" in text or "~~~" in text:
         yield lambda grammar: replace(grammar, quotes=False)
 
 

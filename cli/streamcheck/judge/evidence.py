@@ -92,9 +92,12 @@ def _foreign_format(request: Request, reply: Reply, generation: Generation, setu
         all_sent = len(reply.content.strip()) >= len(generation.text[: generation.end].strip())
         if reply.reasoning or reply.calls or (framed and not all_sent):
             return "the reply is in the format of no family that `streamcheck parsers` lists"
-    elif not request.forces_call and any(call.name in generation.text for call in reply.calls):
-        machine = Machine(Grammar(calls=setup.family.calls, quotes=False))
-        pieces = machine.feed(generation.text) + machine.finish()
-        if not any(piece.kind is Kind.CALL for piece in pieces):
-            return f"the calls are not in the {setup.family.calls.name} format"
+    elif reply.calls and not request.forces_call:
+        family, text = setup.family, generation.text
+        machine = Machine(Grammar(calls=family.calls, quotes=False))
+        ours = any(piece.kind is Kind.CALL for piece in machine.feed(text) + machine.finish())
+        # The reasoning names tools all the time, so only a name after it, or in markup, counts.
+        answer = text.partition(family.calls.open)[2] + text.split(family.reasoning.close, 1)[-1]
+        if not ours and any(call.name and call.name in answer for call in reply.calls):
+            return f"the calls are not in the {family.calls.name} format"
     return ""

@@ -141,6 +141,10 @@ def read_truth(
     if request.is_set("include_reasoning", False):
         spans = [s._replace(role=Role.OPTIONAL) if s.channel == "reasoning" else s for s in spans]
     holes = sorted([*hidden, *_loose_markers(text, spans, grammar, family)])
+    if holes and (generation.cut or generation.stop) and family:
+        last = holes[-1]  # A cut just after an opener leaves a call that may be dropped.
+        if text[last.start : generation.end].strip() == family.calls.open:
+            holes[-1] = last._replace(role=Role.SPECIAL) if last.role is Role.STRAY else last
     spans = [*_cut_out(spans, holes), *_tail(generation, request)]
     return Truth(list(_trimmed(text, spans)), calls)
 

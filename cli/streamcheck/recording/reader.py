@@ -88,6 +88,8 @@ def _records(data: bytes) -> Iterator[records.AnyRecord]:
                     f"a second recording starts at line {number}: keep one a file"
                 )
             has_header = True
+        if isinstance(record, records.Wire) and record.text is None and record.base64 is None:
+            raise StreamcheckError(f"line {number} of the recording is damaged: it has no bytes")
         if record:
             yield record
 

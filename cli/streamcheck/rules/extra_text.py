@@ -18,7 +18,11 @@ def check(evidence: Evidence) -> Verdicts:
         if text.strip() and not markers.sub("", text).strip():
             continue  # That is a marker-leak.
         earlier = account.generation.text[max(near - len(text) - _NEARBY, 0) : near + _NEARBY]
-        how = "was sent twice" if text.strip() in earlier else "is not in the tokens"
+        how = (
+            "was sent twice"
+            if len(text.strip()) > 1 and text.strip() in earlier
+            else "is not in the tokens"
+        )
         message = f"{channel} {quote(text)} {how}"
         yield Hit("error", track.chunk_at(at), message, evidence.cause(near, near))
     # A call that the model garbled may have swallowed the next, for us but not for the server.

@@ -9,7 +9,7 @@ from streamcheck.rules.rule import Hit, Rule, Verdicts
 def check(evidence: Evidence) -> Verdicts:
     reply, account = evidence.reply, evidence.account
     for call in reply.calls:
-        text, name = call.arguments.text, shorten(call.name)
+        text, name = call.arguments.text, shorten(call.name) or "a nameless call"
         problem, at = _problem(text)
         made = account.generated_as(call) if account else None
         was_whole = made.complete if made else call is not reply.calls[-1]

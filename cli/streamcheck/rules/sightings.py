@@ -10,6 +10,9 @@ from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.quoting import Quoting
 
+_BEFORE_WORD = frozenset(" \"'“‘([*_")
+_AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
+
 
 class Sighting(NamedTuple):
     channel: Channel
@@ -50,16 +53,20 @@ def sightings(evidence: Evidence) -> Iterator[Sighting]:
         parsed -= calls
     if not evidence.request.is_set("skip_special_tokens", False):
         parsed |= special_tokens(evidence)
+    unfinished = evidence.cut or not reply.finished
     # A call in the reasoning was a draft if anything came after it, or still could have.
-    drafts = bool(reply.content.strip() or reply.calls) or evidence.cut or not reply.finished
+    drafts = bool(reply.content.strip() or reply.calls) or unfinished
     for channel in CHANNELS:
         text = reply.tracks[channel].text
         quoting, at = Quoting(), 0
         for found in pattern.finditer(text):
             quoting.feed(text[at : found.start()])
             at, marker = found.start(), found[0]
-            if quoting.in_code or (channel == "reasoning" and drafts and marker in calls):
+            # Code that never closes quotes nothing, unless the reply was cut inside it.
+            in_code = quoting.in_code and (unfinished or quoting.closes_in(text, at))
+            in_code = in_code or text.endswith("<code>", 0, at)
+            if in_code or (channel == "reasoning" and drafts and marker in calls):
                 continue
             before, after = text[at - 1 : at], text[found.end() : found.end() + 1]
-            in_prose = bool(before) and before in " \"'(" and bool(after) and after in " \"'),.:;?!"
+            in_prose = before in _BEFORE_WORD and after in _AFTER_WORD
             yield Sighting(channel, at, marker, in_prose, marker in parsed)

@@ -1,4 +1,5 @@
 import json
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -21,10 +22,13 @@ def check(evidence: Evidence) -> Verdicts:
     for call in calls:
         text, name = call.arguments.text, shorten(call.name)
         sent = json_object(text)
-        if sent is None:
-            continue  # That is for invalid-arguments.
-        chunk = call.arguments.chunks[-1]
         made = account.generated_as(call) if account else None
+        if sent is None:  # That is for invalid-arguments, unless the limit cut them.
+            if made and evidence.cut and not _letters(made.arguments).startswith(_letters(text)):
+                message = f"the cut arguments of {name} do not start as the generated ones do"
+                yield Hit("warning", call.arguments.chunks[-1], f"{message}: {shorten(text)}")
+            continue
+        chunk = call.arguments.chunks[-1]
         generated = json_object(made.arguments) if made else None
         if made and generated is not None:
             difference = _difference(generated, sent)
@@ -49,6 +53,19 @@ def check(evidence: Evidence) -> Verdicts:
             yield Hit("warning", chunk, f"the call to {name} breaks its schema{whose}: {violation}")
 
 
+def _letters(arguments: str) -> str:
+    """Return what stays the same when JSON is spaced or escaped in another way."""
+    return re.sub(r"\\u[0-9a-fA-F]{0,4}|\\.?|[^A-Za-z]", "", arguments)
+
+
+def _same(made: object, got: object) -> bool:
+    if isinstance(made, Decimal) and isinstance(got, Decimal):
+        # A client reads a fraction as a double, so digits past that change nothing for it.
+        is_whole = made.as_tuple().exponent == 0
+        return made == got or (not is_whole and float(made) == float(got))
+    return type(made) is type(got) and made == got
+
+
 def _difference(generated: object, sent: object) -> str | None:
     """Describe the first value that differs."""
     pending: list[tuple[str, object, object]] = [("", generated, sent)]
@@ -64,7 +81,7 @@ def _difference(generated: object, sent: object) -> str | None:
             return f"{quote(path)} was sent but not generated"
         elif got is _ABSENT:
             return f"{quote(path)} was generated but not sent"
-        elif type(made) is not type(got) or made != got:
+        elif not _same(made, got):
             return f"{quote(path)} was generated as {_show(made)} and sent as {_show(got)}"
     return None
 
@@ -98,6 +115,7 @@ An error when the arguments are valid JSON but not the values that the tokens sp
 order and escapes may differ. Whitespace inside a string may not.
 
 A warning when the arguments break the tool's schema, or the request has no such tool, since the
-model may have written them so.""",
+model may have written them so. Also when arguments that the token limit cut are not the start of
+the generated ones.""",
     check,
 )

@@ -1,6 +1,7 @@
 """Reads a user's file, in whichever Unicode encoding their editor or shell chose."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,17 @@ STDIN = "-"
 MAX_BYTES = 1 << 30
 
 
+def user_path(name: str) -> Path:
+    """Expand `~`. Where it names no user, pathlib would raise, and this leaves it as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def read_utf8(name: str, most: int = MAX_BYTES + 1) -> bytes:
     try:
         if name == STDIN:
             data = sys.stdin.buffer.read(most)
         else:
-            with Path(name).expanduser().open("rb") as file:
+            with user_path(name).open("rb") as file:
                 data = file.read(most)
     except OSError as error:
         raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error

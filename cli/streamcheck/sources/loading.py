@@ -2,7 +2,6 @@
 
 import os
 from difflib import get_close_matches
-from pathlib import Path
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.fit import tokens_fit
@@ -10,7 +9,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.reader import is_recording, read_recording
-from streamcheck.sources.files import MAX_BYTES, STDIN, read_request, read_utf8
+from streamcheck.sources.files import MAX_BYTES, STDIN, read_request, read_utf8, user_path
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
 from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
@@ -44,7 +43,7 @@ def load_stream(
 def _request_beside(name: str) -> Request | None:
     if name == STDIN:
         return None
-    beside = str(Path(name).expanduser().with_suffix(".request.json"))
+    beside = str(user_path(name).with_suffix(".request.json"))
     return Request(read_request(beside)) if os.path.isfile(beside) else None  # noqa: PTH113
 
 

@@ -9,6 +9,7 @@ from streamcheck.model.wording import quote
 from streamcheck.wire.chat import ChatReader
 
 _LOOKALIKES = {
+    rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
     rb'"type"\s*:\s*"response\.': "an OpenAI Responses stream",
     rb'"type"\s*:\s*"(message|content_block)_': "an Anthropic Messages stream",
     rb'"object"\s*:\s*"text_completion"': "a text-completions stream",

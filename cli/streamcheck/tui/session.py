@@ -22,6 +22,7 @@ from streamcheck.judge.whatif import AS_IT_WAS, WhatIf
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.recording.saving import save_steps
+from streamcheck.sources.files import user_path
 from streamcheck.sources.loading import load_stream
 from streamcheck.views.outline import Outline
 from streamcheck_parsers.boundary import Trace, Unreplayable
@@ -139,7 +140,7 @@ class Session:
 
     def save(self, outline: Outline, path: str) -> None:
         def job() -> None:
-            save_steps(outline.analysis, Path(path).expanduser())
+            save_steps(outline.analysis, user_path(path))
             self.post(Told(f"saved in {path}"))
 
         self._submit(f"save {path}", job)

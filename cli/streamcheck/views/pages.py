@@ -7,6 +7,7 @@ from rich.text import Text
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.evidence import token_gap
 from streamcheck.judge.replaying import Replayed
+from streamcheck.judge.report import Column
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.views.console import Terminal
 from streamcheck.views.findings import show_findings, show_skipped, tally
@@ -18,7 +19,7 @@ LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! w
 
 def show_check(out: Terminal, analysis: Analysis) -> None:
     server = analysis.server
-    out.say(Text.assemble((visible(server.stream.source), "bold"), ": ", tally(server.findings)))
+    out.say(Text.assemble((visible(server.stream.source), "bold"), ": ", _verdict(server)))
     show_findings(out, server.findings, several_choices=len(server.evidence) > 1)
     show_skipped(out, server.skipped)
     if server.stream.local and not token_gap(server.stream):
@@ -39,7 +40,7 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     shown = stepped if analysis.what_if else analysis.server
     if not analysis.what_if:
         sender = "engine" if shown.stream.local else "server"
-        out.say(Text.assemble((sender, "bold"), ": ", tally(shown.findings)))
+        out.say(Text.assemble((sender, "bold"), ": ", _verdict(shown)))
     show_findings(out, shown.findings, several_choices=several)
     show_skipped(out, shown.skipped)
     show_verdicts(out, analysis)
@@ -69,6 +70,12 @@ def show_verdicts(out: Terminal, analysis: Analysis) -> None:
         )
 
 
+def _verdict(column: Column) -> Text:
+    unchecked = any(skip.rule == "lost-text" for skip in column.skipped)
+    caveat = ", but the text could not be checked against its tokens" if unchecked else ""
+    return Text.assemble(tally(column.findings), (caveat, "yellow"))
+
+
 def verdict_line(replay: Replayed) -> Text:
     title = Text(visible(replay.name), "bold")
     if replay.refusal:
@@ -86,7 +93,7 @@ def _remarks(replay: Replayed) -> Iterator[str | tuple[str, str]]:
         else:
             yield "; gives the server's reply, in other deltas"
     if replay.setup_inferred:
-        yield f"; judged as {replay.setup.name}, inferred from its deltas", "dim"
+        yield f"; judged as {replay.setup.name}, inferred since the class has no `setup`", "dim"
     if replay.tokenizer:
         yield f"; {replay.tokenizer} tokenizer", "dim"
 

@@ -57,4 +57,6 @@ class _Steps:
                 "step must return None or a dict of reasoning, content and tool_calls, "
                 f"not {delta!r:.80}"
             )
+        if not all("function" in call for call in (delta or {}).get("tool_calls") or ()):
+            raise TypeError('each of tool_calls needs "function", with the name or arguments in it')
         return read_delta(delta)

@@ -3,38 +3,46 @@
 import re
 
 _FENCE = 3
-_PARTS = re.compile(r"`+|\n|[^`\n]+")
+_PARTS = re.compile(r"`+|~+|\n|[^`~\n]+")
 
 
 class Quoting:
     """Gives the same answer however the text was cut, even inside a run of backticks."""
 
     def __init__(self) -> None:
-        self._opener = 0  # The length of the run that opened the code; 0 outside code.
-        self._run = 0  # The backticks at the end of the text so far.
+        self._opener = ""  # The run of backticks or tildes that opened the code.
+        self._run = ""  # The run at the end of the text so far.
 
     def feed(self, text: str) -> None:
-        if not (self._opener or self._run or "`" in text):
+        if not (self._opener or self._run or "`" in text or "~" in text):
             return
         for part in _PARTS.findall(text):
-            if part[0] == "`":
-                self._run += len(part)
-                continue
-            self._opener, self._run = self._settled(), 0
-            if part == "\n" and self._opener < _FENCE:
-                self._opener = 0
+            if part[0] != self._run[:1]:
+                self._opener, self._run = self.opener, ""
+            if part[0] in "`~":
+                self._run += part
+            elif part == "\n" and len(self._opener) < _FENCE:
+                self._opener = ""
+
+    @property
+    def opener(self) -> str:
+        """What opened the code that the text ends in. Empty outside code."""
+        run, opener = self._run, self._opener
+        if not opener:
+            return run if run.startswith(("`", "~" * _FENCE)) else ""
+        closes = run == opener or (len(opener) >= _FENCE and run.startswith(opener))
+        return "" if closes else opener
 
     @property
     def in_code(self) -> bool:
-        return self._settled() > 0
+        return bool(self.opener)
 
     @property
     def just_opened(self) -> bool:
         """The last character is the backtick that opens a code span."""
-        return not self._opener and 0 < self._run < _FENCE
+        return not self._opener and self._run in ("`", "``")
 
-    def _settled(self) -> int:
-        if not self._opener:
-            return self._run
-        closes = self._run == self._opener or self._run >= self._opener >= _FENCE
-        return 0 if closes else self._opener
+    def closes_in(self, text: str, start: int) -> bool:
+        """Say whether the open code is closed again in the text from `start` on."""
+        line_end = text.find("\n", start) if len(self.opener) < _FENCE else -1
+        return text.find(self.opener, start, line_end if line_end >= 0 else len(text)) >= 0
