@@ -63,6 +63,14 @@ def test_a_piped_stream_takes_keys_and_quits_to_a_clean_terminal(tmux, tmp_path)
     assert tmux("display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}").strip() == "001"
 
 
+def test_keys_typed_ahead_are_not_lost(tmux):
+    tmux.start("tui")
+    tmux.sees("1 Chunk 1")
+    tmux("send-keys", *"nnnnn", "p", "qwen3", "Enter")
+    tmux.sees("✗ R e.")
+    tmux.sees("1 Chunk 17")
+
+
 def test_a_file_that_cannot_be_read_gets_one_line(tmux):
     tmux.start("tui nowhere")
     tmux.sees("exit 2")

@@ -86,7 +86,11 @@ class Stage(Container):
             index += step
         else:
             index = here.start if step > 0 else here.start - 1
-        self._findings.lines.go(index % len(self.outline.findings))
+        # At once, and not by a message: the next key may already be waiting.
+        index %= len(self.outline.findings)
+        self._findings.lines.go(index, quietly=True)
+        self._findings.explain()
+        self.go_to_chunk(self.outline.findings[index].finding.chunk)
 
     def action_cause(self) -> None:
         listed = self._findings.selected
