@@ -6,7 +6,14 @@ from tests.streams import sse
 
 
 def test_the_public_names():
-    assert set(streamcheck.__all__) == {"load", "check", "replay", "parse", "StreamcheckError"}
+    assert set(streamcheck.__all__) == {
+        "load",
+        "check",
+        "replay",
+        "parse",
+        "sweep",
+        "StreamcheckError",
+    }
 
 
 def test_parse():

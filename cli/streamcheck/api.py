@@ -16,6 +16,8 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Part, Stream
 from streamcheck.sources.files import as_tool, read_request
 from streamcheck.sources.loading import load_stream
+from streamcheck.sweeping.publish import SweepReport, publish_sweep
+from streamcheck.sweeping.search import sweep_stream
 from streamcheck_parsers.boundary import Context, Step, Unreplayable
 
 PathName = str | os.PathLike[str]
@@ -68,6 +70,24 @@ def replay(
         if replayed.failed:
             raise StreamcheckError(f"{replayed.name}: {replayed.refusal}")
     return publish(analysis)
+
+
+def sweep(
+    stream: Stream | PathName,
+    parser: str,
+    *,
+    seed: int = 0,
+    budget: float | None = None,
+    plugins: Sequence[PathName] = (),
+) -> SweepReport:
+    """Find the schedules under which a parser gets this stream's tokens wrong."""
+    if not isinstance(stream, Stream):
+        stream = load(stream)
+    with Pool([os.fspath(plugin) for plugin in plugins]) as pool:
+        [candidate] = pool.candidates([parser])
+        return publish_sweep(
+            sweep_stream(stream, candidate, seed=seed, budget=budget), ["--parser", parser]
+        )
 
 
 def parse(

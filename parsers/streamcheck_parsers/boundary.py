@@ -85,6 +85,8 @@ class Run:
     """What the engine's server would say, where the driver knows."""
     crash: Crash | None = None
     trace: Trace | None = None
+    seconds: float = 0
+    """The time spent in building the parser and in its steps."""
 
 
 class Offer(NamedTuple):

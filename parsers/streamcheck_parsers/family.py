@@ -33,8 +33,11 @@ class Family:
     calls: CallFormat
     turn_start: str
     """What begins each turn of the prompt."""
+    turn_end: str
     special_tokens: tuple[str, ...]
     """Tokens that frame a turn and never belong in a reply."""
+    other_names: tuple[str, ...] = ()
+    """What other engines call its parsers."""
 
     @property
     def markers(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import perf_counter
 
 from streamcheck_parsers.boundary import (
     Context,
@@ -63,6 +64,7 @@ class _Progress:
         for step in () if self._crashed else steps:
             if on_step:
                 on_step(self._number, self._taken)
+            started = perf_counter()
             try:
                 session = self._session = self._session or self._start()
                 if self._taken == trace:
@@ -74,6 +76,7 @@ class _Progress:
             except (Exception, SystemExit) as error:
                 run.crash, self._crashed = crash_of(error, self._taken), True
                 break
+            run.seconds += perf_counter() - started
             self._taken += 1
             run.finish_reason = session.finish_reason
         return run

@@ -1,6 +1,7 @@
 """Captures from official vLLM servers."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -9,6 +10,9 @@ from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
 from streamcheck.judge.analysis import analyse
+from streamcheck.sweeping.export import exportable, exported_tests
+from streamcheck.sweeping.publish import publish_sweep
+from streamcheck.sweeping.search import sweep_stream
 from streamcheck.vocabulary.pretrained import load_tokenizer
 from streamcheck.vocabulary.served import Served
 from tests.rig import script
@@ -114,6 +118,42 @@ def test_faults_of_the_hermes_parser(capture, prompt, rule):
 def test_hard_streams_replay_as_they_were_sent(capture, prompt, fields):
     report = capture(prompt, reference_faults={"invalid-arguments"}, **WITH_TOOLS, **fields)
     assert report.choices[0].reasoning
+
+
+def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, pool, tmp_path):
+    release, url = vllm
+    prompt, expected = {
+        "0.20.0": (script.HURRY, {("lost-text", "the reasoning", "shared-step")}),
+        "0.35.0": (
+            script.TIDE,
+            {
+                ("marker-leak", "<tool_call>", "hold-back"),
+                ("invalid-arguments", "a call", "hold-back"),
+            },
+        ),
+    }.get(release, (script.TIDE, set()))
+    assert found(capture(prompt, **WITH_TOOLS)) == []
+    [own] = pool.candidates([f"vllm@{environment(release)}:qwen3+hermes"])
+    sweep = sweep_stream(streamcheck.load(tmp_path / "out.jsonl"), own)
+    faults = publish_sweep(sweep, []).faults
+    assert expected <= {(fault.rule, fault.place, fault.trigger) for fault in faults}
+    # A flag would need another server. From 0.35.0, a request can carry the interval.
+    for fault in (f for f in faults if f.server and (release >= "0.35" or not f.server.flags)):
+        interval = {"stream_interval": int(fault.server.flags[1])} if fault.server.flags else {}
+        fields = json.dumps({**WITH_TOOLS, **fault.server.request, **interval})
+        done = cli("capture", prompt, "--url", url, "--extra", fields, "--format", "json")
+        assert fault.rule in {finding["rule"] for finding in json.loads(done.stdout)["findings"]}
+
+    tests = exportable(sweep.faults)
+    file = tmp_path / "exported.py"
+    file.write_text(exported_tests(tests, own.origin, file), encoding="utf-8")
+    each = (
+        "import json, exported as e\nfor name, test in vars(e).items():\n if name[:5] == 'test_':\n"
+    )
+    each += "  try: test()\n  except (AssertionError, json.JSONDecodeError): print('fails', name)"
+    python = environment(release) / "bin/python"
+    ran = subprocess.run([python, "-c", each], cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout.count("fails test_")) == (0, len(tests)), ran.stderr
 
 
 def test_the_endpoints_give_the_same_bytes_as_the_tokenizer(vllm):

@@ -192,3 +192,12 @@ def test_markers_that_are_special_tokens_reach_the_reference_parser():
 def test_the_setup_is_inferred(rows, settings, spec):
     report = check(stream(*rows, end(), **settings))
     assert (report.server_parser, report.server_parser_inferred) == (spec, True)
+
+
+@pytest.mark.parametrize("head", ["<", "<t"])
+def test_a_fragment_that_two_markers_share_is_given_to_the_one_in_its_place(head):
+    rows = [
+        row("<think>¦a¦\n¦</think>", r="a"),
+        row(["\n\n", call("f")], c=f"\n\n{head}", name="f", args="{}"),
+    ]
+    assert "the head of <tool_call>" in check(stream(*rows, end("tool_calls"))).findings[0].message

@@ -236,6 +236,9 @@ FAULTY = {
 }
 
 HEALTHY = {
+    "closer cut": stream(
+        row([TIDE.removesuffix("</tool_call>")], finish="length"), request=WITH_TOOLS
+    ),
     "call in a tilde fence": tools(
         row([f"~~~\n{TIDE}\n~~~"], c=f"~~~\n{TIDE}\n~~~"), finish="stop"
     ),
@@ -334,7 +337,7 @@ def test_healthy(name):
 
 def test_every_rule_fires_somewhere():
     fired = {rule for _, expected in FAULTY.values() for rule, *_ in expected}
-    assert fired | {"desync", "parser-crash"} == set(RULES)
+    assert fired | {"desync", "parser-crash", "schedule-mismatch"} == set(RULES)
 
 
 def test_a_lag_is_noted_as_the_cause():

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from streamcheck.capture.local_failures import explain_failure
-from streamcheck.capture.secrets import without_key_fields
 from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import EngineName
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.inference import infer_family
 from streamcheck.judge.replaying import Candidate, context_of
+from streamcheck.model.keys import without_key_fields
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Local, Stream
 from streamcheck.model.tokens import TokenTable

@@ -2,15 +2,14 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import httpx
 
+from streamcheck.model.keys import MASK, key_fields
+
 _SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
-# A body has many harmless fields that end in "key" or "token".
-_SECRET_FIELD = re.compile(r"authorization|api.?key|(access|auth|hf).?token|secret|password", re.I)
-_MASK = "[redacted]"
 _SHORTEST_IN_MESSAGE = 4
 _SHORTEST_IN_STREAM = 8
 """A placeholder key such as "EMPTY" is also a word, and masking it would falsify the stream."""
@@ -20,7 +19,7 @@ class Secrets:
     def __init__(self, headers: Mapping[str, str], url: httpx.URL, body: Mapping[str, Any]) -> None:
         named: Iterable[tuple[str, Any]] = [*headers.items(), *url.params.multi_items()]
         values = [value for name, value in named if _SECRET_NAME.search(name)]
-        values += _key_fields(body)
+        values += key_fields(body)
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]
@@ -33,12 +32,12 @@ class Secrets:
     def mask_message(self, text: str) -> str:
         for value in self._values:
             if len(value) >= _SHORTEST_IN_MESSAGE:
-                text = text.replace(value, _MASK)
+                text = text.replace(value, MASK)
         return text
 
     def mask(self, data: bytes) -> bytes:
         for value in self._in_stream:
-            data = data.replace(value, _MASK.encode())
+            data = data.replace(value, MASK.encode())
         return data
 
     def mask_more(self, data: bytes) -> bytes:
@@ -54,18 +53,3 @@ class Secrets:
     def rest(self) -> bytes:
         held, self._held = self._held, b""
         return held
-
-
-def _key_fields(body: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in body.items():
-        if isinstance(value, dict):
-            yield from _key_fields(value)
-        elif isinstance(value, str) and _SECRET_FIELD.search(name):
-            yield value
-
-
-def without_key_fields(body: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: without_key_fields(v) if isinstance(v, dict) else v for name, v in body.items()}
-    return kept | {
-        n: _MASK for n, v in body.items() if isinstance(v, str) and _SECRET_FIELD.search(n)
-    }

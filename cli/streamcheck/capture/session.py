@@ -15,10 +15,10 @@ import msgspec
 
 from streamcheck.capture.address import shown
 from streamcheck.capture.pump import Pump
-from streamcheck.capture.secrets import without_key_fields
 from streamcheck.capture.server import Model, Refused, Server, read_start
 from streamcheck.capture.speller import Speller
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.keys import without_key_fields
 from streamcheck.model.stream import Chunk
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from streamcheck.commands import capture, check, lookups, replay, tui
+from streamcheck.commands import capture, check, lookups, replay, report, sweep, tui
 from streamcheck.errors import StreamcheckError
 from streamcheck.views.console import complain
 
@@ -23,6 +23,8 @@ for command in (
     replay.replay,
     tui.tui,
     check.check,
+    sweep.sweep,
+    report.report,
     lookups.explain,
     lookups.parsers,
     lookups.samples,

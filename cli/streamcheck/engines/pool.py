@@ -22,7 +22,7 @@ from streamcheck.engines.specs import (
 )
 from streamcheck.engines.worker import Worker
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.replaying import Candidate
+from streamcheck.judge.replaying import Candidate, Origin
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import Offer, Unreplayable
 from streamcheck_parsers.reference.parser import ReferenceDriver
@@ -132,10 +132,13 @@ class Pool:
             opening = "open_user_parser", _existing(spec.path), spec.class_name
             parser = RemoteParser(partial(self._worker_in, _OWN), opening, 3 * self._step_seconds)
             name = f"{spec.path.name}:{spec.class_name}"
+            origin = Origin("file", opening[1:])
             if parser.description is None:
-                return Candidate(name, parser, roles=None)
+                return Candidate(name, parser, roles=None, origin=origin)
             try:
-                return replace(reference(setup_of(parser.description)), name=name, parser=parser)
+                return replace(
+                    reference(setup_of(parser.description)), name=name, parser=parser, origin=origin
+                )
             except StreamcheckError as error:
                 raise Unreplayable(f"its `setup`: {error}") from error
         engine = spec.name.engine
@@ -152,6 +155,7 @@ class Pool:
             roles=(bool(roles.reasoning), bool(roles.tool)),
             needs_ids=engine == "vllm",
             uses_tokenizer=True,
+            origin=Origin(engine, (roles.reasoning, roles.tool), self.plugins),
         )
 
 

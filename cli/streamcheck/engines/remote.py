@@ -18,6 +18,9 @@ class RemoteParser:
         self._worker = worker()
         self._number, self.description = self._worker.call(*opening, patience=patience)
 
+    def sources(self) -> list[str]:
+        return list(self._call("sources"))
+
     def skips_special_tokens(self, context: Context) -> bool:
         return bool(self._call("skips_special_tokens", context))
 

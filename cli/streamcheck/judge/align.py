@@ -67,6 +67,9 @@ def align(
         return matches, []
     taken = {match.span for match in matches}
     left = [span for span in spans if span not in taken]
+    if matches and settled == {"reasoning"} and reply.turns[0].channel == "reasoning":
+        # Content that was sent after the reasoning began does not come from before it.
+        left = [span for span in left if span.end > matches[0].start or span.role is Role.TEXT]
     turns = [turn for turn in reply.turns if turn.channel not in settled]
     walk = _Walk(reply, generation, left, turns)
     if walk.extras:
@@ -125,6 +128,7 @@ class _Here(NamedTuple):
 
     channel: Channel
     ahead: str
+    behind: str
     left: int
     """How much is left of its fragment."""
     starts: bool
@@ -169,6 +173,7 @@ class _Walk:
             here = _Here(
                 channel=channel,
                 ahead=sent[at : min(at + _LOOKAHEAD, stop)],
+                behind=sent[max(at - 2, turn.start) : at],
                 left=last - at,
                 starts=not sent[max(first, at - _LOOKAHEAD) : at].strip(),
                 follows_on=at > first and self._just_matched(channel, at),
@@ -224,7 +229,7 @@ class _Walk:
     def _best_place(self, here: _Here) -> tuple[int, int]:
         """Return the place that explains most of the text ahead, and how much that is."""
         channel, ahead, newest = here.channel, here.ahead, here.newest
-        best = (0, False)
+        best = (0, False, False)
         place = self._cursor
         for start, span in self._places(channel):
             score = shared_start(ahead, self._text[start : start + len(ahead)])
@@ -232,8 +237,9 @@ class _Walk:
             # What follows a span is markup or another channel, so it need not agree.
             if right and span.role is Role.TEXT and start + score >= span.end:
                 score = len(ahead)
-            if score and (score, right) > best:
-                best, place = (score, right), start
+            rank = score, right, self._text.endswith(here.behind, 0, start)
+            if score and rank > best:
+                best, place = rank, start
         score, longest, unjumped = best[0], len(ahead), place
         while score < longest:
             length = (score + longest + 1) // 2

@@ -58,7 +58,7 @@ def judged(
                 if isinstance(verdict, Skip):
                     skipped.append(Skipped(rule.name, verdict.why))
                 else:
-                    severity, chunk, message, cause, traceback = verdict
+                    severity, chunk, message, cause, traceback, _ = verdict
                     findings.append(
                         Finding(rule.name, severity, index, chunk, cause, message, traceback)
                     )

@@ -49,12 +49,12 @@ def first_parting(columns: Sequence[Column]) -> Place | None:
         Place(chunk, choice)
         for one, other in combinations(columns, 2)
         for choice in one.evidence.keys() & other.evidence.keys()
-        for chunk in _partings(one.evidence[choice].reply, other.evidence[choice].reply)
+        for chunk in partings(one.evidence[choice].reply, other.evidence[choice].reply)
     )
     return min(places, default=None)
 
 
-def _partings(one: Reply, other: Reply) -> Iterator[int]:
+def partings(one: Reply, other: Reply) -> Iterator[int]:
     pairs = [(one.tracks[channel], other.tracks[channel]) for channel in one.tracks]
     for calls in zip_longest(one.calls, other.calls):
         if None in calls or calls[0].name != calls[1].name:

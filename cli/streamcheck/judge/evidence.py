@@ -35,6 +35,8 @@ class Evidence:
     desyncs: list[Desync] = field(default_factory=list)
     crash: Crash | None = None
     crash_chunk: int = 0
+    token_by_token: Reply | None = None
+    """In a sweep, what the same parser made of the plainest schedule."""
 
     @property
     def request(self) -> Request:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from streamcheck.judge.columns import evidence_of, generations_of, judged, with_true_steps
 from streamcheck.judge.comparing import Likeness
+from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.generation import Generation
 from streamcheck.judge.inference import infer_setup
 from streamcheck.judge.report import Column, Skipped
@@ -27,6 +29,14 @@ class Stuck(Unreplayable):
         self.what, self.detail, self.schedule, self.step = what, detail, schedule, step
 
 
+class Origin(NamedTuple):
+    """Whose parser it is: an engine's, by its names, or "file", with the path and the class."""
+
+    kind: str
+    names: tuple[str | None, str | None]
+    plugins: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Candidate:
     """A parser to replay, and what it is meant to do."""
@@ -39,6 +49,8 @@ class Candidate:
     """None for the family of the stream."""
     needs_ids: bool = False
     uses_tokenizer: bool = False
+    origin: Origin | None = None
+    """None for the reference parser."""
 
 
 @dataclass
@@ -74,7 +86,7 @@ def replay_through(
     stream = source.stream
     if gap and (candidate.needs_ids or _was_parsed(stream)):
         return _refused(candidate, stream, gap, failed=False)
-    context = replace(context_of(stream, family), request=_with_tools(stream.request, source))
+    context = replace(context_of(stream, family), request=with_tools(stream.request, source))
     schedules: dict[int, dict[int, Step]] = {}
     try:
         generations = {} if gap else _generations(stream, candidate.parser, context)
@@ -99,8 +111,18 @@ def replay_through(
         return _refused(candidate, stream, f"{stuck.what}{where}: {stuck.detail}", failed=True)
     except Unreplayable as error:
         return _refused(candidate, stream, str(error), failed=True)
-    replayed = judge_runs(candidate, stream, family, gap, generations, schedules, runs)
-    return replace(replayed, context=context)
+    evidence = evidence_of_runs(candidate, stream, family, gap, generations, schedules, runs)
+    first = next(iter(evidence.values()))
+    tokenizer = ("real" if stream.tokenizer else "stand-in") if candidate.uses_tokenizer else None
+    return Replayed(
+        **vars(judged(candidate.name, first.stream, evidence, PARSER_RULES)),
+        steps={(chunk, i): step for i, steps in schedules.items() for chunk, step in steps.items()},
+        setup=first.setup,
+        setup_inferred=candidate.roles is None,
+        context=context,
+        tokenizer=tokenizer,
+        trace=next((run.trace for run in runs if run.trace), None),
+    )
 
 
 def trace_at(candidate: Candidate, replayed: Replayed, chunk: int, choice: int) -> Trace | None:
@@ -111,7 +133,7 @@ def trace_at(candidate: Candidate, replayed: Replayed, chunk: int, choice: int) 
     return candidate.parser.run(replayed.context, [steps], (0, len(steps) - 1))[0].trace
 
 
-def judge_runs(
+def evidence_of_runs(
     candidate: Candidate,
     stream: Stream,
     family: Family | None,
@@ -119,7 +141,7 @@ def judge_runs(
     generations: Mapping[int, Generation],
     schedules: Mapping[int, Mapping[int, Step]],
     runs: Sequence[Run],
-) -> Replayed:
+) -> dict[int, Evidence]:
     by_choice = dict(zip(schedules, runs, strict=True))
     parts = [
         part for i, run in by_choice.items() for part in _as_sent(i, schedules[i], run, stream)
@@ -146,15 +168,7 @@ def judge_runs(
         if run.crash:
             evidence[index].crash = run.crash
             evidence[index].crash_chunk = list(schedules[index])[run.crash.step]
-    tokenizer = ("real" if stream.tokenizer else "stand-in") if candidate.uses_tokenizer else None
-    return Replayed(
-        **vars(judged(candidate.name, sent, evidence, PARSER_RULES)),
-        steps={(chunk, i): step for i, steps in schedules.items() for chunk, step in steps.items()},
-        setup=setup,
-        setup_inferred=candidate.roles is None,
-        tokenizer=tokenizer,
-        trace=next((run.trace for run in runs if run.trace), None),
-    )
+    return evidence
 
 
 def _refused(candidate: Candidate, stream: Stream, why: str, *, failed: bool) -> Replayed:
@@ -176,7 +190,7 @@ def _generations(stream: Stream, parser: Parser, context: Context) -> dict[int, 
     return with_true_steps(stream, generations) if fits else generations
 
 
-def _with_tools(request: Request, source: Column) -> Mapping[str, object]:
+def with_tools(request: Request, source: Column) -> Mapping[str, object]:
     """Engines drop calls to tools not offered, so a missing request must offer those called."""
     if request.known:
         return request.body

@@ -53,6 +53,8 @@ class GeneratedCall:
     end: int = 0
     """From before its opening marker to after its closing one."""
     complete: bool = False
+    closed: bool = False
+    """Its closing marker came. Until then, a parser may still be holding any of it."""
     fragments: list[str] = field(default_factory=list)
 
     @property
@@ -133,7 +135,7 @@ def read_truth(
             if role is Role.CALL or (
                 grammar.calls and piece == grammar.calls.close and not channel
             ):
-                calls[-1].end = end
+                calls[-1].end, calls[-1].closed = end, role is Role.MARKER
             if role is not Role.MARKER and spans and spans[-1][1:] == (start, role, channel):
                 start = spans.pop().start
             spans.append(Span(start, end, role, channel))

@@ -51,7 +51,7 @@ class Local(NamedTuple):
     skips_special_tokens: bool
     model: str | None
     what_if: str | None = None
-    """Set if the steps are a saved what-if, which no engine made."""
+    """Set if no engine made the steps: what they are instead, such as a saved what-if."""
 
 
 @dataclass(repr=False)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis
+from streamcheck.model.keys import without_key_fields
 from streamcheck.recording.records import End, Prompt, RequestBody, StepRecord, new_header
 from streamcheck.recording.writer import Writer
 
@@ -24,7 +25,7 @@ def save_steps(analysis: Analysis, path: Path) -> None:
     with Writer(path) as writer:
         writer.write(new_header(model=stream.model, what_if=analysis.what_if or "nothing changed"))
         if stream.request.known or stream.request.body:
-            writer.write(RequestBody(dict(stream.request.body)))
+            writer.write(RequestBody(without_key_fields(stream.request.body)))
         writer.write(
             Prompt(list(stream.prompt_ids), next(iter(generations.values())).skips_special)
         )

@@ -12,6 +12,7 @@ from streamcheck.rules import (
     misrouted_text,
     not_separated,
     parser_crash,
+    schedule_mismatch,
     stop_string,
     token_count,
     twin_mismatch,
@@ -36,5 +37,6 @@ RULES = {
         aborted,
         twin_mismatch,
         parser_crash,
+        schedule_mismatch,
     )
 }

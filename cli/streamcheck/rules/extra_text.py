@@ -24,7 +24,7 @@ def check(evidence: Evidence) -> Verdicts:
             else "is not in the tokens"
         )
         message = f"{channel} {quote(text)} {how}"
-        yield Hit("error", track.chunk_at(at), message, evidence.cause(near, near))
+        yield Hit("error", track.chunk_at(at), message, evidence.cause(near, near), at=near)
     # A call that the model garbled may have swallowed the next, for us but not for the server.
     if all(call.well_formed for call in account.truth.calls):
         for call in account.invented:

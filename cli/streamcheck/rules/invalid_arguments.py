@@ -12,7 +12,7 @@ def check(evidence: Evidence) -> Verdicts:
         text, name = call.arguments.text, shorten(call.name) or "a nameless call"
         problem, at = _problem(text)
         made = account.generated_as(call) if account else None
-        was_whole = made.complete if made else call is not reply.calls[-1]
+        was_whole = made.closed if made else call is not reply.calls[-1]
         if not problem or not reply.finished or (evidence.cut and not was_whole):
             continue
         if not text.strip():

@@ -11,7 +11,7 @@ def check(evidence: Evidence) -> Verdicts:
     else:
         as_text = account.sent(Role.CALL)
         for call in account.undelivered:
-            if not call.complete and (evidence.cut or account.generation.stop):
+            if not call.closed and (evidence.cut or account.generation.stop):
                 continue
             chunk = account.generation.chunk_releasing(call.end - 1)
             message = f"the call to {shorten(call.name)} never arrived"

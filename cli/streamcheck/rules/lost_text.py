@@ -19,9 +19,14 @@ def check(evidence: Evidence) -> Verdicts:
                 "warning", chunk, f"{message}: the model wrote this marker as part of its text"
             )
         elif calls and calls[0].end <= gap.start == span.start and gap.end == span.end:
-            yield Hit("error", chunk, f"{message}: the parser drops text that follows a call")
+            yield Hit(
+                "error",
+                chunk,
+                f"{message}: the parser drops text that follows a call",
+                at=gap.start,
+            )
         else:
-            yield Hit("error", chunk, message, evidence.cause(gap.start, gap.end))
+            yield Hit("error", chunk, message, evidence.cause(gap.start, gap.end), at=gap.start)
 
 
 RULE = Rule(

@@ -42,7 +42,7 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
         frames_garbled = any(call.start <= span.start < call.end for call in garbled)
         if span.role is Role.MARKER and not frames_garbled:
             cause = evidence.cause(span.start, span.end)
-            yield Hit("error", chunk, f"{what} was sent as {channel}", cause)
+            yield Hit("error", chunk, f"{what} was sent as {channel}", cause, at=span.start)
         else:
             message = f"{what} was sent as {channel}: the model itself wrote it there"
             yield Hit("warning", chunk, message)
@@ -51,7 +51,7 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
         for found in pattern.finditer(tracks[channel].text, at, end):
             chunk = tracks[channel].chunk_at(found.start())
             message = f"{shorten(found[0])} was sent as {channel}"
-            yield Hit("error", chunk, message, evidence.cause(near, near))
+            yield Hit("error", chunk, message, evidence.cause(near, near), at=near)
 
 
 def _whole_markers(evidence: Evidence) -> Verdicts:

@@ -13,7 +13,7 @@ def check(evidence: Evidence) -> Verdicts:
         message = f"{match.span.channel} {quote(account.text(match))} was sent as {match.channel}"
         if match.channel == "reasoning" and evidence.request.turns_thinking_off:
             message += ": the parser missed that the request turns thinking off"
-        yield Hit("error", chunk, message, evidence.cause(match.start, match.end))
+        yield Hit("error", chunk, message, evidence.cause(match.start, match.end), at=match.start)
 
 
 RULE = Rule(

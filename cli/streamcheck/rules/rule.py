@@ -14,6 +14,8 @@ class Hit(NamedTuple):
     message: str
     cause: int | None = None
     traceback: str | None = None
+    at: int | None = None
+    """Its offset in the generated text, which is the same however the tokens were stepped."""
 
 
 class Skip(NamedTuple):

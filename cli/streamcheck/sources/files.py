@@ -33,6 +33,26 @@ def read_utf8(name: str, most: int = MAX_BYTES + 1) -> bytes:
     return data.decode(json.detect_encoding(data), errors="replace").encode()
 
 
+def streams_in(name: str) -> list[str]:
+    """Return the recordings and saved streams in a folder. Any other name stands for itself."""
+    if not os.path.isdir(name):  # noqa: PTH112 - never raises
+        return [name]
+    found = sorted(str(path) for path in Path(name).rglob("*") if path.suffix in (".jsonl", ".sse"))
+    if not found:
+        raise StreamcheckError(f"{name}: the folder has no .jsonl or .sse file")
+    return found
+
+
+def write_new(path: Path, text: str, *, force: bool) -> None:
+    try:
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError as error:
+        raise StreamcheckError(f"{path} exists: pass --force to overwrite it") from error
+    except OSError as error:
+        raise StreamcheckError(f"cannot write {path}: {error.strerror}") from error
+
+
 def parse_json(data: bytes, name: str) -> Any:
     try:
         value = json.loads(data)

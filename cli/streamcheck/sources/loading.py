@@ -12,6 +12,7 @@ from streamcheck.recording.reader import is_recording, read_recording
 from streamcheck.sources.files import MAX_BYTES, STDIN, read_request, read_utf8, user_path
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
+from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
 from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
 
 
@@ -23,6 +24,8 @@ def load_stream(
     most: int = MAX_BYTES + 1,
 ) -> Stream:
     """`most` limits the bytes read, for a quick look at the start of a long file."""
+    if name.startswith(SCENARIO_PREFIX):
+        return load_scenario(name, tokenizer)
     # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
     is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
     if not is_sample and not os.path.lexists(name):

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -10,10 +11,13 @@ from rich.text import Text
 
 from streamcheck.model.wording import visible
 
+_QUIET_SECONDS = 5
+
 
 class Terminal(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.wraps = self.is_terminal or "COLUMNS" in os.environ
 
     def on_broken_pipe(self) -> None:
         """Go on unheard, so that a capture ends whole and the exit code still gives the verdict."""
@@ -29,7 +33,7 @@ class Terminal(Console):
         text = Text(visible(words), style) if isinstance(words, str) else words
         lead = lead or Text()
         room = self.width - lead.cell_len
-        wraps = (self.is_terminal or "COLUMNS" in os.environ) and room >= 20
+        wraps = self.wraps and room >= 20
         for line in text.wrap(self, room) if wraps else [text]:
             self.put(Text.assemble(lead, line))
             lead = Text(" " * lead.cell_len)
@@ -52,6 +56,28 @@ def working(doing: str) -> Iterator[None]:
     ) as shown:
         shown.add_task(visible(doing), total=None)
         yield
+
+
+@contextmanager
+def counting(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a way to say how much is done, of how much. Quick work shows nothing in a log."""
+    aside, said = Terminal(stderr=True), time.monotonic()
+
+    def in_log(done: int, total: int) -> None:
+        nonlocal said
+        if time.monotonic() - said > _QUIET_SECONDS:
+            aside.say(f"{doing}: {done:,} of {total:,}")
+            said = time.monotonic()
+
+    if not aside.is_terminal:
+        yield in_log
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    words = TextColumn("{task.description}", markup=False)
+    with Progress(words, BarColumn(), MofNCompleteColumn(), console=aside, transient=True) as shown:
+        task = shown.add_task(visible(doing), total=None)
+        yield lambda done, total: shown.update(task, completed=done, total=total)
 
 
 def complain(message: str) -> None:

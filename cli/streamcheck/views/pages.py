@@ -9,6 +9,7 @@ from streamcheck.judge.evidence import token_gap
 from streamcheck.judge.replaying import Replayed
 from streamcheck.judge.report import Column
 from streamcheck.model.wording import count, quote, shorten, visible
+from streamcheck.sources.scenarios import SCENARIO_PREFIX
 from streamcheck.views.console import Terminal
 from streamcheck.views.findings import show_findings, show_skipped, tally
 from streamcheck.views.table import Table
@@ -112,7 +113,8 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     if not stream.local:
         out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
     if any(evidence.generation for evidence in stepped.evidence.values()):
-        known = f"recorded IDs, spelled by {stream.tokens.source}; {steps_origin(analysis)}"
+        how = "inferred" if stream.source.startswith(SCENARIO_PREFIX) else "recorded"
+        known = f"{how} IDs, spelled by {stream.tokens.source}; {steps_origin(analysis)}"
         out.say(known, "dim", lead=Text("tokens  ", "dim"))
     elif any(replay.steps for replay in analysis.replays):
         out.say(
@@ -127,7 +129,7 @@ def steps_origin(analysis: Analysis) -> str:
     if not analysis.stepped.stream.local:
         return "steps rebuilt from them"
     if saved := analysis.stepped.stream.local.what_if:
-        return f"the steps of a saved what-if ({shorten(saved, 200)})"
+        return f"steps that no engine made ({shorten(saved, 200)})"
     if chunk := analysis.true_steps_differ_at:
         return (
             f"the engine's true steps, which from chunk {chunk} are not those rebuilt from the IDs"

@@ -3,6 +3,7 @@
 It goes by the server's source and not by the version, which a checkout may not tell truly.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from streamcheck_parsers.boundary import Unreplayable
 
 SUPPORTED = "vLLM 0.20.0 to 0.35.0"
+_CALL_ONLY_AT_STOP = re.compile(r'tools_streamed\[i\][^:]*output\.finish_reason == "stop"')
 
 
 @dataclass(frozen=True)
@@ -57,5 +59,5 @@ def installed() -> Release:
         parses_all_models="is_mistral_grammar_path" not in source,
         tops_up_arguments="_should_check_for_unstreamed_tool_arg_tokens" in source,
         hides_reasoning="delta_message.reasoning = None" in source,
-        keeps_length='output.finish_reason == "stop"' in source,
+        keeps_length=bool(_CALL_ONLY_AT_STOP.search(source)),
     )

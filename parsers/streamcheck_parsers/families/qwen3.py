@@ -7,5 +7,7 @@ QWEN3 = Family(
     reasoning=ReasoningFormat("qwen3", open="<think>", close="</think>"),
     calls=CallFormat("hermes", open="<tool_call>", close="</tool_call>"),
     turn_start="<|im_start|>",
+    turn_end="<|im_end|>",
     special_tokens=("<|im_start|>", "<|im_end|>", "<|endoftext|>"),
+    other_names=("qwen", "qwen25"),
 )

@@ -63,6 +63,9 @@ class Service:
         importlib.invalidate_caches()
         self._offers.clear()
 
+    def sources(self, parser: int) -> list[str]:
+        return self._runners[parser].driver.sources
+
     def skips_special_tokens(self, parser: int, context: Context) -> bool:
         return self._runners[parser].skips_special_tokens(context)
 

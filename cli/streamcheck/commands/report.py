@@ -1,0 +1,73 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamcheck.commands import options
+from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.specs import recorded_setup, setup_of
+from streamcheck.errors import StreamcheckError
+from streamcheck.judge.analysis import analyse
+from streamcheck.judge.whatif import WhatIf
+from streamcheck.model.request import Request
+from streamcheck.reporting.documents import as_html, as_markdown, sections_of
+from streamcheck.reporting.redaction import redact
+from streamcheck.sources.files import read_request, write_new
+from streamcheck.sources.loading import load_stream
+from streamcheck.views.console import Terminal, working
+
+_WRITERS = {".md": as_markdown, ".html": as_html}
+
+
+def report(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A recording, saved stream or sample.")
+    ],
+    path: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.md|OUT.html")],
+    redacted: Annotated[
+        bool, typer.Option("--redact", help="Leave the prompt out, and mask the text.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite OUT.")] = False,
+    parser: options.Parsers = None,
+    stream_interval: options.StreamInterval = None,
+    stop: options.WhatIfStops = None,
+    plugin: options.Plugins = None,
+    server_parser: options.ServerParser = None,
+    request: options.SavedRequest = None,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Write what a bug report needs, as Markdown or as one HTML file.
+
+    Example: streamcheck report stop-leak -o bug.md --redact
+    """
+    if path.suffix.lower() not in _WRITERS:
+        raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
+    stream = load_stream(file, Request(read_request(request)) if request else None, tokenizer)
+    setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
+    # The report travels, so it names files without the way to them.
+    stream.source = Path(file).name if Path(file).is_file() else file
+    with Pool(plugin or (), STEP_SECONDS, working) as pool:
+        analysis = analyse(
+            stream, setup, pool.candidates(parser or ()), what_if=WhatIf(stream_interval, stop)
+        )
+    if redacted:
+        redact(analysis)
+    given = {
+        "--parser": [replay.name for replay in analysis.replays],
+        "--plugin": [Path(each).name for each in plugin or ()],
+        "--stream-interval": [str(stream_interval)] if stream_interval else [],
+        "--stop": ["x" * len(each) if redacted else each for each in stop or ()],
+        "--server-parser": [server_parser] if server_parser else [],
+        "--request": [Path(request).name] if request else [],
+        "--tokenizer": [Path(tokenizer).name if Path(tokenizer).exists() else tokenizer]
+        if tokenizer
+        else [],
+    }
+    words = [word for flag, values in given.items() for value in values for word in (flag, value)]
+    command = shlex.join(["streamcheck", "replay", stream.source, *words])
+    sections = sections_of(analysis, command, redacted=redacted)
+    write_new(path, _WRITERS[path.suffix.lower()](sections), force=force)
+    Terminal().say(
+        f"Wrote {path}." + ("" if redacted else " It holds the prompt: --redact leaves that out.")
+    )

@@ -1,0 +1,138 @@
+"""The part of an exported test that runs each kind of parser, as its source.
+
+Each defines `deltas(steps)`, which yields chat-completions deltas as dicts.
+"""
+
+from typing import NamedTuple
+
+
+class Harness(NamedTuple):
+    standard_imports: tuple[str, ...]
+    imports: tuple[str, ...]
+    source: str
+
+
+_TOKENIZER_IMPORTS = (
+    "from tokenizers import Tokenizer, decoders, models",
+    "from transformers import PreTrainedTokenizerFast",
+)
+_TOKENIZER = '''\
+def tokenizer(case):
+    """Only the tokens of this reply, at their own IDs, so that nothing is downloaded."""
+    vocabulary = {text: token_id for token_id, text in case["tokens"].items()}
+    built = Tokenizer(models.WordLevel(vocabulary, unk_token=next(iter(vocabulary))))
+    built.decoder = decoders.ByteLevel()
+    built.add_tokens(case["markers"])
+    built.add_special_tokens(case["special"])
+    return PreTrainedTokenizerFast(tokenizer_object=built)
+
+
+'''
+
+HARNESSES = {
+    "vllm": Harness(
+        ("import inspect",),
+        (
+            *_TOKENIZER_IMPORTS,
+            "from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest",
+            "from vllm.parser import ParserManager",
+        ),
+        _TOKENIZER
+        + """\
+def deltas(case, steps):
+    request = ChatCompletionRequest(**case["request"])
+    parser_class = ParserManager.get_parser(
+        reasoning_parser_name=$first, tool_parser_name=$second, enable_auto_tools=True
+    )
+    options = request.chat_template_kwargs or {}
+    parser = parser_class(tokenizer(case), request.tools, chat_template_kwargs=options)
+    is_told_of_finish = "finished" in inspect.signature(parser.parse_delta).parameters
+    for count, (token_ids, text) in enumerate(steps, 1):
+        finished = {"finished": count == len(steps)} if is_told_of_finish else {}
+        if delta := parser.parse_delta(text, token_ids, request, case["prompt_ids"], **finished):
+            yield delta.model_dump()
+""",
+    ),
+    "sglang": Harness(
+        (),
+        (
+            "from sglang.srt.entrypoints.openai.protocol import Tool",
+            "from sglang.srt.function_call.function_call_parser import FunctionCallParser",
+            "from sglang.srt.parser.reasoning_parser import ReasoningParser",
+        ),
+        """\
+def deltas(case, steps, reasoning=$first, tool=$second):
+    tools = [Tool(**each) for each in case["request"].get("tools", [])]
+    thinks = case["request"].get("chat_template_kwargs", {}).get("enable_thinking") is not False
+    reasoning = reasoning and ReasoningParser(reasoning, force_reasoning=thinks)
+    tool = tool and FunctionCallParser(tools, tool)
+    for count, (_, text) in enumerate(steps, 1):
+        finished = count == len(steps)
+        results = [reasoning.parse_stream_chunk(text)] if reasoning else [("", text)]
+        results += [reasoning.parse_stream_end()] if reasoning and finished else []
+        thought, text = ("".join(result[n] or "" for result in results) for n in (0, 1))
+        yield {"reasoning": thought}
+        segments = tool.parse_stream_segments(text, finished=finished) if tool else [(text, [])]
+        for content, calls in segments:
+            yield {"content": content}
+            for call in calls:
+                function = {"name": call.name, "arguments": call.parameters}
+                yield {"tool_calls": [{"index": call.tool_index, "function": function}]}
+""",
+    ),
+    "hf": Harness(
+        ("from contextlib import suppress", "from types import SimpleNamespace"),
+        (
+            "from transformers.cli.serving import utils",
+            "from transformers.utils.chat_parsing import ResponseParser",
+        ),
+        """\
+def deltas(case, steps):
+    template = utils.get_response_template(None, SimpleNamespace(model_type=$family))
+    parser = ResponseParser(template, prefix=case["prompt"], tools=case["request"].get("tools"))
+    events = [event for _, text in steps for event in parser.feed(text)]
+    with suppress(ValueError, RuntimeError):  # As `transformers serve` does.
+        events += parser.finalize()[1]
+    for index, item in enumerate(utils.response_events_to_chunks(events)):
+        if isinstance(item, str):
+            yield {"content" if type(item) is str else "reasoning": item}
+        else:
+            function = {"name": item.name, "arguments": item.arguments}
+            yield {"tool_calls": [{"index": index, "function": function}]}
+""",
+    ),
+    "file": Harness(
+        ("import importlib", "import inspect", "import sys", "from pathlib import Path"),
+        (),
+        """\
+def deltas(case, steps):
+    file = Path(__file__).parent / $first
+    sys.path.insert(0, str(file.parent))
+    parser_class = getattr(importlib.import_module(file.stem), $second)
+    added = case["markers"] + case["special"]
+    offered = {**case, "added_tokens": {t: n for n, t in case["tokens"].items() if t in added}}
+    named = inspect.signature(parser_class).parameters
+    parser = parser_class(**{name: offered[name] for name in named if name in offered})
+    for count, (token_ids, text) in enumerate(steps, 1):
+        yield parser.step(text, token_ids, count == len(steps)) or {}
+""",
+    ),
+}
+
+ASSEMBLING = '''\
+def reply(case, steps):
+    """Put the deltas together as a client does. Whitespace beside a marker may go either way."""
+    whole, calls = {"reasoning": "", "content": ""}, {}
+    for delta in deltas(case, steps):
+        whole["reasoning"] += delta.get("reasoning") or delta.get("reasoning_content") or ""
+        whole["content"] += delta.get("content") or ""
+        for part in delta.get("tool_calls") or []:
+            call, function = calls.setdefault(part["index"], ["", ""]), part["function"] or {}
+            call[0] = function.get("name") or call[0]
+            call[1] += function.get("arguments") or ""
+    return {**{key: words(text) for key, text in whole.items()}, "calls": [*calls.values()]}
+
+
+def words(text):
+    return "".join(text.split())
+'''

@@ -1,0 +1,71 @@
+import html.parser
+import re
+
+import pytest
+
+from streamcheck.sources.samples import SAMPLES
+from tests.streams import sse
+
+NASTY = "<script>document.title='x'</script></pre><img src=x>\n`````\n# heading \x1b[2J</think>"
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    def write(source, name, *arguments):
+        assert cli("report", source, "-o", name, *arguments).returncode == 0
+        return (tmp_path / name).read_text(encoding="utf-8")
+
+    (tmp_path / "nasty").write_bytes(
+        sse({"model": NASTY, "choices": [{"delta": {"content": NASTY}}]})
+    )
+    return write
+
+
+def test_it_has_what_a_bug_report_needs(report):
+    text = report("stop-leak", "bug.md", "-p", "qwen3")
+    for part in ("0.20.0", "What is two plus three?", 'reasoning "e." never', "16  49153 </think>"):
+        assert part in text
+    assert "\nstreamcheck replay stop-leak --parser qwen3\n" in text
+
+
+def test_stream_text_stays_text_in_html(report):
+    tags = set()
+    reader = html.parser.HTMLParser()
+    reader.handle_starttag = lambda tag, _: tags.add(tag)
+    text = report("nasty", "bug.html")
+    reader.feed(text)
+    assert tags == {"html", "meta", "title", "style", "h1", "h2", "pre", "span"}
+    assert "&lt;script&gt;" in text
+
+
+def test_stream_text_stays_inside_its_fence_in_markdown(report):
+    text = report("nasty", "bug.md")
+    outside = re.sub(r"^(`{3,})text\n.*?^\1`*$", "", text, flags=re.DOTALL | re.MULTILINE)
+    assert set(re.findall(r"\S", outside)) <= {"#", *"abcdefghijklmnopqrstuvwxyzFRTV"}
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_redaction_keeps_the_findings_and_none_of_the_words(report, sample):
+    plain, redacted = (
+        report(sample, "a.md", "-p", "qwen3"),
+        report(sample, "b.md", "-p", "qwen3", "--redact"),
+    )
+    findings = re.compile(r"^(?:error|warning|note) +\S+ +chunk \d+", re.MULTILINE)
+    assert findings.findall(redacted) == findings.findall(plain)
+    private = r"three|five|Start|tide|Brest|Vigo|Question|STOP|日|世|🦀|11117|10345"
+    assert re.search(private, plain)
+    assert not re.search(private, redacted)
+    assert "</think>" in redacted
+
+
+def test_a_redacted_leak_still_shows_its_marker(report):
+    text = report("stop-leak", "bug.md", "--redact")
+    assert '"nk>", the tail of </think>' in text
+    assert re.search(r"16 +49153 </think> +xx⏎</thi ", text)
+
+
+def test_it_overwrites_nothing_unasked(report, refused):
+    report("answer", "bug.md")
+    assert "--force" in refused("report", "answer", "-o", "bug.md")
+    assert ".md or .html" in refused("report", "answer", "-o", "bug.txt")

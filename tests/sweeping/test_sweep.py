@@ -1,0 +1,211 @@
+import inspect
+import json
+import runpy
+import shlex
+import signal
+import subprocess
+import sys
+from string import Template
+
+import pytest
+
+import streamcheck
+from benchmarks.long_stream import write_long_recording
+from streamcheck.engines.pool import reference
+from streamcheck.engines.specs import setup_of
+from streamcheck.judge.analysis import analyse
+from streamcheck.sources.samples import SAMPLES, read_sample
+from streamcheck.sources.scenarios import scenario_names
+from streamcheck.sweeping.bench import Bench
+from streamcheck.sweeping.harnesses import HARNESSES
+from streamcheck_parsers.families import FAMILIES
+from tests.processes import start
+from tests.streams import end, row, stream
+
+REASONING = "scenario:qwen3/reasoning"
+RIGHT = """\
+class P:
+    setup = "qwen3+none"
+
+    def __init__(self, added_tokens):
+        self.closer, self.text, self.sent = added_tokens["</think>"], "", [0, 0]
+
+    def step(self, text, ids, finished):
+        self.text += text
+        reasoning, closed, content = self.text.removeprefix("<think>").partition("</think>")
+        if not closed and not finished:
+            reasoning = reasoning[:-8]
+        delta = {"reasoning": reasoning[self.sent[0] :], "content": content[self.sent[1] :]}
+        self.sent = [len(reasoning), len(content)]
+        # FAULT
+        return delta
+"""
+SHARED = "if self.closer in ids[1:] and len(ids) > 2: delta['reasoning'] = ''"
+HELD = "if self.closer in ids and not closed and '</thi' not in text: 1 / 0"
+
+
+@pytest.fixture
+def parser(tmp_path):
+    def write(fault="pass"):
+        (tmp_path / "p.py").write_text(RIGHT.replace("# FAULT", fault))
+        return f"{tmp_path}/p.py:P"
+
+    return write
+
+
+def kinds(result):
+    return [(fault.rule, fault.place, fault.trigger) for fault in result.faults]
+
+
+@pytest.mark.parametrize("spec", ["qwen3", "qwen3+none", "none+hermes", "none"])
+def test_the_reference_parser_passes_every_sweep(spec):
+    sources = [name for family in FAMILIES for name in scenario_names(family)]
+    for source in [*sources, *(SAMPLES if spec == "qwen3" else ())]:
+        result = streamcheck.sweep(source, spec)
+        assert (source, result.faults, result.skipped) == (source, [], [])
+        assert result.schedules == result.planned > 500
+
+
+def test_its_steps_are_those_that_replay_rebuilds():
+    source = streamcheck.load("unicode")
+    candidate = reference(setup_of("qwen3"))
+    bench = Bench(analyse(source), 0, candidate)
+    for schedule in list(bench.space.all(0))[::7]:
+        [replay] = analyse(source, None, [candidate], what_if=bench.what_if(schedule)).replays
+        assert bench.steps(schedule) == list(replay.steps.values())
+        assert schedule.sizes[0] == 1
+
+
+def test_a_right_parser_passes(parser):
+    assert streamcheck.sweep(REASONING, parser()).faults == []
+
+
+def test_a_shared_step_shrinks_to_the_exact_minimum(parser):
+    fault = streamcheck.sweep(REASONING, parser(SHARED)).faults[0]
+    assert (fault.rule, fault.place, fault.trigger) == ("lost-text", "the reasoning", "shared-step")
+    assert [step.text for step in fault.steps if len(step.token_ids) > 1] == ["\n</think>\n\n"]
+    assert (fault.hold_back, fault.server.flags) == (0, ["--stream-interval", "3"])
+
+
+def test_a_hold_back_shrinks_to_the_exact_minimum(parser):
+    result = streamcheck.sweep(REASONING, parser(HELD))
+    assert kinds(result) == [("parser-crash", "ZeroDivisionError", "hold-back")]
+    [fault] = result.faults
+    assert (fault.hold_back, fault.server.request) == (4, {"stop": ["#####"]})
+    assert {len(step.token_ids) for step in fault.steps} == {1}
+    assert result.heat_map[0][:6] == [0, 0, 0, 0, 1, 1]
+
+
+def test_a_cut_shrinks_to_the_first_token_that_shows_it(parser):
+    result = streamcheck.sweep(REASONING, parser("if finished and not closed: delta = None"))
+    assert kinds(result) == [("lost-text", "the reasoning", "cut")]
+    assert result.faults[0].server.request == {"max_tokens": 3}
+
+
+def test_a_parser_is_compared_with_itself_where_no_rule_can_read_the_format(tmp_path):
+    source = (
+        "class P:\n    def step(self, text, ids, done):\n        return {'reasoning': text[:3]}"
+    )
+    (tmp_path / "p.py").write_text(source)
+    result = streamcheck.sweep(stream(row("ab¦cd¦ef¦gh"), end()), f"{tmp_path}/p.py:P")
+    assert ("schedule-mismatch", "the reply", "shared-step") in kinds(result)
+    assert result.skipped
+
+
+def test_what_the_model_got_wrong_is_not_the_parsers_fault():
+    broken = '<tool_call>¦{"name": "f", ¦"arguments": {a}}¦</tool_call>'
+    assert streamcheck.sweep(stream(row(broken), end()), "qwen3").faults == []
+
+
+def test_a_long_reply_is_swept_near_its_markers(parser, tmp_path):
+    write_long_recording(tmp_path / "long", 600)
+    result = streamcheck.sweep(tmp_path / "long", parser(SHARED))
+    assert result.tokens_covered < 100 < result.tokens
+    assert kinds(result)[0] == ("lost-text", "the reasoning", "shared-step")
+
+
+def test_a_budget_ends_it_and_says_so(cli):
+    assert "as the budget ran out" in cli("sweep", "calls", "-p", "qwen3", "--budget", "0").stdout
+
+
+def test_each_fault_comes_with_a_command_that_shows_it(cli, parser):
+    spec = parser(f"{SHARED}\n        {HELD}\n        if finished and not closed: delta = None")
+    done = cli("sweep", "stop-leak", "-p", spec, "--format", "json")
+    faults = json.loads(done.stdout)["faults"]
+    assert (done.returncode, {f["trigger"] for f in faults}) == (
+        1,
+        {"shared-step", "hold-back", "cut"},
+    )
+    for fault in faults:
+        shown = cli(*shlex.split(fault["command"])[1:], "--format", "json")
+        [replay] = json.loads(shown.stdout)["replays"]
+        assert fault["message"] in [finding["message"] for finding in replay["findings"]]
+
+
+def test_the_exported_test_fails_until_the_parser_is_right(cli, parser, tmp_path):
+    def exported():
+        blocked = (
+            "import sys, pytest; sys.modules.update(streamcheck=None, streamcheck_parsers=None)"
+        )
+        command = [sys.executable, "-B", "-c", f"{blocked}; pytest.main(['-q', 'test_p.py'])"]
+        return subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True
+        ).stdout.splitlines()[-1]
+
+    nasty = read_sample("answer").replace(
+        b'"text":" more"', b'"text":" \'\'\'\\"\\"\\"\\\\\\n+1/0"'
+    )
+    (tmp_path / "nasty").write_bytes(nasty)
+    cli("sweep", "nasty", "-p", parser(f"{SHARED}\n        {HELD}"), "--export", "test_p.py")
+    assert "failed" in exported()
+    assert "passed" not in exported()
+    parser()
+    assert "passed" in exported()
+    assert "failed" not in exported()
+    assert "--force" in cli("sweep", "-p", "qwen3", "--export", "test_p.py").stderr
+
+
+def test_an_export_for_transformers_fails_for_the_fault_that_was_found(cli, tmp_path):
+    done = cli(
+        "sweep", "scenario:qwen3/quoted-marker", "-p", "hf", "--export", "t.py", "--budget", "0"
+    )
+    assert "could not parse region as JSON" in done.stdout
+    exported = runpy.run_path(tmp_path / "t.py")
+    with pytest.raises(ValueError, match="could not parse region as JSON"):
+        exported["test_no_parser_crash_in_valueerror_always"]()
+
+
+@pytest.mark.parametrize("kind", HARNESSES)
+def test_every_harness_is_python_that_defines_deltas(kind):
+    source = Template(HARNESSES[kind].source).substitute(first="'a'", second="'b'", family="'c'")
+    defined = {}
+    exec(source, defined)
+    assert inspect.isgeneratorfunction(defined["deltas"])
+
+
+def test_a_baseline_fails_only_on_new_faults_and_lists_the_fixed(cli, parser, tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/a.jsonl").write_bytes(read_sample("answer"))
+
+    def swept(fault):
+        return cli("sweep", "folder", "-p", parser(fault), "--baseline", "known.json")
+
+    assert swept(HELD).returncode == 0
+    again = swept(HELD)
+    assert (again.returncode, "known  parser-crash" in again.stdout) == (0, True)
+    other = swept(SHARED)
+    assert (other.returncode, "fixed  parser-crash" in other.stdout) == (1, True)
+
+
+def test_watch_sweeps_again_when_the_source_changes(parser):
+    with start("sweep", REASONING, "-p", parser(HELD), "--watch", "--format", "json") as process:
+        assert json.loads(process.stdout.readline())["faults"]
+        parser()
+        assert json.loads(process.stdout.readline())["faults"] == []
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+
+
+def test_a_stream_without_ids_cannot_be_swept(refused, tmp_path):
+    (tmp_path / "saved").write_text('data: {"choices": [{"delta": {"content": "a"}}]}\n')
+    assert "no token IDs" in refused("sweep", "saved", "-p", "qwen3")
