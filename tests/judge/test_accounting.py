@@ -201,3 +201,14 @@ def test_a_fragment_that_two_markers_share_is_given_to_the_one_in_its_place(head
         row(["\n\n", call("f")], c=f"\n\n{head}", name="f", args="{}"),
     ]
     assert "the head of <tool_call>" in check(stream(*rows, end("tool_calls"))).findings[0].message
+
+
+def test_dropped_spaces_are_losses_and_nothing_else():
+    rows = [
+        row("<think>"),
+        row("\n¦The¦ tide", r="Thetide"),
+        row(" table¦ will¦ know", r="tablewillknow"),
+    ]
+    assert {rule for rule, *_ in found(check(stream(*rows, row("</think>"), end())))} == {
+        "lost-text"
+    }

@@ -1,4 +1,5 @@
 import html.parser
+import json
 import re
 
 import pytest
@@ -57,6 +58,17 @@ def test_redaction_keeps_the_findings_and_none_of_the_words(report, sample):
     assert re.search(private, plain)
     assert not re.search(private, redacted)
     assert "</think>" in redacted
+
+
+def test_redaction_keeps_only_known_settings(report, tmp_path):
+    template = {"account": 555, "enable_thinking": True}
+    body = {"seed": 7, "secret": 1, "chat_template_kwargs": template}
+    (tmp_path / "nasty.request.json").write_text(json.dumps(body))
+    text = report("nasty", "bug.md", "--redact")
+    assert json.loads(text.rpartition("```text")[2].strip("`\n")) == {
+        "seed": 7,
+        "chat_template_kwargs": {"enable_thinking": True},
+    }
 
 
 def test_a_redacted_leak_still_shows_its_marker(report):

@@ -27,7 +27,8 @@ RIGHT = """\
 class P:
     setup = "qwen3+none"
 
-    def __init__(self, added_tokens):
+    def __init__(self, added_tokens, request):
+        self.request = request
         self.closer, self.text, self.sent = added_tokens["</think>"], "", [0, 0]
 
     def step(self, text, ids, finished):
@@ -181,6 +182,29 @@ def test_every_harness_is_python_that_defines_deltas(kind):
     defined = {}
     exec(source, defined)
     assert inspect.isgeneratorfunction(defined["deltas"])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "delta = {channel: words.strip() for channel, words in delta.items()}",
+        "if self.request.get('stop'): delta['content'] = ''",
+    ],
+)
+def test_lost_spaces_and_faults_that_read_the_request_are_found_and_exported(
+    cli, parser, tmp_path, fault
+):
+    assert cli("sweep", REASONING, "-p", parser(fault), "--export", "t.py").returncode == 1
+    each = "import t\nfor n, test in vars(t).items():\n if n[:5] == 'test_':\n"
+    each += "  try: test(); print('passes')\n  except AssertionError: print('fails')"
+    ran = subprocess.run([sys.executable, "-c", each], cwd=tmp_path, capture_output=True, text=True)
+    assert set(ran.stdout.split()) == {"fails"}, ran.stderr
+
+
+def test_a_sweep_that_was_cut_short_saves_no_baseline(cli, parser, tmp_path):
+    done = cli("sweep", REASONING, "-p", parser(), "--budget", "0", "--baseline", "known.json")
+    assert "needs a whole sweep" in done.stderr
+    assert not (tmp_path / "known.json").exists()
 
 
 def test_a_baseline_fails_only_on_new_faults_and_lists_the_fixed(cli, parser, tmp_path):

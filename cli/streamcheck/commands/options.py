@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from streamcheck.errors import StreamcheckError
 from streamcheck.judge.report import SEVERITIES, Finding
+from streamcheck.judge.whatif import WhatIf, read_sizes
 
 
 class Format(StrEnum):
@@ -83,3 +85,18 @@ WhatIfStops = Annotated[
         metavar="TEXT", help="Step them under this stop string, or '' for none. Repeatable."
     ),
 ]
+Steps = Annotated[
+    str | None, typer.Option(metavar="SIZES", help="Step them in these sizes, such as 1x13,2.")
+]
+MaxTokens = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Cut the reply after N tokens.")
+]
+
+
+def what_if(
+    interval: int | None, stops: list[str] | None, steps: str | None, max_tokens: int | None
+) -> WhatIf:
+    if steps is not None and interval:
+        raise StreamcheckError("give --steps or --stream-interval, not both")
+    sizes = None if steps is None else read_sizes(steps)
+    return WhatIf(interval, stops, sizes=sizes, max_tokens=max_tokens)

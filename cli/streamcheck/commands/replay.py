@@ -12,7 +12,6 @@ from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.judge.report import Column
-from streamcheck.judge.whatif import WhatIf, read_sizes
 from streamcheck.model.wording import visible
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
@@ -26,12 +25,8 @@ def replay(
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
-    steps: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="Step them in these sizes, such as 1x13,2.")
-    ] = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Cut the reply after N tokens.")
-    ] = None,
+    steps: options.Steps = None,
+    max_tokens: options.MaxTokens = None,
     show_all: Annotated[bool, typer.Option("--all", help="Unfold long healthy runs.")] = False,
     trace: Annotated[
         int | None,
@@ -59,10 +54,7 @@ def replay(
     given = None if server_parser is None else setup_of(server_parser)
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
-    if steps is not None and stream_interval:
-        raise StreamcheckError("give --steps or --stream-interval, not both")
-    sizes = None if steps is None else read_sizes(steps)
-    what_if = WhatIf(stream_interval, stop, sizes=sizes, max_tokens=max_tokens)
+    what_if = options.what_if(stream_interval, stop, steps, max_tokens)
     with Pool(plugin or (), step_timeout, working) as pool:
         candidates = pool.candidates(parser or ())
         for_each_file(

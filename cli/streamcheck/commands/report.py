@@ -9,7 +9,6 @@ from streamcheck.engines.pool import STEP_SECONDS, Pool
 from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
-from streamcheck.judge.whatif import WhatIf
 from streamcheck.model.request import Request
 from streamcheck.reporting.documents import as_html, as_markdown, sections_of
 from streamcheck.reporting.redaction import redact
@@ -32,6 +31,8 @@ def report(
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
+    steps: options.Steps = None,
+    max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
     server_parser: options.ServerParser = None,
     request: options.SavedRequest = None,
@@ -49,7 +50,10 @@ def report(
     stream.source = Path(file).name if Path(file).is_file() else file
     with Pool(plugin or (), STEP_SECONDS, working) as pool:
         analysis = analyse(
-            stream, setup, pool.candidates(parser or ()), what_if=WhatIf(stream_interval, stop)
+            stream,
+            setup,
+            pool.candidates(parser or ()),
+            what_if=options.what_if(stream_interval, stop, steps, max_tokens),
         )
     if redacted:
         redact(analysis)
@@ -58,6 +62,8 @@ def report(
         "--plugin": [Path(each).name for each in plugin or ()],
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
         "--stop": ["x" * len(each) if redacted else each for each in stop or ()],
+        "--steps": [steps] if steps else [],
+        "--max-tokens": [str(max_tokens)] if max_tokens else [],
         "--server-parser": [server_parser] if server_parser else [],
         "--request": [Path(request).name] if request else [],
         "--tokenizer": [Path(tokenizer).name if Path(tokenizer).exists() else tokenizer]

@@ -112,7 +112,10 @@ class _Job:
         names = self.names or _scenarios(candidate)
         sweeps = self._sweep_all(names, candidate)
         reports = [publish_sweep(each, self.replay_options) for each in sweeps]
-        if self.baseline and not has_baseline and len(sweeps) == len(names):
+        whole = len(sweeps) == len(names) and all(s.ran == s.planned for s in sweeps)
+        if self.baseline and not has_baseline and not whole:
+            aside.say(f"{self.baseline} is not written: a baseline needs a whole sweep")
+        elif self.baseline and not has_baseline:
             known = write_baseline(self.baseline, reports)
             aside.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
         compare(reports, known)
@@ -128,7 +131,7 @@ class _Job:
             )
             aside.say(f"wrote {count(len(faults), 'test')} in {self.export}")
         elif self.export:
-            aside.say(f"there is no fault of the parser's to write in {self.export}")
+            aside.say(f"{self.export} is not written: no fault that a test can show was found")
         if len(sweeps) < len(names):
             return 2
         return int(any(not fault.known for report in reports for fault in report.faults))

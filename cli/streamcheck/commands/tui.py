@@ -10,7 +10,6 @@ from streamcheck.commands import options
 from streamcheck.engines.pool import STEP_SECONDS, Pool
 from streamcheck.engines.specs import read_spec, setup_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.whatif import WhatIf
 from streamcheck.model.request import Request
 from streamcheck.sources.files import STDIN, read_request
 from streamcheck.sources.loading import load_stream
@@ -25,6 +24,8 @@ def tui(
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
+    steps: options.Steps = None,
+    max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
@@ -47,7 +48,10 @@ def tui(
     piped = {STDIN: load_stream(STDIN, body, tokenizer)} if STDIN in names else {}
     _keys_from_terminal()
     with Pool(plugin or (), step_timeout) as pool:
-        settings = Settings(specs=tuple(parser or ()), what_if=WhatIf(stream_interval, stop))
+        settings = Settings(
+            specs=tuple(parser or ()),
+            what_if=options.what_if(stream_interval, stop, steps, max_tokens),
+        )
         app = Debugger(Session(pool, body, tokenizer, setup, piped), names, settings)
         if failure := app.run():
             raise StreamcheckError(failure)

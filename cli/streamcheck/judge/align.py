@@ -154,12 +154,12 @@ class _Walk:
         for turn in turns:
             self._follow(turn)
 
-    def faults(self) -> tuple[int, int]:
-        """Return how many stretches are wrong, and then how many characters."""
+    def faults(self) -> int:
+        """Weigh what is wrong: its characters, and a few more for each separate stretch."""
         lengths = [extra.end - extra.at for extra in self.extras]
         lengths += [m.end - m.start for m in self.matches if m.span.channel != m.channel]
         lengths += [gap.end - gap.start for gap in gaps_in(self._spans, self.matches)]
-        return len(lengths), sum(lengths)
+        return _CONVINCING * len(lengths) + sum(lengths)
 
     def _follow(self, turn: Turn) -> None:
         channel, at, stop = turn

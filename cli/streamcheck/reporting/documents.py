@@ -57,6 +57,9 @@ def sections_of(analysis: Analysis, command: str, *, redacted: bool) -> list[Sec
     if redacted:
         rows.out.say(_REDACTED)
     again.out.put(Text(visible(command)))
+    again.out.say("# Run it in a folder that holds the files that it names.", "dim")
+    if redacted and "--stop" in command:
+        again.out.say("# The stop string is masked: put the real one back if it matches.", "dim")
     facts = {
         "server": stream.server_version or "not known",
         "model": stream.model or "not known",

@@ -4,7 +4,7 @@ It masks an analysis that is already made, so no finding can come or go.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, count, pairwise
 
@@ -25,7 +25,15 @@ _QUOTE_ONLY_TEXT = (
     "finish-reason",
     "not-separated",
 )
-_SAFE_FIELDS = ("model", "chat_template_kwargs", "stream_options")
+_SETTINGS = re.compile(
+    r"n|seed|stream(_options|_interval)?|temperature|top_[pk]|min_(p|tokens)|(top_)?logprobs"
+    r"|messages"
+    r"|max_(completion_)?tokens|\w+_penalty|tools|tool_choice|parallel_tool_calls|response_format"
+    r"|return_token_ids|include_(usage|reasoning|stop_str_in_output)|skip_special_tokens|ignore_eos"
+    r"|chat_template_kwargs|(enable_)?thinking"
+)
+"""The fields whose names, and whose numbers and switches, say nothing about the user."""
+_FINISHES = (None, "stop", "length", "tool_calls", "abort", "error", "content_filter")
 
 
 class _Masker:
@@ -105,7 +113,8 @@ def _masked_stream(stream: Stream, masker: _Masker) -> Stream:
             )
             ids = part.token_ids and tuple(map(renumbered, part.token_ids))
             delta = Delta(reasoning[n], content[n], calls)
-            masked[part.chunk, part.choice] = part._replace(delta=delta, token_ids=ids)
+            finish = part.finish_reason if part.finish_reason in _FINISHES else "(other)"
+            masked[part.chunk, part.choice] = Part(part.chunk, part.choice, delta, ids, finish)
     chunks = [
         Chunk(
             chunk.number,
@@ -123,16 +132,14 @@ def _masked_stream(stream: Stream, masker: _Masker) -> Stream:
 
 
 def _masked_request(request: Request, masker: _Masker) -> Request:
-    def masked(name: str, value: object) -> object:
-        if name == "stop":
-            return [masker.text(stop) for stop in request.stops]
-        if name in _SAFE_FIELDS and isinstance(value, dict):
-            return {key: masked("", inner) for key, inner in value.items()}
-        is_setting = (
-            value is None or isinstance(value, int | float) or value in ("auto", "none", "required")
-        )
-        return value if is_setting or name == "model" else "(left out)"
+    def settings(fields: Mapping[str, object]) -> dict[str, object]:
+        return {name: masked(value) for name, value in fields.items() if _SETTINGS.fullmatch(name)}
 
-    return Request(
-        {name: masked(name, value) for name, value in request.body.items()}, request.known
-    )
+    def masked(value: object) -> object:
+        if isinstance(value, dict):
+            return settings(value) or "(left out)"
+        is_plain = isinstance(value, int | float) or value in (None, "auto", "none", "required")
+        return value if is_plain else "(left out)"
+
+    stops = {"stop": [masker.text(stop) for stop in request.stops]} if request.stops else {}
+    return Request({**settings(request.body), **stops}, request.known)

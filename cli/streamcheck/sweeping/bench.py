@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
@@ -93,6 +94,11 @@ class Bench:
         """Return a stop string that never matches, and holds this much back."""
         return self._filler * (hold_back + 1) if hold_back else ""
 
+    def settings(self, schedule: Schedule) -> dict[str, object]:
+        """Return the request fields that a server would have had. A parser may read them."""
+        stop = {"stop": [self.stop_for(schedule.hold_back)]} if schedule.hold_back else {}
+        return {**stop, **({"max_tokens": schedule.ends[-1]} if schedule.cut else {})}
+
     def steps(self, schedule: Schedule) -> list[Step]:
         """These are the steps that `rebuild` gives, without decoding the tokens each time."""
         ends, hold_back, cut = schedule
@@ -140,12 +146,17 @@ class Bench:
         return {kind: hit for kind, hit in hits.items() if kind.rule != _MISMATCH or not explained}
 
     def _runs(self, schedules: Sequence[Schedule], candidate: Candidate) -> list[Run]:
-        steps = [self.steps(schedule) for schedule in schedules]
-        return (
-            self._guarded(lambda: candidate.parser.run(self.context, steps), schedules)
-            if steps
-            else []
-        )
+        """A batch shares one request, so there is a batch for each hold-back and each cut."""
+        batches: dict[str, list[Schedule]] = {}
+        for schedule in schedules:
+            batches.setdefault(repr(self.settings(schedule)), []).append(schedule)
+        runs: dict[Schedule, Run] = {}
+        for batch in batches.values():
+            request = {**self.context.request, **self.settings(batch[0])}
+            context, steps = replace(self.context, request=request), list(map(self.steps, batch))
+            ran = self._guarded(partial(candidate.parser.run, context, steps), batch)
+            runs.update(zip(batch, ran, strict=True))
+        return [runs[schedule] for schedule in schedules]
 
     def _guarded(self, call: Callable[[], _Result], schedules: Sequence[Schedule]) -> _Result:
         try:

@@ -13,7 +13,7 @@ from string import Template
 
 from streamcheck.judge.replaying import Origin
 from streamcheck.judge.truth import json_object
-from streamcheck.model.reply import CHANNELS
+from streamcheck.model.reply import CHANNELS, Channel, Reply
 from streamcheck.sweeping.bench import Bench
 from streamcheck.sweeping.harnesses import ASSEMBLING, HARNESSES
 from streamcheck.sweeping.search import Fault
@@ -122,11 +122,12 @@ def _test(fault: Fault, case: str) -> str:
     place = place.replace("</", "end of ")
     name = re.sub(r"[^a-z0-9]+", "_", f"test_no_{rule}_in_{place}_{fault.trigger}".lower())
     steps = [repr((list(step.token_ids), step.text)) for step in bench.steps(fault.schedule)]
+    settings = "".join(f", {k}={v!r}" for k, v in bench.settings(fault.schedule).items())
     lines = [
         f"def {name}():",
         f"    {f'The fault: {fault.hit.message}.'!r}",
         f"    steps = [\n{_filled(steps)}    ]",
-        f"    got = reply({case}, steps)",
+        f"    got = reply({case}, steps{settings})",
         *(f"    {assertion}" for assertion in _assertions(fault)),
     ]
     return "\n".join(lines)
@@ -140,17 +141,23 @@ def _assertions(fault: Fault) -> Iterator[str]:
     if rule == "parser-crash" and unreadable:
         yield "assert any(got.values())"
         return
-    wrong = [
-        c
-        for c in CHANNELS
-        if "".join(got.tracks[c].text.split()) != "".join(right.tracks[c].text.split())
-    ]
+    account = None if unreadable else fault.evidence.account
+    channels = [span.channel for span in account.truth.spans] if account else []
+    # Where a call or a stray marker stands inside a channel, the whitespace beside it is free.
+    loose = {channel for channel in CHANNELS if not account or channels.count(channel) > 1}
+
+    def text_of(reply: Reply, channel: Channel) -> str:
+        text = reply.tracks[channel].text
+        return "".join(text.split()) if channel in loose else text.strip()
+
+    wrong = [channel for channel in CHANNELS if text_of(got, channel) != text_of(right, channel)]
     own = [channel for channel in wrong if channel in fault.kind.place]
     if rule == "marker-leak":
         own = [channel for channel in wrong if fault.hit.message.endswith(channel)]
     about_calls = rule in _CALL_RULES or not wrong
     for channel in () if about_calls else own or wrong:
-        yield f"assert got[{channel!r}] == words({right.tracks[channel].text.strip()!r})"
+        sent = f"''.join(got[{channel!r}].split())" if channel in loose else f"got[{channel!r}]"
+        yield f"assert {sent} == {text_of(right, channel)!r}"
     if about_calls:
         whole = [call for call in right.calls if json_object(call.arguments.text) is not None]
         expected = [(call.name, json.loads(call.arguments.text)) for call in whole]

@@ -120,19 +120,15 @@ def deltas(case, steps):
 }
 
 ASSEMBLING = '''\
-def reply(case, steps):
+def reply(case, steps, **settings):
     """Put the deltas together as a client does. Whitespace beside a marker may go either way."""
     whole, calls = {"reasoning": "", "content": ""}, {}
-    for delta in deltas(case, steps):
+    for delta in deltas({**case, "request": {**case["request"], **settings}}, steps):
         whole["reasoning"] += delta.get("reasoning") or delta.get("reasoning_content") or ""
         whole["content"] += delta.get("content") or ""
         for part in delta.get("tool_calls") or []:
             call, function = calls.setdefault(part["index"], ["", ""]), part["function"] or {}
             call[0] = function.get("name") or call[0]
             call[1] += function.get("arguments") or ""
-    return {**{key: words(text) for key, text in whole.items()}, "calls": [*calls.values()]}
-
-
-def words(text):
-    return "".join(text.split())
+    return {**{key: text.strip() for key, text in whole.items()}, "calls": [*calls.values()]}
 '''

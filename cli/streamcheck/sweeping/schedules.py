@@ -78,6 +78,6 @@ class Space:
                 ends.append(self.places[at])
                 at += chance.randint(1, _LONGEST_BURST)
             yield self.ending_at(ends)
-        for interval in INTERVALS[1:]:
-            grouped = self.regular(interval, 0)
-            yield from (grouped._replace(hold_back=held) for held in range(1, MOST_HELD + 1))
+        grouped = [self.regular(interval, 0) for interval in INTERVALS[1:]]
+        for held in range(1, MOST_HELD + 1):
+            yield from (schedule._replace(hold_back=held) for schedule in grouped)

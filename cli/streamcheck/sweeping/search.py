@@ -145,15 +145,12 @@ def _setting(
 
 
 def _heat(benches: list[Bench]) -> list[list[int | None]]:
-    """A fault that is always there is left out, since it would hide the others."""
     rows: list[list[int | None]] = []
     for interval in INTERVALS:
         grouped = [(bench, bench.space.regular(interval, 0)) for bench in benches]
         rows.append([])
         for held in range(MOST_HELD + 1):
-            results = [
-                (b, b.results.get(schedule._replace(hold_back=held))) for b, schedule in grouped
-            ]
-            counts = [len(r - b.results[b.space.plain]) for b, r in results if r is not None]
+            results = (b.results.get(schedule._replace(hold_back=held)) for b, schedule in grouped)
+            counts = [len(kinds) for kinds in results if kinds is not None]
             rows[-1].append(max(counts, default=None))
     return rows

@@ -180,7 +180,9 @@ class Debugger(App[str | None]):
         )
         await self._ask(
             question,
-            lambda n: self._what_if(interval=answers.read_number(n) if n else None, edits=()),
+            lambda n: self._what_if(
+                interval=answers.read_number(n) if n else None, edits=(), sizes=None
+            ),
         )
 
     async def action_stop(self) -> None:

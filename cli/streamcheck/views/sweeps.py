@@ -12,7 +12,7 @@ from streamcheck.sweeping.schedules import INTERVALS, MOST_HELD
 from streamcheck.views.console import Terminal
 
 _WHEN = {
-    "always": "under every schedule",
+    "always": "even token by token",
     "shared-step": "when tokens share a step",
     "hold-back": "when a stop string holds text back",
     "cut": "when the token limit cuts the reply",
@@ -27,13 +27,12 @@ def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     out.line()
     for line in _heat_map(reports):
         out.put(line)
-    out.say("· safe   1-9 faults, other than those under every schedule   ? not run", "dim")
+    out.say("· safe   - no more faults than token by token   1-9 more   ? not run", "dim")
     groups: dict[tuple[bool, str, str, str], list[tuple[str, SweepFault]]] = defaultdict(list)
     for report in reports:
         for fault in report.faults:
-            groups[fault.known, fault.rule, fault.place, fault.trigger].append(
-                (report.source, fault)
-            )
+            source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
+            groups[fault.known, fault.rule, fault.place, fault.trigger].append((source, fault))
     for (known, *_), examples in sorted(groups.items(), key=lambda group: group[0][0]):
         if known:
             out.say(_title(examples[0][1]), "dim", lead=Text("known  ", "dim"))
@@ -65,17 +64,21 @@ def _summary(report: SweepReport) -> Text:
 
 
 def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
+    always = [report.heat_map[0][0] or 0 for report in reports]
     ruler = "".join(str(held).ljust(8) for held in range(0, MOST_HELD + 1, 8))
     yield Text(f"{'':9}characters held back", "dim")
     yield Text(f"interval {ruler}", "dim")
     for n, interval in enumerate(INTERVALS):
         line = Text.assemble((f"{interval or 'all':>8} ", "dim"))
         for cells in zip(*(report.heat_map[n] for report in reports), strict=True):
-            worst = max((cell for cell in cells if cell is not None), default=0)
-            if not worst and None in cells:
-                line.append("?", "dim")
+            # Faults that are there token by token would otherwise hide all the others.
+            more = max((cell or 0) - plain for cell, plain in zip(cells, always, strict=True))
+            if more > 0:
+                line.append(str(min(more, 9)), _HEAT[min(more, 3)])
+            elif any(cells):
+                line.append("-", "yellow")
             else:
-                line.append(str(min(worst, 9)) if worst else "·", _HEAT[min(worst, 3)])
+                line.append(*(("?", "dim") if None in cells else ("·", _HEAT[0])))
         yield line
 
 
@@ -87,7 +90,7 @@ def _show_fault(out: Terminal, examples: Sequence[tuple[str, SweepFault]]) -> No
     fault = examples[0][1]
     schedules = count(sum(each.count for _, each in examples), "schedule")
     out.say(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
-    out.say(fault.message, lead=Text("  "))
+    out.say((f"choice {fault.choice}: " if fault.choice else "") + fault.message, lead=Text("  "))
     if simplest := _simplest(fault):
         out.say(simplest, lead=Text("  simplest  ", "dim"))
     out.say(_on_server(fault), lead=Text("  server    ", "dim"))
@@ -97,7 +100,8 @@ def _show_fault(out: Terminal, examples: Sequence[tuple[str, SweepFault]]) -> No
 
 
 def _simplest(fault: SweepFault) -> str:
-    near = fault.steps[max(fault.step - 8, 0) : fault.step + 8]
+    distance = {n: abs(n - fault.step) for n, s in enumerate(fault.steps) if len(s.token_ids) > 1}
+    near = [fault.steps[n] for n in sorted(sorted(distance, key=distance.__getitem__)[:3])]
     shared = [
         f"{len(s.token_ids)} tokens in the step {quote(s.text)}"
         for s in near
