@@ -8,10 +8,8 @@ from streamcheck.commands.options import Format
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.publish import publish
-from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
-from streamcheck.sources.files import read_request
-from streamcheck.sources.loading import load_stream
+from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.views.console import Terminal, complain
 from streamcheck.views.json_lines import show_json
 from streamcheck.vocabulary.pretrained import load_tokenizer
@@ -27,7 +25,7 @@ def for_each_file(
     show: Callable[[Terminal, Analysis], None],
     verdict: Callable[[Analysis], int],
 ) -> None:
-    request = Request(read_request(request_file)) if request_file else None
+    request = request_in(request_file)
     if tokenizer is not None:
         load_tokenizer(tokenizer)  # So that a wrong name is said once.
     out = Terminal()

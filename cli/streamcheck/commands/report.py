@@ -9,11 +9,10 @@ from streamcheck.engines.pool import STEP_SECONDS, Pool
 from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
-from streamcheck.model.request import Request
 from streamcheck.reporting.documents import as_html, as_markdown, sections_of
 from streamcheck.reporting.redaction import redact
-from streamcheck.sources.files import read_request, write_new
-from streamcheck.sources.loading import load_stream
+from streamcheck.sources.files import write_new
+from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.views.console import Terminal, working
 
 _WRITERS = {".md": as_markdown, ".html": as_html}
@@ -44,7 +43,7 @@ def report(
     """
     if path.suffix.lower() not in _WRITERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
-    stream = load_stream(file, Request(read_request(request)) if request else None, tokenizer)
+    stream = load_stream(file, request_in(request), tokenizer)
     setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
     # The report travels, so it names files without the way to them.
     stream.source = Path(file).name if Path(file).is_file() else file

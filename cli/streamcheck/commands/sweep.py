@@ -15,8 +15,8 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.replaying import Candidate
 from streamcheck.model.request import Request
 from streamcheck.model.wording import count
-from streamcheck.sources.files import read_request, streams_in, write_new
-from streamcheck.sources.loading import load_stream
+from streamcheck.sources.files import streams_in, write_new
+from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.sources.scenarios import scenario_names
 from streamcheck.sweeping.baseline import compare, read_baseline, write_baseline
 from streamcheck.sweeping.export import exportable, exported_tests
@@ -82,7 +82,7 @@ def sweep(
         if value
         for word in (flag, value)
     ]
-    body = Request(read_request(request)) if request else None
+    body = request_in(request)
     job = _Job(names, body, tokenizer, seed, budget, export, baseline, again, output)
     with Pool(plugin or (), step_timeout, working) as pool:
         [candidate] = pool.candidates([parser])

@@ -10,9 +10,8 @@ from streamcheck.commands import options
 from streamcheck.engines.pool import STEP_SECONDS, Pool
 from streamcheck.engines.specs import read_spec, setup_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.request import Request
-from streamcheck.sources.files import STDIN, read_request
-from streamcheck.sources.loading import load_stream
+from streamcheck.sources.files import STDIN
+from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import Terminal, complain
 
@@ -43,7 +42,7 @@ def tui(
     from streamcheck.tui.app import Debugger
     from streamcheck.tui.session import Session, Settings
 
-    body = Request(read_request(request)) if request else None
+    body = request_in(request)
     setup = None if server_parser is None else setup_of(server_parser)
     piped = {STDIN: load_stream(STDIN, body, tokenizer)} if STDIN in names else {}
     _keys_from_terminal()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from streamcheck.engines.specs import PACKAGES, EngineName
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import shorten
-from streamcheck_parsers.drivers.vllm_release import SUPPORTED
+from streamcheck_parsers.drivers.vllm_release import too_old
 
 Progress = Callable[[str], AbstractContextManager[object]]
 
@@ -39,10 +39,7 @@ def locate(name: EngineName, progress: Progress) -> Environment:
     path = Path(os.path.abspath(os.path.expanduser(where)))  # noqa: PTH100, PTH111
     if version := not os.path.exists(path) and _VERSION.fullmatch(where):  # noqa: PTH110
         if engine == "vllm" and (int(version[1]), int(version[2])) < _FIRST_VLLM:
-            raise StreamcheckError(
-                f"vLLM {where} cannot be replayed: before 0.20.0 the chat server goes around "
-                f"parse_delta. {SUPPORTED} work"
-            )
+            raise StreamcheckError(too_old(where))
         return Environment(install(engine, where.removeprefix("v"), progress))
     package = PACKAGES[engine]
     for checkout in (path, path / "python", path / "src"):

@@ -14,9 +14,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Part
 from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.boundary import Step, Token
-from streamcheck_parsers.families import FAMILIES
-
-_MARKERS = {marker for family in FAMILIES for marker in family.markers}
+from streamcheck_parsers.families import MARKERS
 
 
 class Spelling:
@@ -186,7 +184,7 @@ def _is_stop_token(token: Token, last: Part, request: Request) -> bool:
         return False
     if token.id == last.stop_reason or token.id in request.items("stop_token_ids"):
         return True
-    return token.added and token.text not in _MARKERS
+    return token.added and token.text not in MARKERS
 
 
 def _find_stop(shown: Shown, request: Request, stop_reason: str | int | None) -> StopHit | None:

@@ -15,7 +15,7 @@ from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.rules import RULES
 from streamcheck_parsers.boundary import Delta, Token
-from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.families import MARKERS
 
 _QUOTE_ONLY_TEXT = (
     "desync",
@@ -39,9 +39,8 @@ _FINISHES = (None, "stop", "length", "tool_calls", "abort", "error", "content_fi
 class _Masker:
     def __init__(self, tokens: TokenTable) -> None:
         whole = {token.text for token in tokens.by_id.values() if token.special}
-        markers = {marker for family in FAMILIES for marker in family.markers}
         # A leak is often only the head or the tail of a marker.
-        parts = {part for m in markers for n in range(2, len(m) + 1) for part in (m[:n], m[-n:])}
+        parts = {part for m in MARKERS for n in range(2, len(m) + 1) for part in (m[:n], m[-n:])}
         kept = sorted(filter(None, whole | parts), key=len, reverse=True)
         self._pattern = re.compile(f"({'|'.join(map(re.escape, kept))})|" + r'[^\s{}\[\]":,<>⏎…]')
 

@@ -43,11 +43,15 @@ def load_stream(
     return stream
 
 
+def request_in(name: str | None) -> Request | None:
+    return Request(read_request(name)) if name else None
+
+
 def _request_beside(name: str) -> Request | None:
     if name == STDIN:
         return None
     beside = str(user_path(name).with_suffix(".request.json"))
-    return Request(read_request(beside)) if os.path.isfile(beside) else None  # noqa: PTH113
+    return request_in(beside) if os.path.isfile(beside) else None  # noqa: PTH113
 
 
 def _use_tokenizer(stream: Stream, name: str) -> None:

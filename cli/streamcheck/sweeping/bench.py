@@ -74,9 +74,8 @@ class Bench:
         self._plain: Evidence | None = None
         self._excused: set[Kind] = set()
         plain = self.examine(self.space.plain)
-        if (
-            candidate.roles is None
-        ):  # Its set-up is inferred once, so that all runs are judged alike.
+        # Its set-up is inferred once, so that all runs are judged alike.
+        if candidate.roles is None:
             self.candidate = replace(
                 candidate, roles=(bool(plain.setup.reasoning), bool(plain.setup.calls))
             )

@@ -10,7 +10,7 @@ from itertools import groupby
 
 from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.boundary import Token
-from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.families import MARKERS
 
 SEPARATOR = "Qz7Xk"
 _BATCH = 2000
@@ -18,7 +18,6 @@ _LONGEST_GROUP = 6
 _LOST = "\ufffd"
 # The endpoints do not say which tokens are special, so they are known by their shape.
 _SPECIAL = re.compile(r"<[|｜].+[|｜]>|</?s>|<(?:eos|bos|pad|(?:start|end)_of_turn)>")
-_MARKERS = {marker for family in FAMILIES for marker in family.markers}
 
 
 class Served:
@@ -38,7 +37,7 @@ class Served:
         self._alone: dict[int, str] = {}
 
     def added_tokens(self) -> list[Token]:
-        spelled = {marker: self._tokenize(marker) for marker in sorted(_MARKERS)}
+        spelled = {marker: self._tokenize(marker) for marker in sorted(MARKERS)}
         return [_whole(ids[0], marker) for marker, ids in spelled.items() if len(ids) == 1]
 
     def look_up(self, ids: Sequence[int]) -> list[Token]:
@@ -97,7 +96,7 @@ class Served:
 
 def _whole(token_id: int, text: str) -> Token:
     special = bool(_SPECIAL.fullmatch(text))
-    return Token(token_id, text.encode(), added=special or text in _MARKERS, special=special)
+    return Token(token_id, text.encode(), added=special or text in MARKERS, special=special)
 
 
 def share_out(data: bytes, alone: Sequence[str]) -> list[bytes]:

@@ -32,6 +32,13 @@ class Release:
     """From 0.31.0, a call does not turn a finish of `length` into `tool_calls`."""
 
 
+def too_old(version: str) -> str:
+    return (
+        f"vLLM {version} cannot be replayed: before 0.20.0 the chat server goes around "
+        f"parse_delta. {SUPPORTED} work"
+    )
+
+
 def unknown_api(version: str, detail: object) -> Unreplayable:
     return Unreplayable(f"vLLM {version} has an API that is not known ({detail}): {SUPPORTED} work")
 
@@ -46,10 +53,7 @@ def installed() -> Release:
     source = "".join(file.read_text(encoding="utf-8") for file in files if file.exists())
     if ".parse_delta(" not in source:
         if "extract_tool_calls_streaming(" in source:
-            raise Unreplayable(
-                f"vLLM {version} cannot be replayed: before 0.20.0 the chat server goes around "
-                f"parse_delta. {SUPPORTED} work"
-            )
+            raise Unreplayable(too_old(version))
         raise unknown_api(version, "its chat server does not call parse_delta")
     return Release(
         version=version,
