@@ -2,11 +2,8 @@
 
 import json
 import os
-import signal
-import socket
 import subprocess
-import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -16,6 +13,7 @@ from uv import find_uv_bin
 
 from streamcheck.engines.environments import install
 from tests.rig.script import REPLIES
+from tests.rig.servers import CACHE, free_port, running
 
 RELEASES = os.environ.get("STREAMCHECK_TEST_RELEASES", "0.20.0 0.35.0").split()
 SGLANG = "1.0.1"
@@ -23,9 +21,7 @@ BOTH_PARSERS = (
     *("--reasoning-parser", "qwen3"),
     *("--tool-call-parser", "hermes", "--enable-auto-tool-choice"),
 )
-CACHE = Path(os.environ.get("STREAMCHECK_TEST_CACHE", "~/.cache/streamcheck-tests")).expanduser()
 HERE = Path(__file__).parent
-START_SECONDS = 300
 
 
 @cache
@@ -89,11 +85,6 @@ def engine_variables():
     }
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def serving(release, *flags):
     """Run `vllm serve`, and yield its URL once it answers."""
@@ -101,33 +92,9 @@ def serving(release, *flags):
     url = f"http://127.0.0.1:{port}"
     command = [environment(release) / "bin/vllm", "serve", model(), *flags]
     command += ["--served-model-name", "scripted-qwen3", "--host", "127.0.0.1", "--port", str(port)]
-    log = CACHE / f"vllm-{release}.log"
-    with log.open("wb") as output:
-        server = subprocess.Popen(
-            [*command, "--enforce-eager"],
-            env=os.environ | engine_variables(),
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        deadline = time.monotonic() + START_SECONDS
-        while not _answers(url):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"vLLM {release} did not start:\n{log.read_text()[-4000:]}")
-            time.sleep(0.5)
+    command.append("--enforce-eager")
+    with running(f"vllm-{release}", command, engine_variables(), f"{url}/health"):
         # The first request is slow enough for its steps to merge.
         warm_up = {"messages": [{"role": "user", "content": "Hello"}], "stream": True}
         httpx.post(f"{url}/v1/chat/completions", json=warm_up, timeout=60).raise_for_status()
         yield url
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
-def _answers(url):
-    try:
-        return httpx.get(f"{url}/health").is_success
-    except httpx.TransportError:
-        return False
