@@ -1,6 +1,19 @@
 """Inspect streamed LLM replies. These names are the whole public API: see docs/python.md."""
 
-from streamcheck.api import check, load, parse, replay, sweep
+from typing import TYPE_CHECKING
+
 from streamcheck.errors import StreamcheckError
 
 __all__ = ["StreamcheckError", "check", "load", "parse", "replay", "sweep"]
+
+if TYPE_CHECKING:
+    from streamcheck.api import check, load, parse, replay, sweep
+else:
+
+    def __getattr__(name: str) -> object:
+        """Every command imports this package, and none should wait for all that the API needs."""
+        if name not in __all__:
+            raise AttributeError(f"module 'streamcheck' has no attribute {name!r}")
+        from streamcheck import api
+
+        return getattr(api, name)

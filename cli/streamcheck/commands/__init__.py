@@ -1,38 +1,50 @@
 """The command line. Each command only reads its options, calls the core and shows the result."""
 
+import atexit
+import gc
 import io
 import re
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from streamcheck.commands import capture, check, lookups, replay, report, sweep, tui
 from streamcheck.errors import StreamcheckError
 from streamcheck.views.console import complain
 
-app = typer.Typer(
-    help="Inspect streamed LLM replies: tokens and deltas side by side, desync and leaks marked.",
-    epilog="Try it on a sample: streamcheck replay --parser qwen3",
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command(cls=capture.CaptureCommand)(capture.capture)
-for command in (
-    replay.replay,
-    tui.tui,
-    check.check,
-    sweep.sweep,
-    report.report,
-    lookups.explain,
-    lookups.parsers,
-    lookups.samples,
-):
-    app.command()(command)
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_MODULES = {
+    "capture": "capture",
+    "replay": "replay",
+    "tui": "tui",
+    "check": "check",
+    "sweep": "sweep",
+    "report": "report",
+    "explain": "lookups",
+    "parsers": "lookups",
+    "samples": "lookups",
+}
+"""Each command is the function of its name in that module, which may also have a `Command`."""
 
 
-@app.callback(invoke_without_command=True)
+def _app(commands: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Inspect streamed LLM replies: tokens and deltas side by side, "
+        "desync and leaks marked.",
+        epilog="Try it on a sample: streamcheck replay --parser qwen3",
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(invoke_without_command=True)(_root)
+    for name in commands:
+        module = import_module(f"{__name__}.{_MODULES[name]}")
+        app.command(cls=getattr(module, "Command", None))(getattr(module, name))
+    return app
+
+
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
@@ -40,17 +52,22 @@ def _root(
     if version:
         from importlib import metadata
 
-        print(f"streamcheck {metadata.version('llm-streamcheck')}")
+        typer.echo(f"streamcheck {metadata.version('llm-streamcheck')}")
         raise typer.Exit
     if not context.invoked_subcommand:
-        print(context.get_help())
+        typer.echo(context.get_help())
 
 
 def main() -> None:
+    # Modules and chunks are many small objects with few cycles, so the collector finds little.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # A command does not wait for the others' imports.
+    commands = [name for name in sys.argv[1:2] if name in _MODULES] or _MODULES
     try:
-        sys.exit(app(prog_name="streamcheck", standalone_mode=False))
+        sys.exit(_app(commands)(prog_name="streamcheck", standalone_mode=False))
     except KeyboardInterrupt:
         sys.exit(130)
     except StreamcheckError as error:

@@ -16,7 +16,7 @@ from streamcheck.views.console import working
 _ENGINE_ARGUMENTS = "streamcheck.engine_arguments"
 
 
-class CaptureCommand(TyperCommand):
+class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Keep what follows `--` for the engine: otherwise its first word could pass for PROMPT."""
         cut = args.index("--") if "--" in args else len(args)
