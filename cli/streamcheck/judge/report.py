@@ -1,13 +1,13 @@
 """The one result that the table, the JSON and the Python API all show."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.reply import Reply
+from streamcheck.model.stream import Severity as Severity
 from streamcheck.model.stream import Stream
 
-Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 

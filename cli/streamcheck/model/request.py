@@ -10,6 +10,7 @@ from streamcheck_parsers.reference.grammar import named_tool
 @dataclass(frozen=True)
 class Request:
     body: Mapping[str, Any] = field(default_factory=dict)
+    """In the shape of chat completions, whatever the dialect."""
     known: bool = True
     """False for a saved stream that came without its request."""
 
@@ -73,7 +74,7 @@ class Request:
         match self.body.get("chat_template_kwargs"):
             case {"enable_thinking": False} | {"thinking": False}:
                 return True
-        return False
+        return self.body.get("reasoning_effort") == "none"
 
     @property
     def echoed(self) -> str:

@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 from streamcheck.model.request import Request
 from streamcheck.model.tokens import TokenTable
-from streamcheck_parsers.boundary import Delta
+from streamcheck_parsers.boundary import Delta, Token
 
 EndedBy = Literal["server", "client", "network"]
+Severity = Literal["error", "warning", "note"]
 
 
 class Part(NamedTuple):
@@ -20,7 +21,19 @@ class Part(NamedTuple):
     delta: Delta
     token_ids: tuple[int, ...] | None = None
     finish_reason: str | None = None
+    """In the words of chat completions, whatever the dialect."""
     stop_reason: str | int | None = None
+    logprobs: tuple[Token, ...] | None = None
+    """The tokens that the logprobs name. The ID is -1 where they give none, and Ollama puts
+    U+FFFD in the place of a split character's bytes."""
+
+
+class Flaw(NamedTuple):
+    """What only the dialect can see is wrong with an event. The rule that it names reports it."""
+
+    rule: str
+    severity: Severity
+    message: str
 
 
 class Chunk(NamedTuple):
@@ -37,6 +50,13 @@ class Chunk(NamedTuple):
     prompt_ids: Sequence[int] | None = None
     raw: bytes = b""
     """The event's data, as it was sent."""
+    opens: bool = False
+    """It is how a stream begins: it gives the role, for example."""
+    closes: bool = False
+    """It is the event that must end a Responses or Messages stream."""
+    late_ids: Sequence[Sequence[int]] | None = None
+    """All the IDs of each choice."""
+    flaws: tuple[Flaw, ...] = ()
 
 
 class Ending(NamedTuple):
@@ -72,6 +92,13 @@ class Stream:
     """The tokenizer that the user named for it."""
     twin: Chunk | None = None
     """The non-streamed reply, as if it were one chunk."""
+    dialect: str = "chat"
+    """A key of `wire.DIALECTS`. The request is in the shape of chat completions all the same."""
+    excerpt: bool = False
+    """It is a saved stream that lacks its beginning or its middle. What is missing from it, such
+    as a call's name or the start of its arguments, proves no fault."""
+    lines_passed_over: int = 0
+    """The lines of a saved stream that hold no part of it."""
 
     def __repr__(self) -> str:
         return f"<Stream {self.source!r}, {len(self.chunks)} chunks>"
@@ -101,6 +128,12 @@ class Stream:
     def prompt(self) -> str | None:
         known = self.prompt_ids and self.prompt_ids[-1] in self.tokens.by_id
         return self.tokens.decode(self.prompt_ids) if known else None
+
+    @cached_property
+    def late_ids(self) -> dict[int, tuple[int, ...]]:
+        """Each choice's IDs, if they came all at the end, as SGLang's do."""
+        late = next((c.late_ids for c in reversed(self.chunks[-8:]) if c.late_ids), ())
+        return {index: tuple(ids) for index, ids in enumerate(late) if ids}
 
     @cached_property
     def completion_tokens(self) -> int | None:

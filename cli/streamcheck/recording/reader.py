@@ -10,7 +10,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Ending, Local, Part, Stream
 from streamcheck.recording import records
-from streamcheck.wire.chat import ChatReader, decode_reply
+from streamcheck.wire import DIALECTS, Reader
 from streamcheck_parsers.boundary import Delta, Token
 
 _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
@@ -31,7 +31,7 @@ def is_recording(data: bytes) -> bool:
 
 def read_recording(data: bytes, source: str) -> Stream:
     stream = Stream(source, [], Request(known=False), recorded=True)
-    wire = ChatReader()
+    wire, dialect = Reader(), DIALECTS["chat"]
     at = None
     origin: tuple[str | None, str | None] = None, None
     for record in _records(data):
@@ -45,20 +45,22 @@ def read_recording(data: bytes, source: str) -> Stream:
                 stream.local = Local(record.token_ids, record.skip_special_tokens, *origin)
             case records.Header():
                 origin = record.model, record.what_if
-                if record.dialect != "chat":
+                if record.dialect not in DIALECTS:
                     raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
+                wire, dialect = Reader(record.dialect), DIALECTS[record.dialect]
                 stream.server_version = record.server_version
                 stream.server_parser = record.server_parser
             case records.RequestBody():
-                stream.request = Request(record.body)
+                stream.request = Request(dialect.as_chat(record.body))
             case records.Tokens():
                 stream.tokens.source = record.source
                 stream.tokens.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
             case records.Twin():
-                stream.twin = decode_reply(record.data)
+                stream.twin = dialect.decode_reply(record.data)
             case records.End():
                 stream.ending = Ending(record.by, record.detail)
     stream.chunks += wire.finish(at)
+    stream.dialect = wire.dialect.name
     return stream
 
 

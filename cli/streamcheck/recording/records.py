@@ -22,11 +22,11 @@ class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
     what_if: str | None = None
 
 
-def new_header(**known: str | None) -> Header:
+def new_header(dialect: str = "chat", **known: str | None) -> Header:
     from importlib.metadata import version
 
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return Header(FORMAT, "chat", created, f"streamcheck {version('llm-streamcheck')}", **known)
+    return Header(FORMAT, dialect, created, f"streamcheck {version('llm-streamcheck')}", **known)
 
 
 class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):

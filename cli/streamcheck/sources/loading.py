@@ -2,6 +2,7 @@
 
 import os
 from difflib import get_close_matches
+from itertools import chain
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.fit import tokens_fit
@@ -14,6 +15,7 @@ from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
 from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
+from streamcheck.wire import DIALECTS
 
 
 def load_stream(
@@ -36,8 +38,8 @@ def load_stream(
         stream = read_recording(data, name) if is_recording(data) else read_saved(data, name)
     except StreamcheckError as error:
         raise StreamcheckError(f"{name}: {error}") from error
-    if not stream.request.known:
-        stream.request = request or _request_beside(name) or stream.request
+    if not stream.request.known and (sent := request or _request_beside(name)):
+        stream.request = Request(DIALECTS[stream.dialect].as_chat(sent.body), sent.known)
     if tokenizer is not None:
         _use_tokenizer(stream, tokenizer)
     return stream
@@ -59,6 +61,8 @@ def _use_tokenizer(stream: Stream, name: str) -> None:
     stream.tokens, stream.tokenizer = TokenTable(vocabulary.source), tokenizer_location(name)
     stream.tokens.add(vocabulary.added_tokens())
     stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids()]))
+    twin = [part.token_ids or () for part in stream.twin.parts] if stream.twin else []
+    stream.tokens.add(vocabulary.look_up([*chain(*stream.late_ids.values(), *twin)]))
     if stream.tokens.unknown(stream.output_ids()) or not tokens_fit(stream):
         raise StreamcheckError(
             f"{stream.source}: its token IDs do not spell its text with the tokenizer {name}: "

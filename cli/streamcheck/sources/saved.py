@@ -6,25 +6,21 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import quote
-from streamcheck.wire.chat import ChatReader
+from streamcheck.wire import Reader
 
 _LOOKALIKES = {
     rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
-    rb'"type"\s*:\s*"response\.': "an OpenAI Responses stream",
-    rb'"type"\s*:\s*"(message|content_block)_': "an Anthropic Messages stream",
-    rb'"object"\s*:\s*"text_completion"': "a text-completions stream",
-    rb'"object"\s*:\s*"chat\.completion"': "a non-streamed reply",
-    rb'"done"\s*:\s*(true|false)': "an Ollama native stream",
+    rb'"(object|type)"\s*:\s*"(chat\.completion|response|message)"': "a non-streamed reply",
     rb'"messages"\s*:\s*\[': "a request",
 }
 
 
 def read_saved(data: bytes, source: str) -> Stream:
-    reader = ChatReader()
+    reader = Reader()
     chunks = reader.feed(data) + reader.finish()
-    if not reader.is_chat:
+    if not reader.recognised:
         raise StreamcheckError(why_not_a_stream(reader.first_event or data))
-    return Stream(source, chunks, Request(known=False))
+    return Stream(source, chunks, Request(known=False), dialect=reader.dialect.name)
 
 
 def why_not_a_stream(data: bytes) -> str:
@@ -33,6 +29,6 @@ def why_not_a_stream(data: bytes) -> str:
         return "it is empty"
     for pattern, what in _LOOKALIKES.items():
         if re.search(pattern, start):
-            return f"this is {what}, not a chat-completions stream"
+            return f"this is {what}, not a stream"
     began = quote(start.decode(errors="replace")[:40])
-    return f'not a stream: no "data:" line holds a chat-completions chunk (it starts {began})'
+    return f"not a stream: no line holds a chunk (it starts {began})"

@@ -1,13 +1,22 @@
-"""OpenAI's chat completions, with the fields that vLLM adds."""
+"""OpenAI's chat completions, with the fields that other servers add."""
 
-import json
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from streamcheck.model.stream import Chunk, Part
-from streamcheck.wire.sse import DONE, Event, EventReader
-from streamcheck_parsers.boundary import CallDelta, Delta
+from streamcheck.model.stream import Chunk, Flaw, Part
+from streamcheck.wire.dialects import Decode
+from streamcheck.wire.payloads import (
+    NO_ID,
+    Logprob,
+    arguments_text,
+    logprob_tokens,
+    text_of,
+)
+from streamcheck.wire.payloads import error_message as error_message
+from streamcheck.wire.reader import Reader
+from streamcheck_parsers.boundary import CallDelta, Delta, Token
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -18,27 +27,52 @@ class _Function(msgspec.Struct, gc=False):
 class _Call(msgspec.Struct, gc=False):
     index: int | None = None
     id: str | None = None
+    type: str | None = None
     function: _Function | None = None
 
 
 class _Message(msgspec.Struct, gc=False):
+    role: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    content: str | list[dict[str, Any]] | None = None
+    reasoning_details: Any = None
+    content: str | list[Any] | None = None
+    refusal: str | None = None
     tool_calls: list[_Call] | None = None
+    function_call: _Function | None = None
+
+
+class _Logprobs(msgspec.Struct, gc=False):
+    content: list[Logprob] | None = None
+    refusal: list[Logprob] | None = None
+    tokens: list[str] | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):
     index: int | None = None
     delta: _Message | None = None
     message: _Message | None = None
+    text: str | None = None
     token_ids: tuple[int, ...] | None = None
+    prompt_token_ids: list[int] | None = None
+    logprobs: _Logprobs | None = None
     finish_reason: str | None = None
     stop_reason: str | int | None = None
+    matched_stop: str | int | None = None
+    error: Any = None
 
 
 class _Usage(msgspec.Struct, gc=False):
     completion_tokens: int | None = None
+
+
+class _Groq(msgspec.Struct, gc=False):
+    usage: _Usage | None = None
+
+
+class _SGLang(msgspec.Struct, gc=False):
+    input_ids: list[int] | None = None
+    output_ids: list[list[int]] | None = None
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -48,90 +82,149 @@ class _Event(msgspec.Struct, gc=False):
     prompt_token_ids: list[int] | None = None
     error: Any = None
     object: str | None = None
+    x_groq: _Groq | None = None
+    sglext: _SGLang | None = None
 
 
-_DECODER = msgspec.json.Decoder(_Event)
-_EMPTY = Delta()
+_read = msgspec.json.Decoder(_Event).decode
+_EMPTY = _Message()
+_FINISHES = {
+    "function_call": "tool_calls",
+    "tool_call": "tool_calls",
+    "model_length": "length",
+    "max_tokens": "length",
+    "eos": "stop",
+    "eos_token": "stop",
+}
 
 
-class ChatReader:
-    """Turns a response's bytes into numbered chunks as they arrive."""
+def decoder() -> Decode:
+    return _decode
 
-    def __init__(self) -> None:
-        self._events = EventReader()
-        self._count = 0
-        self.first_event: bytes | None = None
-        self.is_chat = False
-        """Some event was a chat-completions chunk, or an error."""
 
-    def feed(self, data: bytes, at: float | None = None) -> list[Chunk]:
-        return self._chunks(self._events.feed(data), at)
-
-    def finish(self, at: float | None = None) -> list[Chunk]:
-        return self._chunks(self._events.finish(), at)
-
-    def _chunks(self, events: list[Event], at: float | None) -> list[Chunk]:
-        chunks = []
-        for event in events:
-            if event.data != DONE:
-                self._count += 1
-                self.first_event = self.first_event or event.data
-                chunks.append(self._chunk(event, at))
-        return chunks
-
-    def _chunk(self, event: Event, at: float | None) -> Chunk:
-        number = self._count
-        if event.name == b"error":
-            self.is_chat = True
-            return Chunk(number, at=at, error=error_message(event.data), raw=event.data)
-        try:
-            decoded = _DECODER.decode(event.data)
-        except (ValueError, RecursionError) as error:
-            return Chunk(number, at=at, unreadable=str(error), raw=event.data)
-        failed = bool(decoded.error) or decoded.object == "error"
-        if not self.is_chat:
-            self.is_chat = failed or any(choice.delta for choice in decoded.choices or ())
-        parts = tuple([_part(number, choice, choice.delta) for choice in decoded.choices or ()])
-        return Chunk(
-            number,
-            parts,
-            at,
-            error_message(event.data) if failed else None,
-            None,
-            decoded.usage.completion_tokens if decoded.usage else None,
-            decoded.model,
-            decoded.prompt_token_ids,
-            event.data,
-        )
+def _decode(number: int, data: bytes, at: float | None) -> Chunk:
+    return _chunk(number, _read(data), data, at)
 
 
 def decode_reply(body: bytes) -> Chunk:
-    """Read a non-streamed reply as one chunk."""
-    try:
-        decoded = _DECODER.decode(body)
-    except (ValueError, RecursionError) as error:
-        return Chunk(0, unreadable=str(error))
-    for choice in decoded.choices or ():
+    event = _read(body)
+    late = (event.sglext and event.sglext.output_ids) or ()
+    for place, choice in enumerate(event.choices or ()):
+        choice.delta = choice.message
+        if place < len(late):
+            choice.token_ids = tuple(late[place])
         for index, call in enumerate((choice.message and choice.message.tool_calls) or ()):
             call.index = index
-    return Chunk(0, tuple(_part(0, choice, choice.message) for choice in decoded.choices or ()))
+    return _chunk(0, event, body, None)
 
 
-def error_message(body: bytes) -> str:
-    """Find the words in an error body, in the shapes that servers use."""
-    try:
-        decoded = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
-        decoded = None
-    match decoded:
-        case (
-            {"error": {"message": str(message)}}
-            | {"error": str(message)}
-            | {"message": str(message)}
-            | {"detail": str(message)}
-        ):
-            return " ".join(message.split())
-    return " ".join(body.decode(errors="replace").split())
+def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the forerunners of `tools` and `tool_choice` need a change."""
+    chat = dict(body)
+    if isinstance(functions := body.get("functions"), list) and "tools" not in body:
+        chat["tools"] = [{"type": "function", "function": function} for function in functions]
+        if choice := body.get("function_call"):
+            named = {"type": "function", "function": choice}
+            chat["tool_choice"] = named if isinstance(choice, dict) else choice
+    return chat
+
+
+def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
+    parts = []
+    flaws: tuple[Flaw, ...] = ()
+    failed = event.error or event.object == "error"
+    prompt_ids, opens = event.prompt_token_ids, False
+    for choice in event.choices or ():
+        message = choice.delta or _EMPTY
+        # A server that sends both reasoning fields sends the same text in each.
+        reasoning = message.reasoning or message.reasoning_content or ""
+        content = message.content or message.refusal or choice.text or ""
+        calls: tuple[CallDelta, ...] = ()
+        if not reasoning and message.reasoning_details:
+            reasoning = _details(message.reasoning_details)
+        if not isinstance(content, str):
+            reasoning += "".join(text_of(p.get("thinking")) for p in content if isinstance(p, dict))
+            content, flaws = text_of(content), (*flaws, _PARTS)
+        if message.tool_calls is not None or message.function_call:
+            calls, flaws = _calls(message), flaws + _call_flaws(message)
+        finish = choice.finish_reason or None
+        parts.append(
+            Part(
+                number,
+                choice.index or 0,
+                Delta(reasoning, content, calls),
+                choice.token_ids,
+                finish and _FINISHES.get(finish, finish),
+                choice.matched_stop if choice.stop_reason is None else choice.stop_reason,
+                _tokens(choice.logprobs) if choice.logprobs else None,
+            )
+        )
+        failed = failed or choice.error
+        prompt_ids = prompt_ids or choice.prompt_token_ids
+        opens = opens or bool(message.role)
+    usage = event.usage or (event.x_groq.usage if event.x_groq else None)
+    sglang = event.sglext
+    return Chunk(
+        number,
+        tuple(parts),
+        at,
+        error_message(data) if failed else None,
+        None,
+        usage.completion_tokens if usage else None,
+        event.model,
+        prompt_ids or (sglang.input_ids if sglang else None),
+        data,
+        opens or bool(prompt_ids),
+        False,
+        sglang.output_ids if sglang else None,
+        flaws,
+    )
+
+
+def _details(details: object) -> str:
+    """Read OpenRouter's list of reasoning texts and summaries."""
+    entries = [e for e in details if isinstance(e, dict)] if isinstance(details, list) else []
+    return "".join(text_of(entry.get("text") or entry.get("summary")) for entry in entries)
+
+
+def _tokens(logprobs: _Logprobs) -> tuple[Token, ...] | None:
+    entries = logprobs.content or logprobs.refusal or map(Logprob, logprobs.tokens or ())
+    return logprob_tokens(entries) or None
+
+
+def _calls(message: _Message) -> tuple[CallDelta, ...]:
+    if not message.tool_calls and (old := message.function_call):
+        arguments = arguments_text(old.arguments)
+        return (CallDelta(0, NO_ID, old.name or None, arguments),) if old.name or arguments else ()
+    return tuple(map(_call, message.tool_calls or ()))
+
+
+def _call(call: _Call) -> CallDelta:
+    function = call.function or _Function()
+    arguments = arguments_text(function.arguments)
+    return CallDelta(call.index, call.id or None, function.name or None, arguments)
+
+
+def _note(message: str) -> Flaw:
+    return Flaw("compat", "note", message)
+
+
+_PARTS = _note("the content is a list of parts, which breaks clients that join strings")
+_NO_CALLS = _note('"tool_calls" is an empty list, which some clients take for the start of a call')
+_OBJECT = _note("the arguments are an object, where clients expect JSON text")
+_UNTYPED = _note('a call starts without "type": "function", which clients that validate it refuse')
+
+
+def _call_flaws(message: _Message) -> tuple[Flaw, ...]:
+    if message.tool_calls == []:
+        return (_NO_CALLS,)
+    flaws: tuple[Flaw, ...] = ()
+    for call in message.tool_calls or ():
+        if call.function and not isinstance(call.function.arguments, str | None):
+            flaws += (_OBJECT,) if _OBJECT not in flaws else ()
+        if call.id and call.function and call.function.name and not call.type:
+            flaws += (_UNTYPED,) if _UNTYPED not in flaws else ()
+    return flaws
 
 
 def encode_delta(delta: Delta) -> dict[str, Any]:
@@ -150,38 +243,9 @@ def _encode_call(call: CallDelta) -> dict[str, Any]:
     return {"index": call.index, **identity, "function": {**name, "arguments": call.arguments}}
 
 
-def _part(number: int, choice: _Choice, message: _Message | None) -> Part:
-    delta = _delta(message) if message else _EMPTY
-    finish_reason = choice.finish_reason or None
-    return Part(
-        number, choice.index or 0, delta, choice.token_ids, finish_reason, choice.stop_reason
-    )
+class ChatReader(Reader):
+    """The reader's former name."""
 
-
-def _delta(message: _Message) -> Delta:
-    # A server that sends both reasoning fields sends the same text in each.
-    reasoning = message.reasoning or message.reasoning_content or ""
-    content = message.content or ""
-    if not isinstance(content, str):
-        reasoning += "".join(_text(part.get("thinking")) for part in content)
-        content = _text(content)
-    calls = tuple(map(_call, message.tool_calls)) if message.tool_calls else ()
-    return Delta(reasoning, content, calls)
-
-
-def _text(value: object) -> str:
-    """Read text that is given as a string or as a list of typed parts."""
-    match value:
-        case str(text) | {"text": str(text)}:
-            return text
-        case [*parts]:
-            return "".join(map(_text, parts))
-    return ""
-
-
-def _call(call: _Call) -> CallDelta:
-    function = call.function or _Function()
-    arguments = "" if function.arguments is None else function.arguments
-    if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
-    return CallDelta(call.index, call.id or None, function.name or None, arguments)
+    @property
+    def is_chat(self) -> bool:
+        return self.recognised

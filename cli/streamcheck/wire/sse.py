@@ -1,24 +1,25 @@
-"""Server-sent events, cut on bytes: text methods also split at U+2028, which JSON may hold."""
-
-from typing import NamedTuple
+"""Server-sent events and JSON lines, cut on bytes: text methods also split at U+2028."""
 
 import msgspec
 
+from streamcheck.wire.payloads import MAX_EVENT_BYTES, check_limits
+
 DONE = b"[DONE]"
 
-
-class Event(NamedTuple):
-    data: bytes
-    name: bytes = b""
+Event = tuple[bytes, bytes]
+"""Its data and its name."""
 
 
 class EventReader:
     """Gives the same events however the bytes were cut."""
 
     def __init__(self) -> None:
-        self._line: list[bytes] = []
+        self.strays = 0
+        """How many lines were no part of an event, and no comment."""
+        self._line = bytearray()
         self._after_return = False
         self._data: list[bytes] = []
+        self._size = 0
         self._name = b""
 
     def feed(self, data: bytes) -> list[Event]:
@@ -31,48 +32,77 @@ class EventReader:
         lines = data.splitlines()
         rest = lines.pop() if data and not data.endswith((b"\r", b"\n")) else b""
         if lines and self._line:
-            lines[0], self._line = b"".join([*self._line, lines[0]]), []
-        if rest:
-            self._line.append(rest)
+            lines[0], self._line = bytes(self._line) + lines[0], bytearray()
+        self._line += rest
+        # Nearly every event is one line of data and a blank one, so those two take no call.
+        held = None
         for line in lines:
-            self._read_line(line, events)
+            if held:
+                if not line:
+                    events.append((held, self._name))
+                    held, self._name = None, b""
+                    continue
+                self._add(held)
+                held = None
+            if line[:7] == b"data: {" and not self._data:
+                held = line[6:].rstrip()
+            else:
+                self._read_line(line, events)
+        if held:
+            self._add(held)
+        if self._size + len(self._line) > MAX_EVENT_BYTES:
+            check_limits(b"\n".join([*self._data, self._line]))
         return events
 
     def finish(self) -> list[Event]:
         """Return the last event if only its blank line is missing. One cut short is dropped."""
         self._after_return = False
-        events = self.feed(b"\n") if self._line else []
+        last, self._line = bytes(self._line), bytearray()
+        events: list[Event] = []
+        if last.lstrip().startswith(b"{") and not is_json(last):
+            self.strays += 1
+        elif last:
+            self._read_line(last, events)
         if self._is_whole():
             self._dispatch(events)
+        self.strays += len(self._data)
         return events
 
     def _read_line(self, line: bytes, events: list[Event]) -> None:
-        name, _, value = line.strip().partition(b":")
-        if name in (b"data", b"error"):  # llama.cpp has sent errors in a field of their own.
+        line = line.strip()
+        name, _, value = line.partition(b":")
+        if not line:
+            self._dispatch(events)
+        # llama.cpp has sent errors in a field of their own.
+        elif name in (b"data", b"error", b"event"):
             # A saved stream may have lost its blank lines, to grep for example.
             if self._is_whole():
                 self._dispatch(events)
-            self._data.append(value.lstrip())
-            if name == b"error":
-                self._name = name
-        elif name == b"event":
-            if self._is_whole():
-                self._dispatch(events)
-            self._name = value.lstrip()
-        elif not line.strip():
+            if name != b"event":
+                self._add(value.lstrip())
+            if name != b"data":
+                self._name = value.lstrip() if name == b"event" else name
+        elif line.startswith(b'{"') and (not self._data or self._is_whole()):
             self._dispatch(events)
+            events.append((line, b""))
+        elif name not in (b"", b"id", b"retry"):
+            self.strays += 1
+
+    def _add(self, data: bytes) -> None:
+        self._data.append(data)
+        self._size += len(data) + 1
 
     def _is_whole(self) -> bool:
-        if len(self._data) != 1:
-            return False
-        try:
-            return self._data[0] == DONE or bool(
-                msgspec.json.decode(self._data[0], type=msgspec.Raw)
-            )
-        except (msgspec.DecodeError, RecursionError):
-            return False
+        return len(self._data) == 1 and (self._data[0] == DONE or is_json(self._data[0]))
 
     def _dispatch(self, events: list[Event]) -> None:
         if data := b"\n".join(self._data).strip():
-            events.append(Event(data, self._name))
-        self._data, self._name = [], b""
+            events.append((data, self._name))
+        self._data, self._size, self._name = [], 0, b""
+
+
+def is_json(data: bytes) -> bool:
+    try:
+        return bool(msgspec.json.decode(data, type=msgspec.Raw))
+    except (ValueError, RecursionError):
+        return False

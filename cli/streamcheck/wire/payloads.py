@@ -1,0 +1,141 @@
+"""The JSON inside an event: its limits, its repair, and the fields that dialects have in common."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.stream import Chunk, Flaw
+from streamcheck_parsers.boundary import Token
+
+MAX_EVENT_BYTES = 64 << 20
+MAX_DEPTH = 200
+NO_ID = ""
+"""The ID of a call in a format that has none. An ID that should be there and is not is None."""
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
+_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_STRING = re.compile(rb'"[^"]*"?')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SLICE = 1 << 16
+
+
+def check_limits(data: bytes) -> None:
+    if len(data) > MAX_EVENT_BYTES:
+        raise StreamcheckError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
+    check_depth(data)
+
+
+def check_depth(data: bytes) -> None:
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_BRACKETS)
+    brackets = _STRING.sub(b"", marks.replace(b'""', b""))
+    depth = 0
+    for start in range(0, len(brackets), _SLICE):
+        steps = map(_STEPS.__getitem__, brackets[start : start + _SLICE])
+        depths = list(accumulate(steps, initial=depth))
+        if max(depths) > MAX_DEPTH:
+            raise StreamcheckError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
+        depth = depths[-1]
+
+
+def value_of(data: bytes) -> Any:
+    """Return what a lenient client makes of the JSON, or None."""
+    try:
+        return json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def leniently(
+    decode: Callable[[bytes], Chunk], data: bytes, number: int, at: float | None
+) -> Chunk:
+    """Decode what only some clients can, and say so. What none can is an unreadable chunk."""
+    try:
+        return decode(data)
+    except (ValueError, RecursionError) as error:
+        unreadable = Chunk(number, at=at, unreadable=str(error), raw=data)
+    if (value := value_of(data)) is None:
+        return unreadable
+    text, halves = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+    try:
+        chunk = decode(msgspec.json.encode(json.loads(text)))
+    except (ValueError, RecursionError):
+        return unreadable
+    return chunk._replace(raw=data, flaws=(*chunk.flaws, _flaw(data, halves)))
+
+
+def _flaw(data: bytes, halves: int) -> Flaw:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        found = data[error.start : error.end].hex(" ")
+        message = (
+            f"the event is not UTF-8 (bytes {found}): the server cut a character in two, or "
+            "the stream was saved in another encoding"
+        )
+        return Flaw("bad-encoding", "error", message)
+    if halves:
+        message = "the event has half of a surrogate pair: the server cut a character in two"
+        return Flaw("bad-encoding", "error", message)
+    return Flaw("compat", "note", "the event has NaN or Infinity, which strict JSON readers refuse")
+
+
+def error_message(body: bytes) -> str:
+    """Find the words in an error body, in the shapes that servers use."""
+    return " ".join((error_words(value_of(body)) or body.decode(errors="replace")).split())
+
+
+def error_words(value: object) -> str | None:
+    match value:
+        case (
+            {"error": {"message": str(message)}}
+            | {"error": str(message)}
+            | {"message": str(message)}
+            | {"detail": str(message)}
+            | {"choices": [{"error": {"message": str(message)}}, *_]}
+            | {"response": {"error": {"message": str(message)}}}
+        ):
+            return _SURROGATE.sub("\ufffd", message)
+    return None
+
+
+def text_of(value: object) -> str:
+    """Read text that is given as a string or as a list of typed parts."""
+    match value:
+        case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+            return text
+        case [*parts]:
+            return "".join(map(text_of, parts))
+    return ""
+
+
+def arguments_text(arguments: object) -> str:
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+class Logprob(msgspec.Struct, gc=False):
+    token: str | None = None
+    id: int = -1
+    utf8: list[int] | None = msgspec.field(default=None, name="bytes")
+
+
+def logprob_tokens(entries: Iterable[Logprob]) -> tuple[Token, ...]:
+    return tuple(map(_token, entries))
+
+
+def _token(entry: Logprob) -> Token:
+    text = entry.token or ""
+    data = None if entry.utf8 is None else bytes(entry.utf8)
+    if text.startswith("token_id:") and text[9:].isdecimal():  # vLLM's return_tokens_as_token_ids
+        return Token(int(text[9:]), None if data == text.encode() else data)
+    if data is None and text.startswith("bytes:\\x"):  # Part of a character, in text completions.
+        data = bytes.fromhex(text[6:].replace("\\x", ""))
+    return Token(entry.id, text.encode() if data is None else data)
