@@ -1,1 +1,1 @@
-"""Records a live stream. Only `capture` imports this package, since it needs httpx."""
+"""Records a live stream. Only `capture` and `proxy` import this package, since it needs httpx."""

@@ -1,13 +1,14 @@
 """Builds the request from the command line."""
 
 import json
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from streamcheck.capture.apis import MODES, Api
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.request import Request
 from streamcheck.sources.files import STDIN, parse_json, read_utf8
 from streamcheck_parsers.setups import suggest
 
@@ -19,10 +20,9 @@ _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 class BodyOptions:
     """Options override a given body, and `extras` override both."""
 
-    system: str | None
-    tools: list[Any] | None
-    tool_choice: str | None
-    fields: Mapping[str, object]
+    api: Api
+    values: Mapping[str, Any]
+    """Each option that was given, as chat completions would name it."""
     extras: Sequence[str]
 
 
@@ -59,32 +59,67 @@ def read_prompts(
 def build_body(
     prompt: str | None, given: Mapping[str, Any], options: BodyOptions
 ) -> dict[str, Any]:
-    body, tool_choice = dict(given), options.tool_choice
-    messages = body.get("messages", [])
-    if not isinstance(messages, list):
+    api = options.api
+    body = {**api.defaults, **given}
+    if api.prompt_field == "messages" and not isinstance(body.get("messages", []), list):
         raise StreamcheckError('"messages" must be a list')
-    if options.system is not None:
-        others = [m for m in messages if not (isinstance(m, dict) and m.get("role") == "system")]
-        messages = [{"role": "system", "content": options.system}, *others]
+    for name, value in options.values.items():
+        _set_option(body, api, name, value)
     if prompt is not None:
-        messages = [*messages, {"role": "user", "content": prompt}]
-    body["messages"] = messages
-    if options.tools is not None:
-        body["tools"] = options.tools
-    if tool_choice in ("auto", "none", "required"):
-        body["tool_choice"] = tool_choice
-    elif tool_choice:
-        body["tool_choice"] = {"type": "function", "function": {"name": tool_choice}}
-    body |= {name: value for name, value in options.fields.items() if value is not None}
+        body[api.prompt_field] = _with_prompt(body.get(api.prompt_field), prompt, api)
     for extra in options.extras:
         body |= _extra_fields(extra)
-    if tool_choice and (named := Request(body).named_tool) and named not in Request(body).tools:
-        choices = ["auto", "none", "required", *Request(body).tools]
-        raise StreamcheckError(f"--tool-choice {named} is not a tool: {suggest(named, choices)}")
-    if not body["messages"]:
-        raise StreamcheckError('give a PROMPT, or a request with "messages" in it')
+    choices = [*MODES, *_tool_names(body)]
+    if (choice := options.values.get("tool_choice", "auto")) not in choices:
+        raise StreamcheckError(f"--tool-choice {choice} is not a tool: {suggest(choice, choices)}")
+    if not body.get(api.prompt_field):
+        raise StreamcheckError(
+            f'give a PROMPT, or a request with "{api.prompt_field}" in it, '
+            f"as the {api.dialect} API needs (see --api)"
+        )
     checked: dict[str, Any] = parse_json(json.dumps(body).encode(), "the request")
     return checked
+
+
+def _set_option(body: dict[str, Any], api: Api, name: str, value: Any) -> None:
+    if name not in api.fields:
+        flag = "-n" if name == "n" else f"--{name.replace('_', '-')}"
+        raise StreamcheckError(
+            f"a request to {api.path} has no place for {flag}: "
+            "if your server has a field of its own for it, set that with --extra"
+        )
+    outer, _, place = api.fields[name].rpartition(".")
+    if name == "tools":
+        value = [api.tool(tool["function"]) for tool in value]
+    elif name == "tool_choice":
+        value = api.tool_choice(value)
+    elif name == "max_tokens" and "max_completion_tokens" in body:  # That one would win.
+        place = "max_completion_tokens"
+    elif place == "messages":
+        messages = body.get(place, [])
+        others = [m for m in messages if not (isinstance(m, dict) and m.get("role") == "system")]
+        value = [{"role": "system", "content": value}, *others]
+    if outer:
+        within = body.get(outer)
+        body[outer] = {**(within if isinstance(within, dict) else {}), place: value}
+    else:
+        body[place] = value
+
+
+def _with_prompt(earlier: object, prompt: str, api: Api) -> object:
+    if api.prompt_field == "prompt":
+        return prompt
+    if isinstance(earlier, str):  # Responses takes a lone message as plain text.
+        earlier = [{"role": "user", "content": earlier}]
+    return [*(earlier if isinstance(earlier, list) else ()), {"role": "user", "content": prompt}]
+
+
+def _tool_names(body: Mapping[str, Any]) -> Iterator[str]:
+    tools = body.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        match tool:
+            case {"function": {"name": str(name)}} | {"name": str(name)}:
+                yield name
 
 
 def _extra_fields(extra: str) -> dict[str, Any]:
@@ -101,13 +136,14 @@ def _extra_fields(extra: str) -> dict[str, Any]:
         return {name: value}
 
 
-def build_headers(lines: Sequence[str], api_key: str | None) -> dict[str, str]:
-    """The messages never repeat a value, which may be a key."""
-    headers = {}
-    if api_key and api_key.strip():
-        if not (found := _HEADER.fullmatch(f"authorization: Bearer {api_key.strip()}")):
-            raise StreamcheckError("OPENAI_API_KEY has a character that no header can carry")
-        headers[found[1]] = found[2]
+def build_headers(lines: Sequence[str], api: Api) -> dict[str, str]:
+    """Only this API's own keys are read. The messages never repeat a value, which may be one."""
+    headers = dict(api.headers)
+    for variable, start in api.keys.items():
+        if key := os.environ.get(variable, "").strip():
+            if not (found := _HEADER.fullmatch(f"{start} {key}")):
+                raise StreamcheckError(f"{variable} has a character that no header can carry")
+            headers[found[1]] = found[2]
     for line in lines:
         if not (found := _HEADER.fullmatch(line)):
             raise StreamcheckError("--header takes 'Name: value', in ASCII")

@@ -1,18 +1,20 @@
-"""Talks to one OpenAI-compatible server, and turns its failures into one line each."""
+"""Talks to one server, and turns its failures into one line each."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import httpx
 import msgspec
 
 from streamcheck.capture.address import Address, shown
+from streamcheck.capture.apis import CHAT, Api
 from streamcheck.capture.secrets import Secrets
+from streamcheck.capture.software import BY_OWNER, OLLAMA, UNKNOWN
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import shorten
-from streamcheck.wire.chat import error_message
+from streamcheck.wire import error_message
 
 _SIDE_TIMEOUT = 10.0
 """For what is merely nice to know, and for connecting."""
@@ -30,12 +32,21 @@ class Model(NamedTuple):
     name: str
     root: str | None = None
     """What vLLM loaded: a name on the Hub, or a folder."""
+    owner: str | None = None
 
 
 class Server:
     def __init__(
-        self, address: Address, headers: Mapping[str, str], timeout: float, secrets: Secrets
+        self,
+        address: Address,
+        headers: Mapping[str, str],
+        timeout: float,
+        secrets: Secrets,
+        api: Api = CHAT,
     ) -> None:
+        self.api = api
+        self.software = UNKNOWN
+        self.version: str | None = None
         self.address = address
         self.timeout = timeout
         self.secrets = secrets
@@ -57,36 +68,50 @@ class Server:
     def models(self) -> list[Model]:
         match self._json(self.address.api("models")):
             case {"data": [*entries]}:
-                named = [e for e in entries if isinstance(e, dict) and isinstance(e.get("id"), str)]
-                roots = [e.get("root") if isinstance(e.get("root"), str) else None for e in named]
-                return [Model(e["id"], root) for e, root in zip(named, roots, strict=True)]
+                return [
+                    Model(entry["id"], _text(entry.get("root")), _text(entry.get("owned_by")))
+                    for entry in entries
+                    if isinstance(entry, dict) and isinstance(entry.get("id"), str)
+                ]
         return []
 
-    def version(self) -> str | None:
-        try:
-            match self._json(self.address.beside_api("version")):
-                case {"version": str(version)}:
-                    return self.secrets.mask_message(version)
-        except StreamcheckError:
-            pass
-        return None
+    def identify(self, models: Sequence[Model]) -> None:
+        """Learn which server this is. Ollama's models are owned by whoever published them."""
+        named = next((BY_OWNER[model.owner] for model in models if model.owner in BY_OWNER), None)
+        self.software = named or UNKNOWN
+        for software in [named] if named else [UNKNOWN, OLLAMA]:
+            with suppress(StreamcheckError):
+                said = self._json(self.address.api(f"/{software.version_path}"))
+                if isinstance(said, dict) and (version := _text(said.get(software.version_field))):
+                    self.software, self.version = software, self.secrets.mask_message(version)
+                    return
+
+    @property
+    def title(self) -> str | None:
+        return " ".join(filter(None, (self.software.name, self.version))) or None
 
     def tokenize(self, model: str, text: str) -> list[int]:
-        body = {"model": model, "prompt": text, "add_special_tokens": False}
-        match self._json(self.address.beside_api("tokenize"), body):
-            case {"tokens": [*ids]} if ids and all(type(i) is int for i in ids):
-                return ids
-        raise StreamcheckError("/tokenize gave no token IDs")
+        body = {"model": model, self.software.text_field: text, "add_special_tokens": False}
+        return self._token_ids(body)
 
     def detokenize(self, model: str, ids: list[int]) -> str:
-        match self._json(self.address.beside_api("detokenize"), {"model": model, "tokens": ids}):
-            case {"prompt": str(text)}:
+        body = {"model": model, "tokens": ids, **self.software.detokenizing}
+        match self._json(self.address.api("/detokenize"), body):
+            case {"prompt": str(text)} | {"text": str(text)} | {"content": str(text)}:
                 return text
         raise StreamcheckError("/detokenize gave no text")
 
-    def chat(self, body: Mapping[str, Any], patience: float = 0) -> httpx.Response:
+    def rendered_prompt(self, body: Mapping[str, Any]) -> list[int]:
+        """Return the IDs that llama.cpp makes of a chat request, which its stream does not give."""
+        match self._json(self.address.api("/apply-template"), body):
+            case {"prompt": str(text)}:
+                model = body.get("model")
+                return self._token_ids({"model": model, "content": text, "add_special": True})
+        raise StreamcheckError("/apply-template gave no prompt")
+
+    def ask(self, body: Mapping[str, Any], patience: float = 0) -> httpx.Response:
         """Return the response with its body unread."""
-        return self._send(self.address.api("chat/completions"), body, self.timeout + patience)
+        return self._send(self.address.api(self.api.path), body, self.timeout + patience)
 
     @contextmanager
     def reaching(self, url: httpx.URL) -> Iterator[None]:
@@ -106,6 +131,12 @@ class Server:
         if isinstance(error, httpx.ConnectError):
             return f"cannot connect: {reason}. Is the server running there?"
         return reason or type(error).__name__
+
+    def _token_ids(self, body: Mapping[str, Any]) -> list[int]:
+        match self._json(self.address.api("/tokenize"), body):
+            case {"tokens": [*ids]} if ids and all(type(i) is int for i in ids):
+                return ids
+        raise StreamcheckError("/tokenize gave no token IDs")
 
     def _json(self, url: httpx.URL, body: Mapping[str, Any] | None = None) -> Any:
         response = self._send(url, body, self._side_timeout)
@@ -131,8 +162,17 @@ class Server:
             said = f"it has moved to {shown(response.next_request.url)}"
         line = f"{shown(url)}: HTTP {status}: {shorten(said, 400) or response.reason_phrase}"
         if status == httpx.codes.UNAUTHORIZED:
-            line += " (set OPENAI_API_KEY, or pass --header)"
+            line += f" (set {' or '.join(self.api.keys)}, or pass --header)"
         raise Refused(line, status, said)
+
+
+def streams(response: httpx.Response) -> bool:
+    """Say whether its type is that of events, or of JSON lines as Ollama sends them."""
+    return bool(re.search("event-stream|ndjson", response.headers.get("content-type", ""), re.I))
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def read_start(reads: Iterator[bytes]) -> bytes:

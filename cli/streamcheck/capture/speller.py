@@ -10,6 +10,7 @@ from streamcheck.capture.server import Model, Server
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Chunk
 from streamcheck.model.tokens import TokenTable
+from streamcheck.recording.records import Prompt
 from streamcheck.recording.writer import Writer
 from streamcheck.vocabulary import Vocabulary
 from streamcheck.vocabulary.pretrained import load_tokenizer
@@ -17,6 +18,12 @@ from streamcheck.vocabulary.served import Served
 from streamcheck_parsers.boundary import Token
 
 _PROBE = "Which tokenizer is this? <think> 12345 日本語 🦀\n\n    indented"
+
+
+class Rendered(Prompt, tag="rendered", kw_only=True):
+    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
+
+    skip_special_tokens: bool = False
 
 
 class Speller:
@@ -29,8 +36,13 @@ class Speller:
         self._sources = _sources(server, model)
         if tokenizer is not None:
             self._vocabulary = load_tokenizer(tokenizer)
-        elif model.root:  # A vLLM, so IDs will come: a slow import must not fall inside the stream.
+        elif model.root:  # vLLM or SGLang, so IDs will come: import before they do.
             self._next_source()
+
+    def record_prompt(self, ids: list[int], writer: Writer) -> None:
+        if ids:
+            writer.write(Rendered(token_ids=ids))
+            self._record(methodcaller("look_up_together", ids), writer)
 
     def follow(self, chunks: Sequence[Chunk], writer: Writer) -> None:
         """Record the tokens that are new, as far as each can be told by itself."""
@@ -76,6 +88,8 @@ def _texts(chunks: Sequence[Chunk]) -> dict[int | None, list[int]]:
             texts[None] = list(chunk.prompt_ids)
         for part in chunk.parts:
             texts.setdefault(part.choice, []).extend(part.token_ids or ())
+        for choice, ids in enumerate(chunk.late_ids or ()):
+            texts[choice] = list(ids)
     return texts
 
 

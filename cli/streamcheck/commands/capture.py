@@ -1,5 +1,5 @@
-import os
 import threading
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +10,12 @@ from streamcheck.commands import options
 from streamcheck.engines.pool import STEP_SECONDS, Pool
 from streamcheck.engines.specs import read_engine, setup_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.sources.files import read_request, read_tools
+from streamcheck.sources.files import read_tools
 from streamcheck.views.console import working
+from streamcheck.wire import DIALECTS
 
 _ENGINE_ARGUMENTS = "streamcheck.engine_arguments"
+ApiName = StrEnum("ApiName", list(DIALECTS))  # type: ignore[misc]
 
 
 class Command(TyperCommand):
@@ -32,7 +34,19 @@ def capture(
     ] = None,
     url: Annotated[
         str | None,
-        typer.Option("--url", metavar="URL", help="The server. Default: OPENAI_BASE_URL."),
+        typer.Option(
+            "--url",
+            metavar="URL",
+            help="The server. Default: OPENAI_BASE_URL, ANTHROPIC_BASE_URL or OLLAMA_HOST, by the API.",
+        ),
+    ] = None,
+    api_name: Annotated[
+        ApiName | None,
+        typer.Option(
+            "--api",
+            case_sensitive=False,
+            help="Default: that of the URL or the request, else chat.",
+        ),
     ] = None,
     local: Annotated[
         str | None,
@@ -56,7 +70,11 @@ def capture(
         str | None, typer.Option("--model", "-m", metavar="NAME", help="Default: the server's.")
     ] = None,
     request: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A whole request body. Options override it.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A request body, or a recording to send again. Options override it.",
+        ),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
     tools: Annotated[str | None, typer.Option(metavar="FILE", help="A JSON list of tools.")] = None,
@@ -102,13 +120,14 @@ def capture(
 ) -> None:
     """Record a live stream, and show it as it arrives.
 
-    The key is taken from OPENAI_API_KEY, and is never recorded.
+    The key is taken from OPENAI_API_KEY, ANTHROPIC_API_KEY or OLLAMA_API_KEY, whichever is the
+    API's own, and is never recorded.
 
     Example: streamcheck capture "What is two plus three?" --url localhost:8000 -o sum.jsonl
 
     Example: streamcheck capture "Hello" --local Qwen/Qwen3-0.6B -p qwen3 -- --stream-interval 4
     """
-    # These need httpx, which the other commands must not pay for.
+    # These need httpx, which help and completion must not pay for.
     from streamcheck.capture.body import (
         BodyOptions,
         build_body,
@@ -116,6 +135,7 @@ def capture(
         read_prompt,
         read_prompts,
     )
+    from streamcheck.capture.given import Given, find_address, find_api, read_given
     from streamcheck.capture.local import LocalCapture
     from streamcheck.capture.targets import many_paths, one_path
     from streamcheck.commands.capture_jobs import Job, Jobs, Watcher
@@ -130,50 +150,55 @@ def capture(
     }
     if local and (misplaced := next((flag for flag, value in for_server.items() if value), None)):
         raise StreamcheckError(f"{misplaced} is for a server, and --local runs none")
-    url = url or os.environ.get("OPENAI_BASE_URL")
-    if not local and (engine or not url):
-        raise StreamcheckError(
-            "--engine goes with --local MODEL"
-            if engine
-            else "give the server with --url or OPENAI_BASE_URL, or a model to run with --local"
-        )
+    if engine and not local:
+        raise StreamcheckError("--engine goes with --local MODEL")
+    given = read_given(request) if request else Given()
+    api = find_api(api_name, url, given)
+    if local and api.dialect != "chat":
+        raise StreamcheckError(f"--local takes a chat request, and this one is for {api.path}")
+    address = None if local else find_address(url, api, given)
     engine_name = read_engine(engine or "vllm")
     if engine_name.engine != "vllm":
         raise StreamcheckError("--local runs only vLLM")
     if prompts and prompt is not None:
         raise StreamcheckError("give a PROMPT or --prompts, not both")
     setup = None if server_parser is None else setup_of(server_parser)
-    headers = {} if local else build_headers(header or (), os.environ.get("OPENAI_API_KEY"))
+    headers = {} if local else build_headers(header or (), api)
 
-    fields = {"model": model, "stop": stop, "temperature": temperature, "top_p": top_p}
-    fields |= {"top_k": top_k, "seed": seed, "max_tokens": max_tokens, "n": choices}
-    shared = BodyOptions(
-        system, read_tools(tools) if tools else None, tool_choice, fields, extra or ()
-    )
-    given = read_request(request) if request else {}
+    values: dict[str, Any] = {"model": model, "system": system, "tool_choice": tool_choice or None}
+    values |= {"tools": read_tools(tools) if tools else None, "stop": stop, "n": choices}
+    values |= {"temperature": temperature, "top_p": top_p, "top_k": top_k, "seed": seed}
+    values |= {"max_tokens": max_tokens}
+    shared = BodyOptions(api, {n: v for n, v in values.items() if v is not None}, extra or ())
+    base = dict(given.body)
+    recorded_model = base.pop("model", None) if given.header else None
     if prompts:
-        bodies = read_prompts(prompts, given, shared)
+        bodies = read_prompts(prompts, base, shared)
         work = list(map(Job, bodies.values(), many_paths(path, list(bodies), force)))
     else:
-        work = [Job(build_body(read_prompt(prompt), given, shared), one_path(path, force))]
+        work = [Job(build_body(read_prompt(prompt), base, shared), one_path(path, force))]
 
     stopped = threading.Event()
 
     def record(pool: Pool, watcher: Watcher | None = None) -> int:
         candidates = pool.candidates(parser or ())
         jobs = Jobs(work, force, candidates, output is options.Format.JSON, stopped, watcher)
-        if local:
+        if address is None:
             arguments = context.meta[_ENGINE_ARGUMENTS]
             return jobs.from_engine(
-                LocalCapture(pool, engine_name, local, arguments, candidates, timeout, stopped)
+                LocalCapture(
+                    pool, engine_name, local or "", arguments, candidates, timeout, stopped
+                )
             )
         return jobs.from_server(
-            url or "",
+            address,
+            api,
             headers,
             timeout=timeout,
             tokenizer=tokenizer,
             server_parser=setup.name if setup else None,
             twin=twin,
+            recorded_model=recorded_model,
         )
 
     with Pool(plugin or (), STEP_SECONDS, working) as pool:

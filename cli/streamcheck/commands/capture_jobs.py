@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from rich.text import Text
 
-from streamcheck.capture.address import parse_address
+from streamcheck.capture.address import Address
+from streamcheck.capture.apis import Api
 from streamcheck.capture.local import LocalCapture
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
@@ -59,22 +60,23 @@ class Jobs:
 
     def from_server(
         self,
-        url: str,
+        address: Address,
+        api: Api,
         headers: dict[str, str],
         *,
         timeout: float,
         tokenizer: str | None,
         server_parser: str | None,
         twin: bool,
+        recorded_model: str | None,
     ) -> int:
-        address = parse_address(url)
-
         def record(job: Job) -> bool:
             secrets = Secrets(headers, address.base, job.body)
-            with closing(Server(address, headers, timeout, secrets)) as server:
+            with closing(Server(address, headers, timeout, secrets, api)) as server:
                 return Capture(
                     server=server,
                     body=job.body,
+                    recorded_model=recorded_model,
                     path=job.path,
                     overwrite=self.overwrite,
                     tokenizer=tokenizer,

@@ -1,0 +1,20 @@
+"""The records that start a recording, with no credential in them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from streamcheck.capture.secrets import Secrets
+from streamcheck.model.keys import without_key_fields
+from streamcheck.recording.records import Header, RequestBody
+from streamcheck.recording.writer import Writer
+
+
+def write_opening(
+    writer: Writer, header: Header, body: Mapping[str, Any] | None, secrets: Secrets
+) -> None:
+    writer.write(msgspec.structs.replace(header, url=secrets.mask_message(header.url or "")))
+    if body is not None:
+        masked = secrets.mask(msgspec.json.encode(without_key_fields(body)))
+        writer.write(RequestBody(msgspec.json.decode(masked)))
