@@ -17,6 +17,7 @@ from streamcheck.views.console import complain
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _MODULES = {
     "capture": "capture",
+    "proxy": "proxy",
     "replay": "replay",
     "tui": "tui",
     "check": "check",
