@@ -31,7 +31,7 @@ def shown(url: httpx.URL) -> str:
     return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 
 
-def parse_address(typed: str, *, ollama: bool = False) -> Address:
+def parse_url(typed: str, *, ollama: bool = False) -> httpx.URL:
     typed = typed.strip()
     has_scheme = "://" in typed
     try:
@@ -48,6 +48,11 @@ def parse_address(typed: str, *, ollama: bool = False) -> Address:
         url = url.copy_with(scheme="https")
     elif ollama and not has_scheme and not names_port:  # As OLLAMA_HOST is read.
         url = url.copy_with(port=_OLLAMA_PORT)
+    return url
+
+
+def parse_address(typed: str, *, ollama: bool = False) -> Address:
+    url = parse_url(typed, ollama=ollama)
     path, endpoint = url.path.rstrip("/"), api_at(url.path)
     if endpoint:
         path = path.removesuffix(f"/{endpoint.path.lstrip('/')}")

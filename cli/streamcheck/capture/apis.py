@@ -1,4 +1,4 @@
-"""The endpoints that stream: where each is, what its request calls things, and whose key it takes."""
+"""The endpoints that stream: where each is, what its request calls things, and its key."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""Sends a request with the fields that bring token evidence, and gives up those that are refused."""
+"""Sends a request with the fields that bring token evidence, and gives up any that is refused."""
 
 import time
 from collections.abc import Callable
@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from streamcheck.capture.server import Refused, Server
+from streamcheck.capture.server import MALFORMED, Refused, Server
 from streamcheck.capture.software import EVIDENCE_FIELDS, SECOND_BEST
 
 _USAGE = {"stream_options": {"include_usage": True}}
-_MALFORMED = (httpx.codes.BAD_REQUEST, httpx.codes.UNPROCESSABLE_ENTITY)
 
 
 class Opened(NamedTuple):
@@ -33,7 +32,7 @@ def open_stream(server: Server, body: dict[str, Any], tell: Callable[[str], None
         except Refused as refusal:
             left = [name for name in (*EVIDENCE_FIELDS, *_USAGE) if body.get(name)]
             named = [name for name in left if name in refusal.said]
-            if not named and not (refusal.status in _MALFORMED and left):
+            if not named and not (refusal.status in MALFORMED and left):
                 raise
             dropped.append((named or left)[0])
             del body[dropped[-1]]

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import msgspec
 
 from streamcheck.capture.address import Address, parse_address
 from streamcheck.capture.apis import Api, api_named, dialect_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.recording.reader import _records, is_recording
+from streamcheck.recording.reader import is_recording
 from streamcheck.recording.records import Header, RequestBody
 from streamcheck.sources.files import parse_json, read_utf8
 from streamcheck.sources.samples import SAMPLES, read_sample
@@ -27,14 +30,12 @@ def read_given(name: str) -> Given:
             raise StreamcheckError(f"{name}: a request must be one JSON object, or a recording")
         return Given(body)
     header = None
-    try:
-        for record in _records(data):
-            if isinstance(record, Header):
-                header = record
-            elif isinstance(record, RequestBody):
+    for line in data.splitlines():
+        with suppress(ValueError, RecursionError):  # Another kind of record, or a damaged one.
+            record = msgspec.json.decode(line, type=Header | RequestBody)
+            if isinstance(record, RequestBody):
                 return Given(record.body, header)
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{name}: {error}") from error
+            header = record
     raise StreamcheckError(f"{name}: the recording holds no request")
 
 

@@ -11,18 +11,21 @@ from queue import Empty, SimpleQueue
 
 import httpx
 
-from streamcheck.capture.server import Server
+from streamcheck.capture.secrets import Secrets
+from streamcheck.capture.server import explain
 from streamcheck.model.stream import EndedBy
 from streamcheck.recording.records import End, Wire, as_bytes
 from streamcheck.recording.writer import Writer
 
 
 class Pump:
-    def __init__(self, reads: Iterator[bytes], server: Server, writer: Writer, sent: float) -> None:
+    def __init__(
+        self, reads: Iterator[bytes], secrets: Secrets, writer: Writer, sent: float
+    ) -> None:
         self.ending: End | None = None
         self.received: list[bytes] = []
         self._reads = reads
-        self._server = server
+        self._secrets = secrets
         self._writer = writer
         self._sent = sent
         self._lock = threading.Lock()
@@ -48,7 +51,7 @@ class Pump:
         """Record who ended the stream, unless someone has already."""
         with self._lock:
             if not self.ending:
-                self._record_bytes(self._server.secrets.rest())
+                self._record_bytes(self._secrets.rest())
                 self.ending = End(by, self._now(), detail)
                 self._writer.write(self.ending)
                 self._queue.put(self.ending)
@@ -60,9 +63,9 @@ class Pump:
                     with self._lock:
                         if self.ending:
                             return
-                        self._record_bytes(self._server.secrets.mask_more(data))
+                        self._record_bytes(self._secrets.mask_more(data))
             except httpx.HTTPError as error:
-                self.end("network", self._server.explain(error))
+                self.end("network", explain(error, self._secrets))
             self.end("server")
         except Exception as error:  # A full disk, for one: the main thread reports it.
             self._queue.put(error)

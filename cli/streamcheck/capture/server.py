@@ -19,6 +19,8 @@ from streamcheck.wire import error_message
 _SIDE_TIMEOUT = 10.0
 """For what is merely nice to know, and for connecting."""
 _ERROR_BYTES = 1 << 16
+MALFORMED = (httpx.codes.BAD_REQUEST, httpx.codes.UNPROCESSABLE_ENTITY)
+"""How a server refuses a field."""
 
 
 class Refused(StreamcheckError):
@@ -54,13 +56,8 @@ class Server:
         # A compressing proxy gathers chunks up, and their times would be its own.
         all_headers = httpx.Headers({"Accept-Encoding": "identity"})
         all_headers.update(headers)
-        try:
+        with usable_settings():
             self._client = httpx.Client(headers=all_headers)
-        except (ValueError, OSError, ImportError, httpx.InvalidURL) as error:
-            reason = type(error).__name__  # Its words may hold a proxy's password.
-            raise StreamcheckError(
-                f"the proxy or certificate settings are unusable: {reason}"
-            ) from None
 
     def close(self) -> None:
         self._client.close()
@@ -118,19 +115,7 @@ class Server:
         try:
             yield
         except httpx.HTTPError as error:
-            raise StreamcheckError(f"{shown(url)}: {self.explain(error)}") from None
-
-    def explain(self, error: httpx.HTTPError) -> str:
-        if isinstance(error, httpx.ConnectTimeout):
-            return "timed out while connecting"
-        if isinstance(error, httpx.TimeoutException):
-            return "timed out waiting for the server (see --timeout)"
-        reason = re.sub(r"\[Errno -?\d+\] ", "", self.secrets.mask_message(str(error)))
-        if "WRONG_VERSION_NUMBER" in reason or "RECORD_LAYER" in reason:
-            return "the server does not speak TLS: try http://"
-        if isinstance(error, httpx.ConnectError):
-            return f"cannot connect: {reason}. Is the server running there?"
-        return reason or type(error).__name__
+            raise StreamcheckError(f"{shown(url)}: {explain(error, self.secrets)}") from None
 
     def _token_ids(self, body: Mapping[str, Any]) -> list[int]:
         match self._json(self.address.api("/tokenize"), body):
@@ -164,6 +149,29 @@ class Server:
         if status == httpx.codes.UNAUTHORIZED:
             line += f" (set {' or '.join(self.api.keys)}, or pass --header)"
         raise Refused(line, status, said)
+
+
+@contextmanager
+def usable_settings() -> Iterator[None]:
+    """Making a client reads the environment's proxies and certificates."""
+    try:
+        yield
+    except (ValueError, OSError, ImportError, httpx.InvalidURL) as error:
+        why = type(error).__name__  # Its words may hold a proxy's password.
+        raise StreamcheckError(f"the proxy or certificate settings are unusable: {why}") from None
+
+
+def explain(error: httpx.HTTPError, secrets: Secrets) -> str:
+    if isinstance(error, httpx.ConnectTimeout):
+        return "timed out while connecting"
+    if isinstance(error, httpx.TimeoutException):
+        return "timed out waiting for the server (see --timeout)"
+    reason = re.sub(r"\[Errno -?\d+\] ", "", secrets.mask_message(str(error)))
+    if "WRONG_VERSION_NUMBER" in reason or "RECORD_LAYER" in reason:
+        return "the server does not speak TLS: try http://"
+    if isinstance(error, httpx.ConnectError):
+        return f"cannot connect: {reason}. Is the server running there?"
+    return reason or type(error).__name__
 
 
 def streams(response: httpx.Response) -> bool:

@@ -23,7 +23,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Chunk
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten
-from streamcheck.recording.records import Twin, as_bytes, new_header
+from streamcheck.recording.records import Prompt, Twin, as_bytes, new_header
 from streamcheck.recording.writer import Writer
 from streamcheck.sources.saved import why_not_a_stream
 from streamcheck.wire import Reader, error_message
@@ -31,6 +31,12 @@ from streamcheck.wire import Reader, error_message
 _EVENT_FIELD = re.compile(rb"\s*(data|event|id|retry|):")
 _DOCUMENT = re.compile(rb"\s*[<{\[]")
 _JSON_LINE = re.compile(rb'\{(?!\s*"error")')
+
+
+class Rendered(Prompt, tag="rendered"):
+    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
+
+    skip_special_tokens: bool = False
 
 
 @dataclass
@@ -70,9 +76,12 @@ class Capture:
                     server_parser=self.server_parser,
                 )
                 write_opening(writer, header, body, self.server.secrets)
-                pump = Pump(reads, self.server, writer, sent)
-                speller.record_prompt(prompt_ids, writer)
-                self._follow(pump, speller, writer)
+                pump = Pump(reads, self.server.secrets, writer, sent)
+                speller.keep = writer.write_tokens
+                self._follow(pump, speller)
+                if prompt_ids:
+                    writer.write(Rendered(token_ids=prompt_ids))
+                    speller.spell(prompt_ids)
                 if self.twin and pump.ending and pump.ending.by == "server":
                     self._record_twin(body, writer, patience=2 * pump.ending.at)
         if speller.missing:
@@ -122,7 +131,7 @@ class Capture:
             why = shorten(error_message(data.encode()), 400)
         raise StreamcheckError(f"{shown(response.url)} did not stream: {why}")
 
-    def _follow(self, pump: Pump, speller: Speller, writer: Writer) -> None:
+    def _follow(self, pump: Pump, speller: Speller) -> None:
         reader = Reader(self.server.api.dialect)
         chunks: list[Chunk] = []
         try:
@@ -130,7 +139,7 @@ class Capture:
                 if self.stop.is_set():
                     pump.end("client", "the user quit")
                 if new := [chunk for wire in batch for chunk in reader.feed(wire.data, wire.at)]:
-                    speller.follow(new, writer)
+                    speller.follow(new)
                     self.show(new, speller.table)
                     chunks += new
         except KeyboardInterrupt:
@@ -141,7 +150,7 @@ class Capture:
         except StreamcheckError as error:
             pump.end("client", str(error))
             raise
-        speller.finish(chunks + reader.finish(), writer)
+        speller.finish(chunks + reader.finish())
         if reader.first_event and not reader.recognised:
             why = why_not_a_stream(reader.first_event)
             raise StreamcheckError(f"{why}; its bytes are in {self.path}")

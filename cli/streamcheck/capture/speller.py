@@ -1,4 +1,4 @@
-"""Gets each token's bytes into the recording, from the best source that works."""
+"""Gets each token's bytes, from the best source that works."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,6 @@ from streamcheck.capture.server import Model, Server
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Chunk
 from streamcheck.model.tokens import TokenTable
-from streamcheck.recording.records import Prompt
-from streamcheck.recording.writer import Writer
 from streamcheck.vocabulary import Vocabulary
 from streamcheck.vocabulary.pretrained import load_tokenizer
 from streamcheck.vocabulary.served import Served
@@ -20,16 +18,12 @@ from streamcheck_parsers.boundary import Token
 _PROBE = "Which tokenizer is this? <think> 12345 日本語 🦀\n\n    indented"
 
 
-class Rendered(Prompt, tag="rendered", kw_only=True):
-    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
-
-    skip_special_tokens: bool = False
-
-
 class Speller:
     def __init__(self, server: Server, model: Model, tokenizer: str | None) -> None:
         self.table = TokenTable()
         self.missing = False
+        self.keep: Callable[[str, list[Token]], None] = lambda *_: None
+        """Gets the tokens that are new, and their source."""
         self.problem = ""
         """Why the last source failed."""
         self._vocabulary: Vocabulary | None = None
@@ -39,24 +33,23 @@ class Speller:
         elif model.root:  # vLLM or SGLang, so IDs will come: import before they do.
             self._next_source()
 
-    def record_prompt(self, ids: list[int], writer: Writer) -> None:
-        if ids:
-            writer.write(Rendered(token_ids=ids))
-            self._record(methodcaller("look_up_together", ids), writer)
+    def spell(self, ids: Sequence[int]) -> None:
+        """Given all the IDs of one text, since some parts of characters need their neighbours."""
+        if self.table.unknown(ids):
+            self._record(methodcaller("look_up_together", ids))
 
-    def follow(self, chunks: Sequence[Chunk], writer: Writer) -> None:
+    def follow(self, chunks: Sequence[Chunk]) -> None:
         """Record the tokens that are new, as far as each can be told by itself."""
-        if unknown := self.table.unknown(chain.from_iterable(_texts(chunks).values())):
-            self._record(methodcaller("look_up", sorted(unknown)), writer)
+        if unknown := self.table.unknown(chain.from_iterable(token_ids(chunks).values())):
+            self._record(methodcaller("look_up", sorted(unknown)))
 
-    def finish(self, chunks: Sequence[Chunk], writer: Writer) -> None:
-        """Given all the chunks, record the rest: some parts of characters need their neighbours."""
-        for choice, ids in _texts(chunks).items():
-            if self.table.unknown(ids):
-                self._record(methodcaller("look_up_together", ids), writer)
+    def finish(self, chunks: Sequence[Chunk]) -> None:
+        """Given all the chunks, record the rest."""
+        for choice, ids in token_ids(chunks).items():
+            self.spell(ids)
             self.missing |= choice is not None and bool(self.table.unknown(ids))
 
-    def _record(self, ask: Callable[[Vocabulary], list[Token]], writer: Writer) -> None:
+    def _record(self, ask: Callable[[Vocabulary], list[Token]]) -> None:
         while vocabulary := self._vocabulary or self._next_source():
             try:
                 added = [] if self.table.source else vocabulary.added_tokens()
@@ -67,7 +60,7 @@ class Speller:
             new = [found[token_id] for token_id in sorted(self.table.unknown(found))]
             self.table.source = vocabulary.source
             self.table.add(new)
-            writer.write_tokens(vocabulary.source, new)
+            self.keep(vocabulary.source, new)
             return
 
     def _next_source(self) -> Vocabulary | None:
@@ -80,7 +73,7 @@ class Speller:
         return self._vocabulary
 
 
-def _texts(chunks: Sequence[Chunk]) -> dict[int | None, list[int]]:
+def token_ids(chunks: Sequence[Chunk]) -> dict[int | None, list[int]]:
     """Return the IDs of each choice, and under None the prompt's."""
     texts: dict[int | None, list[int]] = {}
     for chunk in chunks:

@@ -37,7 +37,7 @@ def capture(
         typer.Option(
             "--url",
             metavar="URL",
-            help="The server. Default: OPENAI_BASE_URL, ANTHROPIC_BASE_URL or OLLAMA_HOST, by the API.",
+            help="The server. Default: OPENAI_BASE_URL, or the API's own variable.",
         ),
     ] = None,
     api_name: Annotated[
@@ -45,7 +45,7 @@ def capture(
         typer.Option(
             "--api",
             case_sensitive=False,
-            help="Default: that of the URL or the request, else chat.",
+            help="Default: the URL's or the request's, or chat.",
         ),
     ] = None,
     local: Annotated[
@@ -73,7 +73,7 @@ def capture(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="A request body, or a recording to send again. Options override it.",
+            help="A body or a recording, which options override.",
         ),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
