@@ -69,7 +69,9 @@ def proxy(
             log.tell(f"Listening on {here}{upstream.prefix.decode()} for {shown(upstream.url)}")
             log.tell(f"Use that as the client's base URL. Recording in {folder} until Ctrl-C.")
             if not ip_address(bound).is_loopback:
-                log.tell("Whoever reaches this port can use the server, and keys travel as plain text.")
+                log.tell(
+                    "Whoever reaches this port can use the server, and keys travel as plain text."
+                )
 
         asking = TokenIds(log.tell) if token_ids else None
         serve(Relay(upstream, client, recorder, asking, log.tell), listener, announce)

@@ -12,7 +12,7 @@ from streamcheck.capture.software import SGLANG, VLLM
 
 class _Asked(msgspec.Struct):
     stream: bool | None = None
-    return_token_ids: bool | None | msgspec.UnsetType = msgspec.UNSET
+    return_token_ids: bool | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class TokenIds:
@@ -36,7 +36,7 @@ class TokenIds:
                 return response
             await response.aclose()
         response = await send(body)
-        if ways and response.is_success and self._ways.pop(api.dialect, None):
+        if ways and response.is_success and self._ways.pop(api.dialect, []):
             self._tell(f"the server refuses to give token IDs, so {api.path} goes on unaltered")
         return response
 

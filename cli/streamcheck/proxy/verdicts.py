@@ -51,10 +51,10 @@ def unjudged(case: Case, why: str) -> Verdict:
 
 
 def serve(tokenizer: str | None = None) -> None:
-    """Answer each case on standard input, until the proxy is gone."""
+    """Answer each case on standard input, until its end raises EOFError."""
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     spellers = _Spellers(tokenizer)
-    while sys.stdin.buffer.peek(1):
+    while True:
         case = pickle.load(sys.stdin.buffer)
         try:
             verdict = _judge(case, spellers)
