@@ -17,6 +17,9 @@ from streamcheck.model.stream import EndedBy
 from streamcheck.recording.records import End, Wire, as_bytes
 from streamcheck.recording.writer import Writer
 
+_FRAME_SECONDS = 0.03
+"""Each batch costs a drawing and perhaps a look-up, however few chunks it has."""
+
 
 class Pump:
     def __init__(
@@ -46,6 +49,8 @@ class Pump:
                 raise items[-1]
             self._drained = isinstance(items[-1], End)
             yield [item for item in items if isinstance(item, Wire)]
+            if not self._drained:
+                time.sleep(_FRAME_SECONDS)
 
     def end(self, by: EndedBy, detail: str = "") -> None:
         """Record who ended the stream, unless someone has already."""
