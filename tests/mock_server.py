@@ -46,10 +46,14 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, body):
         server, path = self.server, self.path.partition("?")[0]
         server.seen.append((path, self.headers, body))
-        tokenizer = server.tokenizer
         if path in server.routes:
             self.send(*server.routes[path])
-        elif path == "/v1/models":
+        else:
+            self.reply_to(path, body)
+
+    def reply_to(self, path, body):
+        server, tokenizer = self.server, self.server.tokenizer
+        if path == "/v1/models":
             self.send(200, {"data": [{"id": "mock", "root": server.root}]})
         elif path == "/version":
             self.send(200, {"version": "9.9"})

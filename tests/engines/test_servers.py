@@ -82,6 +82,18 @@ def test_a_healthy_stream_passes_every_rule_and_skips_none(capture):
     assert report.choices[0].content.strip() == "Two plus three is five."
 
 
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_a_call_in_the_other_apis(cli, vllm, tmp_path, api):
+    (tmp_path / "tools.json").write_text(json.dumps(script.TOOLS))
+    options = ["--api", api, "--tools", "tools.json", "--system", "Be brief.", "-o", "out.jsonl"]
+    done = cli("capture", script.TIDE, "--url", vllm[1], *options)
+    assert (done.returncode, done.stderr) == (0, "")
+    stream = streamcheck.load(tmp_path / "out.jsonl")
+    assert (stream.dialect, stream.server_version) == (api, f"vLLM {vllm[0]}")
+    [call] = streamcheck.check(stream).choices[0].tool_calls
+    assert (call.name, json.loads(call.arguments)) == ("get_tide", {"port": "Brest"})
+
+
 def test_a_stop_string_breaks_the_reasoning_parser_of_0_20(capture, vllm):
     report = capture(script.SUM, "--stop", "STOP")
     [closing] = [step.chunk for step in report.replays[0].steps if 49153 in step.token_ids]

@@ -1,0 +1,178 @@
+"""Each API's request and key, and each server's way to its tokens."""
+
+import json
+
+import pytest
+
+import streamcheck
+from streamcheck import StreamcheckError
+from streamcheck.capture import apis
+from streamcheck.capture.body import BodyOptions, build_body
+from streamcheck.capture.given import Given, find_address, find_api
+from tests.mock_sglang import SglangHandler
+from tests.rig.script import TOOLS
+from tests.streams import EOS, sse
+
+FUNCTION = TOOLS[0]["function"]
+USER = {"role": "user", "content": "Hi"}
+SYSTEM = {"role": "system", "content": "Be brief."}
+OPTIONS = {"system": "Be brief.", "tools": TOOLS[:1], "tool_choice": "get_tide", "stop": ["X"]}
+OPTIONS |= {"max_tokens": 9, "top_p": 0.5, "seed": 1}
+OLLAMA_OPTIONS = {"stop": ["X"], "num_predict": 9, "top_p": 0.5, "seed": 1}
+OLLAMA_LINE = b'{"message": {"content": "Hello"}, "done": true, "done_reason": "stop"}\n'
+
+
+@pytest.mark.parametrize(
+    ("api", "refused", "body"),
+    [
+        (
+            apis.COMPLETIONS,
+            ["system", "tools", "tool_choice"],
+            {"prompt": "Hi", "stop": ["X"], "max_tokens": 9, "top_p": 0.5, "seed": 1},
+        ),
+        (
+            apis.RESPONSES,
+            ["stop", "seed"],
+            {
+                "input": [USER],
+                "instructions": "Be brief.",
+                "tools": [{"type": "function", **FUNCTION}],
+                "tool_choice": {"type": "function", "name": "get_tide"},
+                **{"max_output_tokens": 9, "top_p": 0.5},
+            },
+        ),
+        (
+            apis.MESSAGES,
+            ["seed"],
+            {
+                "messages": [USER],
+                "system": "Be brief.",
+                "tools": [
+                    {
+                        "name": "get_tide",
+                        "description": FUNCTION["description"],
+                        "input_schema": FUNCTION["parameters"],
+                    }
+                ],
+                "tool_choice": {"type": "tool", "name": "get_tide"},
+                **{"stop_sequences": ["X"], "max_tokens": 9, "top_p": 0.5},
+            },
+        ),
+        (
+            apis.OLLAMA,
+            ["tool_choice"],
+            {"messages": [SYSTEM, USER], "tools": TOOLS[:1], "options": OLLAMA_OPTIONS},
+        ),
+        (
+            apis.OLLAMA_GENERATE,
+            ["tools", "tool_choice"],
+            {"prompt": "Hi", "system": "Be brief.", "options": OLLAMA_OPTIONS},
+        ),
+    ],
+)
+def test_the_options_take_each_apis_shape_or_are_refused(api, refused, body):
+    carried = {name: value for name, value in OPTIONS.items() if name not in refused}
+    assert build_body("Hi", {}, BodyOptions(api, carried, ())) == body
+    for name in refused:
+        with pytest.raises(StreamcheckError, match=f"no place for --{name.replace('_', '-')}"):
+            build_body("Hi", {}, BodyOptions(api, {name: OPTIONS[name]}, ()))
+
+
+@pytest.mark.parametrize(
+    ("api", "given", "field", "value"),
+    [
+        (apis.OLLAMA, {"options": {"num_ctx": 8}}, "options", {"num_ctx": 8, "num_predict": 9}),
+        (apis.CHAT, {"max_completion_tokens": 99}, "max_completion_tokens", 9),
+        (apis.RESPONSES, {"input": "Hi"}, "input", [USER, USER]),
+    ],
+)
+def test_options_join_a_given_request(api, given, field, value):
+    assert build_body("Hi", given, BodyOptions(api, {"max_tokens": 9}, ()))[field] == value
+
+
+@pytest.mark.parametrize(
+    ("asked", "url", "body", "endpoint"),
+    [
+        (None, "box:1", {"messages": [], "max_tokens": 1}, "http://box:1/v1/chat/completions"),
+        (None, "box:1/x/v1/messages/", {}, "http://box:1/x/v1/messages"),
+        (None, "box:1/completions", {}, "http://box:1/completions"),
+        (None, "box:1/api/generate", {}, "http://box:1/api/generate"),
+        (None, "box:1/api/chat/completions", {}, "http://box:1/api/chat/completions"),
+        (None, "box:1", {"input": "Hi"}, "http://box:1/v1/responses"),
+        (None, "box:1", {"prompt": "Hi"}, "http://box:1/v1/completions"),
+        (None, "box:1", {"messages": [], "system": ""}, "http://box:1/v1/messages"),
+        (None, "box:1/v1", {"prompt": "", "options": {}}, "http://box:1/api/generate"),
+        ("ollama", "box", {}, "http://box:11434/api/chat"),
+        ("ollama", "https://example.com/api", {}, "https://example.com/api/chat"),
+        ("chat", "box:1/api/chat", {}, "http://box:1/v1/chat/completions"),
+        ("messages", "box:1/v1/chat/completions", {}, "http://box:1/v1/messages"),
+    ],
+)
+def test_the_api_is_the_one_asked_for_or_the_urls_or_the_requests(asked, url, body, endpoint):
+    api = find_api(asked, url, Given(body))
+    assert str(find_address(url, api, Given(body)).api(api.path)) == endpoint
+
+
+@pytest.mark.parametrize(
+    ("api", "variable", "path", "answer", "sent"),
+    [
+        (
+            "messages",
+            "ANTHROPIC_BASE_URL",
+            "/v1/messages",
+            (sse({"type": "message_start", "message": {}}), "text/event-stream"),
+            {"x-api-key": "key-of-anthropic"},
+        ),
+        (
+            "ollama",
+            "OLLAMA_HOST",
+            "/api/chat",
+            (OLLAMA_LINE, "application/x-ndjson"),
+            {"authorization": "Bearer key-of-ollama"},
+        ),
+    ],
+)
+def test_an_api_gets_its_own_key_and_no_other(
+    cli, server, tmp_path, api, variable, path, answer, sent
+):
+    server.routes[path] = 200, *answer
+    keys = {f"{n.upper()}_API_KEY": f"key-of-{n}" for n in ("openai", "anthropic", "ollama")}
+    keys |= {"ANTHROPIC_AUTH_TOKEN": "", variable: server.url}
+    done = cli("capture", "Hi", "--api", api, "-o", "out.jsonl", **keys)
+    assert (done.returncode, done.stderr) == (0, "")
+    for _, headers, _ in server.seen:
+        assert {name: value for name, value in headers.items() if "key-of" in value} == sent
+    assert "key-of" not in (tmp_path / "out.jsonl").read_text()
+    assert streamcheck.load(tmp_path / "out.jsonl").dialect == api
+
+
+def test_sglang_gives_its_ids_at_the_end(cli, server, tmp_path):
+    server.RequestHandlerClass = SglangHandler
+    done = cli("capture", "Hi", "--url", server.url, "-o", "out.jsonl")
+    assert (done.returncode, done.stderr, len(server.chats())) == (0, "", 1)
+    stream = streamcheck.load(tmp_path / "out.jsonl")
+    assert stream.server_version == "SGLang 1.0.1"
+    assert stream.tokens.decode(stream.late_ids[0]) == server.reply + EOS
+    assert stream.prompt == "<|im_start|>Hi"
+
+
+def test_a_server_that_refuses_ids_by_name_is_asked_for_logprobs(cli, server):
+    server.RequestHandlerClass = SglangHandler
+    server.routes["/v1/models"] = 200, {"data": [{"id": "behind a gateway"}]}
+    assert "refused return_token_ids" in cli("capture", "Hi", "--url", server.url).stderr
+    assert [body.get("logprobs") for body in server.chats()] == [None, True]
+
+
+def test_a_recorded_request_is_sent_again(cli, refused, server, tmp_path):
+    server.routes["/api/chat"] = 200, OLLAMA_LINE, "application/x-ndjson"
+    cli("capture", "Hi", "--url", f"{server.url}/api/chat", "-m", "gone", "-o", "first.jsonl")
+    first = server.seen[-1]
+    assert server.url in refused("capture", "--request", "first.jsonl", OLLAMA_HOST="")
+    again = ["capture", "--request", "first.jsonl", "--url", server.url]
+    assert "for the ollama API" in refused(*again, "--api", "chat")
+    assert "using mock, since the server has no gone" in cli(*again).stderr
+    assert server.seen[-1][::2] == ("/api/chat", first[2] | {"model": "mock"})
+    header = (tmp_path / "first.jsonl").read_text().splitlines()[0]
+    assert json.loads(header)["dialect"] == "ollama"
+    (tmp_path / "first.jsonl").write_text(header)
+    assert "holds no request" in refused(*again)
