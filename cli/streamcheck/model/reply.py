@@ -32,6 +32,9 @@ class Track:
     def text(self) -> str:
         return "".join(self._fragments)
 
+    def ends_with(self, end: str) -> bool:
+        return bool(self._fragments) and self._fragments[-1].rstrip().endswith(end)
+
     def chunk_at(self, offset: int) -> int:
         return self.chunks[bisect_right(self.starts, offset) - 1]
 
@@ -47,6 +50,12 @@ class SentCall:
     name: str = ""
     name_chunk: int = 0
     arguments: Track = field(default_factory=Track)
+
+    def is_followed_by(self, delta: CallDelta) -> bool:
+        """Some servers give every call the same index, or none, so look for other signs."""
+        if delta.id or self.id:
+            return bool(delta.id) and self.id not in (None, delta.id)
+        return delta.arguments[:1] in "{" and self.arguments.ends_with("}")
 
 
 class Turn(NamedTuple):
@@ -106,8 +115,7 @@ class Reply:
 
     def _add_call(self, delta: CallDelta, chunk: int) -> None:
         call = self._calls_by_index.get(delta.index)
-        # Some servers give every call the same index, or none: a new ID and a name start another.
-        if call is None or (delta.id and delta.name and call.id not in (None, delta.id)):
+        if call is None or (delta.name and call.is_followed_by(delta)):
             call = self._calls_by_index[delta.index] = SentCall(chunk)
             self.calls.append(call)
         call.id = call.id or delta.id

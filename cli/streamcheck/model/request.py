@@ -48,6 +48,11 @@ class Request:
         return self.number("max_completion_tokens") or self.number("max_tokens")
 
     @property
+    def wants_usage(self) -> bool:
+        options = self.body.get("stream_options")
+        return isinstance(options, dict) and options.get("include_usage") is True
+
+    @property
     def tools(self) -> dict[str, Any]:
         """Each function's parameter schema, by name."""
         schemas = {}

@@ -57,6 +57,7 @@ class Chunk(NamedTuple):
     late_ids: Sequence[Sequence[int]] | None = None
     """All the IDs of each choice."""
     flaws: tuple[Flaw, ...] = ()
+    reasoning_tokens: int | None = None
 
 
 class Ending(NamedTuple):
@@ -99,6 +100,8 @@ class Stream:
     as a call's name or the start of its arguments, proves no fault."""
     lines_passed_over: int = 0
     """The lines of a saved stream that hold no part of it."""
+    sent_done: bool = False
+    """It has the `[DONE]` that ends a stream of completions."""
 
     def __repr__(self) -> str:
         return f"<Stream {self.source!r}, {len(self.chunks)} chunks>"
@@ -146,6 +149,29 @@ class Stream:
             if any(part.token_ids for part in chunk.parts):
                 break
         return None
+
+    @cached_property
+    def reasoning_tokens(self) -> int:
+        """How many of those the usage puts down to reasoning, which a server may keep to itself."""
+        return max((chunk.reasoning_tokens or 0 for chunk in self.chunks[-8:]), default=0)
+
+    @cached_property
+    def troubled(self) -> list[Chunk]:
+        """The chunks that are errors, cannot be read or have flaws."""
+        return [c for c in self.chunks if c.flaws or c.unreadable or c.error is not None]
+
+    @cached_property
+    def failed(self) -> bool:
+        return any(chunk.error is not None for chunk in self.troubled)
+
+    def ids_of(self, choice: int) -> tuple[int, ...]:
+        """Return a choice's IDs, whether they came with its chunks or at the end."""
+        early = [i for part in self.choices[choice] for i in part.token_ids or ()]
+        return tuple(early) or self.late_ids.get(choice, ())
+
+    def is_first(self, choice: int) -> bool:
+        """What concerns the whole stream is said once, of its first choice."""
+        return choice == next(iter(self.choices))
 
     def output_ids(self) -> Iterator[int]:
         for parts in self.choices.values():

@@ -60,7 +60,7 @@ def read_recording(data: bytes, source: str) -> Stream:
             case records.End():
                 stream.ending = Ending(record.by, record.detail)
     stream.chunks += wire.finish(at)
-    stream.dialect = wire.dialect.name
+    stream.dialect, stream.sent_done = wire.dialect.name, wire.sent_done
     return stream
 
 

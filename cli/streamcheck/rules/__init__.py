@@ -2,7 +2,11 @@
 
 from streamcheck.rules import (
     aborted,
+    bad_encoding,
+    call_identity,
+    compat,
     desync,
+    event_order,
     extra_text,
     finish_reason,
     invalid_arguments,
@@ -13,14 +17,16 @@ from streamcheck.rules import (
     not_separated,
     parser_crash,
     schedule_mismatch,
+    stall,
     stop_string,
     token_count,
     twin_mismatch,
     wrong_arguments,
 )
+from streamcheck.rules.flaws import with_flaws
 
 RULES = {
-    module.RULE.name: module.RULE
+    module.RULE.name: with_flaws(module.RULE)
     for module in (
         desync,
         marker_leak,
@@ -31,12 +37,17 @@ RULES = {
         lost_call,
         invalid_arguments,
         wrong_arguments,
+        call_identity,
         finish_reason,
         stop_string,
         token_count,
+        bad_encoding,
+        event_order,
         aborted,
         twin_mismatch,
         parser_crash,
         schedule_mismatch,
+        stall,
+        compat,
     )
 }

@@ -11,15 +11,21 @@ def check(evidence: Evidence) -> Verdicts:
     parts = [
         part for part in (stream.twin.parts if stream.twin else ()) if part.choice == reply.index
     ]
+    if stream.twin and (trouble := stream.twin.error or stream.twin.unreadable):
+        yield Skip(f"the non-streamed reply is no reply: {shorten(trouble, 120)}")
+        return
     if not parts:
         yield Skip("no non-streamed reply: capture with --twin")
         return
-    if not reply.finished:
-        yield Skip("the stream did not finish")
+    if not reply.finished or stream.excerpt:
+        yield Skip("this is an excerpt" if stream.excerpt else "the stream did not finish")
         return
-    ids = tuple(i for part in stream.choices[reply.index] for i in part.token_ids or ())
+    ids = stream.ids_of(reply.index)
     if ids and parts[0].token_ids:
-        comparable = ids == parts[0].token_ids
+        # A server that drops chunks drops their IDs, so the stream's need only be among them.
+        remaining = iter(parts[0].token_ids)
+        is_short = len(ids) < (stream.completion_tokens or 0) == len(parts[0].token_ids)
+        comparable = ids == parts[0].token_ids or (is_short and all(i in remaining for i in ids))
     else:
         comparable = evidence.request.body.get("temperature") == 0
     if not comparable:
@@ -45,6 +51,12 @@ def check(evidence: Evidence) -> Verdicts:
         yield Hit(
             "warning", chunk, f"the non-streamed reply has other calls: {shorten(listed, 120)}"
         )
+    elif twin.finish_reason not in (None, reply.finish_reason):
+        message = (
+            f"it finishes with {quote(reply.finish_reason or '')}, and the non-streamed reply "
+            f"with {quote(twin.finish_reason or '')}"
+        )
+        yield Hit("warning", reply.last_chunk, message)
 
 
 def _calls(reply: Reply) -> list[tuple[str, object]]:
@@ -59,8 +71,8 @@ RULE = Rule(
 A warning. `capture --twin` sends the request a second time without streaming, which takes another
 path through the server's parsers. It is a second opinion, and at times it is the wrong one.
 
-The two are compared, whitespace aside, only if they have the same token IDs or, without IDs, if the
-temperature is 0.""",
+Their text, calls and finish reasons are compared, whitespace aside, only if they have the same
+token IDs or, without IDs, if the temperature is 0. A saved stream's twin is `NAME.twin.json`.""",
     check,
     server_only=True,
 )

@@ -20,7 +20,13 @@ def read_saved(data: bytes, source: str) -> Stream:
     chunks = reader.feed(data) + reader.finish()
     if not reader.recognised:
         raise StreamcheckError(why_not_a_stream(reader.first_event or data))
-    return Stream(source, chunks, Request(known=False), dialect=reader.dialect.name)
+    return Stream(
+        source,
+        chunks,
+        Request(known=False),
+        dialect=reader.dialect.name,
+        sent_done=reader.sent_done,
+    )
 
 
 def why_not_a_stream(data: bytes) -> str:

@@ -44,6 +44,7 @@ class _Message(msgspec.Struct, gc=False):
 
 class _Logprobs(msgspec.Struct, gc=False):
     content: list[Logprob] | None = None
+    reasoning_content: list[Logprob] | None = None
     refusal: list[Logprob] | None = None
     tokens: list[str] | None = None
 
@@ -62,8 +63,13 @@ class _Choice(msgspec.Struct, gc=False):
     error: Any = None
 
 
+class _Details(msgspec.Struct, gc=False):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct, gc=False):
     completion_tokens: int | None = None
+    completion_tokens_details: _Details | None = None
 
 
 class _Groq(msgspec.Struct, gc=False):
@@ -163,7 +169,7 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
         prompt_ids = prompt_ids or choice.prompt_token_ids
         opens = opens or bool(message.role)
     usage = event.usage or (event.x_groq.usage if event.x_groq else None)
-    sglang = event.sglext
+    details, sglang = usage.completion_tokens_details if usage else None, event.sglext
     return Chunk(
         number,
         tuple(parts),
@@ -178,6 +184,7 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
         False,
         sglang.output_ids if sglang else None,
         flaws,
+        details.reasoning_tokens if details else None,
     )
 
 
@@ -188,8 +195,8 @@ def _details(details: object) -> str:
 
 
 def _tokens(logprobs: _Logprobs) -> tuple[Token, ...] | None:
-    entries = logprobs.content or logprobs.refusal or map(Logprob, logprobs.tokens or ())
-    return logprob_tokens(entries) or None
+    entries = (logprobs.reasoning_content or []) + (logprobs.content or logprobs.refusal or [])
+    return logprob_tokens(entries or map(Logprob, logprobs.tokens or ())) or None
 
 
 def _calls(message: _Message) -> tuple[CallDelta, ...]:
@@ -210,14 +217,14 @@ def _note(message: str) -> Flaw:
 
 
 _PARTS = _note("the content is a list of parts, which breaks clients that join strings")
-_NO_CALLS = _note('"tool_calls" is an empty list, which some clients take for the start of a call')
+_NO_CALLS = _note('reasoning comes with "tool_calls": [], which some clients take for its end')
 _OBJECT = _note("the arguments are an object, where clients expect JSON text")
 _UNTYPED = _note('a call starts without "type": "function", which clients that validate it refuse')
 
 
 def _call_flaws(message: _Message) -> tuple[Flaw, ...]:
     if message.tool_calls == []:
-        return (_NO_CALLS,)
+        return (_NO_CALLS,) if message.reasoning or message.reasoning_content else ()
     flaws: tuple[Flaw, ...] = ()
     for call in message.tool_calls or ():
         if call.function and not isinstance(call.function.arguments, str | None):

@@ -15,6 +15,7 @@ class Reader:
         self.recognised = False
         """Some event was of a known dialect, or an error."""
         self.first_event: bytes | None = None
+        self.sent_done = False
         self._events = EventReader()
         self._decode = self.dialect.decoder()
         self._settled = False
@@ -34,6 +35,7 @@ class Reader:
         chunks = []
         for data, name in events:
             if data == DONE:
+                self.sent_done = True
                 continue
             self._count += 1
             if len(data) > 2 * MAX_DEPTH:

@@ -40,8 +40,13 @@ class _Item(msgspec.Struct, gc=False):
         return text_of(self.content) or text_of(self.summary)
 
 
+class _Details(msgspec.Struct, gc=False):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct, gc=False):
     output_tokens: int | None = None
+    output_tokens_details: _Details | None = None
 
 
 class _Response(msgspec.Struct, gc=False):
@@ -116,17 +121,19 @@ class _Decoder:
         self._sent["content"].append(delta.content)
         # A done event repeats the logprobs of the deltas.
         logprobs = logprob_tokens(event.logprobs or ()) if event.delta is not None else ()
+        usage = (response.usage if ends else None) or _Usage()
         return Chunk(
             number,
             (Part(number, 0, delta, None, finish, None, logprobs or None),),
             at,
             error_message(data) if response.error else None,
-            completion_tokens=response.usage.output_tokens if ends and response.usage else None,
+            completion_tokens=usage.output_tokens,
             model=response.model,
             raw=data,
             opens=event.type == "response.created",
             closes=bool(ends),
             flaws=flaws,
+            reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
         )
 
     def _follow(self, event: _Event) -> None:
