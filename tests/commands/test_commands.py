@@ -175,7 +175,7 @@ def test_a_file_that_is_not_a_stream(refused, tmp_path, content, words):
         (["replay", "--parser", "qwen"], "did you mean qwen3?"),
         (["replay", "--stream-interval", "0"], "--stream-interval"),
         (["replay", "--parsr", "qwen3"], "--parser"),
-        (["check", "."], "is a directory"),
+        (["check", "."], "has no recording or saved stream"),
         (["check", "stop-leek"], "did you mean the sample stop-leak?"),
         (["check"], "FILE"),
         (["check", "~nobody-at-all/x"], "no such file"),

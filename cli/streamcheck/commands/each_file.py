@@ -1,6 +1,6 @@
 """Runs an analysis over several files. One that cannot be read does not stop the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import typer
 
@@ -9,6 +9,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.publish import publish
 from streamcheck.model.stream import Stream
+from streamcheck.sources.files import streams_in
 from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.views.console import Terminal, complain
 from streamcheck.views.json_lines import show_json
@@ -24,18 +25,22 @@ def for_each_file(
     analyse: Callable[[Stream], Analysis],
     show: Callable[[Terminal, Analysis], None],
     verdict: Callable[[Analysis], int],
+    conclude: Callable[[Terminal, int], None] | None = None,
 ) -> None:
+    """`conclude` ends the text, and is told how many files could not be read."""
     request = request_in(request_file)
     if tokenizer is not None:
         load_tokenizer(tokenizer)  # So that a wrong name is said once.
     out = Terminal()
-    code = shown = 0
-    for name in files:
+    code = shown = unread = 0
+    for name in _expanded(files):
         try:
+            if isinstance(name, StreamcheckError):
+                raise name
             analysis = analyse(load_stream(name, request, tokenizer))
         except StreamcheckError as error:
             complain(str(error))
-            code = 2
+            code, unread = 2, unread + 1
             continue
         if output is Format.JSON:
             show_json(out, publish(analysis))
@@ -45,4 +50,14 @@ def for_each_file(
             show(out, analysis)
         shown += 1
         code = max(code, verdict(analysis))
+    if conclude and output is Format.TEXT and shown:
+        conclude(out, unread)
     raise typer.Exit(code)
+
+
+def _expanded(files: Sequence[str]) -> Iterator[str | StreamcheckError]:
+    for file in files:
+        try:
+            yield from streams_in(file)
+        except StreamcheckError as error:
+            yield error

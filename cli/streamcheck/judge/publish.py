@@ -17,6 +17,8 @@ def publish(analysis: Analysis) -> Report:
         skipped=server.skipped,
         replays=[_replay(column) for column in analysis.replays],
         parsers_part_at=analysis.parting.chunk if analysis.parting else None,
+        dialect=server.stream.dialect,
+        lines_passed_over=server.stream.lines_passed_over,
     )
 
 

@@ -77,6 +77,8 @@ class Report:
     skipped: list[Skipped]
     replays: list[Replay]
     parsers_part_at: int | None
+    dialect: str
+    lines_passed_over: int
 
 
 @dataclass

@@ -11,6 +11,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Ending, Local, Part, Stream
 from streamcheck.recording import records
 from streamcheck.wire import DIALECTS, Reader
+from streamcheck.wire.payloads import check_depth
 from streamcheck_parsers.boundary import Delta, Token
 
 _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
@@ -51,6 +52,7 @@ def read_recording(data: bytes, source: str) -> Stream:
                 stream.server_version = record.server_version
                 stream.server_parser = record.server_parser
             case records.RequestBody():
+                check_depth(msgspec.json.encode(record.body))
                 stream.request = Request(dialect.as_chat(record.body))
             case records.Tokens():
                 stream.tokens.source = record.source

@@ -23,10 +23,11 @@ from streamcheck.rules import (
     twin_mismatch,
     wrong_arguments,
 )
+from streamcheck.rules.excerpts import sparing_excerpts
 from streamcheck.rules.flaws import with_flaws
 
 RULES = {
-    module.RULE.name: with_flaws(module.RULE)
+    module.RULE.name: sparing_excerpts(with_flaws(module.RULE))
     for module in (
         desync,
         marker_leak,

@@ -22,11 +22,7 @@ def with_flaws(rule: Rule) -> Rule:
 def _hits(stream: Stream, rule: str) -> Iterator[Hit]:
     for chunk in stream.troubled:
         for flaw in chunk.flaws:
-            if flaw.rule != rule:
-                continue
-            if stream.excerpt and flaw.severity == "error" and rule != "bad-encoding":
-                yield Hit("warning", chunk.number, f"{flaw.message} (but this is an excerpt)")
-            else:
+            if flaw.rule == rule:
                 yield Hit(flaw.severity, chunk.number, flaw.message)
 
 

@@ -10,7 +10,15 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.reader import is_recording, read_recording
-from streamcheck.sources.files import MAX_BYTES, STDIN, read_request, read_utf8, user_path
+from streamcheck.sources.files import (
+    MAX_BYTES,
+    REQUEST_FILE,
+    STDIN,
+    TWIN_FILE,
+    read_request,
+    read_stream,
+    user_path,
+)
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
@@ -33,13 +41,17 @@ def load_stream(
     if not is_sample and not os.path.lexists(name):
         for sample in get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
             raise StreamcheckError(f"{name}: no such file: did you mean the sample {sample}?")
-    data = read_sample(name) if is_sample else read_utf8(name, most)
+    data = read_sample(name) if is_sample else read_stream(name, most)
     try:
         stream = read_recording(data, name) if is_recording(data) else read_saved(data, name)
     except StreamcheckError as error:
         raise StreamcheckError(f"{name}: {error}") from error
-    if not stream.request.known and (sent := request or _request_beside(name)):
-        stream.request = Request(DIALECTS[stream.dialect].as_chat(sent.body), sent.known)
+    dialect = DIALECTS[stream.dialect]
+    has_own_request = stream.recorded and stream.request.known
+    if not has_own_request and (sent := request or request_in(_beside(name, REQUEST_FILE))):
+        stream.request = Request(dialect.as_chat(sent.body), sent.known)
+    if not stream.twin and (twin := _beside(name, TWIN_FILE)):
+        stream.twin = dialect.decode_reply(read_stream(twin))
     if tokenizer is not None:
         _use_tokenizer(stream, tokenizer)
     return stream
@@ -49,11 +61,11 @@ def request_in(name: str | None) -> Request | None:
     return Request(read_request(name)) if name else None
 
 
-def _request_beside(name: str) -> Request | None:
+def _beside(name: str, ending: str) -> str | None:
     if name == STDIN:
         return None
-    beside = str(user_path(name).with_suffix(".request.json"))
-    return request_in(beside) if os.path.isfile(beside) else None  # noqa: PTH113
+    beside = str(user_path(name).with_suffix(ending))
+    return beside if os.path.isfile(beside) else None  # noqa: PTH113
 
 
 def _use_tokenizer(stream: Stream, name: str) -> None:

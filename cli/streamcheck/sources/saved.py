@@ -1,13 +1,17 @@
-"""Reads a stream that someone saved, with `curl -N` for example."""
+"""Reads a stream that someone saved or pasted."""
 
 import re
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Stream
+from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.model.wording import quote
 from streamcheck.wire import Reader
+from streamcheck.wire.payloads import value_of
 
+MAX_PASTED_BYTES = 256 << 20
+_SLICE = 1 << 20
+_CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 _LOOKALIKES = {
     rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
     rb'"(object|type)"\s*:\s*"(chat\.completion|response|message)"': "a non-streamed reply",
@@ -16,21 +20,96 @@ _LOOKALIKES = {
 
 
 def read_saved(data: bytes, source: str) -> Stream:
-    reader = Reader()
-    chunks = reader.feed(data) + reader.finish()
+    stream = _read_clean(data, source) or _read_pasted(data, source)
+    for parts in stream.choices.values():
+        if second := _second_stream(stream, parts):
+            raise StreamcheckError(f"chunk {second} belongs to a second stream: keep one a file")
+    unreadable = any(chunk.unreadable for chunk in stream.troubled)
+    stream.excerpt = stream.excerpt or unreadable or _lacks_beginning(stream)
+    return stream
+
+
+def _read_clean(data: bytes, source: str) -> Stream | None:
+    """Read the bytes as the server sent them, or give up at the first sign that they are not."""
+    if not (start := _CLEAN_START.match(data)):
+        return None
+    reader, chunks = Reader(), []
+    for at in range(0, len(data), _SLICE):
+        chunks += reader.feed(data[at : at + _SLICE])
+        if reader.strays:
+            return None
+    chunks += reader.finish()
+    stream = _stream(source, reader, chunks)
+    stream.lines_passed_over = reader.strays  # Its last line, if that was cut short.
+    # A JSON line is an event to a client, but in a log it may be anything.
+    is_log = start[1] == b'{"' and not all(map(_is_event, chunks))
+    is_clean = reader.recognised and not any(chunk.unreadable for chunk in stream.troubled)
+    return stream if is_clean and not is_log else None
+
+
+def _is_event(chunk: Chunk) -> bool:
+    return bool(chunk.parts) or chunk.completion_tokens is not None
+
+
+def _read_pasted(data: bytes, source: str) -> Stream:
+    from streamcheck.sources.pasted.gathering import gather
+
+    if len(data) > MAX_PASTED_BYTES:
+        raise StreamcheckError(
+            f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: cut the stream out of it"
+        )
+    gathered, reader = gather(data), Reader()
+    stream = _stream(source, reader, reader.decode(gathered.events))
     if not reader.recognised:
-        raise StreamcheckError(why_not_a_stream(reader.first_event or data))
-    return Stream(
-        source,
-        chunks,
-        Request(known=False),
-        dialect=reader.dialect.name,
-        sent_done=reader.sent_done,
-    )
+        raise StreamcheckError(why_not_a_stream(data))
+    stream.lines_passed_over, stream.excerpt = gathered.passed_over, gathered.has_gap
+    if gathered.request:
+        stream.request = Request(reader.dialect.as_chat(gathered.request))
+    return stream
+
+
+def _stream(source: str, reader: Reader, chunks: list[Chunk]) -> Stream:
+    unknown = Request(known=False)
+    return Stream(source, chunks, unknown, dialect=reader.dialect.name, sent_done=reader.sent_done)
+
+
+def _lacks_beginning(stream: Stream) -> bool:
+    first = next((chunk for chunk in stream.chunks if chunk.parts), None)
+    if not first:
+        return False
+    part = first.parts[0]
+    if stream.dialect == "completions":  # Only the prompt's IDs mark its beginning.
+        return bool(part.token_ids) and not first.opens
+    # Some servers give the role in every chunk.
+    return not first.opens or any(not (call.id or call.name) for call in part.delta.tool_calls[:1])
+
+
+def _second_stream(stream: Stream, parts: list[Part]) -> int | None:
+    """Return a chunk after the choice's finish that is of another reply, if there is one."""
+    end = next((n for n, part in enumerate(parts) if part.finish_reason), len(parts))
+    after = [stream.chunks[part.chunk - 1] for part in parts[end + 1 :]]
+    if not any(any(part.delta) for part in parts[end + 1 :]):
+        after = [chunk for chunk in after if any(part.finish_reason for part in chunk.parts)]
+    if not after:
+        return None
+    first, finish = (stream.chunks[parts[n].chunk - 1] for n in (0, end))
+    if after[0].opens and not finish.opens and not any(p.finish_reason for p in after[0].parts):
+        return after[0].number
+    for chunk in after if stream.dialect not in ("chat", "completions") else ():
+        if chunk.opens:
+            return chunk.number
+    # Some servers give every chunk an ID of its own.
+    ids = [_id(chunk) for chunk in (first, finish, after[0])]
+    return after[0].number if None not in ids and ids[1] != ids[2] and ids[0] in ids[1:] else None
+
+
+def _id(chunk: Chunk) -> object:
+    event = value_of(chunk.raw)
+    return (event.get("id") or None) if isinstance(event, dict) else None
 
 
 def why_not_a_stream(data: bytes) -> str:
-    start = data.lstrip()[:4096]
+    start = data[:65536].lstrip()[:4096]
     if not start:
         return "it is empty"
     for pattern, what in _LOOKALIKES.items():

@@ -8,12 +8,14 @@ from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.evidence import token_gap
 from streamcheck.judge.replaying import Replayed
 from streamcheck.judge.report import Column
+from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
 from streamcheck.views.console import Terminal
 from streamcheck.views.findings import show_findings, show_skipped, tally
 from streamcheck.views.table import Table
 from streamcheck.views.trace import show_trace
+from streamcheck.wire import DIALECTS
 
 LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! warning"
 
@@ -23,6 +25,8 @@ def show_check(out: Terminal, analysis: Analysis) -> None:
     out.say(Text.assemble((visible(server.stream.source), "bold"), ": ", _verdict(server)))
     show_findings(out, server.findings, several_choices=len(server.evidence) > 1)
     show_skipped(out, server.skipped)
+    if reading := _reading(server.stream):
+        out.say(reading, "dim", lead=Text("read     ", "dim"))
     if server.stream.local and not token_gap(server.stream):
         out.say(steps_origin(analysis), "dim", lead=Text("steps    ", "dim"))
     if analysis.inferred_from:
@@ -110,6 +114,8 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
         f"stop {', '.join(map(quote, stream.request.stops))}" if stream.request.stops else "",
     ]
     out.say(Text.assemble((visible(stream.source), "bold"), ": ", ", ".join(filter(None, facts))))
+    if reading := _reading(stream):
+        out.say(reading, "dim", lead=Text("read    ", "dim"))
     if not stream.local:
         out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
     if any(evidence.generation for evidence in stepped.evidence.values()):
@@ -123,6 +129,16 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     if analysis.what_if:
         what_if = f"{analysis.what_if}. No server sent these steps, so it has no column"
         out.say(what_if, lead=Text("what if ", "bold"))
+
+
+def _reading(stream: Stream) -> str:
+    """Say how the file was read, unless it is a whole stream of chat completions and no more."""
+    if stream.dialect == "chat" and not (stream.excerpt or stream.lines_passed_over):
+        return ""
+    what = f"{count(len(stream.chunks), 'chunk')} of {DIALECTS[stream.dialect].title}"
+    excerpt = ", taken for an excerpt" if stream.excerpt else ""
+    passed = stream.lines_passed_over
+    return what + excerpt + (f"; {count(passed, 'line')} passed over" if passed else "")
 
 
 def steps_origin(analysis: Analysis) -> str:

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
 from streamcheck.model.stream import Chunk
-from streamcheck.wire.payloads import leniently
+from streamcheck.wire.payloads import check_limits, leniently
 
 Decode = Callable[[int, bytes, float | None], Chunk]
 """Makes a chunk of its number, an event's data and its time. Raises ValueError if it cannot."""
@@ -43,6 +43,7 @@ class Dialect(NamedTuple):
 
     def decode_reply(self, body: bytes) -> Chunk:
         """Read a non-streamed reply as one chunk."""
+        check_limits(body)
         return leniently(self._file.decode_reply, body, 0, None)
 
     def as_chat(self, body: Mapping[str, Any]) -> dict[str, Any]:

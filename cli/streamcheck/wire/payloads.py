@@ -40,8 +40,12 @@ def check_depth(data: bytes) -> None:
         steps = map(_STEPS.__getitem__, brackets[start : start + _SLICE])
         depths = list(accumulate(steps, initial=depth))
         if max(depths) > MAX_DEPTH:
-            raise StreamcheckError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
+            raise too_deep()
         depth = depths[-1]
+
+
+def too_deep() -> StreamcheckError:
+    return StreamcheckError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def value_of(data: bytes) -> Any:

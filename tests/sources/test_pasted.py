@@ -1,0 +1,202 @@
+"""Every form, in every setting, in every dialect, reads as the clean stream does."""
+
+import json
+import pprint
+
+import pytest
+
+from streamcheck import StreamcheckError, check
+from streamcheck.sources.saved import read_saved
+from tests.events import CHAT, MESSAGES, OLLAMA, REPLY, ROLE, STREAMS, chat, reply_of, saved
+from tests.streams import found
+
+
+def dumps(event, **options):
+    return json.dumps(event, ensure_ascii=False, **options)
+
+
+def as_sse(events):
+    names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
+    return "".join(f"{n}data: {dumps(e)}\n\n" for n, e in zip(names, events, strict=True))
+
+
+def each(write):
+    return lambda events: "".join(f"{write(event)}\n" for event in events)
+
+
+def in_reads(data, size):
+    return "".join(f"{data[at : at + size]!r}\n" for at in range(0, len(data), size))
+
+
+def sdk_repr(value, name="Chunk"):
+    if isinstance(value, dict) and name not in ("Input", "Arguments"):
+        fields = (f"{key}={sdk_repr(item, key.title())}" for key, item in value.items())
+        return f"{name}(extra=Unset(), {', '.join(fields)})"
+    if isinstance(value, list):
+        return f"[{', '.join(sdk_repr(item, name) for item in value)}]"
+    return repr(value)
+
+
+def wrapped(events):
+    lines = as_sse(events).split("\n")
+    return "\n".join(line[at : at + 61] for line in lines for at in range(0, len(line) + 1, 61))
+
+
+FORMS = {
+    "events": as_sse,
+    "JSON lines": each(dumps),
+    "JSON with no line ends": lambda events: "".join(map(dumps, events)),
+    "array": dumps,
+    "pretty array": lambda events: dumps(events, indent=2),
+    "pretty objects": each(lambda event: dumps(event, indent=2)),
+    "pretty data": each(lambda event: f"data: {dumps(event, indent=2)}"),
+    "inside an object": lambda events: dumps({"ok": True, "chunks": events}, indent=1),
+    "lines of bytes": lambda events: each(repr)(as_sse(events).encode().splitlines()),
+    "lines of str": lambda events: each(repr)(as_sse(events).split("\n")),
+    "list of lines": lambda events: repr(as_sse(events).split("\n")),
+    "reads of bytes": lambda events: in_reads(as_sse(events).encode(), 7),
+    "one string": lambda events: dumps(as_sse(events)),
+    "dicts": each(repr),
+    "pprint": each(lambda event: pprint.pformat(event, width=30)),
+    "SDK objects": each(sdk_repr),
+    "list of SDK objects": sdk_repr,
+}
+
+
+def prefixed(prefix):
+    def write(text):
+        return "\n".join(prefix.format(n=n) + line for n, line in enumerate(text.split("\n"), 95))
+
+    return write
+
+
+def in_json_log(field, end):
+    write = each(lambda line: json.dumps({"time": "now", field: line + end, "level": "info"}))
+    return lambda text: write(text.split("\n"))
+
+
+SETTINGS = {
+    "alone": lambda text: text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "curl -i": lambda text: f"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{text}",
+    "curl -v": lambda text: (
+        f"* Trying 127.0.0.1:8000...\n> POST /v1 HTTP/1.1\n}} [93 bytes data]\n< HTTP/1.1 200 OK\n"
+        f"<\n{{ [5 bytes data]\n{text}\n* Connection #0 to host localhost left intact\n"
+    ),
+    "issue": lambda text: f"It's broken {{see below:\n\n```json\n{text}\n```\n\nAny idea (\n",
+    "quote": prefixed("> "),
+    "indented": prefixed("    "),
+    "logging": prefixed("2026-03-02 10:15:00,{n} DEBUG [client] "),
+    "compose": prefixed("\x1b[36mapi-1  |\x1b[0m "),
+    "kubectl": prefixed("[pod/llm-7d9/api] 2026-03-02T10:15:00.{n}Z "),
+    "journald": prefixed("Mar 02 10:15:00 host python[{n}]: "),
+    "vLLM": prefixed("(APIServer pid=1) INFO 03-02 10:15:00 [serving.py:{n}] "),
+    "cat -n": prefixed("{n:6}\t"),
+    "docker's JSON": in_json_log("log", "\n"),
+    "journald's JSON": in_json_log("MESSAGE", ""),
+}
+
+
+def read(text):
+    return read_saved(text.encode(), "test")
+
+
+def assert_same(stream, events):
+    clean = saved(*events)
+    assert [chunk.parts for chunk in stream.chunks] == [chunk.parts for chunk in clean.chunks]
+    assert (stream.dialect, stream.excerpt, stream.troubled) == (clean.dialect, False, [])
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_in_a_setting(form, setting):
+    for events in STREAMS.values():
+        assert_same(read(SETTINGS[setting](FORMS[form](events))), events)
+
+
+def test_lines_that_a_terminal_wrapped():
+    for events in STREAMS.values():
+        assert_same(read(wrapped(events)), events)
+
+
+def test_reads_of_str():
+    assert_same(read(in_reads(as_sse(CHAT), 7)), CHAT)
+
+
+def test_what_print_gives_for_ollamas_objects():
+    fields = each(lambda e: " ".join(f"{k}={sdk_repr(v, k.title())}" for k, v in e.items()))
+    assert_same(read(fields(OLLAMA)), OLLAMA)
+
+
+def test_a_log_that_has_each_chunk_twice_and_other_records():
+    write = each(lambda e: f'raw data: {dumps(e)}\n{{"level": "x", "error": "y"}}\nparsed {e!r}')
+    stream = read(write(CHAT))
+    assert_same(stream, CHAT)
+    assert stream.lines_passed_over == 2 * len(CHAT)
+
+
+def test_the_lines_passed_over_are_counted(cli, tmp_path):
+    text = f"I get:\n\n```\n: ping\n{as_sse(MESSAGES)}data: [DONE]\n```\n"
+    (tmp_path / "paste").write_text(text)
+    assert "; 3 lines passed over" in cli("check", "paste").stdout
+    assert json.loads(cli("check", "paste", "--format", "json").stdout)["lines_passed_over"] == 3
+
+
+def test_the_request_in_a_pasted_command_is_used():
+    body = dumps({"model": "m", "stream": True, "messages": [], "stop_sequences": ["X"]}, indent=2)
+    for command in (f"curl -d '{body}'", f"curl -d '{body.replace(chr(10), '')}'"):
+        stream = read(f"$ {command}\n{as_sse(MESSAGES)}")
+        assert_same(stream, MESSAGES)
+        assert stream.request.stops == ["X"]
+
+
+def test_nothing_is_evaluated(tmp_path):
+    made = tmp_path / "made"
+    line = f"Chunk(choices=[], x=open({str(made)!r}, 'w'), y=__import__('os').mkdir({str(made)!r}))"
+    assert reply_of(check(read(f"{each(sdk_repr)(CHAT)}{line}"))) == REPLY
+    assert not made.exists()
+
+
+@pytest.mark.parametrize("dialect", STREAMS)
+def test_no_excerpt_has_an_error(dialect):
+    events = STREAMS[dialect]
+    for start in range(len(events) - 1):
+        for stop in range(start + 2, len(events) + 1):
+            assert found(check(saved(*events[start:stop])), "error") == [], (start, stop)
+
+
+@pytest.mark.parametrize("form", ["events", "pretty objects", "SDK objects"])
+def test_a_paste_may_start_and_end_inside_an_event(form):
+    text = FORMS[form](CHAT)
+    stream = read(text[20:-20])
+    assert [chunk.parts[0].delta for chunk in stream.chunks] == [
+        chunk.parts[0].delta for chunk in saved(*CHAT).chunks[1:-1]
+    ]
+    assert stream.excerpt
+
+
+def test_an_ellipsis_marks_an_excerpt():
+    assert read(f"{as_sse(CHAT[:2])}[...]\n{as_sse(CHAT[4:])}").excerpt
+    assert not read(f"...\n{as_sse(CHAT)}...").excerpt
+
+
+@pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])
+def test_a_line_that_the_logger_cut_keeps_its_number(form):
+    lines = [line for line in FORMS[form](CHAT).split("\n") if line]
+    lines[2] = lines[2][:90]
+    stream = read(SETTINGS["logging"]("\n".join(lines)))
+    assert [bool(chunk.unreadable) for chunk in stream.chunks] == [n == 2 for n in range(len(CHAT))]
+
+
+@pytest.mark.parametrize("dialect", STREAMS)
+def test_two_streams_are_not_read_as_one(dialect):
+    events = STREAMS[dialect]
+    with pytest.raises(StreamcheckError, match=f"chunk {len(events) + 1} .* second stream"):
+        saved(*events, *events)
+
+
+def test_two_streams_that_are_interleaved():
+    one = [ROLE, chat(content="a"), chat("stop")]
+    with pytest.raises(StreamcheckError, match="second stream"):
+        saved(*(copy for event in one for copy in (event, event | {"id": "c2"})))
