@@ -1,5 +1,6 @@
 """Runs the `proxy` command for the length of a block."""
 
+import json
 import re
 import signal
 from contextlib import contextmanager
@@ -19,6 +20,11 @@ class Proxy:
         assert self.process.wait(30) == 0
         assert "Traceback" not in self.said
         return sorted(self.folder.glob("*.jsonl"))
+
+
+def recorded_bytes(path):
+    lines = map(json.loads, path.read_bytes().splitlines())
+    return "".join(line["text"] for line in lines if line["type"] == "wire").encode()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import pytest
 import streamcheck
 from tests.mock_sglang import SglangHandler
 from tests.processes import descendants, eventually, running
-from tests.proxying import proxying
+from tests.proxying import proxying, recorded_bytes
 from tests.streams import EOS, found, sse
 
 CHAT = "/v1/chat/completions"
@@ -40,11 +40,6 @@ def streamed(*pieces, kind="text/event-stream", more=()):
 
 def said(text, finish=None):
     return sse({"choices": [{"delta": {"content": text}, "finish_reason": finish}]})
-
-
-def recorded_bytes(path):
-    lines = map(json.loads, path.read_bytes().splitlines())
-    return "".join(line["text"] for line in lines if line["type"] == "wire").encode()
 
 
 @pytest.fixture
@@ -108,7 +103,7 @@ def test_each_piece_is_passed_on_before_the_next_is_sent(start, upstream, client
     with client.stream("POST", proxy.url + CHAT, json=ASKED) as response:
         received.extend(response.iter_raw())
     assert received == pieces
-    assert proxy.process.stdout.readline().endswith("marker-leak (chat, 2 chunks)\n")
+    assert proxy.process.stdout.readline().endswith("leak (chat, 2 chunks, text unchecked)\n")
     [path] = proxy.stop()
     assert recorded_bytes(path) == b"".join(pieces)
     assert streamcheck.load(path).request.body == ASKED
@@ -160,7 +155,7 @@ def test_credentials_go_upstream_and_nowhere_else(start, upstream, client):
     assert response.content == echo
     assert all(key in repr(upstream.seen) for key in keys)
     [path] = proxy.stop()
-    assert "Wrong: [redacted]" in path.read_text()
+    assert b"Wrong: [redacted] [redacted]" in recorded_bytes(path)
     assert "secret-number" not in path.read_text() + proxy.said + "".join(proxy.lines)
 
 

@@ -9,6 +9,7 @@ import pytest
 import streamcheck
 from benchmarks.long_stream import write_long_recording
 from streamcheck.engines.pool import Pool
+from streamcheck.sources.samples import read_sample
 from streamcheck.tui.app import Debugger
 from streamcheck.tui.session import Session, Settings
 from streamcheck.views.outline import Outline
@@ -40,10 +41,10 @@ class User:
 
 
 @asynccontextmanager
-async def debugger(*files, specs=(), size=WIDE, streams=None):
+async def debugger(*files, specs=(), size=WIDE, streams=None, folders=()):
     with Pool() as pool:
         session = Session(pool, streams=streams or {})
-        app = Debugger(session, files or ["stop-leak"], Settings(specs=specs))
+        app = Debugger(session, files or ["stop-leak"], Settings(specs=specs), folders)
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.sees("1 Chunk", "3 Findings" if size == WIDE else "")
@@ -140,8 +141,35 @@ async def test_files_and_choices():
         await user.sees("missing: no such file")
         await user.press("f")
         await user.sees("file 3 of 3", "C Left", without="Right")
+        await user.press("f")
+        await user.sees("file 1 of 3")
+        user.pilot.app.action_file(-1)  # With no pause, so that `o` comes before the file has.
+        user.pilot.app.action_choice()
+        await user.sees("file 3 of 3", "choice 1", "C Right", without="Left")
         await user.press("o")
-        await user.sees("choice 1", "C Right", without="Left")
+        await user.sees("choice 0", "C Left", without="Right")
+
+
+async def test_a_folder_is_followed_until_the_user_turns_to_one_file(tmp_path):
+    def arrives(name, data):
+        (tmp_path / "part").write_bytes(data)
+        return str((tmp_path / "part").rename(tmp_path / f"{name}.jsonl"))
+
+    whole = read_sample("answer")
+    all_chunks = f"{len(streamcheck.load('answer').chunks)} chunks"
+    async with debugger(arrives("one", whole), folders=[str(tmp_path)]) as user:
+        arrives("two", whole[: len(whole) // 3])
+        await user.sees("file 2 of 2")
+        await user.press("j")
+        arrives("three", whole)
+        await user.sees("file 2 of 3", without=all_chunks)
+        arrives("two", whole)
+        await user.sees("file 2 of 3", all_chunks)
+        await user.answers("e", "one.")
+        await user.sees("file 1 of 3")
+        await user.press("F")
+        arrives("four", whole)
+        await user.sees("file 4 of 4")
 
 
 async def test_merged_and_split_steps_are_run_and_saved(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Talks to one server, and turns its failures into one line each."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -166,12 +167,23 @@ def explain(error: httpx.HTTPError, secrets: Secrets) -> str:
         return "timed out while connecting"
     if isinstance(error, httpx.TimeoutException):
         return "timed out waiting for the server (see --timeout)"
-    reason = re.sub(r"\[Errno -?\d+\] ", "", secrets.mask_message(str(error)))
+    reason = re.sub(r"\[Errno -?\d+\] ", "", secrets.mask_message(_root_words(error)))
     if "WRONG_VERSION_NUMBER" in reason or "RECORD_LAYER" in reason:
         return "the server does not speak TLS: try http://"
     if isinstance(error, httpx.ConnectError):
         return f"cannot connect: {reason}. Is the server running there?"
     return reason or type(error).__name__
+
+
+def _root_words(error: BaseException) -> str:
+    """Under asyncio, what the system said is some causes down, and at times in a group."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno)
+        grouped = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = grouped or cause.__cause__ or cause.__context__
+    return str(error)
 
 
 def streams(response: httpx.Response) -> bool:

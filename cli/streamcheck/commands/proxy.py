@@ -67,7 +67,8 @@ def proxy(
         def announce() -> None:
             here = f"http://{f'[{bound}]' if ':' in bound else bound}:{port}"
             log.tell(f"Listening on {here}{upstream.prefix.decode()} for {shown(upstream.url)}")
-            log.tell(f"Use that as the client's base URL. Recording in {folder} until Ctrl-C.")
+            log.tell("Put that in the place of the server's address in the client's base URL.")
+            log.tell(f"Recording in {folder} until Ctrl-C.")
             if not ip_address(bound).is_loopback:
                 log.tell(
                     "Whoever reaches this port can use the server, and keys travel as plain text."

@@ -33,13 +33,15 @@ def tui(
 ) -> None:
     """Step through a stream as through code.
 
-    With no FILE, it opens the default sample. Press ? for the keys.
+    With no FILE, it opens the default sample. Of a folder, it shows new recordings as they come.
+    Press ? for the keys.
 
     Example: streamcheck tui stop-leak broken-call --parser qwen3
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
     _need_terminal(parser or (), "use streamcheck replay", reads_stdin=STDIN in names)
     from streamcheck.tui.app import Debugger
+    from streamcheck.tui.folders import files_in
     from streamcheck.tui.session import Session, Settings
 
     body = request_in(request)
@@ -51,7 +53,8 @@ def tui(
             specs=tuple(parser or ()),
             what_if=options.what_if(stream_interval, stop, steps, max_tokens),
         )
-        app = Debugger(Session(pool, body, tokenizer, setup, piped), names, settings)
+        session = Session(pool, body, tokenizer, setup, piped)
+        app = Debugger(session, files_in(names), settings, list(filter(os.path.isdir, names)))
         if failure := app.run():
             raise StreamcheckError(failure)
     raise typer.Exit(app.return_code or 0)

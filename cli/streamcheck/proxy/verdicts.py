@@ -71,14 +71,15 @@ def _judge(case: Case, spellers: "_Spellers") -> Verdict:
     stream.source, stream.tokens = case.source, spellers.tokens_of(stream, case)
     report = publish(analyse(stream, recorded_setup(stream)))
     faults = dict.fromkeys(f.rule for f in report.findings if f.severity != "note")
-    left = stream.ending and stream.ending.by == "client"
-    cut = left and any(finding.rule == "aborted" for finding in report.findings)
-    words = Text.assemble(
-        tally(report.findings),
-        f": {', '.join(faults)}" if faults else "",
-        (f" ({stream.dialect}, {count(len(stream.chunks), 'chunk')}", "dim"),
-        (f", {stream.ending.detail})" if cut and stream.ending else ")", "dim"),
-    )
+    facts = [stream.dialect, count(len(stream.chunks), "chunk")]
+    if any(skip.rule == "lost-text" for skip in report.skipped):
+        facts.append("text unchecked")
+    # Clients also leave on the last event, before the server has closed.
+    cut = any(finding.rule == "aborted" for finding in report.findings)
+    if cut and stream.ending and stream.ending.by == "client":
+        facts.append(stream.ending.detail)
+    rules = f": {', '.join(faults)}" if faults else ""
+    words = Text.assemble(tally(report.findings), rules, (f" ({', '.join(facts)})", "dim"))
     return Verdict(case.source, words, bool(faults), stream.tokens, report)
 
 

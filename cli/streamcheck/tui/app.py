@@ -1,14 +1,15 @@
 """The app: its keys, and the settings that they change."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Input
 
@@ -17,6 +18,7 @@ from streamcheck.judge.whatif import AS_IT_WAS
 from streamcheck.model.wording import visible
 from streamcheck.tui import answers
 from streamcheck.tui.dialogs import Help, Question
+from streamcheck.tui.folders import Arrived, Grew, watch
 from streamcheck.tui.session import Broke, Busy, Found, Session, Settings, Shown, Told, Traced
 from streamcheck.tui.stage import Stage
 from streamcheck.tui.title import Title
@@ -47,18 +49,13 @@ KEYS = [
     _key("x", "edit('splitting')", "What if: split its first token off"),
     _key("u", "undo", "Undo the what-if"),
     _key("w", "save", "Save the steps as a recording"),
-    _key("f", "file", "Next file"),
+    _key("f", "file(1)", "Next file"),
+    _key("F", "file(-1)", "Previous file"),
+    _key("e", "open", "Go to a file, by a part of its name"),
     _key("o", "choice", "Next choice"),
     _key("question_mark", "help", "Help", "help"),
     _key("q", "quit", "Quit", "quit"),
 ]
-
-
-@dataclass
-class Grew(Message):
-    """A capture has written more of this file."""
-
-    file: str
 
 
 class Debugger(App[str | None]):
@@ -68,13 +65,23 @@ class Debugger(App[str | None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [*KEYS, Binding("ctrl+c", "quit", show=False)]
 
-    def __init__(self, session: Session, files: Sequence[str], settings: Settings) -> None:
+    def __init__(
+        self,
+        session: Session,
+        files: Sequence[str],
+        settings: Settings,
+        folders: Sequence[str] = (),
+    ) -> None:
+        """With `folders`, it opens the last of `files`, and watches them for more."""
         super().__init__()
         self.session, self.files, self.settings = session, list(files), settings
         self._stage, self._title = Stage(session), Title()
         self._shown = replace(settings, specs=())
         self._wanted = ""
         self._reloading = False
+        self._folders, self._ended = folders, threading.Event()
+        self._following = True
+        """The user has done nothing since the last file was shown, so a new one takes its place."""
         self.on_ready_to_watch: Callable[[], None] = lambda: None
 
     def compose(self) -> ComposeResult:
@@ -84,14 +91,30 @@ class Debugger(App[str | None]):
         self.session.post = self.post_message
         self._stage.table.lines.focus()
         if self.files:
-            self._change(file=self.files[0])
+            self._open(self.files[-1 if self._folders else 0])
+        elif self._folders:
+            self._title.busy(f"waiting for a recording in {', '.join(self._folders)}")
+        if self._folders:
+            looking = self._folders, set(self.files), lambda: self.settings.file, self.post_message
+            threading.Thread(target=watch, args=(*looking, self._ended), daemon=True).start()
         self.on_ready_to_watch()
+
+    def on_unmount(self) -> None:
+        self._ended.set()
+
+    async def on_event(self, event: events.Event) -> None:
+        by_hand = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
+        if isinstance(event, by_hand) and not event.is_forwarded and self._stage.outline:
+            self._following = False
+        await super().on_event(event)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Our keys wait until a stream is shown, and no dialog is over it."""
         if not any(key.action.partition("(")[0] == action for key in KEYS):
             return True
-        ready = action in ("quit", "help", "file") or self._stage.outline is not None
+        ready = (
+            action in ("quit", "help", "file", "open", "choice") or self._stage.outline is not None
+        )
         return ready and len(self.screen_stack) == 1
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
@@ -105,6 +128,7 @@ class Debugger(App[str | None]):
     def on_shown(self, message: Shown) -> None:
         self._shown = message.settings
         self._stage.show(message.outline)
+        self.refresh_bindings()
         self._title.show(message.outline, self.files)
         for replay in message.outline.analysis.replays:
             if replay.refusal and message.outline.whole:
@@ -124,7 +148,7 @@ class Debugger(App[str | None]):
             self._stage.table.lines.go(message.row)
 
     def on_told(self, message: Told) -> None:
-        if message.failed and not self._stage.outline and len(self.files) <= 1:
+        if message.failed and not (self._stage.outline or self.files[1:] or self._folders):
             self.exit(message.words)
             return
         self._tell(message.words, failed=message.failed)
@@ -132,6 +156,13 @@ class Debugger(App[str | None]):
             # The file is kept so that `f` goes past it, and the parsers so that `r` tries again.
             specs = self.settings.specs if self._reloading else self._shown.specs
             self.settings = replace(self.settings, specs=specs, what_if=self._shown.what_if)
+
+    def on_arrived(self, message: Arrived) -> None:
+        self.files += message.files
+        if self._following:
+            self._open(self.files[-1])
+        elif self._stage.outline:
+            self._title.show(self._stage.outline, self.files)
 
     def on_grew(self, message: Grew) -> None:
         if message.file not in self.files:
@@ -210,13 +241,25 @@ class Debugger(App[str | None]):
                 Question("Save the steps in", "what-if.jsonl"), partial(self.session.save, outline)
             )
 
-    def action_file(self) -> None:
+    def action_file(self, step: int) -> None:
         if self.files:
-            self._change(file=_after(self.files, self.settings.file), choice=0, what_if=AS_IT_WAS)
+            self._open(self.files[(self.files.index(self.settings.file) + step) % len(self.files)])
+
+    async def action_open(self) -> None:
+        def go(typed: str) -> None:
+            if not (fitting := [file for file in self.files if typed.strip() in file]):
+                raise StreamcheckError(f"no file has {typed!r} in its name")
+            self._open(fitting[-1])
+
+        await self._ask(Question("Go to the last file with this in its name (empty: the last)"), go)
 
     def action_choice(self) -> None:
-        if outline := self._stage.outline:
-            self._change(choice=_after(outline.choices, outline.choice))
+        if self.files:
+            self._change(choice=self.settings.choice + 1)
+
+    def _open(self, file: str) -> None:
+        self._following = file == self.files[-1]
+        self._change(file=file, choice=0, what_if=AS_IT_WAS)
 
     async def _ask(self, question: Question, then: Callable[[str], None]) -> None:
         def answered(typed: str | None) -> None:
@@ -243,10 +286,3 @@ class Debugger(App[str | None]):
 
     def _tell(self, words: str, *, failed: bool = False) -> None:
         self.notify(visible(words), severity="error" if failed else "information", markup=False)
-
-
-_Item = TypeVar("_Item")
-
-
-def _after(items: list[_Item], item: _Item) -> _Item:
-    return items[(items.index(item) + 1) % len(items)]

@@ -35,6 +35,7 @@ _FIRST_LOOK_BYTES = 1 << 18
 class Settings:
     file: str = ""
     choice: int = 0
+    """How many choices on from the first, so that it can be set before the file has loaded."""
     specs: tuple[str, ...] = ()
     what_if: WhatIf = AS_IT_WAS
 
@@ -193,7 +194,8 @@ class Session:
         with self._doing("running the parsers" if candidates else "judging"):
             setup = self.setup or recorded_setup(stream)
             analysis = analyse(stream, setup, candidates, what_if=settings.what_if)
-            outline = Outline(analysis, settings.choice, whole=whole)
+            choices = list(analysis.stepped.stream.choices)
+            outline = Outline(analysis, choices[settings.choice % len(choices)], whole=whole)
         self._drawn.clear()
         self.post(Shown(settings, outline))
         # Python runs one thread at a time, so more work now would hold that screen up.

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.tui.app import Debugger, Grew
+from streamcheck.tui.app import Debugger
+from streamcheck.tui.folders import Grew
 from streamcheck.tui.session import Broke, Busy, Told
 
 _CLOSING_SECONDS = 5
