@@ -8,6 +8,7 @@ from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
+from streamcheck.judge.detection import guess_prompt_ending
 from streamcheck.judge.publish import publish
 from streamcheck.judge.report import Choice, Report, as_choice
 from streamcheck.judge.whatif import WhatIf
@@ -28,8 +29,9 @@ def load(
     *,
     request: Mapping[str, Any] | PathName | None = None,
     tokenizer: PathName | None = None,
+    raw: bool = False,
 ) -> Stream:
-    """Open a recording, a saved stream or a sample.
+    """Open a recording, a saved stream or a sample or, with `raw`, plain model output.
 
     `request` is the body or a file that holds it, for a stream that is not a recording.
     """
@@ -39,6 +41,7 @@ def load(
         os.fspath(source),
         None if request is None else Request(request),
         None if tokenizer is None else os.fspath(tokenizer),
+        raw=() if raw else None,
     )
 
 
@@ -99,12 +102,15 @@ def parse(
 ) -> Choice:
     """Split a model's whole output into reasoning, content and calls.
 
-    `prompt` is the text that the model continued, which may have opened the reasoning.
+    `prompt` is the text that the model continued, which may have opened the reasoning. Without
+    it, that is taken to be so if the text closes a reasoning that it has not opened.
     """
     request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
     steps = [Step((), text, "stop")]
     with Pool() as pool:
         [candidate] = pool.candidates([parser])
+        if prompt is None and candidate.home.family:
+            prompt = guess_prompt_ending(candidate.home.family, text)
         if candidate.needs_ids:
             raise StreamcheckError(f"{candidate.name} needs token IDs: use replay")
         try:

@@ -1,47 +1,69 @@
 """A family is data: the markers and formats in which one kind of model writes its replies."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from streamcheck_parsers.formats import CallFormat, ReasoningFormat
+from streamcheck_parsers.tags import markers_in, write
 
 
-@dataclass(frozen=True)
-class ReasoningFormat:
-    name: str
-    """Its name for `vllm serve --reasoning-parser`."""
-    open: str
-    close: str
+class Layout(NamedTuple):
+    """What follows the reasoning."""
+
+    text: str = "{text}"
+    calls: str = "{calls}"
+    both: str = "{text}{calls}"
 
 
-@dataclass(frozen=True)
-class CallFormat:
-    """A call written as one JSON object between two markers."""
-
-    name: str
-    """Its name for `vllm serve --tool-call-parser`."""
-    open: str
-    close: str
-    name_key: str = "name"
-    argument_keys: tuple[str, ...] = ("arguments", "parameters")
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
     name: str
     title: str
     model_names: tuple[str, ...]
-    """Lower-case words, any of which in a model's name suggests this family."""
-    reasoning: ReasoningFormat
-    calls: CallFormat
+    """Any of these in a model's name suggests this family. Only letters and digits count."""
+    reasoning: tuple[ReasoningFormat, ...]
+    calls: tuple[CallFormat, ...]
+    tokens: tuple[str, ...]
+    """The added tokens that its markup is made of."""
+    prompt: str
+    """A user's `{text}`, up to the reply."""
     turn_start: str
-    """What begins each turn of the prompt."""
-    turn_end: str
-    special_tokens: tuple[str, ...]
-    """Tokens that frame a turn and never belong in a reply."""
-    other_names: tuple[str, ...] = ()
-    """What other engines call its parsers."""
+    """The marker after which nothing in a prompt is the user's."""
+    turn_ends: tuple[str, ...]
+    """The stop token of an answer first, and that of a call last."""
+    other_tokens: tuple[str, ...] = ()
+    """More special tokens that never belong in a reply."""
+    special: bool = False
+    """Whether `skip_special_tokens` drops `tokens`."""
+    thinking: str | None = ""
+    """What the prompt ends with when the model is to think. None if it cannot."""
+    not_thinking: str | None = ""
+    frames: tuple[str, ...] = ()
+    """Markup around the content."""
+    layout: Layout = Layout()  # noqa: RUF009 - a tuple
+    residue: tuple[str, ...] = ()
+    """Patterns for the words of its markup that are left when special tokens are skipped."""
 
-    @property
+    @cached_property
     def markers(self) -> tuple[str, ...]:
-        return self.reasoning.open, self.reasoning.close, self.calls.open, self.calls.close
+        formats: list[ReasoningFormat | CallFormat] = [*self.reasoning, *self.calls]
+        markers = [marker for each in formats for marker in each.markers]
+        return tuple(dict.fromkeys([*markers, *self.frame_markers]))
+
+    @cached_property
+    def frame_markers(self) -> tuple[str, ...]:
+        return *map(write, self.frames), *markers_in(self.frames)
+
+    @cached_property
+    def turn_tokens(self) -> tuple[str, ...]:
+        """The special tokens that frame a turn, and never belong in a reply."""
+        tokens = (*markers_in([self.prompt]), self.turn_start, *self.turn_ends, *self.other_tokens)
+        return tuple(token for token in dict.fromkeys(tokens) if token not in self.tokens)
+
+    def holds_token(self, text: str) -> bool:
+        """Markup with no token of its own, such as `</function>`, may be anyone's text."""
+        return any(token in text for token in self.tokens)
 
     def last_turn(self, prompt: str) -> str:
         """Return the part of the prompt that the reply continues."""
@@ -50,9 +72,10 @@ class Family:
         return turn if found else prompt.rstrip().rpartition("\n")[2]
 
     def closes_reasoning(self, prompt: str) -> bool:
-        """Say whether the prompt turns thinking off, by ending with an empty block of it."""
-        return self.last_turn(prompt).rstrip().endswith(self.reasoning.close)
+        """Say whether the prompt turns thinking off, by ending where the answer starts."""
+        endings = [*(each.close for each in self.reasoning), *self.frames[:1]]
+        return self.last_turn(prompt).rstrip().endswith(tuple(map(write, endings)))
 
     def opens_reasoning(self, prompt: str) -> bool:
         turn = self.last_turn(prompt)
-        return turn.rfind(self.reasoning.open) > turn.rfind(self.reasoning.close)
+        return any(turn.rfind(each.open) > turn.rfind(each.close) for each in self.reasoning)

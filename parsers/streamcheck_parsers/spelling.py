@@ -30,6 +30,11 @@ class Pretrained:
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
+    def tokens_of(self, text: str) -> list[Token]:
+        ids = self.encode(text)
+        by_id = {token.id: token for token in self.look_up(ids)}
+        return [by_id[token_id] for token_id in ids]
+
     def added_tokens(self) -> list[Token]:
         return list(self._added.values())
 

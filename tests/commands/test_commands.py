@@ -172,7 +172,7 @@ def test_a_file_that_is_not_a_stream(refused, tmp_path, content, words):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["replay", "--parser", "qwen"], "did you mean qwen3?"),
+        (["replay", "--parser", "qwem3"], "did you mean qwen3?"),
         (["replay", "--stream-interval", "0"], "--stream-interval"),
         (["replay", "--parsr", "qwen3"], "--parser"),
         (["check", "."], "has no recording or saved stream"),
@@ -192,7 +192,7 @@ def test_the_lookups(cli):
     assert [line.split()[0] for line in cli("explain").stdout.splitlines()] == list(RULES)
     assert [line.split()[0] for line in cli("samples").stdout.splitlines()] == list(SAMPLES)
     specs = {result["name"] for result in results(cli("parsers", "--format", "json"))}
-    assert {"qwen3", "qwen3+hermes", "qwen3+none", "none+hermes", "none"} <= specs
+    assert {"qwen3", "glm47", "mistral", "none"} <= specs
     assert cli("--version").stdout.startswith("streamcheck 0.")
 
 

@@ -59,7 +59,7 @@ def test_fail_on_gates_the_replayed_parser(cli, arguments, code):
 
 
 def test_a_gate_does_not_pass_when_there_was_nothing_to_replay(cli):
-    saved = 'data: {"choices": [{"delta": {"reasoning": "a"}, "finish_reason": "stop"}]}\n'
+    saved = 'data: {"choices": [{"delta": {"tool_calls": [{"function": {"arguments": "{"}}]}}]}\n'
     assert cli("replay", "-", "-p", "qwen3", stdin=saved).returncode == 0
     assert cli("replay", "-", "-p", "qwen3", "--fail-on", "error", stdin=saved).returncode == 2
 

@@ -145,8 +145,9 @@ def test_each_choice_is_judged_by_itself():
 @pytest.mark.parametrize(
     "rows",
     [
-        [row("<|channel>¦Hm.¦<channel|>¦Hi", r="Hm.", c="Hi"), end()],
-        [row("<|channel|>¦final¦<|message|>¦Hi", c="Hi"), end()],
+        [row("<|muse|>¦Hm.¦<|say|>¦Hi", r="Hm.", c="Hi"), end()],
+        [row("<|lane|>¦final¦<|say|>¦Hi", c="Hi"), end()],
+        [row("<muse>¦Hm.", r="Hm."), end()],
         [
             row('[CALL]get_tide{"port": "A"}', name="get_tide", args='{"port": "A"}'),
             end("tool_calls"),

@@ -72,6 +72,6 @@ def test_without_ids_the_steps_are_the_deltas_of_a_server_that_parsed_nothing():
     assert (choice.reasoning, choice.content) == ("a", "b")
 
 
-def test_without_ids_there_is_no_what_if():
+def test_there_is_no_what_if_where_the_tokens_cannot_be_inferred():
     with pytest.raises(StreamcheckError, match="no token IDs"):
-        replay(stream(row(c="a", finish="stop"), ids=False), "qwen3", stream_interval=2)
+        replay(stream(row(name="f", args="{"), ids=False), "qwen3", stream_interval=2)

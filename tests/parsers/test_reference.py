@@ -1,6 +1,7 @@
 import ast
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import streamcheck_parsers
 from streamcheck_parsers.boundary import Context, Step
-from streamcheck_parsers.reference.grammar import Grammar
+from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.parser import ReferenceDriver
 from streamcheck_parsers.running import Runner
@@ -224,13 +225,17 @@ def test_every_chunking_and_lag_parses_the_same(data, text, spec, request_, prom
 
 @given(soups, st.tuples(*[st.booleans()] * 6), st.integers(1, 9))
 def test_the_pieces_are_the_text(text, switches, size):
-    family = resolve("qwen3").family
+    setup = resolve("qwen3")
     parses_calls, opened, required, quotes, reopens, ends = switches
-    calls = family.calls if parses_calls else None
-    ender = family.calls if ends else None
-    machine = Machine(
-        Grammar(family.reasoning, calls, ender, opened, required, None, quotes, reopens)
+    grammar = replace(
+        grammar_for(setup, REQUIRED if required else {}, None),
+        calls=setup.calls * parses_calls,
+        ends_reasoning=setup.calls * ends,
+        opened=opened,
+        quotes=quotes,
+        reopens=reopens,
     )
+    machine = Machine(grammar)
     pieces = [
         piece for at in range(0, len(text), size) for piece in machine.feed(text[at : at + size])
     ]
@@ -259,13 +264,23 @@ def test_a_written_reply_is_read_back(data, reasoning, content, calls):
 
 @pytest.mark.parametrize(
     ("spec", "name"),
-    [("hermes", "qwen3"), ("Qwen3 + Hermes", "qwen3+hermes"), ("none+none", "none")],
+    [
+        ("hermes", "qwen3"),
+        ("Qwen3 + Hermes", "qwen3+hermes"),
+        ("none+none", "none"),
+        ("qwen3+qwen3_coder", "qwen3+qwen3_xml"),
+        ("deepseek_r1+hermes", "deepseek_r1+hermes"),
+        ("deepseek-r1+deepseekv3", "deepseek_r1+deepseek_v3"),
+        ("deepseek_v3", "deepseek_v3"),
+        ("gpt-oss", "openai_gptoss"),
+        ("pythonic", "llama4_pythonic"),
+    ],
 )
 def test_specs_resolve(spec, name):
     assert resolve(spec).name == name
 
 
-@pytest.mark.parametrize(("spec", "nearest"), [("qwen", "qwen3"), ("qwen3+herms", "qwen3+hermes")])
+@pytest.mark.parametrize(("spec", "nearest"), [("qwem3", "qwen3"), ("qwen3+herms", "hermes")])
 def test_an_unknown_spec_suggests_the_nearest(spec, nearest):
     with pytest.raises(SpecError) as raised:
         resolve(spec)

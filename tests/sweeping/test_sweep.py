@@ -15,10 +15,10 @@ from streamcheck.engines.pool import reference
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.sources.samples import SAMPLES, read_sample
-from streamcheck.sources.scenarios import scenario_names
+from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sweeping.bench import Bench
 from streamcheck.sweeping.harnesses import HARNESSES
-from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.setups import resolve
 from tests.processes import start
 from tests.streams import end, row, stream
 
@@ -60,7 +60,7 @@ def kinds(result):
 
 @pytest.mark.parametrize("spec", ["qwen3", "qwen3+none", "none+hermes", "none"])
 def test_the_reference_parser_passes_every_sweep(spec):
-    sources = [name for family in FAMILIES for name in scenario_names(family)]
+    sources = list(scenarios_of(resolve("qwen3+hermes")))
     for source in [*sources, *(SAMPLES if spec == "qwen3" else ())]:
         result = streamcheck.sweep(source, spec)
         assert (source, result.faults, result.skipped) == (source, [], [])
@@ -108,7 +108,7 @@ def test_a_parser_is_compared_with_itself_where_no_rule_can_read_the_format(tmp_
         "class P:\n    def step(self, text, ids, done):\n        return {'reasoning': text[:3]}"
     )
     (tmp_path / "p.py").write_text(source)
-    result = streamcheck.sweep(stream(row("ab¦cd¦ef¦gh"), end()), f"{tmp_path}/p.py:P")
+    result = streamcheck.sweep(stream(row("<|muse|>¦ab¦cd¦ef¦gh"), end()), f"{tmp_path}/p.py:P")
     assert ("schedule-mismatch", "the reply", "shared-step") in kinds(result)
     assert result.skipped
 
@@ -230,6 +230,6 @@ def test_watch_sweeps_again_when_the_source_changes(parser):
         assert process.wait(30) == 130
 
 
-def test_a_stream_without_ids_cannot_be_swept(refused, tmp_path):
-    (tmp_path / "saved").write_text('data: {"choices": [{"delta": {"content": "a"}}]}\n')
+def test_a_stream_with_no_ids_and_no_text_cannot_be_swept(refused, tmp_path):
+    (tmp_path / "saved").write_text('data: {"choices": [{"delta": {"role": "assistant"}}]}\n')
     assert "no token IDs" in refused("sweep", "saved", "-p", "qwen3")

@@ -12,7 +12,7 @@ from streamcheck.capture.local_failures import explain_failure
 from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import EngineName
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.inference import infer_family
+from streamcheck.judge.detection import infer_family
 from streamcheck.judge.replaying import Candidate, context_of
 from streamcheck.model.keys import without_key_fields
 from streamcheck.model.request import Request

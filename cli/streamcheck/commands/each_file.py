@@ -26,6 +26,7 @@ def for_each_file(
     show: Callable[[Terminal, Analysis], None],
     verdict: Callable[[Analysis], int],
     conclude: Callable[[Terminal, int], None] | None = None,
+    raw: Sequence[str] | None = None,
 ) -> None:
     """`conclude` ends the text, and is told how many files could not be read."""
     request = request_in(request_file)
@@ -37,7 +38,7 @@ def for_each_file(
         try:
             if isinstance(name, StreamcheckError):
                 raise name
-            analysis = analyse(load_stream(name, request, tokenizer))
+            analysis = analyse(load_stream(name, request, tokenizer, raw=raw))
         except StreamcheckError as error:
             complain(str(error))
             code, unread = 2, unread + 1

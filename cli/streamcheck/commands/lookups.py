@@ -12,7 +12,8 @@ from streamcheck.rules import RULES
 from streamcheck.sources.samples import SAMPLES
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
-from streamcheck_parsers.setups import Setup, known_setups, suggest
+from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.setups import NONE, suggest
 
 
 def explain(
@@ -56,7 +57,7 @@ def parsers(
     Example: streamcheck parsers --engine vllm
     """
     if engine is None:
-        _list({setup.name: _describe(setup) for setup in known_setups()}, output)
+        _list(_reference_parsers(), output)
         return
     with Pool(plugin or (), progress=working) as pool:
         _, reasoning, tool = pool.offer(read_engine(engine))
@@ -77,12 +78,13 @@ def samples(output: options.FormatOption = options.Format.TEXT) -> None:
     _list(SAMPLES, output)
 
 
-def _describe(setup: Setup) -> str:
-    if setup.family and setup.whole_family:
-        return f"The whole family: {setup.family.title}"
-    roles = (("reasoning", setup.reasoning), ("calls", setup.calls))
-    parsed = [f"{what} in {role.open}…{role.close}" for what, role in roles if role]
-    return (" and ".join(parsed) or "no parser: everything is content").capitalize()
+def _reference_parsers() -> dict[str, str]:
+    listed = {}
+    for family in FAMILIES:
+        reasoning = family.reasoning[0].names[0] if family.reasoning else NONE
+        specs = dict.fromkeys(f"{reasoning}+{form.names[0]}" for form in family.calls)
+        listed[family.name] = f"{family.title}: {' or '.join(specs)}"
+    return listed | {NONE: "No parser: everything is content. It also fills a role: qwen3+none"}
 
 
 def _list(summaries: dict[str, str], output: options.Format) -> None:

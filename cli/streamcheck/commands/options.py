@@ -47,6 +47,7 @@ SavedRequest = Annotated[
         help="The request of a saved stream. Default: NAME.request.json beside it.",
     ),
 ]
+Raw = Annotated[bool, typer.Option("--raw", help="FILE is plain model output, not a stream.")]
 FILES_HELP = "Recordings, saved streams, names of samples, or - for standard input."
 Parsers = Annotated[
     list[str] | None,

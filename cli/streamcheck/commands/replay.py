@@ -13,6 +13,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.judge.report import Column
 from streamcheck.model.wording import visible
+from streamcheck.sources.raw import own_parser
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
@@ -41,6 +42,7 @@ def replay(
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
+    raw: options.Raw = False,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -54,6 +56,8 @@ def replay(
     given = None if server_parser is None else setup_of(server_parser)
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
+    if raw and not files:
+        raise StreamcheckError("--raw needs a FILE, or - for standard input")
     what_if = options.what_if(stream_interval, stop, steps, max_tokens)
     with Pool(plugin or (), step_timeout, working) as pool:
         candidates = pool.candidates(parser or ())
@@ -65,12 +69,13 @@ def replay(
             analyse=lambda stream: analyse(
                 stream,
                 given or recorded_setup(stream),
-                candidates,
+                candidates or pool.candidates(own_parser(stream)),
                 what_if=what_if,
                 trace=trace,
             ),
             show=partial(show_replay, fold=not show_all, trace=trace),
             verdict=partial(_verdict, pool, fail_on),
+            raw=(parser or ()) if raw else None,
         )
 
 

@@ -34,6 +34,7 @@ def report(
     max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
     server_parser: options.ServerParser = None,
+    raw: options.Raw = False,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
@@ -43,7 +44,7 @@ def report(
     """
     if path.suffix.lower() not in _WRITERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
-    stream = load_stream(file, request_in(request), tokenizer)
+    stream = load_stream(file, request_in(request), tokenizer, raw=(parser or ()) if raw else None)
     setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
     # The report travels, so it names files without the way to them.
     stream.source = Path(file).name if Path(file).is_file() else file
@@ -70,7 +71,7 @@ def report(
         else [],
     }
     words = [word for flag, values in given.items() for value in values for word in (flag, value)]
-    command = shlex.join(["streamcheck", "replay", stream.source, *words])
+    command = shlex.join(["streamcheck", "replay", stream.source, *["--raw"] * raw, *words])
     sections = sections_of(analysis, command, redacted=redacted)
     write_new(path, _WRITERS[path.suffix.lower()](sections), force=force)
     Terminal().say(

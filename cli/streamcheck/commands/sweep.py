@@ -17,7 +17,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.wording import count
 from streamcheck.sources.files import streams_in, write_new
 from streamcheck.sources.loading import load_stream, request_in
-from streamcheck.sources.scenarios import scenario_names
+from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sweeping.baseline import compare, read_baseline, write_baseline
 from streamcheck.sweeping.export import exportable, exported_tests
 from streamcheck.sweeping.publish import publish_sweep
@@ -25,7 +25,6 @@ from streamcheck.sweeping.search import Sweep, sweep_stream
 from streamcheck.views.console import Terminal, complain, counting, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
-from streamcheck_parsers.families import FAMILIES
 
 _WATCH_SECONDS = 0.3
 
@@ -56,6 +55,7 @@ def sweep(
     ] = False,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
+    raw: options.Raw = False,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -82,8 +82,11 @@ def sweep(
         if value
         for word in (flag, value)
     ]
+    again += ["--raw"] * raw
+    if raw and not files:
+        raise StreamcheckError("--raw needs a FILE, or - for standard input")
     body = request_in(request)
-    job = _Job(names, body, tokenizer, seed, budget, export, baseline, again, output)
+    job = _Job(names, [parser] if raw else None, body, tokenizer, seed, budget, export, baseline, again, output)
     with Pool(plugin or (), step_timeout, working) as pool:
         [candidate] = pool.candidates([parser])
         if not watch:
@@ -96,6 +99,7 @@ def sweep(
 @dataclass
 class _Job:
     names: list[str]
+    raw: list[str] | None
     request: Request | None
     tokenizer: str | None
     seed: int
@@ -140,7 +144,7 @@ class _Job:
         sweeps, started = [], time.monotonic()
         for n, name in enumerate(names):
             try:
-                stream = load_stream(name, self.request, self.tokenizer)
+                stream = load_stream(name, self.request, self.tokenizer, raw=self.raw)
                 left = None if self.budget is None else self.budget - (time.monotonic() - started)
                 share = None if left is None else left / (len(names) - n)
                 with counting(f"sweeping {name}") as progress:
@@ -156,13 +160,12 @@ class _Job:
 
 def _scenarios(candidate: Candidate) -> list[str]:
     origin = candidate.origin
-    names = set(origin.names) - {None} if origin and origin.kind in ("vllm", "sglang") else set()
-    for family in [candidate.family] if candidate.family else FAMILIES:
-        if names <= {family.reasoning.name, family.calls.name, *family.other_names}:
-            return scenario_names(family)
-    raise StreamcheckError(
-        f"there are no built-in scenarios in the format of {candidate.name}: give a FILE"
-    )
+    named = origin and origin.kind in ("vllm", "sglang") and any(origin.names)
+    if named and not candidate.home.family:
+        raise StreamcheckError(
+            f"there are no built-in scenarios in the format of {candidate.name}: give a FILE"
+        )
+    return list(scenarios_of(candidate.home))
 
 
 def _watch(job: _Job, pool: Pool, spec: str, sources: Sequence[str]) -> None:

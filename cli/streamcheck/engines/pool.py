@@ -17,6 +17,7 @@ from streamcheck.engines.specs import (
     EngineName,
     EngineSpec,
     UserSpec,
+    home_of,
     read_spec,
     setup_of,
 )
@@ -36,7 +37,7 @@ _OWN = Environment(sys.executable)
 
 def reference(setup: Setup) -> Candidate:
     roles = bool(setup.reasoning), bool(setup.calls)
-    return Candidate(setup.name, Runner(ReferenceDriver(setup)), roles, setup.family)
+    return Candidate(setup.name, Runner(ReferenceDriver(setup)), roles, setup.family, home=setup)
 
 
 class Pool:
@@ -156,6 +157,7 @@ class Pool:
             needs_ids=engine == "vllm",
             uses_tokenizer=True,
             origin=Origin(engine, (roles.reasoning, roles.tool), self.plugins),
+            home=home_of(roles.reasoning, roles.tool),
         )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Stream
 from streamcheck.sources.files import user_path
-from streamcheck_parsers.setups import Setup, SpecError, resolve, suggest
+from streamcheck_parsers.setups import NONE, Setup, SpecError, resolve, suggest
 
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
 
@@ -61,6 +61,14 @@ def setup_of(spec: str) -> Setup:
         return resolve(names)
     except SpecError as error:
         raise StreamcheckError(str(error)) from error
+
+
+def home_of(reasoning: str | None, tool: str | None) -> Setup:
+    """Return the formats that an engine's parser names stand for. Empty if one is not known."""
+    try:
+        return resolve(f"{reasoning or NONE}+{tool or NONE}")
+    except SpecError:
+        return Setup()
 
 
 def recorded_setup(stream: Stream) -> Setup | None:

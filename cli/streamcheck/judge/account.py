@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from streamcheck.judge.align import Extra, Gap, Match, align, gaps_in
 from streamcheck.judge.generation import Generation
@@ -24,6 +25,8 @@ class Account:
     delivered: list[tuple[GeneratedCall, SentCall]]
     undelivered: list[GeneratedCall]
     invented: list[SentCall]
+    stripped: list[Gap]
+    """The special tokens that a server with no parser for them has dropped, as it may."""
 
     def text(self, part: Span | Match | Gap) -> str:
         return self.generation.text[part.start : part.end]
@@ -32,7 +35,11 @@ class Account:
         return [match for match in self.matches if match.span.role in roles]
 
     def generated_as(self, call: SentCall) -> GeneratedCall | None:
-        return next((made for made, sent in self.delivered if sent is call), None)
+        return self._twins.get(id(call))
+
+    @cached_property
+    def _twins(self) -> dict[int, GeneratedCall]:
+        return {id(sent): made for made, sent in self.delivered}
 
     @property
     def misrouted(self) -> list[Match]:
@@ -57,8 +64,9 @@ def take_account(
     reply: Reply, generation: Generation, setup: Setup, request: Request, prompt: str | None
 ) -> Account:
     def under(grammar: Grammar) -> Account:
+        truth = read_truth(generation, grammar, setup.family, request)
         return _account(
-            reply, generation, read_truth(generation, grammar, setup.family, request), request
+            reply, generation, truth, request, bool(setup.family and setup.family.special)
         )
 
     grammar = grammar_for(setup, request.body, prompt)
@@ -80,28 +88,37 @@ def _other_readings(
         return
     text = generation.text
     unfinished = generation.cut or not reply.finished
-    if reasoning := setup.reasoning:
+    if forms := setup.reasoning:
         if prompt is None:
             turned_off = request.turns_thinking_off
         else:
             turned_off = setup.family.closes_reasoning(prompt)
-        if reasoning.close in text or (not turned_off and (prompt is None or unfinished)):
+        closed = any(form.close in text for form in forms)
+        if closed or (not turned_off and (prompt is None or unfinished)):
             yield lambda grammar: replace(grammar, opened=True)
         if turned_off:
-            yield lambda grammar: replace(grammar, reasoning=None)
-        if reasoning.open in text[len(reasoning.open) :]:
+            yield lambda grammar: replace(grammar, reasoning=())
+        if any(form.open in text[len(form.open) :] for form in forms):
             yield lambda grammar: replace(grammar, reopens=True)
         if unfinished or not (setup.calls and request.invites_calls):
-            yield lambda grammar: replace(grammar, ends_reasoning=None)
-    if setup.calls and request.known and not request.invites_calls:
-        yield lambda grammar: replace(grammar, calls=None if grammar.calls else setup.calls)
+            yield lambda grammar: replace(grammar, ends_reasoning=())
+    bare = any(form.bare and form.open for form in setup.calls)
+    if setup.calls and (request.known or bare) and not request.invites_calls:
+        yield lambda grammar: replace(grammar, calls=() if grammar.calls else setup.calls)
+    if setup.calls:
+        yield lambda grammar: replace(grammar, unframed=False)
+    if bare:
+        yield lambda grammar: replace(grammar, any_name=True)
     if reply.calls and not request.known:
+        yield lambda grammar: replace(grammar, call_required=True)
         yield lambda grammar: replace(grammar, named_call=reply.calls[0].name)
     if "`" in text or "~~~" in text:
         yield lambda grammar: replace(grammar, quotes=False)
 
 
-def _account(reply: Reply, generation: Generation, truth: Truth, request: Request) -> Account:
+def _account(
+    reply: Reply, generation: Generation, truth: Truth, request: Request, special: bool
+) -> Account:
     delivered, undelivered, invented = _pair(truth.calls, reply.calls)
     if request.is_set("parallel_tool_calls", False):
         undelivered = [call for call in undelivered if call is truth.calls[0]]
@@ -117,7 +134,13 @@ def _account(reply: Reply, generation: Generation, truth: Truth, request: Reques
         reached = max([0, *(match.end for match in matches), *(start for start, _ in spoken_for)])
         gaps = [gap for gap in gaps if gap.end <= reached]
         undelivered = [call for call in undelivered if call.end <= reached]
-    return Account(generation, truth, matches, extras, gaps, delivered, undelivered, invented)
+    if truth.unfinished:
+        invented = invented[:-1]
+    stripped = [gap for gap in gaps if special and gap.span.role is Role.UNPARSED]
+    gaps = [gap for gap in gaps if not (special and gap.span.role is Role.UNPARSED)]
+    return Account(
+        generation, truth, matches, extras, gaps, delivered, undelivered, invented, stripped
+    )
 
 
 def _within(span: Span, ranges: Sequence[tuple[int, int]]) -> bool:

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.columns import evidence_of, generations_of, judged, with_true_steps
 from streamcheck.judge.comparing import Place, first_parting, likeness
-from streamcheck.judge.evidence import token_gap
-from streamcheck.judge.inference import infer_family, infer_setup
+from streamcheck.judge.detection import Detected, infer_family
+from streamcheck.judge.evidence import FEW_LOGPROBS, token_gap
+from streamcheck.judge.inference import infer_setup
 from streamcheck.judge.replaying import Candidate, Replayed, replay_through
 from streamcheck.judge.report import Column
+from streamcheck.judge.token_sources import from_text, with_generated_tokens
 from streamcheck.judge.whatif import AS_IT_WAS, WhatIf, restepped
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Part, Stream
 from streamcheck.rules import RULES
+from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.setups import Setup, with_roles
 
 _NOT_FOR_AN_ENGINE = {"desync", "not-separated", "lost-call", "token-count", "twin-mismatch"}
 
@@ -26,6 +29,7 @@ class Analysis:
     setup: Setup
     inferred_from: str | None
     """None when the set-up was given."""
+    detected: Detected
     stepped: Column
     """Whose steps the parsers got: the server's, or ones that no server's parser has seen."""
     replays: list[Replayed]
@@ -43,24 +47,38 @@ def analyse(
     *,
     what_if: WhatIf = AS_IT_WAS,
     trace: int | None = None,
+    formats: Sequence[Setup] = (),
 ) -> Analysis:
+    """`formats` are those of parsers that are to get the steps later."""
+    formats = [*formats, *(candidate.home for candidate in candidates)]
     replies = [Reply(index, _unechoed(parts, stream)) for index, parts in stream.choices.items()]
-    inferred_from = None
+    tokened = with_generated_tokens(stream)
+    detected, inferred_from = infer_family(tokened, replies), None
     if stream.local:
         setup = Setup()
     if setup is None:
-        setup, inferred_from = infer_setup(stream, replies)
-    elif not setup.family:
-        setup = replace(setup, family=infer_family(stream, replies)[0])
-    gap = token_gap(stream)
-    generations = {} if gap else generations_of(stream, skip_special=_skips_special(stream, setup))
-    evidence = evidence_of(stream, replies, setup, generations, gap)
+        setup, inferred_from = infer_setup(tokened, replies, detected)
+    elif setup.family:
+        detected = Detected(setup.family, "the set-up given")
+    else:
+        setup = replace(setup, family=detected.family)
+    gap = token_gap(tokened)
+    skips_special = _skips_special(stream, setup)
+    generations = {} if gap else generations_of(tokened, skip_special=skips_special)
+    evidence = evidence_of(stream, replies, setup, generations, gap, tokened)
     rules = [r for r in RULES.values() if not (stream.local and r.name in _NOT_FOR_AN_ENGINE)]
-    server = stepped = judged("server", stream, evidence, rules)
+    server = stepped = judged("server", tokened, evidence, rules)
+
+    family = setup.family
+    whole = not gap and (tokened.tokens.missing == 0 or all(e.account for e in evidence.values()))
+    if not whole and (formats or what_if != AS_IT_WAS):
+        family = family or next((each.family for each in formats if each.family), FAMILIES[0])
+        gap = _infer_steps(server, stream, replies, family, gap)
+        tokened = server.stream
 
     differs_at = None
     if stream.local and not gap:
-        stepped = _steps_alone(stream, _whole(setup.family))
+        stepped = _steps_alone(stream, with_roles(family))
         server.findings += stepped.findings
         true = with_true_steps(stream, generations)
         differing = (
@@ -73,9 +91,9 @@ def analyse(
     if what_if != AS_IT_WAS:
         if gap:
             raise StreamcheckError(f"{stream.source}: cannot step it differently: {gap}")
-        stepped = _steps_alone(restepped(stream, what_if), _whole(setup.family))
+        stepped = _steps_alone(restepped(tokened, what_if), with_roles(family))
 
-    replays = [replay_through(each, stepped, setup.family, gap, trace) for each in candidates]
+    replays = [replay_through(each, stepped, family, gap, trace) for each in candidates]
     ran = [replay for replay in replays if not replay.refusal]
     if trace is not None and ran and not any(chunk == trace for r in ran for chunk, _ in r.steps):
         chunks = sorted(chunk for chunk, _ in ran[0].steps) or [0]
@@ -84,9 +102,22 @@ def analyse(
         )
     for replay in ran if stepped is server else ():
         replay.likeness = likeness(server, replay)
+    parting = first_parting(ran)
     return Analysis(
-        server, setup, inferred_from, stepped, replays, str(what_if), first_parting(ran), differs_at
+        server, setup, inferred_from, detected, stepped, replays, str(what_if), parting, differs_at
     )
+
+
+def _infer_steps(
+    server: Column, stream: Stream, replies: Sequence[Reply], family: Family, gap: str
+) -> str:
+    """Give the judged column the tokens of its own text, to replay. Return why not, if it fails."""
+    if stream.local or not (tokened := from_text(stream, replies, family)):
+        return gap or FEW_LOGPROBS
+    server.stream = tokened
+    for index, generation in generations_of(tokened, skip_special=False).items():
+        server.evidence[index].generation = generation
+    return ""
 
 
 def _unechoed(parts: list[Part], stream: Stream) -> list[Part]:
@@ -98,16 +129,13 @@ def _unechoed(parts: list[Part], stream: Stream) -> list[Part]:
 
 
 def _skips_special(stream: Stream, setup: Setup) -> bool:
-    """vLLM's tool parsers turn `skip_special_tokens` off, so that they see their markers."""
+    """vLLM's parsers turn `skip_special_tokens` off, so that they see their markers."""
     if stream.local:
         return stream.local.skips_special_tokens
     request = stream.request
-    kept_for_calls = setup.calls and request.invites_calls
-    return not (request.is_set("skip_special_tokens", False) or kept_for_calls)
-
-
-def _whole(family: Family | None) -> Setup:
-    return Setup(family, family.reasoning, family.calls) if family else Setup()
+    for_calls = setup.calls and request.invites_calls
+    for_reasoning = setup.reasoning and setup.family and setup.family.special
+    return not (request.is_set("skip_special_tokens", False) or for_calls or for_reasoning)
 
 
 def _steps_alone(stream: Stream, setup: Setup) -> Column:

@@ -39,9 +39,10 @@ def evidence_of(
     setup: Setup,
     generations: Mapping[int, Generation],
     gap: str,
+    tokened: Stream | None = None,
 ) -> dict[int, Evidence]:
     return {
-        reply.index: gather(stream, reply, setup, generations[reply.index])
+        reply.index: gather(stream, tokened or stream, reply, setup, generations[reply.index])
         if reply.index in generations
         else Evidence(stream, reply, setup, gap=gap or f"choice {reply.index} has no tokens")
         for reply in replies

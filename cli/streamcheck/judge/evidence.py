@@ -6,8 +6,10 @@ from functools import cached_property
 
 from streamcheck.judge.account import Account, take_account
 from streamcheck.judge.desyncs import Desync, find_desyncs
+from streamcheck.judge.detection import written_call
 from streamcheck.judge.fit import tokens_fit
 from streamcheck.judge.generation import Generation
+from streamcheck.judge.truth import Role
 from streamcheck.model.reply import Reply
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
@@ -16,10 +18,15 @@ from streamcheck_parsers.boundary import Crash
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
-from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.setups import Setup, with_roles
+from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.tags import finder
 
-NO_IDS = "no token IDs: capture it again from a server that has return_token_ids"
+NO_IDS = "no token IDs: capture it again from a server that has return_token_ids, or with logprobs"
 NO_BYTES = "the token IDs have no text: pass --tokenizer NAME|DIR"
+FEW_LOGPROBS = "the logprobs miss tokens: capture it from a server that has return_token_ids"
+_FOREIGN = "the reply is in the format of no family that `streamcheck parsers` lists"
+_LONGEST_TOKEN = 16
 NO_REQUEST = "no request: pass --request FILE"
 
 
@@ -35,6 +42,8 @@ class Evidence:
     desyncs: list[Desync] = field(default_factory=list)
     crash: Crash | None = None
     crash_chunk: int = 0
+    missing: int | None = 0
+    """How many tokens the generation lacks, as logprobs may. None if that cannot be told."""
     token_by_token: Reply | None = None
     """In a sweep, what the same parser made of the plainest schedule."""
 
@@ -45,6 +54,14 @@ class Evidence:
     @property
     def cut(self) -> bool:
         return self.generation.cut if self.generation else self.reply.finish_reason == "length"
+
+    @property
+    def only_reasons(self) -> bool:
+        """The reply stopped with reasoning and nothing else."""
+        reply = self.reply
+        answers = reply.content.strip() or reply.calls or self.stream.has_other_output
+        whole = reply.finish_reason == "stop" and not self.stream.excerpt
+        return whole and not answers and bool(reply.reasoning.strip())
 
     @cached_property
     def _desync_ends(self) -> list[int]:
@@ -74,17 +91,57 @@ def token_gap(stream: Stream) -> str:
     if damaged := next((chunk for chunk in stream.chunks if chunk.unreadable), None):
         return f"chunk {damaged.number} cannot be read, so tokens are missing: capture it again"
     missing = (stream.completion_tokens or 0) - len(ids)
-    if missing > 0:
+    if missing > 0 and not stream.tokens.inferred:
         return f"the usage counts {count(missing, 'token')} more than the stream has IDs for"
     return ""
 
 
-def gather(stream: Stream, reply: Reply, setup: Setup, generation: Generation) -> Evidence:
-    if gap := _foreign_format(stream.request, reply, generation, setup):
-        return Evidence(stream, reply, setup, generation, gap=gap)
-    account = take_account(reply, generation, setup, stream.request, stream.prompt)
+def gather(
+    stream: Stream, tokened: Stream, reply: Reply, setup: Setup, generation: Generation
+) -> Evidence:
+    """`tokened` is the stream as it has the tokens of the generation."""
+    missing = tokened.tokens.missing
+    read_as, prompt = setup, tokened.prompt
+    if not setup.family and _never_left_the_reasoning(reply, generation):
+        read_as, prompt = with_roles(FAMILIES[0]), None  # With no marker, any family reads alike.
+    if gap := _foreign_format(stream.request, reply, generation, read_as):
+        return Evidence(stream, reply, setup, generation if missing == 0 else None, gap=gap)
+    account = take_account(reply, generation, read_as, stream.request, prompt)
+    if _drops_foreign_markers(account, read_as):
+        return Evidence(stream, reply, setup, generation if missing == 0 else None, gap=_FOREIGN)
+    if missing != 0 and _hangs_on_missing_tokens(account, reply, missing):
+        return Evidence(stream, reply, setup, gap=FEW_LOGPROBS)
     desyncs = find_desyncs(generation, account.truth.spans)
-    return Evidence(stream, reply, setup, generation, account, desyncs=desyncs)
+    return Evidence(stream, reply, setup, generation, account, desyncs=desyncs, missing=missing)
+
+
+def _never_left_the_reasoning(reply: Reply, generation: Generation) -> bool:
+    start = reply.reasoning.strip()[:8]
+    alone = not (reply.content or reply.calls or any(t.added for t in generation.tokens[:-1]))
+    return bool(start) and alone and generation.text.lstrip().startswith(start)
+
+
+def _drops_foreign_markers(account: Account, setup: Setup) -> bool:
+    """Many families share `<think>`, and some have more markers that their parsers take away."""
+    if not (setup.family and account.gaps):
+        return False
+    added = {token.text for token in account.generation.tokens if token.added}
+    foreign = {text for text in added - set(setup.family.tokens) if text.startswith(("<", "["))}
+    return any(finder(tuple(foreign)).match(account.text(gap)) for gap in account.gaps)
+
+
+def _hangs_on_missing_tokens(account: Account, reply: Reply, missing: int | None) -> bool:
+    """Say whether the tokens that the logprobs lack could explain what looks wrong."""
+    if not account.truth.spans or account.invented:
+        return True
+    if account.misrouted and not any(span.channel == "reasoning" for span in account.truth.spans):
+        return True
+    extra = [end - at for _, at, end, _ in account.extras]
+    if missing == 1:
+        return len(extra) == 1 and extra[0] <= _LONGEST_TOKEN
+    garbled = any(not call.well_formed for call in account.truth.calls)
+    unmarked = not any(span.role is Role.MARKER for span in account.truth.spans)
+    return bool(extra or account.misrouted or garbled or (unmarked and reply.calls))
 
 
 def _foreign_format(request: Request, reply: Reply, generation: Generation, setup: Setup) -> str:
@@ -93,13 +150,18 @@ def _foreign_format(request: Request, reply: Reply, generation: Generation, setu
         framed = any(token.added for token in generation.tokens[:-1])
         all_sent = len(reply.content.strip()) >= len(generation.text[: generation.end].strip())
         if reply.reasoning or reply.calls or (framed and not all_sent):
-            return "the reply is in the format of no family that `streamcheck parsers` lists"
+            return _FOREIGN
     elif reply.calls and not request.forces_call:
         family, text = setup.family, generation.text
-        machine = Machine(Grammar(calls=family.calls, quotes=False))
-        ours = any(piece.kind is Kind.CALL for piece in machine.feed(text) + machine.finish())
+        machine = Machine(Grammar(calls=family.calls, frames=family.frames, quotes=False))
+        answer = text
+        for form in family.reasoning:
+            answer = answer.split(form.close, 1)[-1]
+        pieces = machine.feed(answer) + machine.finish()
+        if written_call(family, text)[0] or any(piece.kind is Kind.CALL for piece in pieces):
+            return ""
         # The reasoning names tools all the time, so only a name after it, or in markup, counts.
-        answer = text.partition(family.calls.open)[2] + text.split(family.reasoning.close, 1)[-1]
-        if not ours and any(call.name and call.name in answer for call in reply.calls):
-            return f"the calls are not in the {family.calls.name} format"
+        answer += "".join(text.partition(form.open)[2] for form in family.calls if form.open)
+        if any(call.name and call.name in answer for call in reply.calls):
+            return f"the calls are in no format of the {family.name} family"
     return ""

@@ -1,13 +1,13 @@
-"""Works out how the server was set up, from the markers, the channels used and the model's name."""
+"""Works out how the server was set up, from the family and the channels used."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streamcheck.judge.detection import Detected, written_call
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Stream
-from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.setups import Setup, with_roles
 
 
 class Inferred(NamedTuple):
@@ -15,56 +15,52 @@ class Inferred(NamedTuple):
     why: str
 
 
-def infer_family(stream: Stream, replies: Sequence[Reply]) -> tuple[Family | None, str]:
-    ids = list(stream.output_ids())
-    text = stream.tokens.decode(ids) + "".join(r.reasoning + r.content for r in replies)
-    for family in FAMILIES:
-        if marker := next((marker for marker in family.markers if marker in text), None):
-            return family, f"{marker} in the reply"
-    for family in FAMILIES:
-        turn = family.last_turn(stream.prompt or "")
-        if marker := next((marker for marker in family.markers if marker in turn), None):
-            return family, f"{marker} in the prompt"
-    # Weaker signs count only if the reply has no markers of some other family.
-    if not any(stream.tokens[token_id].added for token_id in set(ids[:-1]) - set(ids[-1:])):
-        added = {token.text for token in stream.tokens.by_id.values() if token.added}
-        for family in FAMILIES:
-            if any(word in (stream.model or "").lower() for word in family.model_names):
-                return family, "the model's name"
-            if added.issuperset(family.markers):
-                return family, "the tokenizer's markers"
-    return None, "the absence of known markers"
-
-
-def infer_setup(stream: Stream, replies: Sequence[Reply], *, of_server: bool = True) -> Inferred:
+def infer_setup(
+    stream: Stream, replies: Sequence[Reply], detected: Detected, *, of_server: bool = True
+) -> Inferred:
     """Take each parser to be on, unless its markup went through to the content untouched."""
-    family, why = infer_family(stream, replies)
+    family, why = detected
     if not family:
         return Inferred(Setup(), why)
-    reasoning, calls = family.reasoning, family.calls
-
-    def holds_reasoning(reply: Reply) -> bool:
-        if family.closes_reasoning(stream.prompt or ""):
-            return False  # A parser lets everything through then.
-        if reply.content.lstrip().startswith(reasoning.open):
-            return True
-        if stream.prompt is None:  # It may have opened the reasoning, but prose names markers too.
-            return f"\n{reasoning.close}" in reply.content
-        never_closed = reasoning.close not in stream.tokens.decode(stream.output_ids())
-        return family.opens_reasoning(stream.prompt) and (
-            reasoning.close in reply.content or (never_closed and bool(reply.content))
-        )
-
-    reasoning_off = not any(r.reasoning for r in replies) and any(map(holds_reasoning, replies))
+    generated = stream.tokens.decode(stream.output_ids())
+    reasoning_off = not any(r.reasoning for r in replies) and any(
+        _holds_reasoning(family, stream.prompt, generated, reply.content) for reply in replies
+    )
     # vLLM, the one server that sends these IDs, refuses tools unless it has a tool parser.
     has_tool_parser = any(
         reply.calls or reply.finish_reason == "tool_calls" for reply in replies
     ) or (of_server and stream.request.invites_calls and bool(stream.prompt_ids))
-    why += " and the channels used"
-    if has_tool_parser or any(calls.open in reply.content for reply in replies):
+    sent = "\n".join(reply.content for reply in replies)
+    form = written_call(family, generated)[0] or written_call(family, sent)[0]
+    if has_tool_parser or _holds_call(family, sent):
         calls_off = not has_tool_parser
     else:  # No verdict hangs on it then, unless the tokens hold a call that has vanished.
-        vanished = calls.open in stream.tokens.decode(stream.output_ids())
-        calls_off = reasoning_off and not vanished
-    setup = Setup(family, None if reasoning_off else reasoning, None if calls_off else calls)
-    return Inferred(setup, why)
+        calls_off = reasoning_off and not _holds_call(family, generated)
+    setup = with_roles(family, not reasoning_off, not calls_off)
+    if form and setup.calls:  # The set-up is named after its first format.
+        setup = Setup(family, setup.reasoning, tuple(dict.fromkeys([form, *setup.calls])))
+    return Inferred(setup, f"{why}, and the channels used")
+
+
+def _holds_call(family: Family, text: str) -> bool:
+    opens = any(form.open and form.open in text for form in family.calls)
+    return opens or written_call(family, text)[0] is not None
+
+
+def _holds_reasoning(family: Family, prompt: str | None, generated: str, content: str) -> bool:
+    if family.closes_reasoning(prompt or ""):
+        return False  # A parser lets everything through then.
+    start = content.lstrip()
+    for form in family.reasoning:
+        if form.opener.whole.match(start):
+            return True
+        # A server with no parser skips special tokens, and leaves the words between them.
+        if family.special and form.close in generated and form.close not in content:
+            thought = generated.partition(form.close)[0].rpartition(form.open)[2].strip()
+            return bool(thought) and thought in content
+        if prompt is None:  # It may have opened the reasoning, but prose names markers too.
+            if f"\n{form.close}" in content:
+                return True
+        elif family.opens_reasoning(prompt):
+            return form.close in content or (form.close not in generated and bool(content))
+    return False

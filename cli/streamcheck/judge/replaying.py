@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streamcheck.judge.columns import evidence_of, generations_of, judged, with_true_steps
 from streamcheck.judge.comparing import Likeness
+from streamcheck.judge.detection import Detected
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.generation import Generation
 from streamcheck.judge.inference import infer_setup
@@ -16,7 +17,10 @@ from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.rules import RULES
 from streamcheck_parsers.boundary import Context, Parser, Run, Step, Trace, Unreplayable
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.reference.grammar import grammar_for
+from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.pieces import Kind
+from streamcheck_parsers.setups import Setup, with_roles
 
 PARSER_RULES = [rule for rule in RULES.values() if not rule.server_only]
 
@@ -51,6 +55,8 @@ class Candidate:
     uses_tokenizer: bool = False
     origin: Origin | None = None
     """None for the reference parser."""
+    home: Setup = field(default_factory=Setup)
+    """The formats that its names stand for, if they are known."""
 
 
 @dataclass
@@ -84,15 +90,15 @@ def replay_through(
     candidate: Candidate, source: Column, family: Family | None, gap: str, trace: int | None
 ) -> Replayed:
     stream = source.stream
-    if gap and (candidate.needs_ids or _was_parsed(stream)):
+    if gap:
         return _refused(candidate, stream, gap, failed=False)
-    context = replace(context_of(stream, family), request=with_tools(stream.request, source))
+    context = replace(
+        context_of(stream, family), request=with_tools(stream.request, source, family)
+    )
     schedules: dict[int, dict[int, Step]] = {}
     try:
-        generations = {} if gap else _generations(stream, candidate.parser, context)
+        generations = _generations(stream, candidate.parser, context)
         schedules = {i: dict(zip(g.chunks, g.steps, strict=True)) for i, g in generations.items()}
-        if gap:
-            schedules = {index: _content_steps(parts) for index, parts in stream.choices.items()}
         watched = next(
             (
                 (n, list(steps).index(trace))
@@ -111,7 +117,7 @@ def replay_through(
         return _refused(candidate, stream, f"{stuck.what}{where}: {stuck.detail}", failed=True)
     except Unreplayable as error:
         return _refused(candidate, stream, str(error), failed=True)
-    evidence = evidence_of_runs(candidate, stream, family, gap, generations, schedules, runs)
+    evidence = evidence_of_runs(candidate, stream, family, generations, schedules, runs)
     first = next(iter(evidence.values()))
     tokenizer = ("real" if stream.tokenizer else "stand-in") if candidate.uses_tokenizer else None
     return Replayed(
@@ -137,7 +143,6 @@ def evidence_of_runs(
     candidate: Candidate,
     stream: Stream,
     family: Family | None,
-    gap: str,
     generations: Mapping[int, Generation],
     schedules: Mapping[int, Mapping[int, Step]],
     runs: Sequence[Run],
@@ -151,19 +156,17 @@ def evidence_of_runs(
         Chunk(part.chunk, (part,), model=stream.model, prompt_ids=stream.prompt_ids)
         for part in parts
     ]
-    sent = replace(stream, chunks=chunks, local=None)
+    # The parser got just these tokens, so for it none is missing.
+    sent = replace(stream, chunks=chunks, local=None, tokens=replace(stream.tokens, missing=0))
     replies = [Reply(index, sent.choices.get(index, ())) for index in schedules]
     family = candidate.family or family
     if candidate.roles is None:
-        setup = infer_setup(sent, replies, of_server=False).setup
+        setup = infer_setup(sent, replies, Detected(family, ""), of_server=False).setup
+    elif candidate.family:
+        setup = candidate.home
     else:
-        reasons, calls = candidate.roles
-        setup = Setup(
-            family,
-            family.reasoning if family and reasons else None,
-            family.calls if family and calls else None,
-        )
-    evidence = evidence_of(sent, replies, setup, generations, gap)
+        setup = with_roles(family, *candidate.roles)
+    evidence = evidence_of(sent, replies, setup, generations, "")
     for index, run in by_choice.items():
         if run.crash:
             evidence[index].crash = run.crash
@@ -190,32 +193,19 @@ def _generations(stream: Stream, parser: Parser, context: Context) -> dict[int, 
     return with_true_steps(stream, generations) if fits else generations
 
 
-def with_tools(request: Request, source: Column) -> Mapping[str, object]:
+def with_tools(request: Request, source: Column, family: Family | None) -> Mapping[str, object]:
     """Engines drop calls to tools not offered, so a missing request must offer those called."""
     if request.known:
         return request.body
-    names = [
-        call.name
-        for evidence in source.evidence.values()
-        for call in (evidence.account.truth.calls if evidence.account else evidence.reply.calls)
-    ]
+    names = [call.name for evidence in source.evidence.values() for call in evidence.reply.calls]
+    for evidence in source.evidence.values():
+        if evidence.generation:
+            machine = Machine(grammar_for(with_roles(family), {}, source.stream.prompt))
+            pieces = machine.feed(evidence.generation.text) + machine.finish()
+            names += [piece.value for piece in pieces if piece.kind is Kind.CALL]
     functions = [{"name": name, "parameters": {"type": "object"}} for name in dict.fromkeys(names)]
     tools = [{"type": "function", "function": function} for function in functions]
     return {**request.body, "tools": tools} if tools else request.body
-
-
-def _was_parsed(stream: Stream) -> bool:
-    parts = (part for parts in stream.choices.values() for part in parts)
-    return any(part.delta.reasoning or part.delta.tool_calls for part in parts)
-
-
-def _content_steps(parts: Sequence[Part]) -> dict[int, Step]:
-    """A server that parsed nothing has sent each step's text as it was."""
-    return {
-        part.chunk: Step(part.token_ids or (), part.delta.content, part.finish_reason)
-        for part in parts
-        if part.delta.content or part.finish_reason
-    }
 
 
 def _as_sent(index: int, steps: Mapping[int, Step], run: Run, stream: Stream) -> Iterator[Part]:

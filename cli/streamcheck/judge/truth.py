@@ -1,7 +1,7 @@
 """Says what each character of the generated text is, by the reference parser's reading."""
 
 import json
-import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -16,6 +16,7 @@ from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
 from streamcheck_parsers.reference.quoting import Quoting
+from streamcheck_parsers.tags import finder
 
 
 class Role(Enum):
@@ -55,6 +56,8 @@ class GeneratedCall:
     complete: bool = False
     closed: bool = False
     """Its closing marker came. Until then, a parser may still be holding any of it."""
+    typed: bool = True
+    """Its syntax tells a string from a number. Otherwise only a schema can."""
     fragments: list[str] = field(default_factory=list)
 
     @property
@@ -69,6 +72,8 @@ class GeneratedCall:
 class Truth(NamedTuple):
     spans: list[Span]
     calls: list[GeneratedCall]
+    unfinished: bool = False
+    """It ends inside markup, which may be the start of one more call."""
 
 
 def _refuse(constant: str) -> None:
@@ -95,6 +100,7 @@ _SPAN_OF: dict[Kind, tuple[Role, Channel | None]] = {
     Kind.REASONING: (Role.TEXT, "reasoning"),
     Kind.CONTENT: (Role.TEXT, "content"),
     Kind.MARKER: (Role.MARKER, None),
+    Kind.TAG: (Role.MARKER, None),
     Kind.SYNTAX: (Role.CALL, None),
     Kind.ARGUMENTS: (Role.CALL, None),
     Kind.UNFINISHED: (Role.OPTIONAL, None),
@@ -104,9 +110,9 @@ _SPAN_OF: dict[Kind, tuple[Role, Channel | None]] = {
 def read_truth(
     generation: Generation, grammar: Grammar, family: Family | None, request: Request
 ) -> Truth:
-    markers = family.markers if family else ()
+    markers = family.tokens if family else ()
     spelling, text = generation.spelling, generation.text
-    count = sum(end <= generation.end for end in spelling.ends) + 1
+    count = bisect_right(spelling.ends, generation.end) + 1
     shown = spelling.hiding(lambda token: token.text not in markers, count)
     hidden = [
         Span(end - len(token.text), end, Role.SPECIAL)
@@ -128,14 +134,15 @@ def read_truth(
             calls.append(GeneratedCall(value, start))
         elif kind is Kind.COMPLETE:
             calls[-1].complete = True
+        elif kind is Kind.CLOSED:
+            calls[-1].closed = True
         elif kind is Kind.ARGUMENTS:
             calls[-1].fragments.append(value)
+            calls[-1].typed &= not piece or piece == value
         if piece and kind in _SPAN_OF:
             role, channel = _SPAN_OF[kind]
-            if role is Role.CALL or (
-                grammar.calls and piece == grammar.calls.close and not channel
-            ):
-                calls[-1].end, calls[-1].closed = end, role is Role.MARKER
+            if role is Role.CALL or kind is Kind.TAG:
+                calls[-1].end = end
             if role is not Role.MARKER and spans and spans[-1][1:] == (start, role, channel):
                 start = spans.pop().start
             spans.append(Span(start, end, role, channel))
@@ -143,12 +150,10 @@ def read_truth(
     if request.is_set("include_reasoning", False):
         spans = [s._replace(role=Role.OPTIONAL) if s.channel == "reasoning" else s for s in spans]
     holes = sorted([*hidden, *_loose_markers(text, spans, grammar, family)])
-    if holes and (generation.cut or generation.stop) and family:
-        last = holes[-1]  # A cut just after an opener leaves a call that may be dropped.
-        if text[last.start : generation.end].strip() == family.calls.open:
-            holes[-1] = last._replace(role=Role.SPECIAL) if last.role is Role.STRAY else last
     spans = [*_cut_out(spans, holes), *_tail(generation, request)]
-    return Truth(list(_trimmed(text, spans)), calls)
+    return Truth(
+        list(_trimmed(text, spans)), calls, any(kind is Kind.UNFINISHED for kind, *_ in pieces)
+    )
 
 
 def _loose_markers(
@@ -157,9 +162,13 @@ def _loose_markers(
     """Find the markers that the machine took for text."""
     if not family:
         return
-    roles = (grammar.reasoning, grammar.calls)
-    parsed = {marker for role in roles if role for marker in (role.open, role.close)}
-    pattern = re.compile("|".join(map(re.escape, family.markers)))
+    of_calls = {marker for form in family.calls for marker in form.markers}
+    parsed = {marker for form in grammar.calls for marker in form.markers}
+    parsed |= {marker for form in grammar.reasoning for marker in form.markers}
+    parsed |= set(family.frame_markers if grammar.frames else ())
+    starts = tuple(form.unframed.lead for form in family.calls if form.unframed.lead[:1] == "<")
+    markers = [m for m in family.markers if family.holds_token(m) or m.startswith(starts)]
+    pattern = finder((*markers, *family.tokens))
     for span in spans:
         if span.role not in (Role.TEXT, Role.OPTIONAL):
             continue
@@ -168,10 +177,7 @@ def _loose_markers(
             quoting.feed(text[at : found.start()])
             at = found.start()
             # Call markup that the reasoning only drafts is as harmless as a quotation.
-            drafted = span.channel == "reasoning" and found[0] in (
-                family.calls.open,
-                family.calls.close,
-            )
+            drafted = span.channel == "reasoning" and found[0] in of_calls
             if quoting.in_code or drafted:
                 role = Role.QUOTED
             elif span.role is Role.OPTIONAL:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamcheck_parsers.reference.grammar import named_tool
+from streamcheck_parsers.reference.schemas import tool_schemas
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,7 @@ class Request:
     @property
     def tools(self) -> dict[str, Any]:
         """Each function's parameter schema, by name."""
-        schemas = {}
-        for tool in self.items("tools"):
-            match tool:
-                case {"function": {"name": str(name), **rest}}:
-                    schemas[name] = rest.get("parameters")
-        return schemas
+        return tool_schemas(self.body)
 
     @property
     def invites_calls(self) -> bool:

@@ -58,6 +58,8 @@ class Chunk(NamedTuple):
     """All the IDs of each choice."""
     flaws: tuple[Flaw, ...] = ()
     reasoning_tokens: int | None = None
+    other_output: bool = False
+    """It has output that is in no channel, such as audio or a call that the server runs itself."""
 
 
 class Ending(NamedTuple):
@@ -91,6 +93,8 @@ class Stream:
     local: Local | None = None
     tokenizer: str | None = None
     """The tokenizer that the user named for it."""
+    written_as: tuple[str, str] | None = None
+    """If we made its prompt and tokens up: in which family's format, and why in that one."""
     twin: Chunk | None = None
     """The non-streamed reply, as if it were one chunk."""
     dialect: str = "chat"
@@ -154,6 +158,10 @@ class Stream:
     def reasoning_tokens(self) -> int:
         """How many of those the usage puts down to reasoning, which a server may keep to itself."""
         return max((chunk.reasoning_tokens or 0 for chunk in self.chunks[-8:]), default=0)
+
+    @cached_property
+    def has_other_output(self) -> bool:
+        return any(chunk.other_output for chunk in self.chunks)
 
     @cached_property
     def troubled(self) -> list[Chunk]:

@@ -1,6 +1,6 @@
 """Tokens as bytes, so that a character split over several of them can be put together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from streamcheck_parsers.boundary import Token
@@ -11,6 +11,12 @@ class TokenTable:
     source: str | None = None
     """Where the bytes came from, in words for the user."""
     by_id: dict[int, Token] = field(default_factory=dict)
+    inferred: bool = False
+    """The IDs are ours, not the server's."""
+    missing: int | None = 0
+    """How many of the generated tokens the stream lacks. None if that cannot be told."""
+    encode: Callable[[str], list[Token]] | None = None
+    """Cuts text into tokens, if the user named the tokenizer."""
 
     def __getitem__(self, token_id: int) -> Token:
         return self.by_id.get(token_id) or Token(token_id, None)

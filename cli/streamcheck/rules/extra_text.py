@@ -4,12 +4,16 @@ from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 from streamcheck.rules.sightings import pattern_of, special_tokens
 
 _NEARBY = 1000
+_TRIMMED = 8
+_TELLING_LETTERS = 4
+_TELLING_WORDS = 3
 
 
 def check(evidence: Evidence) -> Verdicts:
     account = evidence.account
     if not account:
         yield Skip(evidence.gap)
+        yield from _restated(evidence)
         return
     markers = pattern_of({*evidence.setup.markers, *special_tokens(evidence)})
     for channel, at, end, near in account.extras:
@@ -32,6 +36,31 @@ def check(evidence: Evidence) -> Verdicts:
             yield Hit("error", call.chunk, message)
 
 
+def _restated(evidence: Evidence) -> Verdicts:
+    reply = evidence.reply
+    for channel, track in reply.tracks.items():
+        text = track.text
+        ends = [*track.starts[1:], track.length]
+        # Only a delta as long as all before it can hold them again, and few are.
+        for start, end in zip(track.starts, ends, strict=False):
+            before = text[:start].strip() if end + _TRIMMED >= 2 * start else ""
+            if before and text[start:end].lstrip().startswith(before) and _is_telling(before):
+                message = f"a delta restates the {channel} so far, {quote(before)}"
+                cause = "the server sends its whole buffer where it should send what is new"
+                yield Hit("warning", track.chunk_at(start), f"{message}: {cause}")
+                break
+    thought = reply.reasoning.strip()
+    if len(thought.split()) >= _TELLING_WORDS and (at := reply.content.find(thought)) >= 0:
+        message = f"the content repeats all the reasoning, {quote(thought)}"
+        cause = "a parser that sees no end of the reasoning may send it again at the finish"
+        yield Hit("warning", reply.tracks["content"].chunk_at(at), f"{message}: {cause}")
+
+
+def _is_telling(text: str) -> bool:
+    """A model may well write a short word or a rule twice."""
+    return len(set(filter(str.isalnum, text))) >= _TELLING_LETTERS
+
+
 RULE = Rule(
     "extra-text",
     "Text or a call was repeated or invented.",
@@ -40,6 +69,9 @@ An error when a delta holds text that the tokens do not, or holds it a second ti
 sends its buffer again after a marker does this. So does one that sends a call which the reasoning
 only drafted.
 
-Added whitespace beside a marker is healthy.""",
+Added whitespace beside a marker is healthy.
+
+Without tokens, a warning when a delta restates all the text before it, or the content repeats all
+the reasoning.""",
     check,
 )

@@ -2,6 +2,10 @@ from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.truth import Role
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.reference.grammar import Grammar
+from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.pieces import Kind
 
 
 def check(evidence: Evidence) -> Verdicts:
@@ -21,7 +25,7 @@ def check(evidence: Evidence) -> Verdicts:
             if call.well_formed:
                 yield Hit("error", chunk, message, evidence.cause(call.start, call.end))
             else:
-                yield Hit("warning", chunk, f"{message}: the model wrote it as broken JSON")
+                yield Hit("warning", chunk, f"{message}: the model garbled it")
         for made, sent in account.delivered:
             if made.name != sent.name:
                 message = f"the call to {shorten(made.name)} arrived as {quote(sent.name)}"
@@ -31,6 +35,24 @@ def check(evidence: Evidence) -> Verdicts:
     if evidence.request.forces_call and not reply.calls and reply.finished and not evidence.cut:
         message = "the request's tool_choice demands a call, and none arrived"
         yield Hit("error", reply.last_chunk, message)
+    elif evidence.request.invites_calls and not reply.calls:
+        yield from _bare_call(evidence)
+
+
+def _bare_call(evidence: Evidence) -> Verdicts:
+    """A call with no marker can be known by its shape, and by the name of a tool on offer."""
+    reply, request = evidence.reply, evidence.request
+    if request.body.get("response_format") or not reply.content.lstrip().startswith(("{", "[")):
+        return
+    for form in (form for family in FAMILIES for form in family.calls if form.bare and form.open):
+        machine = Machine(Grammar(calls=(form,), schemas=request.tools, unframed=False))
+        pieces = machine.feed(reply.content) + machine.finish()
+        if name := next((piece.value for piece in pieces if piece.kind is Kind.CALL), None):
+            message = (
+                f"the content is a call to {shorten(name)}, written with no marker: the server's "
+                f"tool parser is off, or reads another format than {form.names[0]}"
+            )
+            yield Hit("warning", reply.tracks["content"].chunks[0], message)
 
 
 RULE = Rule(
@@ -40,7 +62,8 @@ RULE = Rule(
 An error when the tokens hold a whole call and the client gets none, gets it as text, or gets it
 under another name. Also when `tool_choice` demands a call and the reply finishes without one.
 
-A warning when the model wrote the call as broken JSON. A call that the token limit cut may be
-dropped, and so may every call but the first under `parallel_tool_calls: false`.""",
+A warning when the model garbled the call, or when the content is bare JSON or Python that calls a
+tool on offer. A call that the token limit cut may be dropped, and so may every call but the first
+under `parallel_tool_calls: false`.""",
     check,
 )

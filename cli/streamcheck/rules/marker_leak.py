@@ -5,13 +5,19 @@ from streamcheck.judge.account import Account
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.report import Severity
 from streamcheck.judge.truth import Role
+from streamcheck.model.reply import Channel, Track
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Verdicts
-from streamcheck.rules.sightings import all_markers, families, pattern_of, sightings, special_tokens
+from streamcheck.rules.sightings import any_markup, families, pattern_of, sightings, special_tokens
+from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.reference.quoting import unquoted
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"?', re.DOTALL)
 _TELLING = 4
 """A shorter fragment of a marker can be ordinary text."""
+_CLOSERS = {
+    marker for family in FAMILIES for form in family.calls for marker in form.closing_markers
+}
 
 
 def check(evidence: Evidence) -> Verdicts:
@@ -20,6 +26,7 @@ def check(evidence: Evidence) -> Verdicts:
     else:
         yield from _whole_markers(evidence)
         yield from _fragments(evidence)
+        yield from _header_words(evidence)
     yield from _in_calls(evidence)
 
 
@@ -55,52 +62,65 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
 
 
 def _whole_markers(evidence: Evidence) -> Verdicts:
-    specials = special_tokens(evidence)
-    for channel, at, marker, in_prose, parsed in sightings(evidence):
-        if parsed or marker in specials:
-            message = f"{shorten(marker)} was sent as {channel}"
-            sure = parsed and not in_prose
+    for seen in sightings(evidence):
+        if seen.parsed or seen.part in ("turn", None):
+            message = f"{shorten(seen.marker)} was sent as {seen.channel}"
+            sure = seen.parsed and not seen.in_prose
             if not sure:
                 message += ": only token IDs can tell whether the model meant it as text"
-            chunk = evidence.reply.tracks[channel].chunk_at(at)
+            chunk = evidence.reply.tracks[seen.channel].chunk_at(seen.at)
             yield Hit("error" if sure else "warning", chunk, message)
+
+
+def _header_words(evidence: Evidence) -> Verdicts:
+    for channel, track in evidence.reply.tracks.items():
+        for family in FAMILIES:
+            pattern = re.compile("|".join(family.residue) or "(?!)")
+            if found := next(unquoted(pattern, track.text), None):
+                message = (
+                    f"{quote(found[0])} was sent as {channel}: it is what is left of "
+                    f"{family.name}'s markup when its special tokens are skipped, so serve with "
+                    f"--reasoning-parser {family.reasoning[0].names[0]}"
+                )
+                severity: Severity = "error" if family is evidence.setup.family else "warning"
+                yield Hit(severity, track.chunk_at(found.start()), message)
 
 
 def _fragments(evidence: Evidence) -> Verdicts:
     """Look for part of a marker at the edges of the channels, where the whole one stood."""
     reply = evidence.reply
-    reasoning, content = reply.tracks["reasoning"], reply.tracks["content"]
-    for family in families(evidence):
-        opener, closer = family.reasoning.open, family.reasoning.close
-        ends = [("content", content, family.calls.open)] if reply.calls else []
-        starts = [("reasoning", reasoning, opener)]
-        if reasoning.length and (content.length or reply.calls):
-            ends.append(("reasoning", reasoning, closer))
-            starts.append(("content", content, closer))
-        for channel, track, marker in ends:
-            text = track.text.rstrip()
-            heads = (marker[:n] for n in range(len(marker) - 1, 1, -1))
-            if head := next(filter(text.endswith, heads), None):
-                chunk = track.chunk_at(len(text) - len(head))
-                yield _fragment(head, marker, channel, chunk)
-        for channel, track, marker in starts:
-            text = track.text.lstrip()
-            tails = (marker[n:] for n in range(1, len(marker) - 1))
-            if tail := next(filter(text.startswith, tails), None):
-                chunk = track.chunk_at(track.length - len(text))
-                yield _fragment(tail, marker, channel, chunk)
+    thoughts = [form for family in families(evidence) for form in family.reasoning]
+    calls = [form for family in families(evidence) for form in family.calls if reply.calls]
+    closed = reply.reasoning and (reply.content or reply.calls)
+    closers = [form.close for form in thoughts if closed]
+    ends: dict[Channel, list[str]] = {"reasoning": closers, "content": [f.open for f in calls]}
+    starts: dict[Channel, list[str]] = {
+        "reasoning": [] if evidence.stream.excerpt else [form.open for form in thoughts],
+        "content": closers + [marker for form in calls for marker in (form.open, form.close)],
+    }
+    for channel, track in reply.tracks.items():
+        text = track.text.rstrip()
+        heads = ((m[:n], m) for m in ends[channel] for n in range(2, len(m)))
+        if head := max((pair for pair in heads if text.endswith(pair[0])), default=None):
+            yield from _fragment(*head, channel, track, len(text) - len(head[0]))
+        text = track.text.lstrip()
+        tails = ((m[n:], m) for m in starts[channel] for n in range(1, len(m) - 1) if m[-1] in ">]")
+        if tail := max((pair for pair in tails if text.startswith(pair[0])), default=None):
+            yield from _fragment(*tail, channel, track, track.length - len(text))
 
 
-def _fragment(fragment: str, marker: str, channel: str, chunk: int) -> Hit:
-    severity: Severity = "error" if len(fragment) >= _TELLING else "warning"
-    return Hit(severity, chunk, f"{_describe(fragment, marker)} was sent as {channel}")
+def _fragment(fragment: str, marker: str, channel: str, track: Track, at: int) -> Verdicts:
+    if not any_markup().search(fragment):  # Or it has been reported as a whole marker.
+        severity: Severity = "error" if len(fragment) >= _TELLING else "warning"
+        message = f"{_describe(fragment, marker)} was sent as {channel}"
+        yield Hit(severity, track.chunk_at(at), message)
 
 
 def _in_calls(evidence: Evidence) -> Verdicts:
     if not evidence.reply.calls:
         return
-    pattern = pattern_of(all_markers(evidence))
-    closers = {family.calls.close for family in families(evidence)}
+    specials = special_tokens(evidence)
+    pattern = any_markup(frozenset(specials))
     for call in evidence.reply.calls:
         made = evidence.account.generated_as(call) if evidence.account else None
         if found := pattern.search(call.name):
@@ -110,16 +130,27 @@ def _in_calls(evidence: Evidence) -> Verdicts:
         text = call.arguments.text
         if not pattern.search(text):
             continue
+        generated = set(pattern.findall(made.arguments)) if made else set()
         outside_strings = _JSON_STRING.sub(lambda string: " " * len(string[0]), text)
+        opened: set[str] = set()
         for found in pattern.finditer(text):
-            in_string = outside_strings[found.start()] == " "
-            if made and found[0] in made.arguments:
-                continue
-            if made or not in_string or found[0] in closers:
+            marker, in_string = found[0], outside_strings[found.start()] == " "
+            closes = _closes(marker, opened)
+            if marker not in generated and (made or not in_string or closes):
                 chunk = call.arguments.chunk_at(found.start())
-                message = f"{shorten(found[0])} is in the arguments of {shorten(call.name)}"
-                own = in_string and (not made or found[0] in special_tokens(evidence))
+                message = f"{shorten(marker)} is in the arguments of {shorten(call.name)}"
+                own = in_string and (not made or marker in specials)
                 yield Hit("warning" if own else "error", chunk, message)
+                break
+
+
+def _closes(marker: str, opened: set[str]) -> bool:
+    """Say whether it ends an argument or a call that the same string has not begun."""
+    word = "".join(re.findall(r"[A-Za-z_]+", marker)[:1])
+    if marker not in _CLOSERS and not marker.startswith("</｜"):
+        opened.add(word)
+        return False
+    return word not in opened
 
 
 RULE = Rule(

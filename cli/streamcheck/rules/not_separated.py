@@ -1,35 +1,50 @@
+from streamcheck.judge.detection import written_call
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.truth import Role
+from streamcheck.model.reply import Channel
+from streamcheck.model.wording import shorten
 from streamcheck.rules.rule import Hit, Rule, Verdicts
-from streamcheck.rules.sightings import families, sightings
+from streamcheck.rules.sightings import Part, part_of, sightings
+from streamcheck_parsers.family import Family
 
 
 def check(evidence: Evidence) -> Verdicts:
-    if account := evidence.account:
-        seen = [(m.channel, m.at, account.text(m.span)) for m in account.sent(Role.UNPARSED)]
-    else:
-        seen = [s[:3] for s in sightings(evidence) if not s.parsed and not s.in_prose]
-    for family in families(evidence):
-        reasoning, calls = family.reasoning, family.calls
-        if evidence.request.known and not evidence.request.invites_calls:
-            call_cure = "the request offers no tools, or its tool_choice is none"
-        else:
-            call_cure = f"serve with --enable-auto-tool-choice --tool-call-parser {calls.name}"
-        if evidence.setup.reasoning:
-            reasoning_cure = "the model reasoned although the prompt turned thinking off"
-        else:
-            reasoning_cure = f"serve with --reasoning-parser {reasoning.name}"
-        for role, what, cure in (
-            (reasoning, "the reasoning", reasoning_cure),
-            (calls, "a call", call_cure),
-        ):
-            for channel, at, marker in seen:
-                if marker in (role.open, role.close):
-                    chunk = evidence.reply.tracks[channel].chunk_at(at)
-                    yield Hit(
-                        "warning", chunk, f"{what} is in the {channel}, with {marker}: {cure}"
-                    )
-                    break
+    family, tracks = evidence.setup.family, evidence.reply.tracks
+    first: dict[Part | None, tuple[Channel, int, str, Family]] = {}
+    if (account := evidence.account) and family:
+        for match in account.sent(Role.UNPARSED):
+            marker = account.text(match.span)
+            first.setdefault(part_of(family, marker), (match.channel, match.at, marker, family))
+    elif not account:
+        for seen in sightings(evidence):
+            if seen.family and seen.part != "turn" and not (seen.parsed or seen.in_prose):
+                first.setdefault(seen.part, (seen.channel, seen.at, seen.marker, seen.family))
+    for part, (channel, at, marker, owner) in first.items():
+        what = "the reasoning" if part == "reasoning" else "a call"
+        cure = _cure(evidence, owner, part, tracks[channel].text)
+        message = f"{what} is in the {channel}, with {shorten(marker)}: {cure}"
+        yield Hit("warning", tracks[channel].chunk_at(at), message)
+    if account and family and not first:
+        for gap in account.stripped[:1]:
+            marker = account.text(gap.span)
+            cure = _cure(evidence, family, part_of(family, marker), account.generation.text)
+            message = (
+                f"the content holds all that was generated but special tokens such as "
+                f"{shorten(marker)}: {cure}"
+            )
+            yield Hit("warning", account.generation.chunk_releasing(gap.start), message)
+
+
+def _cure(evidence: Evidence, family: Family, part: Part | None, text: str) -> str:
+    request, setup = evidence.request, evidence.setup
+    if part == "reasoning" and setup.reasoning and family is setup.family:
+        return "the model reasoned although the prompt turned thinking off"
+    if part == "reasoning":
+        return f"serve with --reasoning-parser {family.reasoning[0].names[0]}"
+    if request.known and not request.invites_calls:
+        return "the request offers no tools, or its tool_choice is none"
+    form = written_call(family, text)[0] or family.calls[0]
+    return f"serve with --enable-auto-tool-choice --tool-call-parser {form.names[0]}"
 
 
 RULE = Rule(
@@ -37,7 +52,8 @@ RULE = Rule(
     "Whole blocks of markup sit in the content, as from a server with no parser for them.",
     """\
 A warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of the
-answer. The message names the flag of `vllm serve` that is missing.
+answer. The message names the flag of `vllm serve` that is missing. Where the markers are special
+tokens, the server drops those, and only the words between them are left.
 
 If the server does have that parser, say so with `--server-parser`, and the same markup becomes a
 `marker-leak` error.""",

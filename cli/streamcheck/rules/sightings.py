@@ -2,22 +2,34 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Literal, NamedTuple
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.reply import CHANNELS, Channel
 from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.reference.quoting import Quoting
+from streamcheck_parsers.reference.quoting import unquoted
+from streamcheck_parsers.tags import finder
+
+Part = Literal["reasoning", "calls", "turn"]
 
 _BEFORE_WORD = frozenset(" \"'“‘([*_")
 _AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
+_OF_OTHER_FAMILIES = (
+    r"<[|｜][\w▁]{2,40}[|｜]>|<(?:start|end)_(?:of_turn|function_call)>"
+    r"|</?\w{2,12}:(?:think|tool_call)>|◁/?think▷"
+)
+_STRUCK_OUT = "<s>"  # In HTML. So it tells nothing, and neither does a `</s>` after it.
 
 
 class Sighting(NamedTuple):
     channel: Channel
     at: int
     marker: str
+    part: Part | None
+    """What it belongs to. None if it only has the shape of a marker."""
+    family: Family | None
     in_prose: bool
     """It stands like a word in a sentence, so the model may well have meant it."""
     parsed: bool
@@ -29,44 +41,76 @@ def families(evidence: Evidence) -> tuple[Family, ...]:
 
 
 def special_tokens(evidence: Evidence) -> set[str]:
-    known = {token for family in families(evidence) for token in family.special_tokens}
-    return known | evidence.stream.tokens.special_texts()
-
-
-def all_markers(evidence: Evidence) -> set[str]:
-    markers = {marker for family in families(evidence) for marker in family.markers}
-    return markers | special_tokens(evidence)
+    family = evidence.setup.family
+    return {*(family.turn_tokens if family else ()), *evidence.stream.tokens.special_texts()}
 
 
 def pattern_of(markers: Iterable[str]) -> re.Pattern[str]:
-    longest_first = sorted(filter(None, markers), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first)))
+    return finder(tuple(sorted(markers)))
 
 
-def sightings(evidence: Evidence) -> Iterator[Sighting]:
-    """Yield each whole marker in the reasoning and the content, unless it is quoted or drafted."""
-    reply, setup = evidence.reply, evidence.setup
-    pattern = pattern_of(all_markers(evidence))
-    calls = {m for family in families(evidence) for m in (family.calls.open, family.calls.close)}
-    parsed = set(setup.markers)
-    if evidence.request.known and not evidence.request.invites_calls:
-        parsed -= calls
-    if not evidence.request.is_set("skip_special_tokens", False):
-        parsed |= special_tokens(evidence)
+def part_of(family: Family, marker: str) -> Part | None:
+    if any(marker in form.markers for form in family.reasoning) or marker in family.frame_markers:
+        return "reasoning"
+    if marker in family.markers or marker in family.tokens:
+        return "calls"
+    return "turn" if marker in family.turn_tokens else None
+
+
+@cache
+def any_markup(special: frozenset[str] = frozenset()) -> re.Pattern[str]:
+    """Match the markup of any family, also where a wide bar has been mangled on the way."""
+    known = {m for f in FAMILIES for m in (*f.markers, *f.tokens, *f.turn_tokens)} - {_STRUCK_OUT}
+    bars = {re.escape(t.strip("｜")) for f in FAMILIES for t in f.tokens if t.startswith("｜")}
+    mangled = "|".join(rf"</?[|｜]+{word}[|｜]+" for word in sorted(bars))
+    return re.compile(f"{pattern_of(known | special).pattern}|{mangled}|{_OF_OTHER_FAMILIES}")
+
+
+def _owner(evidence: Evidence, marker: str) -> tuple[Family | None, Part | None]:
+    if marker in evidence.stream.tokens.special_texts() and not any(
+        marker in family.tokens for family in families(evidence)
+    ):
+        return None, "turn"
+    owners = ((family, part_of(family, marker)) for family in (*families(evidence), *FAMILIES))
+    return next(((family, part) for family, part in owners if part), (None, None))
+
+
+def sightings(evidence: Evidence) -> list[Sighting]:
+    """Return each whole marker in the reasoning and the content, unless it is quoted or drafted."""
+    return list(_sightings(evidence))
+
+
+def _sightings(evidence: Evidence) -> Iterator[Sighting]:
+    reply, setup, request = evidence.reply, evidence.setup, evidence.request
+    parsed: dict[Part | None, bool] = {
+        "reasoning": bool(setup.reasoning),
+        "calls": bool(setup.calls) and (request.invites_calls or not request.known),
+        "turn": not request.is_set("skip_special_tokens", False),
+    }
     unfinished = evidence.cut or not reply.finished
     # A call in the reasoning was a draft if anything came after it, or still could have.
     drafts = bool(reply.content.strip() or reply.calls) or unfinished
+    pattern = any_markup(evidence.stream.tokens.special_texts())
+    owners = cache(lambda marker: _owner(evidence, marker))
     for channel in CHANNELS:
         text = reply.tracks[channel].text
-        quoting, at = Quoting(), 0
-        for found in pattern.finditer(text):
-            quoting.feed(text[at : found.start()])
+        struck_out = _STRUCK_OUT in text
+        for found in unquoted(pattern, text, cut=unfinished):
             at, marker = found.start(), found[0]
-            # Code that never closes quotes nothing, unless the reply was cut inside it.
-            in_code = quoting.in_code and (unfinished or quoting.closes_in(text, at))
-            in_code = in_code or text.endswith("<code>", 0, at)
-            if in_code or (channel == "reasoning" and drafts and marker in calls):
+            family, part = owners(marker)
+            is_own = family is setup.family and bool(family) and marker in setup.markers
+            if family and part == "calls" and not family.holds_token(marker):
+                starts_call = any(
+                    marker.startswith(form.unframed.lead or "\0") for form in family.calls
+                )
+                if not (starts_call or reply.calls):
+                    continue
+                is_own = is_own and starts_call
+            if (channel == "reasoning" and drafts and part == "calls") or (
+                marker == "</s>" and struck_out
+            ):
                 continue
             before, after = text[at - 1 : at], text[found.end() : found.end() + 1]
             in_prose = before in _BEFORE_WORD and after in _AFTER_WORD
-            yield Sighting(channel, at, marker, in_prose, marker in parsed)
+            is_parsed = parsed.get(part, False) and (is_own or part == "turn")
+            yield Sighting(channel, at, marker, part, family, in_prose, is_parsed)

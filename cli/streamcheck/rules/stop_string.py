@@ -25,17 +25,18 @@ def check(evidence: Evidence) -> Verdicts:
             chunk = reply.tracks["content"].chunk_at(at)
             yield Hit("error", chunk, f"the stop string {quote(text)} was sent as content")
     if fired and reply.reasoning and not reply.content.strip() and not reply.calls:
-        closed = (
-            account
-            and evidence.setup.reasoning
-            and any(
-                span.role is Role.MARKER and account.text(span) == evidence.setup.reasoning.close
-                for span in account.truth.spans
-            )
+        closers = {form.close for form in evidence.setup.reasoning}
+        closed = account and any(
+            span.role is Role.MARKER and account.text(span) in closers
+            for span in account.truth.spans
         )
         if not closed:
             message = f"stop {quote(fired)} fired inside the reasoning, so there is no answer"
             yield Hit("warning", reply.last_chunk, message)
+    elif not account and request.stops and evidence.only_reasons:
+        stops = " or ".join(map(quote, request.stops[:3]))
+        message = f"there is no answer: probably stop {stops} fired inside the reasoning"
+        yield Hit("warning", reply.last_chunk, message)
 
 
 RULE = Rule(

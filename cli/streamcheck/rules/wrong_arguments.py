@@ -4,10 +4,14 @@ from decimal import Decimal
 from typing import Any
 
 from streamcheck.judge.evidence import NO_REQUEST, Evidence
-from streamcheck.judge.truth import json_object
+from streamcheck.judge.truth import json_object, parse_arguments
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 from streamcheck.rules.sightings import pattern_of, special_tokens
+from streamcheck_parsers.formats import Tagged
+from streamcheck_parsers.reference.arguments import as_literal
+from streamcheck_parsers.reference.schemas import declared_types
+from streamcheck_parsers.tags import markers_in
 
 _ABSENT = object()
 
@@ -24,19 +28,25 @@ def check(evidence: Evidence) -> Verdicts:
         sent = json_object(text)
         made = account.generated_as(call) if account else None
         if sent is None:  # That is for invalid-arguments, unless the limit cut them.
-            if made and evidence.cut and not _letters(made.arguments).startswith(_letters(text)):
+            if made and made.typed and evidence.cut and not _letters(made.arguments).startswith(_letters(text)):
                 message = f"the cut arguments of {name} do not start as the generated ones do"
                 yield Hit("warning", call.arguments.chunks[-1], f"{message}: {shorten(text)}")
             continue
         chunk = call.arguments.chunks[-1]
         generated = json_object(made.arguments) if made else None
         if made and generated is not None:
+            if not made.typed:
+                generated = _retyped(generated, sent, schemas.get(made.name))
             difference = _difference(generated, sent)
             # Whether a special token inside a value is kept depends on skip_special_tokens.
             bare = difference and json_object(pattern_of(special_tokens(evidence)).sub("", text))
             if difference and _difference(generated, bare):
                 cause = evidence.cause(made.start, made.end)
-                yield Hit("error", chunk, f"in the call to {name}, {difference}", cause)
+                message = f"in the call to {name}, {difference}"
+                if not made.typed and _holds_own_tags(made.arguments, evidence):
+                    yield Hit("warning", chunk, f"{message}: a value holds the call's own tags")
+                else:
+                    yield Hit("error", chunk, message, cause)
                 continue
         whose = " (the model wrote it so)" if generated is not None else ""
         if schemas and call.name not in schemas:
@@ -51,6 +61,29 @@ def check(evidence: Evidence) -> Verdicts:
             continue
         if violation:
             yield Hit("warning", chunk, f"the call to {name} breaks its schema{whose}: {violation}")
+
+
+def _retyped(
+    generated: dict[str, object], sent: dict[str, object], schema: Any
+) -> dict[str, object]:
+    """Where neither the syntax nor the schema settles a value's type, the sender's is as good."""
+
+    def alike(text: object, value: object) -> bool:
+        literal = as_literal(text) if isinstance(text, str) else None
+        return literal is not None and not _difference(parse_arguments(literal), value)
+
+    return generated | {
+        key: sent[key]
+        for key, made in generated.items()
+        if key in sent and len(declared_types(schema, key)) != 1
+        if alike(made, sent[key]) or alike(sent[key], made)
+    }
+
+
+def _holds_own_tags(arguments: str, evidence: Evidence) -> bool:
+    """Nothing escapes a tag in a tagged value, so where that value ends is a matter of opinion."""
+    tagged = (form.syntax for form in evidence.setup.calls if isinstance(form.syntax, Tagged))
+    return any(marker in arguments for syntax in tagged for marker in markers_in(syntax.templates))
 
 
 def _letters(arguments: str) -> str:
@@ -112,7 +145,8 @@ RULE = Rule(
     "A call's arguments differ from what was generated, or from the tool's schema.",
     """\
 An error when the arguments are valid JSON but not the values that the tokens spell. Spacing, key
-order and escapes may differ. Whitespace inside a string may not.
+order and escapes may differ. Whitespace inside a string may not. Tagged and pythonic arguments take
+their types from the tool's schema. Where it names none or several, either reading is right.
 
 A warning when the arguments break the tool's schema, or the request has no such tool, since the
 model may have written them so. Also when arguments that the token limit cut are not the start of

@@ -1,6 +1,7 @@
 """Finds a stream by its name and brings its request and token bytes together with it."""
 
 import os
+from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import chain
 
@@ -8,7 +9,6 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.fit import tokens_fit
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
-from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.reader import is_recording, read_recording
 from streamcheck.sources.files import (
     MAX_BYTES,
@@ -17,8 +17,10 @@ from streamcheck.sources.files import (
     TWIN_FILE,
     read_request,
     read_stream,
+    read_utf8,
     user_path,
 )
+from streamcheck.sources.raw import MAX_RAW_BYTES, families_named, read_raw, real_tokens
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.saved import read_saved
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
@@ -32,10 +34,17 @@ def load_stream(
     tokenizer: str | None = None,
     *,
     most: int = MAX_BYTES + 1,
+    raw: Sequence[str] | None = None,
 ) -> Stream:
-    """`most` limits the bytes read, for a quick look at the start of a long file."""
+    """`most` limits the bytes read, for a quick look at the start of a long file.
+
+    With `raw`, the file is plain model output. It has the specs of the parsers that are to get it,
+    which settle its family where the text does not.
+    """
     if name.startswith(SCENARIO_PREFIX):
         return load_scenario(name, tokenizer)
+    if raw is not None:
+        return _load_raw(name, request, tokenizer, raw)
     # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
     is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
     if not is_sample and not os.path.lexists(name):
@@ -57,6 +66,21 @@ def load_stream(
     return stream
 
 
+def _load_raw(
+    name: str, request: Request | None, tokenizer: str | None, specs: Sequence[str]
+) -> Stream:
+    data = read_utf8(name, MAX_RAW_BYTES + 1)
+    request = request or request_in(_beside(name, REQUEST_FILE)) or Request(known=False)
+    try:
+        if len(data) > MAX_RAW_BYTES:
+            raise StreamcheckError(f"plain output is limited to {MAX_RAW_BYTES >> 20} MiB")
+        if is_recording(data) or data.lstrip().startswith((b"data: {", b"event: ")):
+            raise StreamcheckError("it is a stream, not plain output: leave --raw out")
+        return read_raw(data.decode(), name, request, tokenizer, families_named(specs))
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
+
+
 def request_in(name: str | None) -> Request | None:
     return Request(read_request(name)) if name else None
 
@@ -70,8 +94,7 @@ def _beside(name: str, ending: str) -> str | None:
 
 def _use_tokenizer(stream: Stream, name: str) -> None:
     vocabulary = load_tokenizer(name)
-    stream.tokens, stream.tokenizer = TokenTable(vocabulary.source), tokenizer_location(name)
-    stream.tokens.add(vocabulary.added_tokens())
+    stream.tokens, stream.tokenizer = real_tokens(name), tokenizer_location(name)
     stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids()]))
     twin = [part.token_ids or () for part in stream.twin.parts] if stream.twin else []
     stream.tokens.add(vocabulary.look_up([*chain(*stream.late_ids.values(), *twin)]))

@@ -1,117 +1,118 @@
 """Replies written in a family's format, so that a parser can be tested with no model."""
 
-import json
-import re
+from typing import NamedTuple
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.generation import Spelling
+from streamcheck.judge.detection import Detected
+from streamcheck.judge.token_sources import stop_token
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Local, Part, Stream
-from streamcheck.model.tokens import TokenTable
-from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
-from streamcheck_parsers.boundary import Delta, Token
+from streamcheck.model.stream import Stream
+from streamcheck.sources.raw import as_stream
 from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.setups import suggest
+from streamcheck_parsers.formats import CallFormat
+from streamcheck_parsers.setups import Setup, suggest
+from streamcheck_parsers.writing import Call, write_calls, write_prompt, write_reply
 
 SCENARIO_PREFIX = "scenario:"
 
+_QUESTION = "When is high tide?"
 _PARAMETERS = {
-    "get_tide": {"port": {"type": "string"}},
+    "get_tide": {"port": "string"},
     "get_time": {},
-    "add_note": {"text": {"type": "string"}, "place": {"type": "object"}},
+    "add_note": {"text": "string", "place": "object"},
+    "edit_file": {"code": "string", "zip": "string", "line": "integer", "save": "boolean"},
 }
-_TOOLS = [
+TOOLS = [
     {
         "type": "function",
-        "function": {"name": name, "parameters": {"type": "object", "properties": of}},
+        "function": {
+            "name": name,
+            "parameters": {"type": "object", "properties": {k: {"type": t} for k, t in of.items()}},
+        },
     }
     for name, of in _PARAMETERS.items()
 ]
 
 
-def _replies(family: Family) -> dict[str, str]:
-    reasoning, calls = family.reasoning, family.calls
+class Scenario(NamedTuple):
+    family: Family
+    text: str
+    """What the model writes. The other fields are what that means."""
+    reasoning: str | None
+    content: str
+    calls: tuple[Call, ...]
 
-    def call(name: str, **arguments: object) -> str:
-        body = {calls.name_key: name, calls.argument_keys[0]: arguments}
-        return f"{calls.open}\n{json.dumps(body, ensure_ascii=False)}\n{calls.close}"
 
-    thought = f"{reasoning.open}\nThe tide table will know.\n{reasoning.close}\n\n"
-    tide = call("get_tide", port="Brest")
+def _scenarios(family: Family, form: CallFormat) -> dict[str, Scenario]:
+    thought = None if family.thinking is None else "The tide table will know."
+
+    def reply(content: str, *calls: Call, reasoning: str | None = thought) -> Scenario:
+        text = write_reply(family, form, reasoning, content, calls)
+        return Scenario(family, text, reasoning, content, calls)
+
+    tide = Call("get_tide", {"port": "Brest"})
+    call, around = reply("", tide), reply("Checking now.", tide)
+    found = {}
+    if family.not_thinking is not None:
+        found["answer"] = reply("High tide is at noon, and 1 < 2.", reasoning=None)
+    if thought:
+        found["reasoning"] = reply("High tide is at noon.")
+    found["call"] = call
+    if not call.text.endswith(family.turn_ends):  # Otherwise the reply ends with its first call.
+        found["parallel-calls"] = reply("", tide, Call("get_tide", {"port": "Vigo"}))
+    if thought and not family.frames:
+        start = call.text[: call.text.index(thought) + len(thought)]
+        markup, close = write_calls(form, [tide]), family.reasoning[0].close
+        found["call-after-reasoning"] = call._replace(text=start + close + markup)
+        found["call-in-reasoning"] = call._replace(text=start + markup)
+    if family.frames or not form.close:
+        found["text-before-call"] = around
+    else:
+        after = "\nOne moment."
+        found["text-around-call"] = around._replace(
+            text=around.text + after, content=around.content + after
+        )
+    place = {"at": [1, {"b": None}]}
+    edit = {"code": '    say("hi")\n', "zip": "10115", "line": 7, "save": False}
+    found["no-arguments"] = reply("", Call("get_time", {}))
+    found["nested-arguments"] = reply("", Call("add_note", {"text": "é 日本 🦀", "place": place}))
+    found["typed-arguments"] = reply("", Call("edit_file", edit))
+    if marker := form.close or form.open:
+        found["quoted-marker"] = reply("", Call("add_note", {"text": f"End with {marker} here"}))
+    return found
+
+
+def scenarios_of(setup: Setup) -> dict[str, Scenario]:
+    """Return those in the set-up's call formats or, if it has none, in its family's first."""
+    family = setup.family or FAMILIES[0]
     return {
-        "answer": "High tide is at noon, and 1 < 2.",
-        "reasoning": f"{thought}High tide is at noon.",
-        "call": thought + tide,
-        "parallel-calls": f"{thought}{tide}\n{call('get_tide', port='Vigo')}",
-        "call-after-reasoning": f"{reasoning.open}\nAsk at once.{reasoning.close}{tide}",
-        "text-around-call": f"{thought}Checking now.\n{tide}\nOne moment.",
-        "no-arguments": thought + call("get_time"),
-        "nested-arguments": thought
-        + call("add_note", text="é 日本 🦀", place={"at": [1, {"b": None}]}),
-        "quoted-marker": thought + call("add_note", text=f"End with {calls.close} here"),
+        f"{SCENARIO_PREFIX}{form.scenarios}/{name}": scenario
+        for form in setup.calls or family.calls[:1]
+        if form.scenarios
+        for name, scenario in _scenarios(family, form).items()
     }
-
-
-def scenario_names(family: Family) -> list[str]:
-    return [f"{SCENARIO_PREFIX}{family.name}/{name}" for name in _replies(family)]
 
 
 def load_scenario(name: str, tokenizer: str | None) -> Stream:
-    families = {known: family for family in FAMILIES for known in scenario_names(family)}
-    if name not in families:
-        raise StreamcheckError(f"there is no {name}: {suggest(name, families)}")
-    family = families[name]
-    reply = _replies(family)[name.rpartition("/")[2]]
-    start = family.turn_start
-    prompt = f"{start}user\nWhen is high tide?{family.turn_end}\n{start}assistant\n"
-    body: dict[str, object] = {"messages": [{"role": "user", "content": "When is high tide?"}]}
-    if family.calls.open in reply:
-        body["tools"] = _TOOLS
-    if family.reasoning.open not in reply:
-        body["chat_template_kwargs"] = {"enable_thinking": False}
-        prompt += f"{family.reasoning.open}\n\n{family.reasoning.close}\n\n"
-    table, (prompt_ids, ids) = _tokenized([prompt, reply + family.turn_end], family, tokenizer)
-    stream = Stream(name, [], Request(body), table, recorded=True)
-    stream.tokenizer = tokenizer and tokenizer_location(tokenizer)
-    stream.local = Local(prompt_ids, True, None, "a built-in scenario")
-    texts = Spelling([table[token_id] for token_id in ids[:-1]]).texts
-    for number, (token_id, text) in enumerate(zip(ids, [*texts, ""], strict=True), 1):
-        finish = "stop" if number == len(ids) else None
-        part = Part(number, 0, Delta(content=text), (token_id,), finish)
-        stream.chunks.append(Chunk(number, (part,)))
-    return stream
-
-
-def _tokenized(
-    texts: list[str], family: Family, tokenizer: str | None
-) -> tuple[TokenTable, list[list[int]]]:
-    if tokenizer:
-        vocabulary = load_tokenizer(tokenizer)
-        encoded = [vocabulary.encode(text) for text in texts]
-        table = TokenTable(vocabulary.source)
-        table.add(
-            [*vocabulary.added_tokens(), *vocabulary.look_up([i for ids in encoded for i in ids])]
-        )
-        if not table[encoded[-1][-1]].added:
-            raise StreamcheckError(f"{tokenizer} is not a tokenizer of the {family.name} family")
-        return table, encoded
-    added = (*family.special_tokens, *family.markers)
-    tokens = {
-        t.encode(): Token(n, t.encode(), True, t in family.special_tokens)
-        for n, t in enumerate(added, 1)
-    }
-    # Markers whole, then word pieces, and each wide character in two, as real vocabularies do.
-    pattern = "|".join(
-        [*map(re.escape, added), r" ?[A-Za-z]{1,6}", r' ?[{}\[\]",:]{1,2}', r"\n+", "."]
+    known = {n: s for f in FAMILIES for n, s in scenarios_of(Setup(f, (), f.calls)).items()}
+    if name not in known:
+        alike = [each for each in known if each.startswith(f"{name.partition('/')[0]}/")]
+        sets = dict.fromkeys(f"{each.partition('/')[0]}/call" for each in known)
+        raise StreamcheckError(f"there is no {name}: {suggest(name, alike or sets)}")
+    family, text, reasoning, _, calls = known[name]
+    thinks = reasoning is not None
+    body: dict[str, object] = {"messages": [{"role": "user", "content": _QUESTION}]}
+    if calls:
+        body["tools"] = TOOLS
+    if family.thinking is not None:
+        body["chat_template_kwargs"] = {"enable_thinking": thinks}
+    return as_stream(
+        name,
+        Detected(family, "the scenario's name"),
+        write_prompt(family, _QUESTION, thinks=thinks),
+        text + stop_token(family, text, called=bool(calls)),
+        Request(body),
+        tokenizer,
+        "a built-in scenario",
     )
-    encoded = []
-    for text in texts:
-        pieces = [piece.encode() for piece in re.findall(pattern, text)]
-        halves = [
-            h for p in pieces for h in ((p,) if p.isascii() or len(p) < 3 else (p[:2], p[2:]))
-        ]
-        encoded.append(
-            [tokens.setdefault(half, Token(len(tokens) + 1, half)).id for half in halves]
-        )
-    return TokenTable("word pieces", {token.id: token for token in tokens.values()}), encoded

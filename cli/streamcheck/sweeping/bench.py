@@ -54,8 +54,8 @@ class Bench:
         self.stream = restepped(alone, WhatIf(1, (), max_tokens=None if finished else count))
         self.source, self.choice, self.candidate = whole.source, choice, candidate
         self.had_stops = bool(whole.request.stops)
-        self.family = candidate.family or analysis.setup.family
-        body = with_tools(self.stream.request, analysis.server)
+        self.family = candidate.family or analysis.setup.family or candidate.home.family
+        body = with_tools(self.stream.request, analysis.server, self.family)
         self.context = replace(context_of(self.stream, self.family), request=body)
         self._skips_special = self._guarded(
             lambda: candidate.parser.skips_special_tokens(self.context), []
@@ -173,7 +173,7 @@ class Bench:
         generations = generations_of(stream, skip_special=self._skips_special)
         generation = generations[self.choice]
         steps = {self.choice: dict(zip(generation.chunks, generation.steps, strict=True))}
-        evidence = evidence_of_runs(candidate, stream, self.family, "", generations, steps, [run])[
+        evidence = evidence_of_runs(candidate, stream, self.family, generations, steps, [run])[
             self.choice
         ]
         if self._plain and not schedule.cut:

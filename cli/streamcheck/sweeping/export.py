@@ -84,7 +84,7 @@ def _case(bench: Bench) -> Iterator[str]:
         if bench.family and table[i].text == bench.family.turn_start
     ]
     prompt_ids = prompt_ids[starts[-1] if starts else -_PROMPT_TOKENS :]
-    markers = bench.family.markers if bench.family else ()
+    markers = bench.family.tokens if bench.family else ()
     used = {*prompt_ids, *bench.ids}
     tokens = sorted(
         t

@@ -63,9 +63,9 @@ def sweep_stream(
     progress: Callable[[int, int], None] = lambda done, planned: None,
 ) -> Sweep:
     deadline = float("inf") if budget is None else time.monotonic() + budget
-    if gap := token_gap(stream):
+    analysis = analyse(stream, recorded_setup(stream), formats=[candidate.home])
+    if gap := token_gap(analysis.server.stream):
         raise StreamcheckError(f"{stream.source}: cannot sweep it: {gap}")
-    analysis = analyse(stream, recorded_setup(stream))
     replies = {
         tuple(token.id for token in evidence.generation.tokens): choice
         for choice, evidence in reversed(analysis.server.evidence.items())

@@ -6,21 +6,17 @@ them, broken or not.
 
 import json
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 
-from streamcheck_parsers.family import CallFormat
-from streamcheck_parsers.reference.pieces import Kind, Piece
+from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.tags import Tag
 
+_ARGUMENT_KEYS = ("arguments", "parameters")
 _SPACE = re.compile(r"\s*")
 _IN_STRING = re.compile(r'["\\]')
 _IN_BRACKETS = re.compile(r'["{}\[\]<]')
 _AFTER_WORD = re.compile(r"[,}\]<\s]")
-
-
-class Outcome(Enum):
-    OPEN = auto()
-    WHOLE = auto()
-    BROKEN = auto()
 
 
 class _Value:
@@ -62,20 +58,33 @@ class _Value:
         return len(text)
 
 
-class BareArguments:
-    """The reply under a named tool choice: the arguments and nothing around them."""
+class JsonArguments:
+    """The arguments of a call whose name came before them."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, closers: Sequence[Tag]) -> None:
         self.name: str | None = name
-        self._value = _Value("{")
-
-    @property
-    def outcome(self) -> Outcome:
-        return self._value.outcome
+        self.outcome = Outcome.OPEN
+        self._closers = closers
+        self._value: _Value | None = None
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
+        if not self._value:
+            if space := _SPACE.match(text, at):
+                pieces.append(Piece(Kind.SYNTAX, space[0]))
+                at = space.end()
+            if any(tag.whole.match(text, at) for tag in self._closers):
+                pieces += [Piece(Kind.ARGUMENTS, "", "{}"), Piece(Kind.COMPLETE, "")]
+                self.outcome = Outcome.WHOLE
+                return at
+            if at == len(text) or any(tag.cut.match(text, at) for tag in self._closers):
+                return at
+            if text[at] not in '{["':
+                self.outcome = Outcome.BROKEN
+                return at
+            self._value = _Value(text[at])
         end = self._value.scan(text, at)
         pieces.append(Piece(Kind.ARGUMENTS, text[at:end], text[at:end]))
+        self.outcome = self._value.outcome
         if self.outcome is Outcome.WHOLE:
             pieces.append(Piece(Kind.COMPLETE, ""))
         return end
@@ -99,10 +108,12 @@ _PUNCTUATION = {
 class JsonCall:
     """An object that holds a name and arguments, in either order."""
 
-    def __init__(self, calls: CallFormat) -> None:
+    def __init__(self, *, needs_arguments: bool) -> None:
+        """`needs_arguments` tells a call with no marker from an answer that has a "name"."""
         self.name: str | None = None
         self.outcome = Outcome.OPEN
-        self._format = calls
+        self._needs_arguments = needs_arguments
+        self._name: str | None = None
         self._expect = _Expect.OBJECT
         self._key: str | None = None
         self._value: _Value | None = None
@@ -110,7 +121,6 @@ class JsonCall:
         self._has_arguments = False
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
-        """Label text from `at` until it or the call ends, and return where that was."""
         while at < len(text) and self.outcome is Outcome.OPEN:
             if self._value:
                 at = self._scan_value(self._value, text, at, pieces)
@@ -146,7 +156,7 @@ class JsonCall:
         part = text[at:end]
         is_arguments = (
             self._expect is _Expect.VALUE
-            and self._key in self._format.argument_keys
+            and self._key in _ARGUMENT_KEYS
             and not self._has_arguments
         )
         streamed = is_arguments and value.first in "{["
@@ -166,13 +176,16 @@ class JsonCall:
         string = _string(raw)
         if self._expect is _Expect.KEY:
             self._key, self._expect = string, _Expect.COLON
-            return
-        self._expect = _Expect.COMMA
-        if is_arguments:
+            self._needs_arguments &= string not in _ARGUMENT_KEYS
+        elif is_arguments:
+            self._expect = _Expect.COMMA
             # Some models write the arguments as a string of JSON, or null for none.
             self._end_arguments("{}" if raw == "null" or string == "" else string or raw, pieces)
-        elif self._key == self._format.name_key and not self.name:
-            self.name = string or None
+        else:
+            self._expect = _Expect.COMMA
+            self._name = self._name or (string if self._key == "name" else None)
+        if not self._needs_arguments:
+            self.name = self._name or None
 
     def _end_arguments(self, rest: str, pieces: list[Piece]) -> None:
         self._has_arguments = True

@@ -4,31 +4,28 @@ It reads text alone, so the lag between IDs and text cannot matter. Two invarian
 put together are the text that was fed, and no character's label depends on where that text was cut.
 To keep the second, the machine holds back exactly what later text could still relabel:
 
-- the start of a marker, and whitespace that may turn out to stand beside one;
+- the start of a tag, and whitespace that may turn out to stand beside one;
 - a call until it has a name, since `<tool_call>` may be mere prose;
 - a call inside the reasoning and all that follows, which is a draft if the reasoning is closed
   afterwards and a call if it never is.
 """
 
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 
-from streamcheck_parsers.family import CallFormat, ReasoningFormat
-from streamcheck_parsers.reference.grammar import Grammar
-from streamcheck_parsers.reference.json_call import BareArguments, JsonCall, Outcome
-from streamcheck_parsers.reference.pieces import Kind, Piece
-from streamcheck_parsers.reference.quoting import Quoting
+from streamcheck_parsers.formats import CallFormat, ReasoningFormat
+from streamcheck_parsers.reference.calls import CallReader, start_call, tag_pieces
+from streamcheck_parsers.reference.grammar import Grammar, Move, Option
+from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece, joined
+from streamcheck_parsers.reference.prose import Prose
+from streamcheck_parsers.tags import Tag, finder
 
 _SPACE = re.compile(r"\s*")
+_LAST_WORD = re.compile(r" +\w+\W*")
 
 
-@cache
-def _finder(markers: tuple[str, ...]) -> re.Pattern[str]:
-    """Match a marker, or the start of one at the end of the text."""
-    starts = {marker[:n] for marker in markers for n in range(1, len(marker))}
-    options = [*map(re.escape, markers), *(rf"{re.escape(start)}\Z" for start in sorted(starts))]
-    return re.compile("|".join(options) or "(?!)")
+class _TooEarly(Exception):
+    """The text ends inside what may be a tag."""
 
 
 class Machine:
@@ -39,284 +36,239 @@ class Machine:
         self._text = ""
         self._at = 0
         self._finished = False
-        self._ready: list[Piece] = []
-        self._held: list[Piece] = []
-        self._space: list[str] = []
-        self._after_marker = False
-        self._has_content = False
-        self._in_draft = False
-        self._in_list = False
-        self._call: JsonCall | BareArguments | None = None
-        self._call_from = 0  # Where the current call starts in `_held`.
+        self._out = Prose(
+            after_marker=bool(grammar.reasoning) and (grammar.opened or grammar.closed)
+        )
+        self._reasoning: ReasoningFormat | None = None
+        """The reasoning that is open, also around a draft."""
+        self._call: CallReader | None = None
+        self._pending: list[Piece] = []
+        """The current call's pieces that are not passed on yet."""
         self._named = False
+        self._bare = False
+        self._closers: tuple[Tag, ...] = ()
+        """What may still close the last call and its section."""
         self._enter(Kind.CONTENT)
 
     def feed(self, text: str) -> list[Piece]:
         self._text, self._at = self._text[self._at :] + text, 0
-        while self._at < len(self._text) and self._state():
-            pass
-        ready, self._ready = self._ready, []
-        return ready
+        while self._at < len(self._text):
+            try:
+                if not self._state():
+                    break
+            except _TooEarly:
+                break
+        return self._out.take()
 
     def finish(self) -> list[Piece]:
         """Settle all that is held. A call that was cut stays cut."""
         self._finished = True
         pieces = self.feed("")
         while self._call:
+            self._pending.append(Piece(Kind.SYNTAX, self._take(len(self._text))))
             self._end_call(cut=True)
             pieces += self.feed("")
-        self._flush_space(Kind.SPACE if self._after_marker else self._channel)
-        if self._in_draft and not self._grammar.calls:
-            self._held = [Piece(Kind.CONTENT, _joined(self._held))]
-        return pieces + self._ready + self._held
+        return pieces + self._out.finish(drafts_are_calls=bool(self._grammar.calls))
 
     # States
 
     def _at_start(self) -> bool:
-        reasoning = self._grammar.reasoning
-        opens = self._next_is(reasoning.open) if reasoning else False
-        if opens is None:
+        grammar = self._grammar
+        if grammar.reasoning and not self._skip_space():
             return False
-        if reasoning and (opens or self._grammar.opened):
-            if opens:
-                self._take_marker(reasoning.open)
-            self._after_marker = True
-            self._enter(Kind.REASONING)
-            self._state = self._in_text
+        # A channel's header can also be a call's, which only `_in_text` tells apart.
+        found = self._next(o for o in grammar.openers if o.reasoning and not o.reasoning.repeats)
+        if found:
+            self._move(*found)
+        elif grammar.reasoning and grammar.opened:
+            self._open_reasoning(grammar.reasoning[0])
         else:
             self._state = self._at_answer
         return True
 
     def _at_answer(self) -> bool:
-        """A forced tool choice may have constrained the answer to bare JSON."""
-        grammar = self._grammar
-        if grammar.calls and (grammar.named_call or grammar.call_required):
-            if not self._skip_space():
-                return False
-            char = self._text[self._at]
-            if char == "{":
-                named = grammar.named_call
-                self._begin_call(BareArguments(named) if named else JsonCall(grammar.calls), "")
-                return True
-            if char == "[" and grammar.call_required:
-                self._in_list = True
-                self._begin_call(JsonCall(grammar.calls), char, Kind.SYNTAX)
-                return True
-        self._state = self._in_text
+        if self._grammar.at_answer and not self._skip_space():
+            return False
+        self._state = (
+            self._at_answer if (found := self._next(self._grammar.at_answer)) else self._in_text
+        )
+        if found:
+            self._move(*found)
         return True
 
     def _in_text(self) -> bool:
-        found = self._finder.search(self._text, self._at)
-        self._take_text(found.start() if found else len(self._text))
-        if not found:
+        place = self._options.finder.search(self._text, self._at)
+        self._out.text(self._take(place.start() if place else len(self._text)))
+        if not place:
             return False
-        marker = found[0]
-        if marker not in self._markers:
-            if self._finished:
-                self._take_text(found.end())
-            return False
-        quoted = self._is_quoted(marker)
-        if quoted is None:
-            return False
-        reasoning, calls = self._grammar.reasoning, self._call_format
-        if quoted:
-            self._take_text(found.end())
-        elif calls and marker == calls.open:
-            self._begin_call(JsonCall(calls), marker)
-        elif reasoning and marker == reasoning.close:
-            self._close_reasoning(reasoning)
-        else:
-            self._take_marker(marker)
-            self._enter(Kind.REASONING)
+        found = self._next(self._options.each)
+        if found and not self._is_quoted(*found):
+            self._move(*found)
+        elif self._at < len(self._text):
+            self._out.text(self._take(self._at + 1))
         return True
 
     def _in_call(self) -> bool:
-        assert self._call
-        self._at = self._call.scan(self._text, self._at, self._held)
-        if self._call.name and not self._named:
-            self._named = True
-            self._held.insert(self._call_from, Piece(Kind.CALL, "", self._call.name))
-            self._in_draft = self._in_draft or self._channel is Kind.REASONING
-        if self._named and not self._in_draft:
-            self._release()
-        if self._call.outcome is not Outcome.OPEN:
-            self._end_call(cut=False)
+        call = self._call
+        assert call
+        self._at = call.scan(self._text, self._at, self._pending)
+        if call.name and not self._named:
+            if self._bare and not self._grammar.offers(call.name):
+                call.name = None
+            else:
+                self._named = True
+                self._out.start_call(call.name)
+        if self._named:
+            self._out.add(self._pending)
+            self._pending = []
+        if call.outcome is Outcome.OPEN:
+            return False
+        self._end_call(cut=False)
         return True
 
+    def _in_garbled_call(self) -> bool:
+        """What stands before the call's closing markup is no text for the client."""
+        leads = [tag.lead for tag in self._closers] + [
+            self._reasoning.close if self._reasoning else ""
+        ]
+        place = finder(tuple(leads), cut=not self._finished).search(self._text, self._at)
+        self._out.add([Piece(Kind.SYNTAX, self._take(place.start() if place else len(self._text)))])
+        if place and place[0] in leads:
+            self._state = self._after_call
+        return self._state == self._after_call
+
     def _after_call(self) -> bool:
-        calls = self._grammar.calls or self._grammar.ends_reasoning
-        assert calls
-        closes = self._next_is(calls.close)
-        if closes is None:
+        if not self._skip_space():
             return False
-        char = self._text[self._at]
-        if self._in_list and char == ",":
-            self._begin_call(JsonCall(calls), char, Kind.SYNTAX)
-        elif char in "}]" and not closes:  # The end of a bare list, or a brace too many.
-            self._flush_space(Kind.SPACE)
-            self._emit(Kind.SYNTAX, char)
-            self._at += 1
-            self._in_list = False
+        form = self._form
+        options = [Option(tag, Move.END_CALL, form) for tag in self._closers]
+        if form.later and (not form.listed or any(tag.lead == "]" for tag in self._closers)):
+            options.append(Option(form.later, Move.BARE_CALL if self._bare else Move.CALL, form))
+        if found := self._next(options, is_markup=True):
+            self._move(*found)
+        elif self._closers and self._text.startswith(("}", "]"), self._at):  # A brace too many.
+            self._out.add([Piece(Kind.SYNTAX, self._take(self._at + 1))])
         else:
-            if closes:
-                self._take_marker(calls.close)
-            # Text on both sides of a call keeps the whitespace that parts it.
-            self._after_marker = not self._has_content
+            self._out.end_calls()
             self._state = self._in_text
         return True
 
     # Transitions
 
+    def _move(self, option: Option, found: re.Match[str]) -> None:
+        text = self._take(found.end())
+        if option.calls and option.move is Move.END_CALL:
+            is_first = self._closers == option.calls.closers
+            self._closers = self._closers[self._closers.index(option.tag) + 1 :]
+            self._out.add(tag_pieces(self._grammar, option.calls, text))
+            self._out.add([Piece(Kind.CLOSED, "")] * is_first)
+            if not self._closers:
+                self._out.end_calls()
+                self._state = self._in_text
+        elif option.calls:
+            self._begin_call(option.calls, found, bare=option.move is Move.BARE_CALL)
+        elif option.reasoning:
+            self._out.marker(text)
+            self._open_reasoning(option.reasoning)
+        else:
+            if option.move is Move.CLOSE:
+                self._out.take_draft_for_reasoning()
+            if not self._out.in_draft:
+                self._reasoning = None
+            self._out.marker(text)
+            self._enter(Kind.CONTENT)
+            self._state = self._at_answer
+
+    def _open_reasoning(self, reasoning: ReasoningFormat) -> None:
+        self._reasoning = reasoning
+        self._enter(Kind.REASONING)
+        self._state = self._in_text
+
     def _enter(self, channel: Kind) -> None:
         grammar = self._grammar
-        reasons = channel is Kind.REASONING
-        self._channel = channel
-        self._quoting = Quoting()
-        self._call_format: CallFormat | None = (
-            grammar.ends_reasoning if reasons or self._in_draft else grammar.calls
+        self._options = (
+            grammar.in_reasoning[self._reasoning] if self._reasoning else grammar.in_content
         )
-        markers = [self._call_format.open] if self._call_format else []
-        if grammar.reasoning and (reasons or self._in_draft):
-            markers.append(grammar.reasoning.close)
-        elif grammar.reasoning and grammar.reopens:
-            markers.append(grammar.reasoning.open)
-        self._markers = tuple(markers)
-        self._finder = _finder(self._markers)
+        self._out.enter(channel, trims=bool(self._options.each))
 
-    def _close_reasoning(self, reasoning: ReasoningFormat) -> None:
-        if self._in_draft or self._held:
-            draft = _joined(self._held) + "".join(self._space)
-            self._held, self._space, self._in_draft = [], [], False
-            self._has_content = False
-            self._after_marker = self._after_marker_before_draft
-            self._enter(Kind.REASONING)
-            self._add_text(draft)
-        self._take_marker(reasoning.close)
-        self._enter(Kind.CONTENT)
-        self._state = self._at_answer
-
-    def _begin_call(
-        self, call: JsonCall | BareArguments, opener: str, kind: Kind = Kind.MARKER
-    ) -> None:
-        if not self._in_draft:
-            self._after_marker_before_draft = self._after_marker
-        self._call, self._named, self._call_from = call, False, len(self._held)
-        self._held += [Piece(Kind.SPACE, "".join(self._space)), Piece(kind, opener)]
-        self._space = []
-        self._at += len(opener)
+    def _begin_call(self, form: CallFormat, head: re.Match[str], *, bare: bool) -> None:
+        self._form, self._closers, self._named, self._bare = form, form.closers, False, bare
+        self._call = start_call(self._grammar, form, head, bare)
+        self._pending = list(tag_pieces(self._grammar, form, head[0]))
         self._state = self._in_call
+        self._in_call()
 
     def _end_call(self, *, cut: bool) -> None:
         assert self._call
         whole = self._call.outcome is Outcome.WHOLE
-        self._call = None
-        if not (whole and self._named) and self._close_inside_call():
-            return
-        if self._named:
-            self._after_marker = True
-            self._enter(Kind.CONTENT)
-            self._state = self._after_call
-            return
-        pieces = self._held[self._call_from :]
-        del self._held[self._call_from :]
-        self._in_list = False
+        pieces, self._call, self._pending = self._pending, None, []
         self._state = self._in_text
-        began = any("{" in piece.text for piece in pieces)
-        if cut and began and self._channel is Kind.CONTENT:
-            self._emit(Kind.UNFINISHED, _joined(pieces))
+        if self._named:
+            self._out.add(pieces)
+            pieces = self._out.last_draft() if not whole else []
+        text, reasoning = joined(pieces), self._reasoning
+        if reasoning and reasoning.close in text:
+            # An abandoned draft's open string has swallowed the marker, so go back to it.
+            draft, marker, rest = text.partition(reasoning.close)
+            self._out.abandon_draft(draft, replacing=len(pieces) * self._named)
+            self._text, self._at = rest + self._text[self._at :], 0
+            self._out.marker(marker)
+            self._reasoning = None
+            self._enter(Kind.CONTENT)
+            self._state = self._at_answer
+        elif self._named:
+            self._out.add([Piece(Kind.CLOSED, "")] * (whole and not self._closers))
+            self._enter(Kind.CONTENT)
+            garbled = not whole and any("<" in tag.template for tag in self._closers)
+            self._state = self._in_garbled_call if garbled else self._after_call
+        elif cut and self._grammar.calls and not self._bare:
+            self._out.add([Piece(Kind.UNFINISHED, text)])
         else:
-            self._add_text(_joined(pieces))
-
-    def _close_inside_call(self) -> bool:
-        """Go back to a closing marker that an abandoned draft's open string has swallowed."""
-        reasoning = self._grammar.reasoning
-        if not reasoning or reasoning.close not in self._markers:
-            return False
-        draft, marker, rest = _joined(self._held[self._call_from :]).partition(reasoning.close)
-        if not marker:
-            return False
-        self._held[self._call_from :] = [Piece(Kind.SYNTAX, draft)]
-        self._text, self._at = marker + rest + self._text[self._at :], 0
-        self._close_reasoning(reasoning)
-        return True
+            self._out.text(text)
 
     # Reading
 
+    def _take(self, end: int) -> str:
+        text, self._at = self._text[self._at : end], end
+        return text
+
     def _skip_space(self) -> bool:
         """Hold the whitespace ahead, and say whether anything follows it."""
-        space = _SPACE.match(self._text, self._at)
-        if space and space[0]:
-            self._space.append(space[0])
-            self._at = space.end()
+        if (space := _SPACE.match(self._text, self._at)) and space[0]:
+            self._out.hold(self._take(space.end()))
         return self._at < len(self._text)
 
-    def _next_is(self, marker: str) -> bool | None:
-        """Say whether the marker follows, after any whitespace. None is too early to tell."""
-        if not self._skip_space():
-            return None
-        ahead = self._text[self._at : self._at + len(marker)]
-        if ahead != marker and marker.startswith(ahead) and not self._finished:
-            return None
-        return ahead == marker
+    def _next(
+        self, options: Iterable[Option], *, is_markup: bool = False
+    ) -> tuple[Option, re.Match[str]] | None:
+        """Return the first option whose tag comes next. Markup that the end cuts is passed over."""
+        cut = False
+        for option in options:
+            if found := option.tag.whole.match(self._text, self._at):
+                name = found.groupdict().get("name")
+                if option.move is not Move.BARE_CALL or not name or self._grammar.offers(name):
+                    return option, found
+            elif option.tag.cut.match(self._text, self._at):
+                if not self._finished:
+                    raise _TooEarly
+                cut = cut or not option.calls or bool(self._grammar.calls)
+        if cut and (is_markup or self._is_markup(self._text[self._at :])):
+            self._out.add([Piece(Kind.UNFINISHED, self._take(len(self._text)))])
+        return None
 
-    def _is_quoted(self, marker: str) -> bool | None:
-        reasoning = self._grammar.reasoning
+    def _is_markup(self, rest: str) -> bool:
+        quoted = self._grammar.quotes and self._out.quoting.in_code
+        token = finder(self._grammar.tokens).search(rest)
+        in_a_sentence = token and not token.start() and _LAST_WORD.fullmatch(rest, token.end())
+        return bool(token) and not (quoted or in_a_sentence)
+
+    def _is_quoted(self, option: Option, found: re.Match[str]) -> bool:
+        quoting = self._out.quoting
         if not self._grammar.quotes:
             return False
-        if not reasoning or marker != reasoning.close:
-            return self._quoting.in_code
-        # One stray backtick must not swallow the answer, so this marker needs one on each side.
-        if not self._quoting.just_opened:
-            return False
-        following = self._text[self._at + len(marker) : self._at + len(marker) + 1]
-        return following == "`" if following or self._finished else None
-
-    # Writing
-
-    def _take_marker(self, marker: str) -> None:
-        self._flush_space(Kind.SPACE)
-        self._emit(Kind.MARKER, marker)
-        self._at += len(marker)
-        self._after_marker = True
-
-    def _take_text(self, end: int) -> None:
-        self._add_text(self._text[self._at : end])
-        self._at = end
-
-    def _add_text(self, text: str) -> None:
-        self._quoting.feed(text)
-        body = text.rstrip() if self._markers or self._after_marker else text
-        if body:
-            if self._after_marker:
-                words = body.lstrip()
-                self._space.append(body[: len(body) - len(words)])
-                self._flush_space(Kind.SPACE)
-                self._after_marker = False
-                self._add_words(words)
-            else:
-                self._flush_space(self._channel)
-                self._add_words(body)
-        if len(body) < len(text):
-            self._space.append(text[len(body) :])
-            if body and not self._markers:
-                self._flush_space(self._channel)
-
-    def _add_words(self, words: str) -> None:
-        self._emit(self._channel, words)
-        self._has_content = self._has_content or self._channel is Kind.CONTENT
-
-    def _flush_space(self, kind: Kind) -> None:
-        if self._space:
-            self._emit(kind, "".join(self._space))
-            self._space = []
-
-    def _emit(self, kind: Kind, text: str) -> None:
-        (self._held if self._in_draft else self._ready).append(Piece(kind, text))
-
-    def _release(self) -> None:
-        self._ready += self._held
-        self._held, self._call_from = [], 0
-
-
-def _joined(pieces: list[Piece]) -> str:
-    return "".join(piece.text for piece in pieces)
+        if option.move not in (Move.CLOSE, Move.FRAME):
+            return quoting.in_code
+        # One stray backtick must not swallow the answer, so these need one on each side.
+        if quoting.just_opened and found.end() == len(self._text) and not self._finished:
+            raise _TooEarly
+        return quoting.just_opened and self._text.startswith("`", found.end())

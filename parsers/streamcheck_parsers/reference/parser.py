@@ -16,8 +16,8 @@ class ReferenceDriver:
         self.sources = [str(Path(__file__).parent)]
 
     def skips_special_tokens(self, context: Context) -> bool:
-        markers = self._setup.markers
-        needs_them = any(token.special and token.text in markers for token in context.vocabulary)
+        markup = "\0".join(self._setup.markers)
+        needs_them = any(token.special and token.text in markup for token in context.vocabulary)
         return context.request.get("skip_special_tokens") is not False and not needs_them
 
     def prepare(self, context: Context) -> Callable[[], Session]:

@@ -1,5 +1,6 @@
 """The machine's output: the text that it was fed, cut into labelled pieces."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ class Kind(Enum):
     REASONING = auto()
     CONTENT = auto()
     MARKER = auto()
+    TAG = auto()
+    """A marker that is part of a call."""
     SPACE = auto()
     """Whitespace beside a marker."""
     CALL = auto()
@@ -18,11 +21,25 @@ class Kind(Enum):
     """Its value is the next part of the arguments, as JSON text."""
     COMPLETE = auto()
     """The call's arguments were written to their end. It has no text."""
+    CLOSED = auto()
+    """What closes the call has come too. It has no text."""
     UNFINISHED = auto()
-    """The start of a call that was cut before its name."""
+    """Markup that was cut, such as a call before its name."""
+
+
+class Outcome(Enum):
+    """How far the reading of a call has got."""
+
+    OPEN = auto()
+    WHOLE = auto()
+    BROKEN = auto()
 
 
 class Piece(NamedTuple):
     kind: Kind
     text: str
     value: str = ""
+
+
+def joined(pieces: Iterable[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)

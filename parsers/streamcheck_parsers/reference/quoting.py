@@ -1,6 +1,7 @@
 """Follows Markdown code spans and fences, in which a marker is only being talked about."""
 
 import re
+from collections.abc import Iterator
 
 _FENCE = 3
 _PARTS = re.compile(r"`+|~+|\n|[^`~\n]+")
@@ -42,7 +43,21 @@ class Quoting:
         """The last character is the backtick that opens a code span."""
         return not self._opener and self._run in ("`", "``")
 
-    def closes_in(self, text: str, start: int) -> bool:
-        """Say whether the open code is closed again in the text from `start` on."""
-        line_end = text.find("\n", start) if len(self.opener) < _FENCE else -1
-        return text.find(self.opener, start, line_end if line_end >= 0 else len(text)) >= 0
+    def end_in(self, text: str, start: int) -> tuple[bool, int]:
+        """Say whether the open code is closed in the text from `start` on, and where it ends."""
+        line_end = "|\n" if len(self.opener) < _FENCE else ""
+        found = re.compile(re.escape(self.opener) + line_end).search(text, start)
+        return (found[0] != "\n", found.start()) if found else (False, len(text))
+
+
+def unquoted(pattern: re.Pattern[str], text: str, *, cut: bool = False) -> Iterator[re.Match[str]]:
+    """Yield the matches outside code. Code that never closes quotes nothing, unless it was cut."""
+    quoting, at = Quoting(), 0
+    closes, closes_at = False, -1  # Where the open code ends, so that this is looked for only once.
+    for found in pattern.finditer(text):
+        quoting.feed(text[at : found.start()])
+        at = found.start()
+        if quoting.in_code and closes_at <= at:
+            closes, closes_at = quoting.end_in(text, at)
+        if not ((quoting.in_code and (cut or closes)) or text.endswith("<code>", 0, at)):
+            yield found
