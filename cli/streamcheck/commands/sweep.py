@@ -86,7 +86,18 @@ def sweep(
     if raw and not files:
         raise StreamcheckError("--raw needs a FILE, or - for standard input")
     body = request_in(request)
-    job = _Job(names, [parser] if raw else None, body, tokenizer, seed, budget, export, baseline, again, output)
+    job = _Job(
+        names,
+        [parser] if raw else None,
+        body,
+        tokenizer,
+        seed,
+        budget,
+        export,
+        baseline,
+        again,
+        output,
+    )
     with Pool(plugin or (), step_timeout, working) as pool:
         [candidate] = pool.candidates([parser])
         if not watch:

@@ -15,11 +15,11 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
 from streamcheck_parsers.boundary import Crash
+from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
 from streamcheck_parsers.setups import Setup, with_roles
-from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.tags import finder
 
 NO_IDS = "no token IDs: capture it again from a server that has return_token_ids, or with logprobs"

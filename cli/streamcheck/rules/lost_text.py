@@ -1,9 +1,9 @@
 from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.token_sources import written
 from streamcheck.judge.truth import Role
 from streamcheck.model.wording import count, quote
-from streamcheck.judge.token_sources import written
-from streamcheck_parsers.families import FAMILIES
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck_parsers.families import FAMILIES
 
 _EMPTY_REPLY = 6
 """The tokens of an empty block of reasoning and a stop token."""

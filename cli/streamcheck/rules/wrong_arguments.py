@@ -28,7 +28,12 @@ def check(evidence: Evidence) -> Verdicts:
         sent = json_object(text)
         made = account.generated_as(call) if account else None
         if sent is None:  # That is for invalid-arguments, unless the limit cut them.
-            if made and made.typed and evidence.cut and not _letters(made.arguments).startswith(_letters(text)):
+            if (
+                made
+                and made.typed
+                and evidence.cut
+                and not _letters(made.arguments).startswith(_letters(text))
+            ):
                 message = f"the cut arguments of {name} do not start as the generated ones do"
                 yield Hit("warning", call.arguments.chunks[-1], f"{message}: {shorten(text)}")
             continue
