@@ -87,7 +87,8 @@ def resolve(spec: str) -> Setup:
 
 
 def _role(spec: str, name: str, role: str) -> list[Setup]:
-    found = [each for f in FAMILIES if getattr(each := _named(f, plain_name(name)), role)]
+    families = sorted(FAMILIES, key=lambda family: plain_name(family.name) != plain_name(name))
+    found = [each for f in families if getattr(each := _named(f, plain_name(name)), role)]
     if not found and plain_name(name) != NONE:
         names = dict.fromkeys(each.names[0] for f in FAMILIES for each in getattr(f, role))
         what = "reasoning" if role == "reasoning" else "tool"

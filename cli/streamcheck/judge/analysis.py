@@ -17,7 +17,6 @@ from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Part, Stream
 from streamcheck.rules import RULES
 from streamcheck_parsers.families import FAMILIES
-from streamcheck_parsers.family import Family
 from streamcheck_parsers.setups import Setup, with_roles
 
 _NOT_FOR_AN_ENGINE = {"desync", "not-separated", "lost-call", "token-count", "twin-mismatch"}
@@ -67,13 +66,16 @@ def analyse(
     generations = {} if gap else generations_of(tokened, skip_special=skips_special)
     evidence = evidence_of(stream, replies, setup, generations, gap, tokened)
     rules = [r for r in RULES.values() if not (stream.local and r.name in _NOT_FOR_AN_ENGINE)]
-    server = stepped = judged("server", tokened, evidence, rules)
+    server = stepped = judged("server", tokened, evidence, () if stream.written_as else rules)
 
     family = setup.family
     whole = not gap and (tokened.tokens.missing == 0 or all(e.account for e in evidence.values()))
     if not whole and (formats or what_if != AS_IT_WAS):
-        family = family or next((each.family for each in formats if each.family), FAMILIES[0])
-        gap = _infer_steps(server, stream, replies, family, gap)
+        # A parsed reply can be written in any format, so it is written in the parser's own.
+        parsed = any(reply.reasoning or reply.calls for reply in replies)
+        choices = [*formats, setup] if parsed else [setup, *formats]
+        written_in = next((each for each in choices if each.family), with_roles(FAMILIES[0]))
+        family, gap = written_in.family, _infer_steps(server, stream, replies, written_in, gap)
         tokened = server.stream
 
     differs_at = None
@@ -109,10 +111,10 @@ def analyse(
 
 
 def _infer_steps(
-    server: Column, stream: Stream, replies: Sequence[Reply], family: Family, gap: str
+    server: Column, stream: Stream, replies: Sequence[Reply], setup: Setup, gap: str
 ) -> str:
     """Give the judged column the tokens of its own text, to replay. Return why not, if it fails."""
-    if stream.local or not (tokened := from_text(stream, replies, family)):
+    if stream.local or not (tokened := from_text(stream, replies, setup)):
         return gap or FEW_LOGPROBS
     server.stream = tokened
     for index, generation in generations_of(tokened, skip_special=False).items():

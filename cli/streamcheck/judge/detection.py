@@ -25,6 +25,7 @@ class Detected(NamedTuple):
 Sign = tuple[int, str]
 """How strongly something speaks for a family, and what it is."""
 _NOTHING: Sign = 0, ""
+_FRAMED = 1000
 
 
 @dataclass
@@ -74,14 +75,15 @@ class Clues:
 
 
 def written_call(family: Family, text: str) -> tuple[CallFormat | None, Sign]:
-    """Find the format in which the text starts a call. Its template's own spacing counts most."""
+    """Find the format in which the text starts a call. Its section counts, then its spacing."""
     best: tuple[CallFormat | None, Sign] = None, _NOTHING
     for form in family.calls:
         for found in _heads(form, text):
             head = write(form.head, **found.groupdict())
             exact = head in text[found.start() : found.end() + 1]
-            if (score := 1 + exact * len(head)) > best[1][0]:
-                best = form, (score, f"the call {shorten(found[0].strip(), 48)}")
+            framed = found.re is form.first.whole
+            if (score := 1 + exact * len(head) + framed * _FRAMED) > best[1][0]:
+                best = form, (score, f"the call {shorten(found[0].strip(), 72)}")
             break
     return best
 

@@ -7,7 +7,8 @@ from streamcheck.wire.chat import encode_delta
 
 
 def publish(analysis: Analysis) -> Report:
-    server = analysis.server
+    server, (family, why) = analysis.server, analysis.detected
+    tokens, has_ids = server.stream.tokens, any(True for _ in server.stream.output_ids())
     return Report(
         source=server.stream.source,
         server_parser=analysis.setup.name,
@@ -19,6 +20,9 @@ def publish(analysis: Analysis) -> Report:
         parsers_part_at=analysis.parting.chunk if analysis.parting else None,
         dialect=server.stream.dialect,
         lines_passed_over=server.stream.lines_passed_over,
+        family=family.name if family else None,
+        family_from=why,
+        token_ids=("inferred" if tokens.inferred else "recorded") if has_ids else None,
     )
 
 

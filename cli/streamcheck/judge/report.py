@@ -1,7 +1,7 @@
 """The one result that the table, the JSON and the Python API all show."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.reply import Reply
@@ -79,6 +79,9 @@ class Report:
     parsers_part_at: int | None
     dialect: str
     lines_passed_over: int
+    family: str | None
+    family_from: str
+    token_ids: Literal["recorded", "inferred"] | None
 
 
 @dataclass

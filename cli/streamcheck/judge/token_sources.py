@@ -17,7 +17,9 @@ from streamcheck.judge.truth import json_object
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Part, Stream
 from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
+from streamcheck_parsers.setups import Setup
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 
 _REACH = 400
@@ -73,14 +75,15 @@ def _renumbered_prompt(stream: Stream, tokenizer: Tokenizer) -> list[int]:
     return tokenizer.cut(stream.prompt) if stream.prompt else []
 
 
-def from_text(stream: Stream, replies: Sequence[Reply], family: Family) -> Stream | None:
-    """Write each reply as its family would have, and cut that into tokens."""
+def from_text(stream: Stream, replies: Sequence[Reply], setup: Setup) -> Stream | None:
+    """Write each reply as the set-up's family would have, and cut that into tokens."""
+    family = setup.family or FAMILIES[0]
     tokenizer = Tokenizer(family, stream.tokens)
     ids: Ids = {}
     prompt = stream.prompt
     for reply in replies:
         parts = stream.choices[reply.index]
-        text = written(reply, family)
+        text = written(reply, setup)
         if text is None:
             return None
         thinks = bool(reply.reasoning) or not stream.request.turns_thinking_off
@@ -91,20 +94,25 @@ def from_text(stream: Stream, replies: Sequence[Reply], family: Family) -> Strea
         ids |= _spread(tokenizer.cut(text, breaks), tokenizer.table, parts)
     if not any(ids.values()):
         return None
-    tokenizer.table.source = f"{tokenizer.table.source}, from the deltas in {family.name}'s format"
+    tokenizer.table.source = (
+        f"{tokenizer.table.source}, cut from the deltas as {family.name} writes them"
+    )
     return _with_ids(stream, ids, tokenizer.table, tokenizer.cut(prompt or ""))
 
 
-def written(reply: Reply, family: Family) -> str | None:
+def written(reply: Reply, setup: Setup) -> str | None:
     """None if a call's arguments are broken: what the model wrote for them cannot be told."""
     if not (reply.reasoning or reply.calls):
         return reply.content
+    family = setup.family or FAMILIES[0]
     texts = [call.arguments.text or "{}" for call in reply.calls]
     if any(json_object(text) is None for text in texts):
         return None
     calls = [Call(call.name, json.loads(t)) for call, t in zip(reply.calls, texts, strict=True)]
     reasoning = reply.reasoning.strip() if reply.reasoning and family.reasoning else None
-    text = write_reply(family, family.calls[0], reasoning, reply.content.strip(), calls)
+    text = write_reply(
+        family, (setup.calls or family.calls)[0], reasoning, reply.content.strip(), calls
+    )
     if reasoning and not (reply.content.strip() or calls or reply.finish_reason == "stop"):
         return text[: text.rindex(reasoning) + len(reasoning)]
     return text
@@ -134,7 +142,8 @@ def _spread(ids: Sequence[int], table: TokenTable, parts: Sequence[Part]) -> Ids
     at = taken = 0
     for part in parts:
         reasoning, content, calls = part.delta
-        for words in (reasoning, content, *(w for c in calls for w in (c.name, c.arguments))):
+        sent = (reasoning, content, *(w for c in calls for w in (c.name or "", c.arguments)))
+        for words in map(str.strip, sent):
             if words and (found := text.find(words, at, at + len(words) + _REACH)) >= 0:
                 at = found + len(words)
         upto = len(ids) if part is last else max(bisect_left(ends, at) + 1 if at else 0, taken)

@@ -1,10 +1,12 @@
+from itertools import pairwise
+
 from streamcheck.judge.evidence import Evidence
+from streamcheck.model.reply import Track
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 from streamcheck.rules.sightings import pattern_of, special_tokens
 
 _NEARBY = 1000
-_TRIMMED = 8
 _TELLING_LETTERS = 4
 _TELLING_WORDS = 3
 
@@ -39,16 +41,10 @@ def check(evidence: Evidence) -> Verdicts:
 def _restated(evidence: Evidence) -> Verdicts:
     reply = evidence.reply
     for channel, track in reply.tracks.items():
-        text = track.text
-        ends = [*track.starts[1:], track.length]
-        # Only a delta as long as all before it can hold them again, and few are.
-        for start, end in zip(track.starts, ends, strict=False):
-            before = text[:start].strip() if end + _TRIMMED >= 2 * start else ""
-            if before and text[start:end].lstrip().startswith(before) and _is_telling(before):
-                message = f"a delta restates the {channel} so far, {quote(before)}"
-                cause = "the server sends its whole buffer where it should send what is new"
-                yield Hit("warning", track.chunk_at(start), f"{message}: {cause}")
-                break
+        if start := _restating(track):
+            message = f"a delta restates the {channel} so far, {quote(track.text[:start])}"
+            cause = "the server sends its whole buffer where it should send what is new"
+            yield Hit("warning", track.chunk_at(start), f"{message}: {cause}")
     thought = reply.reasoning.strip()
     if len(thought.split()) >= _TELLING_WORDS and (at := reply.content.find(thought)) >= 0:
         message = f"the content repeats all the reasoning, {quote(thought)}"
@@ -56,9 +52,17 @@ def _restated(evidence: Evidence) -> Verdicts:
         yield Hit("warning", reply.tracks["content"].chunk_at(at), f"{message}: {cause}")
 
 
-def _is_telling(text: str) -> bool:
-    """A model may well write a short word or a rule twice."""
-    return len(set(filter(str.isalnum, text))) >= _TELLING_LETTERS
+def _restating(track: Track) -> int | None:
+    """Find a delta that starts with all the text before it. A model may write one word twice."""
+    text, edges = track.text, [*track.starts, track.length]
+    for n, (start, end) in enumerate(pairwise(edges)):
+        if n and end >= 2 * start and text.startswith(text[:start], start):
+            goes_on = n == 1 and end > 2 * start and text.startswith(text[start:end], end)
+            if (goes_on and text[:start].isalnum()) or len(
+                set(filter(str.isalnum, text[:start]))
+            ) >= _TELLING_LETTERS:
+                return start
+    return None
 
 
 RULE = Rule(

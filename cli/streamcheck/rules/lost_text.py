@@ -3,7 +3,6 @@ from streamcheck.judge.token_sources import written
 from streamcheck.judge.truth import Role
 from streamcheck.model.wording import count, quote
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
-from streamcheck_parsers.families import FAMILIES
 
 _EMPTY_REPLY = 6
 """The tokens of an empty block of reasoning and a stop token."""
@@ -49,7 +48,7 @@ def _against_usage(evidence: Evidence) -> Verdicts:
         if used > _EMPTY_REPLY:
             message = f"the reply is empty, but the usage counts {count(used, 'token')}: {cause}"
             yield Hit("warning", reply.last_chunk, message)
-    elif stream.tokens.encode and (text := written(reply, evidence.setup.family or FAMILIES[0])):
+    elif stream.tokens.encode and (text := written(reply, evidence.setup)):
         sent = len(stream.tokens.encode(text))
         if used > sent * _LEEWAY + 2 * _EMPTY_REPLY:
             message = f"the reply makes about {sent:,} tokens, but the usage counts {used:,}"

@@ -17,7 +17,6 @@ from streamcheck.sources.files import (
     TWIN_FILE,
     read_request,
     read_stream,
-    read_utf8,
     user_path,
 )
 from streamcheck.sources.raw import MAX_RAW_BYTES, families_named, read_raw, real_tokens
@@ -69,7 +68,7 @@ def load_stream(
 def _load_raw(
     name: str, request: Request | None, tokenizer: str | None, specs: Sequence[str]
 ) -> Stream:
-    data = read_utf8(name, MAX_RAW_BYTES + 1)
+    data = read_stream(name, MAX_RAW_BYTES + 1)
     request = request or request_in(_beside(name, REQUEST_FILE)) or Request(known=False)
     try:
         if len(data) > MAX_RAW_BYTES:
@@ -77,6 +76,8 @@ def _load_raw(
         if is_recording(data) or data.lstrip().startswith((b"data: {", b"event: ")):
             raise StreamcheckError("it is a stream, not plain output: leave --raw out")
         return read_raw(data.decode(), name, request, tokenizer, families_named(specs))
+    except UnicodeDecodeError as error:
+        raise StreamcheckError(f"{name}: it is not UTF-8: save it in that encoding") from error
     except StreamcheckError as error:
         raise StreamcheckError(f"{name}: {error}") from error
 

@@ -34,6 +34,7 @@ class Title(Static):
             f"what if: {analysis.what_if}" if analysis.what_if else "",
             count(len(stream.chunks), "chunk") + ("" if outline.whole else " so far"),
             "" if analysis.what_if or stream.local else f"set-up {analysis.setup.name}{inferred}",
+            "tokens inferred" if stream.tokens.inferred else "",
         ]
         self._facts = Text.assemble(
             (shorten(stream.source, 30), "bold"), "  ", " · ".join(filter(None, facts))

@@ -10,7 +10,6 @@ from streamcheck.judge.replaying import Replayed
 from streamcheck.judge.report import Column
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count, quote, shorten, visible
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
 from streamcheck.views.console import Terminal
 from streamcheck.views.findings import show_findings, show_skipped, tally
 from streamcheck.views.table import Table
@@ -45,6 +44,7 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     shown = stepped if analysis.what_if else analysis.server
     if not analysis.what_if:
         sender = "engine" if shown.stream.local else "server"
+        sender = "steps" if shown.stream.written_as else sender
         out.say(Text.assemble((sender, "bold"), ": ", _verdict(shown)))
     show_findings(out, shown.findings, several_choices=several)
     show_skipped(out, shown.skipped)
@@ -118,14 +118,13 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
         out.say(reading, "dim", lead=Text("read    ", "dim"))
     if not stream.local:
         out.say(_setup(analysis), "dim", lead=Text("set-up  ", "dim"))
+    if analysis.detected.family and (stream.local or not analysis.inferred_from):
+        family, why = analysis.detected.family.name, analysis.detected.why
+        out.say(f"{family}, from {why}", "dim", lead=Text("family  ", "dim"))
     if any(evidence.generation for evidence in stepped.evidence.values()):
-        how = "inferred" if stream.source.startswith(SCENARIO_PREFIX) else "recorded"
-        known = f"{how} IDs, spelled by {stream.tokens.source}; {steps_origin(analysis)}"
+        how = "inferred IDs, of" if stream.tokens.inferred else "recorded IDs, spelled by"
+        known = f"{how} {stream.tokens.source}; {steps_origin(analysis)}"
         out.say(known, "dim", lead=Text("tokens  ", "dim"))
-    elif any(replay.steps for replay in analysis.replays):
-        out.say(
-            "inferred: each content delta is taken for one", "dim", lead=Text("steps   ", "dim")
-        )
     if analysis.what_if:
         what_if = f"{analysis.what_if}. No server sent these steps, so it has no column"
         out.say(what_if, lead=Text("what if ", "bold"))
@@ -144,6 +143,8 @@ def _reading(stream: Stream) -> str:
 def steps_origin(analysis: Analysis) -> str:
     if not analysis.stepped.stream.local:
         return "steps rebuilt from them"
+    if analysis.server.stream.written_as and not analysis.what_if:
+        return "one a step"
     if saved := analysis.stepped.stream.local.what_if:
         return f"steps that no engine made ({shorten(saved, 200)})"
     if chunk := analysis.true_steps_differ_at:
@@ -155,4 +156,7 @@ def steps_origin(analysis: Analysis) -> str:
 
 def _setup(analysis: Analysis) -> str:
     how = f"inferred from {analysis.inferred_from}" if analysis.inferred_from else "as given"
-    return f"{analysis.setup.name}, {how}"
+    family, name = analysis.setup.family, analysis.setup.name
+    if family and analysis.inferred_from and not name.startswith(family.name):
+        name += f" (family {family.name})"
+    return f"{name}, {how}"

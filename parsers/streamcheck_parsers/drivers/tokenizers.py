@@ -10,9 +10,11 @@ from itertools import count
 from typing import Any
 
 from streamcheck_parsers.boundary import Context, Token, Unreplayable
-from streamcheck_parsers.families import MARKERS
+from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.spelling import BYTE_LETTERS
 
+_MARKERS = [token for family in FAMILIES if not family.special for token in family.tokens]
+"""A parser refuses to start without these. By special tokens it may also tell a model's version."""
 _UNKNOWN = "<|streamcheck_unknown|>"
 
 
@@ -49,7 +51,7 @@ def _stand_in(tokens: Sequence[Token]) -> Any:
         if token.data
     }
     unused = count(max(vocabulary.values(), default=0) + 1)
-    for spelling in (*MARKERS, *BYTE_LETTERS, _UNKNOWN):
+    for spelling in (*_MARKERS, *BYTE_LETTERS, _UNKNOWN):
         if spelling not in vocabulary:
             vocabulary[spelling] = next(unused)
     # With no merges to go by, text is cut into the longest recorded tokens, which WordPiece does.
@@ -59,7 +61,7 @@ def _stand_in(tokens: Sequence[Token]) -> Any:
     built = Tokenizer(model)
     built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     built.decoder = decoders.ByteLevel()
-    added = dict.fromkeys(MARKERS, False) | {t.text: t.special for t in tokens if t.added}
+    added = dict.fromkeys(_MARKERS, False) | {t.text: t.special for t in tokens if t.added}
     built.add_tokens(
         [AddedToken(t, special=special, normalized=False) for t, special in added.items()]
     )

@@ -18,7 +18,6 @@ from streamcheck_parsers.drivers.vllm_sessions import LoopSession, ProcessorSess
 from streamcheck_parsers.running import crash_of
 
 _HARMONY = {"openai", "openai_gptoss"}
-_MISTRAL = {"mistral"}
 
 
 def offer(plugins: Sequence[str]) -> Offer:
@@ -145,7 +144,7 @@ class VllmDriver:
         request = valid_request(ChatCompletionRequest, context.request)
         if not self._release.parses_all_models and not _HARMONY.isdisjoint(self.roles):
             raise self._goes_around("Harmony")
-        if context.tokenizer is None and not (_HARMONY | _MISTRAL).isdisjoint(self.roles):
+        if context.tokenizer is None and not _HARMONY.isdisjoint(self.roles):
             raise Unreplayable("it needs the model's real vocabulary: pass --tokenizer NAME|DIR")
         tokenizer = tokenizer_for(context, _load_tokenizer)
         try:

@@ -30,6 +30,7 @@ FAMILIES = (
     minimax.M2,
     gemma.GEMMA4,
     gpt_oss.GPT_OSS,
+    mistral.OLDER,
     mistral.MISTRAL,
     llama.LLAMA3,
     llama.LLAMA4,
