@@ -199,7 +199,7 @@ def test_a_refused_connection_gets_one_line(refused):
         (["Hi", "-H", "Authorization:", "Bearer", KEY], "quote what has spaces"),
         (["Hi", "--tool-choice", "requried"], "did you mean required?"),
         (["Hi", "--timeout", "nan"], "--timeout"),
-        (["Hi", "--server-parser", "qwen"], "did you mean qwen3?"),
+        (["Hi", "--server-parser", "qwem3"], "did you mean qwen3?"),
         (["Hi", "--tokenizer", "./none"], "no such folder"),
         (["Hi", "-o", "none/out.jsonl"], "no folder"),
     ],

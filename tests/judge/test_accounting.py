@@ -147,7 +147,7 @@ def test_each_choice_is_judged_by_itself():
     [
         [row("<|muse|>¦Hm.¦<|say|>¦Hi", r="Hm.", c="Hi"), end()],
         [row("<|lane|>¦final¦<|say|>¦Hi", c="Hi"), end()],
-        [row("<muse>¦Hm.", r="Hm."), end()],
+        [row("<muse>¦Hm.", r="Hm.", finish="length")],
         [
             row('[CALL]get_tide{"port": "A"}', name="get_tide", args='{"port": "A"}'),
             end("tool_calls"),

@@ -49,7 +49,7 @@ FAULTY = {
         [("lost-text", "error", 5), ("extra-text", "error", 5)],
     ),
     "no IDs: marker after a stray backtick": (
-        text_only(row(r="a ` b"), row(r="</think>"), row(r="c")),
+        text_only(row(r="a ` b"), row(r="</think>"), row(r="c", c="d")),
         [("marker-leak", "error", 3)],
     ),
     "no IDs: marker in bold": (

@@ -38,7 +38,8 @@ class Option(NamedTuple):
     reasoning: ReasoningFormat | None = None
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
     """What may come next in text, and how to find the next place where any of it might."""
 
     each: tuple[Option, ...]

@@ -13,7 +13,9 @@ from streamcheck_parsers.setups import Setup
 class ReferenceDriver:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self.sources = [str(Path(__file__).parent)]
+        # The grammar is no state, and would fill a trace.
+        files = Path(__file__).parent.glob("*.py")
+        self.sources = [str(file) for file in files if file.name != "grammar.py"]
 
     def skips_special_tokens(self, context: Context) -> bool:
         markup = "\0".join(self._setup.markers)
