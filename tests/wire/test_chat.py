@@ -3,7 +3,7 @@ import json
 import pytest
 
 from streamcheck.model.reply import Reply
-from streamcheck.wire.chat import ChatReader
+from streamcheck.wire import Reader
 from tests.streams import sse
 
 
@@ -13,7 +13,7 @@ def event(**delta):
 
 def read(data):
     """Read whole and byte by byte, which must agree."""
-    whole, bytewise = ChatReader(), ChatReader()
+    whole, bytewise = Reader(), Reader()
     chunks = whole.feed(data) + whole.finish()
     fed = [chunk for n in range(len(data)) for chunk in bytewise.feed(data[n : n + 1])]
     assert fed + bytewise.finish() == chunks

@@ -16,6 +16,8 @@ from streamcheck_parsers.boundary import Delta, Token
 
 _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
+_WORD = re.compile(rb"\S")
+_BATCH = 1 << 16
 _KINDS = {kind.__struct_config__.tag for kind in get_args(records.AnyRecord)}
 
 
@@ -36,10 +38,13 @@ def read_recording(data: bytes, source: str) -> Stream:
     at = None
     origin: tuple[str | None, str | None] = None, None
     for record in _records(data):
+        if isinstance(record, records.Wire):  # A `match` costs as much as decoding it did.
+            if record.text is None and record.base64 is None:
+                raise StreamcheckError(f"the recording is damaged: no bytes at {record.at} s")
+            at = record.at
+            stream.chunks += wire.feed(record.data, at)
+            continue
         match record:
-            case records.Wire():
-                at = record.at
-                stream.chunks += wire.feed(record.data, at)
             case records.StepRecord():
                 stream.chunks.append(step_chunk(len(stream.chunks) + 1, record))
             case records.Prompt():
@@ -74,26 +79,40 @@ def step_chunk(number: int, step: records.StepRecord) -> Chunk:
 
 
 def _records(data: bytes) -> Iterator[records.AnyRecord]:
-    lines = data.rstrip().splitlines()
-    has_header = False
-    for number, line in enumerate(lines, 1):
+    """Decode many lines at once, and go line by line only where that fails or finds a header."""
+    at = lines = 0
+    while at < len(data):
+        stop = data.find(b"\n", at + _BATCH) + 1 or len(data)
+        batch = data[at:stop]
+        try:
+            found = _DECODER.decode_lines(batch)
+        except (ValueError, RecursionError):
+            found = []
+        if found and records.Header not in map(type, found):
+            yield from found
+        else:
+            is_last = not _WORD.search(data, stop)
+            yield from _line_by_line(batch, lines, is_first=not at, is_last=is_last)
+        at, lines = stop, lines + batch.count(b"\n")
+
+
+def _line_by_line(
+    batch: bytes, before: int, *, is_first: bool, is_last: bool
+) -> Iterator[records.AnyRecord]:
+    lines = batch.rstrip().splitlines()
+    for number, line in enumerate(lines, before + 1):
         if not line.strip():
             continue
         try:
-            record = _decode(line, first=not has_header)
+            record = _decode(line, first=is_first)
         except (ValueError, RecursionError) as error:
-            cut_short = number == len(lines) and not isinstance(error, msgspec.ValidationError)
-            if cut_short and has_header:
+            cut_short = is_last and number == before + len(lines)
+            if cut_short and not (is_first or isinstance(error, msgspec.ValidationError)):
                 return
             raise StreamcheckError(f"line {number} of the recording is damaged: {error}") from error
-        if isinstance(record, records.Header):
-            if has_header:
-                raise StreamcheckError(
-                    f"a second recording starts at line {number}: keep one a file"
-                )
-            has_header = True
-        if isinstance(record, records.Wire) and record.text is None and record.base64 is None:
-            raise StreamcheckError(f"line {number} of the recording is damaged: it has no bytes")
+        if isinstance(record, records.Header) and not is_first:
+            raise StreamcheckError(f"a second recording starts at line {number}: keep one a file")
+        is_first = False
         if record:
             yield record
 

@@ -8,9 +8,9 @@ from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.model.wording import quote
 from streamcheck.wire import Reader
 from streamcheck.wire.payloads import value_of
+from streamcheck.wire.sse import slices
 
 MAX_PASTED_BYTES = 256 << 20
-_SLICE = 1 << 20
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 _LOOKALIKES = {
     rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
@@ -34,8 +34,8 @@ def _read_clean(data: bytes, source: str) -> Stream | None:
     if not (start := _CLEAN_START.match(data)):
         return None
     reader, chunks = Reader(), []
-    for at in range(0, len(data), _SLICE):
-        chunks += reader.feed(data[at : at + _SLICE])
+    for piece in slices(data):
+        chunks += reader.feed(piece)
         if reader.strays:
             return None
     chunks += reader.finish()

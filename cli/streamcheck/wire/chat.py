@@ -11,11 +11,10 @@ from streamcheck.wire.payloads import (
     NO_ID,
     Logprob,
     arguments_text,
+    error_message,
     logprob_tokens,
     text_of,
 )
-from streamcheck.wire.payloads import error_message as error_message
-from streamcheck.wire.reader import Reader
 from streamcheck_parsers.boundary import CallDelta, Delta, Token
 
 
@@ -93,6 +92,10 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _read = msgspec.json.Decoder(_Event).decode
+_new = tuple.__new__
+"""Makes a named tuple of all its fields in order, in a third of the time that its class takes."""
+_PART_REST = Part(0, 0, Delta())[4:]
+_CHUNK_REST = Chunk(0)[9:]
 _EMPTY = _Message()
 _FINISHES = {
     "function_call": "tool_calls",
@@ -109,7 +112,32 @@ def decoder() -> Decode:
 
 
 def _decode(number: int, data: bytes, at: float | None) -> Chunk:
-    return _chunk(number, _read(data), data, at)
+    event = _read(data)
+    # Nearly every chunk is a little more text for one choice. This is `_chunk` for those alone.
+    match event.choices:
+        case [choice] if (message := choice.delta) and not (
+            message.role
+            or message.tool_calls is not None
+            or message.function_call
+            or message.refusal
+            or message.reasoning_details
+            or isinstance(message.content, list)
+            or choice.finish_reason
+            or choice.logprobs
+            or choice.error
+            or choice.text
+            or event.usage
+            or event.error
+            or event.prompt_token_ids
+            or event.x_groq
+            or event.sglext
+        ):
+            reasoning = message.reasoning or message.reasoning_content or ""
+            delta = _new(Delta, (reasoning, message.content or "", ()))
+            part = _new(Part, (number, choice.index or 0, delta, choice.token_ids) + _PART_REST)  # noqa: RUF005
+            start = number, (part,), at, None, None, None, event.model, None, data
+            return _new(Chunk, start + _CHUNK_REST)
+    return _chunk(number, event, data, at)
 
 
 def decode_reply(body: bytes) -> Chunk:
@@ -248,11 +276,3 @@ def _encode_call(call: CallDelta) -> dict[str, Any]:
     identity = {"id": call.id, "type": "function"} if call.id else {}
     name = {"name": call.name} if call.name else {}
     return {"index": call.index, **identity, "function": {**name, "arguments": call.arguments}}
-
-
-class ChatReader(Reader):
-    """The reader's former name."""
-
-    @property
-    def is_chat(self) -> bool:
-        return self.recognised

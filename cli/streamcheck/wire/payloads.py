@@ -26,7 +26,7 @@ _SLICE = 1 << 16
 
 def check_limits(data: bytes) -> None:
     if len(data) > MAX_EVENT_BYTES:
-        raise StreamcheckError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        raise too_large()
     check_depth(data)
 
 
@@ -42,6 +42,10 @@ def check_depth(data: bytes) -> None:
         if max(depths) > MAX_DEPTH:
             raise too_deep()
         depth = depths[-1]
+
+
+def too_large() -> StreamcheckError:
+    return StreamcheckError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
 
 
 def too_deep() -> StreamcheckError:

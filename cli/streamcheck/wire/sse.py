@@ -1,10 +1,16 @@
 """Server-sent events and JSON lines, cut on bytes: text methods also split at U+2028."""
 
+import re
+from collections.abc import Iterator
+
 import msgspec
 
-from streamcheck.wire.payloads import MAX_EVENT_BYTES, check_limits
+from streamcheck.wire.payloads import MAX_EVENT_BYTES, too_large
 
 DONE = b"[DONE]"
+_PLAIN = re.compile(rb"(?:data: \{.*+(?<=\})\n\n)++")
+_SLICE = 1 << 18
+_RETURN = ord("\r")
 
 Event = tuple[bytes, bytes]
 """Its data and its name."""
@@ -16,6 +22,7 @@ class EventReader:
     def __init__(self) -> None:
         self.strays = 0
         """How many lines were no part of an event, and no comment."""
+        self._idle = True
         self._line = bytearray()
         self._after_return = False
         self._data: list[bytes] = []
@@ -23,6 +30,9 @@ class EventReader:
         self._name = b""
 
     def feed(self, data: bytes) -> list[Event]:
+        # Nearly every read is whole events of one line each, and those need no loop over lines.
+        if self._idle and _PLAIN.fullmatch(data) and _RETURN not in data:
+            return [(event, b"") for event in data[6:-2].split(b"\n\ndata: ")]
         if not data:
             return []
         if self._after_return:
@@ -34,24 +44,11 @@ class EventReader:
         if lines and self._line:
             lines[0], self._line = bytes(self._line) + lines[0], bytearray()
         self._line += rest
-        # Nearly every event is one line of data and a blank one, so those two take no call.
-        held = None
         for line in lines:
-            if held:
-                if not line:
-                    events.append((held, self._name))
-                    held, self._name = None, b""
-                    continue
-                self._add(held)
-                held = None
-            if line[:7] == b"data: {" and not self._data:
-                held = line[6:].rstrip()
-            else:
-                self._read_line(line, events)
-        if held:
-            self._add(held)
+            self._read_line(line, events)
         if self._size + len(self._line) > MAX_EVENT_BYTES:
-            check_limits(b"\n".join([*self._data, self._line]))
+            raise too_large()
+        self._idle = not (self._line or self._data or self._name or self._after_return)
         return events
 
     def finish(self) -> list[Event]:
@@ -106,3 +103,13 @@ def is_json(data: bytes) -> bool:
         return bool(msgspec.json.decode(data, type=msgspec.Raw))
     except (ValueError, RecursionError):
         return False
+
+
+def slices(data: bytes) -> Iterator[bytes]:
+    """Cut a file into small reads, of whole events if possible, so that it is never copied."""
+    at = 0
+    while at < len(data):
+        last = data.rfind(b"\n\n", at, at + _SLICE)
+        stop = at + _SLICE if last < 0 else last + 2
+        yield data[at:stop]
+        at = stop
