@@ -169,6 +169,15 @@ class Stream:
         return [c for c in self.chunks if c.flaws or c.unreadable or c.error is not None]
 
     @cached_property
+    def flaws(self) -> dict[str, list[tuple[int, Flaw]]]:
+        """For each rule, its flaws and their chunks."""
+        flaws: dict[str, list[tuple[int, Flaw]]] = {}
+        for chunk in self.troubled:
+            for flaw in chunk.flaws:
+                flaws.setdefault(flaw.rule, []).append((chunk.number, flaw))
+        return flaws
+
+    @cached_property
     def failed(self) -> bool:
         return any(chunk.error is not None for chunk in self.troubled)
 

@@ -1,5 +1,4 @@
 from streamcheck.judge.evidence import Evidence
-from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count, quote
 from streamcheck.rules.rule import Hit, Rule, Verdicts
 
@@ -11,7 +10,8 @@ def check(evidence: Evidence) -> Verdicts:
     stream, reply = evidence.stream, evidence.reply
     tracks = [*reply.tracks.items(), *(("arguments", call.arguments) for call in reply.calls)]
     marked = [(where, track) for where, track in tracks if _MARK in track.text]
-    if not marked or _has_bad_bytes(stream):
+    # After bytes that are not UTF-8 the marks are of our own making, and a flaw says why.
+    if not marked or RULE.name in stream.flaws:
         return
     held = _held_by_tokens(evidence)
     last = max(track.chunks[-1] for _, track in tracks if track.chunks)
@@ -33,11 +33,6 @@ def check(evidence: Evidence) -> Verdicts:
         yield Hit("warning", chunk, message)
     else:
         yield Hit("error", chunk, f"{marks} in {place}, and the tokens hold {held:,}: {_CAUSE}")
-
-
-def _has_bad_bytes(stream: Stream) -> bool:
-    """Then the marks are of our own making, and the event's flaw says why."""
-    return any(flaw.rule == RULE.name for chunk in stream.troubled for flaw in chunk.flaws)
 
 
 def _held_by_tokens(evidence: Evidence) -> int | None:

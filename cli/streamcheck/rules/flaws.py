@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from streamcheck.judge.evidence import Evidence
-from streamcheck.model.stream import Stream
 from streamcheck.rules.rule import Hit, Rule, Verdicts
 
 _MOST = 10
@@ -14,16 +13,10 @@ def with_flaws(rule: Rule) -> Rule:
     def check(evidence: Evidence) -> Verdicts:
         yield from rule.check(evidence)
         if evidence.stream.is_first(evidence.reply.index):
-            yield from folded(_hits(evidence.stream, rule.name))
+            flaws = evidence.stream.flaws.get(rule.name, ())
+            yield from folded(Hit(flaw.severity, chunk, flaw.message) for chunk, flaw in flaws)
 
     return replace(rule, check=check)
-
-
-def _hits(stream: Stream, rule: str) -> Iterator[Hit]:
-    for chunk in stream.troubled:
-        for flaw in chunk.flaws:
-            if flaw.rule == rule:
-                yield Hit(flaw.severity, chunk.number, flaw.message)
 
 
 def folded(hits: Iterable[Hit]) -> Iterator[Hit]:

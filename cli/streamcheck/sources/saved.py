@@ -1,6 +1,7 @@
 """Reads a stream that someone saved or pasted."""
 
 import re
+from operator import attrgetter
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
@@ -11,6 +12,8 @@ from streamcheck.wire.payloads import value_of
 from streamcheck.wire.sse import slices
 
 MAX_PASTED_BYTES = 256 << 20
+_FIRST_EVENTS = 1000
+_UNREADABLE = attrgetter("unreadable")
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 _LOOKALIKES = {
     rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
@@ -35,16 +38,16 @@ def _read_clean(data: bytes, source: str) -> Stream | None:
         return None
     reader, chunks = Reader(), []
     for piece in slices(data):
-        chunks += reader.feed(piece)
-        if reader.strays:
+        new = reader.feed(piece)
+        if reader.strays or any(map(_UNREADABLE, new)):
             return None
+        chunks += new
     chunks += reader.finish()
     stream = _stream(source, reader, chunks)
     stream.lines_passed_over = reader.strays  # Its last line, if that was cut short.
     # A JSON line is an event to a client, but in a log it may be anything.
     is_log = start[1] == b'{"' and not all(map(_is_event, chunks))
-    is_clean = reader.recognised and not any(chunk.unreadable for chunk in stream.troubled)
-    return stream if is_clean and not is_log else None
+    return stream if reader.recognised and not is_log else None
 
 
 def _is_event(chunk: Chunk) -> bool:
@@ -54,14 +57,18 @@ def _is_event(chunk: Chunk) -> bool:
 def _read_pasted(data: bytes, source: str) -> Stream:
     from streamcheck.sources.pasted.gathering import gather
 
+    if b"\0" in data[:256]:  # No text has that, so the search would be long and vain.
+        raise StreamcheckError(why_not_a_stream(data))
     if len(data) > MAX_PASTED_BYTES:
         raise StreamcheckError(
             f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: cut the stream out of it"
         )
     gathered, reader = gather(data), Reader()
-    stream = _stream(source, reader, reader.decode(gathered.events))
+    chunks = reader.decode(gathered.events[:_FIRST_EVENTS])
     if not reader.recognised:
         raise StreamcheckError(why_not_a_stream(data))
+    chunks += reader.decode(gathered.events[_FIRST_EVENTS:])
+    stream = _stream(source, reader, chunks)
     stream.lines_passed_over, stream.excerpt = gathered.passed_over, gathered.has_gap
     if gathered.request:
         stream.request = Request(reader.dialect.as_chat(gathered.request))

@@ -221,15 +221,15 @@ class _Decoder:
             block.call_id, block.name = block.call_id or call_id, block.name or name
 
     def _restate(self, block: Block, stated: str, since: int) -> None:
-        sent = "".join(block.fragments[since:])
-        if not sent:
+        blocks = self._blocks
+        if len(block.fragments) == since:
             if stated:
-                self._blocks.send(block, block.kind, stated)
+                blocks.send(block, block.kind, stated)
         elif not (block.adopted or self._differed) and (
-            found := difference(block.kind, sent, stated, self._blocks.event)
+            found := difference(block.kind, "".join(block.fragments[since:]), stated, blocks.event)
         ):
             self._differed = True
-            self._blocks.flaw(found[0], "error", found[1])
+            blocks.flaw(found[0], "error", found[1])
         self._stated[block] = len(block.fragments)
 
     def _end(self, response: _Response, status: str | None) -> str:

@@ -51,6 +51,8 @@ class _Open:
     is_data: bool
     pieces: list[str] = field(default_factory=list)
     depth: int = 0
+    pattern: re.Pattern[str] | None = None
+    """Matches the prefix on later lines."""
     in_string: str = ""
     """The quote, and any backslash, that a terminal's wrapping left open."""
 
@@ -74,13 +76,10 @@ class _Open:
 
     def continuation(self, line: str) -> str | None:
         """Return the line without its prefix, or None if it starts something else."""
-        prefix = None if self.in_string else _like(self.prefix).match(line)
-        rest = line[prefix.end() :] if prefix else line
-        whole = _like(self.prefix).match(line)
-        first = self.pieces[0]
-        restarts = line.startswith(first[:6], whole.end() if whole else 0) or (
-            first == "{" and rest.startswith("{")
-        )
+        self.pattern = self.pattern or _like(self.prefix)
+        after = prefix.end() if (prefix := self.pattern.match(line)) else 0
+        rest, first = line if self.in_string else line[after:], self.pieces[0]
+        restarts = line.startswith(first[:6], after)
         return None if restarts or _NEW_EVENT.match(rest) else rest
 
     def found(self, kind: Kind, end: int) -> Found:
