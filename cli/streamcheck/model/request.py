@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from streamcheck_parsers.reference.grammar import named_tool
 from streamcheck_parsers.reference.schemas import tool_schemas
 
@@ -22,8 +24,11 @@ class Request:
         return self.body.get(name) is value
 
     def number(self, name: str) -> int | None:
-        value = self.body.get(name)
-        return value if type(value) is int else None
+        """Servers take 12.0 and "12" for 12."""
+        try:
+            return msgspec.convert(self.body.get(name), int | None, strict=False)
+        except msgspec.ValidationError:
+            return None
 
     def items(self, name: str) -> list[Any]:
         value = self.body.get(name)

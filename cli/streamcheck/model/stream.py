@@ -103,7 +103,7 @@ class Stream:
     """It is a saved stream that lacks its beginning or its middle. What is missing from it, such
     as a call's name or the start of its arguments, proves no fault."""
     lines_passed_over: int = 0
-    """The lines of a saved stream that hold no part of it."""
+    """The lines of the file, or of a recorded body, that hold no part of the stream."""
     sent_done: bool = False
     """It has the `[DONE]` that ends a stream of completions."""
 

@@ -67,6 +67,7 @@ def read_recording(data: bytes, source: str) -> Stream:
             case records.End():
                 stream.ending = Ending(record.by, record.detail)
     stream.chunks += wire.finish(at)
+    stream.lines_passed_over = wire.strays
     stream.dialect, stream.sent_done = wire.dialect.name, wire.sent_done
     return stream
 
@@ -106,8 +107,8 @@ def _line_by_line(
         try:
             record = _decode(line, first=is_first)
         except (ValueError, RecursionError) as error:
-            cut_short = is_last and number == before + len(lines)
-            if cut_short and not (is_first or isinstance(error, msgspec.ValidationError)):
+            is_cut = "truncated" in str(error) or not line.rstrip().endswith(b"}")
+            if is_cut and is_last and number == before + len(lines) and not is_first:
                 return
             raise StreamcheckError(f"line {number} of the recording is damaged: {error}") from error
         if isinstance(record, records.Header) and not is_first:

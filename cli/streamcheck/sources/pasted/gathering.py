@@ -24,6 +24,7 @@ _DECORATION = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|^[│ ]*│|^\ufeff")
 _PUNCTUATION = re.compile(r"[\s>\[\],]*+")
 _LOG_FIELDS = frozenset({"log", "MESSAGE", "message", "msg", "data", "line", "text", "textPayload"})
 _EVENT_WORDS = re.compile(r"\b(choices|delta|chat\.completion|created_at)\b")
+_JSON_START = re.compile(r'\{\s*+"')
 _MOST_WRAPPINGS = 3
 
 
@@ -86,8 +87,11 @@ class _Text:
 
     def _add_value(self, found: Found) -> None:
         form, value = ("broken", None) if found.kind == "broken" else _parsed(found.text)
+        looks_json = _JSON_START.match(found.text)
         if found.is_data and found.text:
-            self._add_event("data", _json(value) if form == "repr" else _bytes(found.text), found)
+            # What a server sent is not mended, though Python could read it.
+            is_repr = form == "repr" and not looks_json
+            self._add_event("data", _json(value) if is_repr else _bytes(found.text), found)
         elif isinstance(value, str | bytes):
             self._add_string(value, found)
         elif form == "json" and _is_event(value):
@@ -95,7 +99,7 @@ class _Text:
         elif form == "broken" and self._events and _EVENT_WORDS.search(found.text[:400]):
             self._add_event(self._events[-1][0], _bytes(found.text), found)
         else:
-            self._search(value, form, found)
+            self._search(value, "json" if looks_json else form, found)
 
     def _search(self, value: object, form: str, found: Found) -> None:
         if _is_event(value):
@@ -161,7 +165,10 @@ def _parsed(text: str) -> tuple[str, object]:
 
 def _is_cut_short(event: Event) -> bool:
     data, name = event
-    return data != DONE and name != b"error" and value_of(data) is None
+    if data == DONE or name == b"error":
+        return False
+    is_closed = data.endswith(b"}") and data.count(b"{") == data.count(b"}")
+    return not is_closed and value_of(data) is None
 
 
 def _is_event(value: object) -> bool:

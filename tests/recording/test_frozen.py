@@ -1,0 +1,74 @@
+"""Every release must open these files, so they never change."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+import streamcheck
+from streamcheck.model.stream import Ending, Local, Part
+from streamcheck.recording.reader import read_recording
+from streamcheck.recording.records import AnyRecord
+from streamcheck_parsers.boundary import Delta, Token
+
+WIRE, STEPS = (Path(__file__).with_name(f"format-1-{kind}.jsonl") for kind in ("wire", "steps"))
+
+
+def test_they_hold_every_kind_of_record():
+    lines = (WIRE.read_bytes() + STEPS.read_bytes()).splitlines()
+    kinds = {kind.__struct_config__.tag for kind in get_args(AnyRecord)}
+    assert {json.loads(line)["type"] for line in lines} == kinds
+
+
+def test_format_1_of_a_server():
+    stream = streamcheck.load(WIRE)
+    assert [chunk.at for chunk in stream.chunks] == [0.25, 0.75, 1.0]
+    assert (stream.server_version, stream.server_parser) == ("0.20.0", "none")
+    assert (stream.prompt, stream.request.stops, stream.ending) == ("Hi", ["X"], Ending("server"))
+    assert stream.tokens[2] == Token(2, b"<|im_end|>", added=True, special=True)
+    assert stream.tokens.decode(stream.ids_of(0)) == "café<|im_end|>"
+    report = streamcheck.check(stream)
+    assert (report.choices[0].content, report.findings) == ("café", [])
+    assert [skip.rule for skip in report.skipped] == ["token-count"]
+
+
+def test_format_1_of_steps():
+    stream = streamcheck.load(STEPS)
+    assert stream.local == Local([1], True, "m", "stream interval 2")
+    assert stream.choices == {
+        1: [Part(1, 1, Delta(content="Hi"), (1,)), Part(2, 1, Delta(), (2,), "stop", "X")]
+    }
+    assert stream.ending == Ending("client", "saved")
+
+
+@pytest.mark.parametrize("path", [WIRE, STEPS], ids=["wire", "steps"])
+def test_cut_at_any_byte_it_opens_up_to_the_cut(path):
+    data = path.read_bytes()
+    whole = read_recording(data, "").chunks
+    for cut in range(data.index(b"\n"), len(data)):
+        stream = read_recording(data[:cut], "")
+        lines = read_recording(data[: data.rfind(b"\n", 0, cut + 1)], "")
+        assert stream.chunks == lines.chunks == whole[: len(stream.chunks)]
+        assert streamcheck.check(stream).source == ""
+
+
+def test_cut_inside_its_first_line_it_is_refused_in_words(tmp_path):
+    header = WIRE.read_bytes().partition(b"\n")[0]
+    for cut in range(len(header)):
+        (tmp_path / "cut").write_bytes(header[:cut])
+        with pytest.raises(streamcheck.StreamcheckError, match=r"empty|not a stream|line 1 "):
+            streamcheck.load(tmp_path / "cut")
+
+
+def test_a_whole_last_line_that_is_damaged_is_not_taken_for_a_cut():
+    with pytest.raises(streamcheck.StreamcheckError, match=r"line 7 .* damaged"):
+        read_recording(STEPS.read_bytes().replace(b'"saved"}', b'"saved",}'), "")
+
+
+def test_a_long_recording_names_the_damaged_line():
+    lines = STEPS.read_bytes().splitlines(keepends=True)
+    data = b"".join([*lines[:4], *[lines[4]] * 5000, b"oops\n", *lines[4:]])
+    with pytest.raises(streamcheck.StreamcheckError, match=r"line 5005 .* damaged"):
+        read_recording(data, "")
+    assert len(read_recording(data.replace(b"oops\n", b"")[:-9], "").chunks) == 5002
