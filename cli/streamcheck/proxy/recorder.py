@@ -30,6 +30,8 @@ from streamcheck.recording.writer import Writer
 from streamcheck.wire import Reader
 
 _SNIFFED_BYTES = 1 << 20
+_REST_SECONDS = 0.02
+"""Woken for every piece, a thread would take the interpreter from the event loop each time."""
 _Read = tuple[bytes, float]
 
 
@@ -162,6 +164,8 @@ class Recording:
         while not isinstance(item := self._queue.get(), End):
             data, self._at = item
             yield data
+            if self._queue.empty():
+                time.sleep(_REST_SECONDS)
         self._ending = item
 
     def _now(self) -> float:
