@@ -40,7 +40,7 @@ async def move(app: Debugger, stage: Stage, key: str) -> float:
     return perf_counter() - started
 
 
-async def measure(file: str) -> tuple[float, float]:
+async def _measure(file: str) -> tuple[float, float]:
     """Time the first screen from the app's making, and a key from its press to its drawing."""
     with Pool() as pool:
         started = perf_counter()
@@ -59,21 +59,23 @@ async def measure(file: str) -> tuple[float, float]:
 
 
 def measure_once(file: str) -> tuple[float, float]:
-    return asyncio.run(measure(file))
+    return asyncio.run(_measure(file))
 
 
-def main() -> None:
+def measure() -> dict[str, float]:
     fresh = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         long = Path(folder, "long.jsonl")
         write_long_recording(long, CHUNKS)
         with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
             runs = list(processes.map(measure_once, [DEFAULT, str(long)] * ROUNDS))
-    for n, (what, target) in enumerate([("first screen", 3), ("cursor move", 2)]):
+    ratios = {}
+    for n, what in enumerate(["first screen", "cursor move"]):
         sample, large = (median(run[n] for run in runs[side::2]) for side in (0, 1))
-        times = f"{large * 1000:.0f} ms against {sample * 1000:.0f} ms"
-        print(f"{what}: {large / sample:.2f} times the sample's ({times}; target {target})")
+        ratios[f"the debugger's {what}, against the sample's"] = large / sample
+    return ratios
 
 
 if __name__ == "__main__":
-    main()
+    for (what, ratio), target in zip(measure().items(), (3, 2), strict=True):
+        print(f"{what}: {ratio:.2f} (target {target})")

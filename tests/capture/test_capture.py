@@ -257,6 +257,13 @@ def test_an_interrupted_capture_holds_all_that_arrived(server, out, how, code, s
     assert "lost-text" not in {skip.rule for skip in report.skipped}
 
 
+def test_a_closed_pipe_costs_the_recording_nothing(server, out):
+    with start("capture", "Hi", "--url", server.url, "-o", out) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(30)) == (b"", 0)
+    assert_fully_judged(out, server)
+
+
 def test_many_prompts_give_a_recording_each(cli, server, tmp_path):
     lines = [
         "One",

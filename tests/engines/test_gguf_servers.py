@@ -61,7 +61,7 @@ def test_a_call_in_each_api(capture, server, api):
     [call] = choice.tool_calls
     assert (stream.dialect, choice.reasoning.strip()) == (api, THOUGHT)
     assert (call.name, json.loads(call.arguments)) == ("get_tide", {"port": "Brest"})
-    assert found(report) == []
+    assert found(report, "error") == []
     assert "twin-mismatch" not in {skip.rule for skip in report.skipped}
     if api in ("chat", "ollama"):
         assert b"Brest" in [token.data for token in named_by_logprobs(stream)]

@@ -142,6 +142,17 @@ def test_only_faulty_streams_are_kept(start, upstream, client):
     assert sorted(line.split("  ")[0] for line in proxy.lines) == [path.name, "not kept"]
 
 
+def test_it_goes_on_when_nobody_reads_its_lines(start, upstream, client):
+    upstream.answer, proxy = lambda *_: streamed(said("Hi", "stop")), start()
+    proxy.process.stdout.close()
+    for count in (1, 2):
+        client.post(proxy.url + CHAT, json=ASKED)
+        assert eventually(lambda count=count: len(list(proxy.folder.glob("*.jsonl"))) == count)
+    proxy.process.terminate()
+    assert proxy.process.wait(30) == 0
+    assert proxy.process.stderr.read().splitlines()[-1].startswith("2 recordings kept")
+
+
 def test_credentials_go_upstream_and_nowhere_else(start, upstream, client):
     keys = [f"secret-number-{n}" for n in range(6)]
     echo = sse({"error": {"message": f"Wrong: {' '.join(keys)}"}})

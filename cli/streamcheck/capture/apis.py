@@ -45,7 +45,7 @@ def _named(how: Callable[[str], object]) -> Callable[[str], object]:
 
 def _messages_tool(function: _Function) -> object:
     rest = {name: value for name, value in function.items() if name != "parameters"}
-    return {"input_schema": function.get("parameters", {"type": "object"}), **rest}
+    return {**rest, "input_schema": function.get("parameters", {"type": "object"})}
 
 
 def _messages_choice(choice: str) -> object:
