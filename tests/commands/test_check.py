@@ -5,6 +5,7 @@ import pytest
 from streamcheck.sources.samples import read_sample
 from tests.events import MESSAGES, ROLE, chat
 from tests.streams import sse
+from tests.test_docs import blocks
 
 
 @pytest.fixture
@@ -59,3 +60,8 @@ def test_fail_on_lowers_the_bar(cli):
 
 def test_an_unknown_rule_gets_a_suggestion(refused):
     assert "did you mean lost-text?" in refused("check", "answer", "--ignore", "lost_text")
+
+
+def test_the_summary_in_the_manual_is_real(cli):
+    [command], [summary] = blocks("check.md", "sh"), blocks("check.md", "text")
+    assert cli(*command.split()[1:]).stdout.endswith(summary)

@@ -78,6 +78,7 @@ FAULTY = {
         "no index": (saved(ROLE, call(None), CALLED), "warning", 2),
         "ID changes": (saved(ROLE, call(arguments="{"), call(0, "b", None, "}")), "error", 3),
         "name again": (saved(ROLE, call(arguments="{"), call(arguments="}")), "warning", 3),
+        "name late": (saved(ROLE, call(name=None), call(0, None, "f", ""), CALLED), "warning", 3),
         "name changes": (saved(ROLE, call(), call(0, None, "other", "")), "error", 3),
         "fragment strays": (saved(ROLE, call(arguments=""), more("{}", 1), CALLED), "error", 3),
         "tool_use with no ID": (saved(MESSAGE_START, block(0, "tool_use", name="f")), "error", 2),
@@ -116,6 +117,8 @@ FAULTY = {
         "no end": (recorded(saved(MESSAGE_START, *TEXT, message_end()[0])), "error", 5),
         "unknown item": (saved(CREATED, *SAID[:2], SAID[2] | {"item_id": "x"}), "error", 4),
         "no part": (saved(CREATED, SAID[0], *SAID[2:], response_end()), "warning", 3),
+        "after done": (saved(CREATED, *SAID[:4], SAID[2]), "error", 6),
+        "other place": (saved(CREATED, *SAID[:2], SAID[2] | {"output_index": 1}), "warning", 4),
         "item left open": (saved(CREATED, *SAID[:-1], response_end()), "error", 6),
         "call ends as text": (
             saved(CREATED, *item(0, call_item("{}"), "{}", type="message")),

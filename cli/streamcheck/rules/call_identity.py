@@ -31,8 +31,8 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
     for part in evidence.stream.choices[evidence.reply.index]:
         for delta in part.delta.tool_calls:
             call = by_index.get(delta.index)
-            if delta.index is None:
-                message = "a call has no index, by which clients put its fragments together"
+            if delta.index is None or delta.index < 0:
+                message = "a call has no valid index, by which clients put its fragments together"
                 yield Hit("warning", part.chunk, message)
             if call and delta.name and delta.id and call.id and delta.id != call.id:
                 if delta.index is not None:
@@ -43,7 +43,7 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
                     yield Hit("error", part.chunk, message)
                 call = None
             if call:
-                yield from _changes(call, delta, part.chunk)
+                yield from _changes(call, delta, part.chunk, evidence.stream.excerpt)
             else:
                 call = by_index[delta.index] = _Call(part.chunk)
                 calls.append(call)
@@ -60,7 +60,11 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
     yield from _omissions(evidence, calls)
 
 
-def _changes(call: _Call, delta: CallDelta, chunk: int) -> Iterator[Hit]:
+def _changes(call: _Call, delta: CallDelta, chunk: int, excerpt: bool) -> Iterator[Hit]:
+    is_late = (delta.name and not call.name) or (delta.id and not call.id)
+    if is_late and call.has_arguments and not excerpt:
+        message = "a call's name or ID comes after its arguments, and most clients need it first"
+        yield Hit("warning", chunk, message)
     if delta.id and call.id and delta.id != call.id:
         message = f"the ID of {call} changes, so clients that go by the ID start another call"
         yield Hit("error", chunk, message)
@@ -95,8 +99,8 @@ A client puts a call's fragments together by index, runs it by name, and answers
 error when a call has no name or no ID, when either changes, or when two calls have the same index
 or ID. The fault is in the server's tool parser, or in a gateway that translates for it.
 
-A missing index and a name that is sent again are warnings, since some clients cope. Ollama's native
-API and the older `function_call` need no ID.""",
+A missing index, a name that is sent again, and a name or ID that follows the arguments are
+warnings, since some clients cope. Ollama's native API and the older `function_call` need no ID.""",
     check,
     server_only=True,
 )

@@ -60,11 +60,12 @@ def _early_finish(parts: list[Part]) -> tuple[Part, Part] | None:
 
 
 def _looks_cut(evidence: Evidence) -> bool:
-    """Without tokens, a reply that stops short just as the usage meets the limit was cut."""
+    """Without IDs, a reply that stops short just as the usage meets the limit was cut."""
     stream, reply, limit = evidence.stream, evidence.reply, evidence.request.max_tokens
-    if evidence.generation or reply.stop_reason or stream.excerpt or len(stream.choices) > 1:
-        return False
     if not limit or stream.completion_tokens != limit:
+        return False
+    has_ids = evidence.generation and stream.ids_of(reply.index)
+    if has_ids or reply.stop_reason or stream.excerpt or len(stream.choices) > 1:
         return False
     if reply.calls:
         return not is_json(reply.calls[-1].arguments.text.encode())

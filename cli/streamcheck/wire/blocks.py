@@ -23,6 +23,8 @@ class Block:
     kind: Kind
     adopted: bool = False
     """Its opening was not seen, so nor perhaps were its first deltas."""
+    place: int | None = None
+    """Its place among the blocks, as the server gave it."""
     index: int | None = None
     """Its place among the calls."""
     name: str | None = None

@@ -54,6 +54,7 @@ _NOTHING = _Piece()
 _KINDS: dict[str | None, Kind] = {
     "thinking": "reasoning",
     "thinking_delta": "reasoning",
+    "signature_delta": "reasoning",
     "text": "content",
     "text_delta": "content",
     "tool_use": "call",

@@ -65,6 +65,7 @@ class _Event(msgspec.Struct, gc=False):
     item_id: str | None = None
     call_id: str | None = None
     output_index: int | None = None
+    content_index: int | None = None
     delta: Any = None
     text: Any = None
     refusal: Any = None
@@ -97,7 +98,8 @@ class _Decoder:
         self._by_place: dict[int | None, Block] = {}
         self._nameless: set[Block] = set()
         """The items that came without an `id`."""
-        self._with_part: set[Block] = set()
+        self._parts: dict[tuple[Block, int], bool] = {}
+        """For each part of an item, whether its text is done."""
         self._stated: dict[Block, int] = {}
         """How many of an item's fragments a done event has vouched for."""
         self._sent: dict[Kind, list[str]] = {"reasoning": [], "content": []}
@@ -140,16 +142,18 @@ class _Decoder:
         subject, _, action = event.type.rpartition(".")
         kind = _TEXTS.get(subject)
         if kind and action == "delta":
-            self._add(self._find(event, kind), kind, text_of(event.delta))
+            self._add(event, kind)
         elif kind and action == "done":
             block = self._find(event, kind)
+            if kind != "reasoning":  # Its summaries have no content_index.
+                self._parts[block, event.content_index or 0] = True
             if block.kind != "other" and self._blocks.expect(block, kind):
                 stated = text_of(event.text or event.refusal) or arguments_text(event.arguments)
                 self._restate(block, stated, 0 if kind == "call" else self._stated.get(block, 0))
         elif event.type == "response.created":
             self._blocks.begin()
         elif event.type == "response.content_part.added":
-            self._with_part.add(self._find(event, "content"))
+            self._parts[self._find(event, "content"), event.content_index or 0] = False
         elif event.type == "response.output_item.added" and event.item:
             self._start(event.item, event.output_index)
         elif event.type == "response.output_item.done" and event.item:
@@ -163,6 +167,7 @@ class _Decoder:
             what = "no output_index" if place is None else "the output_index of an earlier one"
             blocks.flaw("compat", "note", f"an item has {what}, and some clients find items by it")
         block = self._by_place[place] = blocks.start(_label(key, place), item.kind)
+        block.place = place
         self._by_id |= {name: block for name in (item.call_id, item.id) if name}
         if not item.id:
             self._nameless.add(block)
@@ -189,12 +194,22 @@ class _Decoder:
         self._by_id |= {key: block} if key else {}
         return block
 
-    def _add(self, block: Block, kind: Kind, text: str) -> None:
-        if kind == block.kind == "content" and not block.adopted and block not in self._with_part:
-            self._with_part.add(block)
-            what = "comes before any response.content_part.added, on which OpenAI's SDKs fail"
-            self._blocks.breach(what, "warning")
-        self._blocks.add(block, kind, text)
+    def _add(self, event: _Event, kind: Kind) -> None:
+        blocks, block = self._blocks, self._find(event, kind)
+        part = block, event.content_index or 0
+        if kind == block.kind and block in blocks.open:
+            if self._parts.get(part):
+                blocks.breach(f"comes after its done event, for {block.label}")
+            elif kind == "content" and part not in self._parts:
+                self._parts[part] = False
+                blocks.breach(
+                    "is for a part that was never added, so OpenAI's SDKs fail", "warning"
+                )
+            elif (
+                None not in (event.output_index, block.place) and event.output_index != block.place
+            ):
+                blocks.breach(f"has another output_index than {block.label}", "warning")
+        blocks.add(block, kind, text_of(event.delta))
 
     def _close(self, event: _Event, item: _Item) -> None:
         blocks, block = self._blocks, self._find(event, item.kind)
