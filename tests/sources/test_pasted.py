@@ -129,6 +129,18 @@ def test_what_print_gives_for_ollamas_objects():
     assert_same(read(fields(OLLAMA)), OLLAMA)
 
 
+def test_just_the_choices_or_just_the_deltas():
+    choices = [event["choices"][0] for event in CHAT[:-1]]
+    assert_same(read(each(sdk_repr)(choices)), CHAT[:-1])
+    deltas = each(lambda choice: sdk_repr(choice["delta"], "ChoiceDelta"))
+    assert_same(read(deltas(choices[:-1])), CHAT[:-2])
+
+
+def test_a_key_in_a_paste_is_not_shown():
+    with pytest.raises(StreamcheckError, match='"curl -H \'…"'):
+        read("curl -H 'Authorization: Bearer abc' localhost")
+
+
 def test_a_log_that_has_each_chunk_twice_and_other_records():
     write = each(lambda e: f'raw data: {dumps(e)}\n{{"level": "x", "error": "y"}}\nparsed {e!r}')
     stream = read(write(CHAT))

@@ -15,6 +15,7 @@ MAX_PASTED_BYTES = 256 << 20
 _FIRST_EVENTS = 1000
 _UNREADABLE = attrgetter("unreadable")
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
+_KEY_ONWARDS = re.compile(r"(authorization|bearer|api.?key|\bsk-).*", re.IGNORECASE | re.DOTALL)
 _LOOKALIKES = {
     rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
     rb'"(object|type)"\s*:\s*"(chat\.completion|response|message)"': "a non-streamed reply",
@@ -122,5 +123,5 @@ def why_not_a_stream(data: bytes) -> str:
     for pattern, what in _LOOKALIKES.items():
         if re.search(pattern, start):
             return f"this is {what}, not a stream"
-    began = quote(start.decode(errors="replace")[:40])
+    began = quote(_KEY_ONWARDS.sub("…", start.decode(errors="replace"))[:40])
     return f"not a stream: no line holds a chunk (it starts {began})"

@@ -20,7 +20,7 @@ from streamcheck.wire.payloads import value_of
 from streamcheck.wire.sse import DONE, Event
 
 _LINE = re.compile(rb"[^\r\n]++")
-_DECORATION = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|^[│ ]*│|^\ufeff")
+_DECORATION = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|^[│\xa0 ]*[│\xa0]|^\ufeff")
 _PUNCTUATION = re.compile(r"[\s>\[\],]*+")
 _LOG_FIELDS = frozenset({"log", "MESSAGE", "message", "msg", "data", "line", "text", "textPayload"})
 _EVENT_WORDS = re.compile(r"\b(choices|delta|chat\.completion|created_at)\b")
@@ -96,6 +96,8 @@ class _Text:
             self._add_string(value, found)
         elif form == "json" and _is_event(value):
             self._add_event("" if _is_error(value) else form, _bytes(found.text), found)
+        elif whole := _as_chunk(value, found.text):
+            self._add_event("part", _json(whole), found)
         elif form == "broken" and self._events and _EVENT_WORDS.search(found.text[:400]):
             self._add_event(self._events[-1][0], _bytes(found.text), found)
         else:
@@ -133,7 +135,9 @@ class _Text:
         sizes: dict[str, int] = defaultdict(int)
         for form, _, _ in self._events:
             sizes[form] += bool(form)
-        best = max(sizes, key=lambda form: (sizes[form], form == "data"), default="")
+        best = max(
+            sizes, key=lambda form: (sizes[form], form == "data", form != "part"), default=""
+        )
         kept = [(event, lines) for form, event, lines in self._events if form in (best, "")]
         if kept and _is_cut_short(kept[-1][0]):
             kept.pop()
@@ -161,6 +165,16 @@ def _parsed(text: str) -> tuple[str, object]:
         return "repr", read_repr(text)
     except ValueError:
         return "broken", None
+
+
+def _as_chunk(value: object, text: str) -> dict[str, Any] | None:
+    """People also print just a chunk's choice, or just its delta."""
+    match value:
+        case {"delta": dict(), "index": int(), "finish_reason": _}:
+            return {"choices": [value]}
+        case dict() if text.startswith(("ChoiceDelta(", "DeltaMessage(", "Delta(content=")):
+            return {"choices": [{"delta": value}]}
+    return None
 
 
 def _is_cut_short(event: Event) -> bool:
