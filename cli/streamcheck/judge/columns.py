@@ -26,10 +26,10 @@ def with_true_steps(stream: Stream, generations: Mapping[int, Generation]) -> di
     result = dict(generations)
     for index, generation in generations.items():
         texts = [part.delta.content for part in stepping_parts(stream.choices[index])]
-        steps = [s._replace(text=t) for s, t in zip(generation.steps, texts, strict=True)]
-        if steps != generation.steps:
-            released = list(map(min, accumulate(map(len, texts)), generation.spelled))
-            result[index] = replace(generation, steps=steps, released=released)
+        offsets, shown = list(accumulate(map(len, texts))), "".join(texts)
+        if (shown, offsets) != (generation.shown[: offsets[-1]], generation.offsets):
+            released = list(map(min, offsets, generation.spelled))
+            result[index] = replace(generation, shown=shown, offsets=offsets, released=released)
     return result
 
 
@@ -59,7 +59,7 @@ def judged(
                 if isinstance(verdict, Skip):
                     skipped.append(Skipped(rule.name, verdict.why))
                 else:
-                    severity, chunk, message, cause, traceback, _ = verdict
+                    severity, chunk, message, cause, traceback, *_ = verdict
                     findings.append(
                         Finding(rule.name, severity, index, chunk, cause, message, traceback)
                     )

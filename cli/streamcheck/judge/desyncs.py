@@ -31,6 +31,6 @@ def find_desyncs(generation: Generation, spans: Sequence[Span]) -> list[Desync]:
             generation.text[start : span.start]
             + generation.text[span.end : min(end, generation.end)]
         )
-        if lags or (beside.strip() and len(generation.steps[step].token_ids) > 1):
+        if lags or (beside.strip() and len(generation.ids[step]) > 1):
             desyncs.append(Desync(span, step, generation.chunks[step], lags, start, end))
     return desyncs

@@ -120,9 +120,9 @@ def infer_family(stream: Stream, replies: Sequence[Reply]) -> Detected:
     if stream.written_as:
         name, why = stream.written_as
         return Detected(next(family for family in FAMILIES if family.name == name), why)
-    table, ids = stream.tokens, list(stream.output_ids())
+    table, ids = stream.tokens, stream.output_ids()
     clues = Clues(
-        table.decode(ids) or "\n".join(_sent(replies)),
+        stream.generated or "\n".join(_sent(replies)),
         prompt=stream.prompt or "",
         vocabulary={token.text for token in table.by_id.values() if token.added},
         model=stream.model or "",

@@ -81,7 +81,7 @@ class Evidence:
 
 def token_gap(stream: Stream) -> str:
     """Say why the stream's tokens cannot stand as the truth. Empty when they can."""
-    ids = list(stream.output_ids())
+    ids = stream.output_ids()
     if not ids:
         return NO_IDS
     if stream.tokens.unknown(ids):
@@ -125,7 +125,7 @@ def _drops_foreign_markers(account: Account, setup: Setup) -> bool:
     """Many families share `<think>`, and some have more markers that their parsers take away."""
     if not (setup.family and account.gaps):
         return False
-    added = {token.text for token in account.generation.tokens if token.added}
+    added = {token.text for token in account.generation.spelling.kinds.values() if token.added}
     foreign = {text for text in added - set(setup.family.tokens) if text.startswith(("<", "["))}
     return any(finder(tuple(foreign)).match(account.text(gap)) for gap in account.gaps)
 

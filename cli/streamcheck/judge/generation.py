@@ -5,9 +5,11 @@ Every offset here counts characters of `Generation.text`, which has all the toke
 
 import codecs
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, chain, compress, count, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from streamcheck.model.request import Request
@@ -22,32 +24,50 @@ class Spelling:
 
     def __init__(self, tokens: Sequence[Token]) -> None:
         self.tokens = tokens
-        self.texts: list[str] = []
+        self._ids = list(map(attrgetter("id"), tokens))
+        self.kinds = dict(zip(self._ids, tokens, strict=True))
+        """Each token once, by its ID."""
+        plain = {i: token.text for i, token in self.kinds.items()}
+        self.texts = list(map(plain.__getitem__, self._ids))
         """What each token adds. Until a character is finished, that is nothing at all."""
+        self.unfinished = ""
+        partial = {i for i, text in plain.items() if "\ufffd" in text}
+        done = 0
+        for start in self.places_of(partial):
+            done = self._join_characters(start) if start >= done else done
+        self.ends = list(accumulate(map(len, self.texts)))
+
+    def places_of(self, ids: Collection[int]) -> Iterator[int]:
+        return compress(count(), map(ids.__contains__, self._ids) if ids else ())
+
+    def _join_characters(self, start: int) -> int:
+        """Decode from this token on until no character is open, and return where that is."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         held: list[str] = []
-        for token in tokens:
-            if token.special:
-                self.texts.append(token.text)
+        for n in range(start, len(self.tokens)):
+            if self.tokens[n].special:
                 continue
-            text = decoder.decode(token.data or b"")
+            held.append(decoder.decode(self.tokens[n].data or b""))
+            self.texts[n] = ""
             # The engine's only sign of an unfinished character is U+FFFD, so a real one waits too.
-            if decoder.getstate()[0] or text.endswith("\ufffd"):
-                held.append(text)
-                text = ""
-            elif held:
-                text, held = "".join([*held, text]), []
-            self.texts.append(text)
+            if not (decoder.getstate()[0] or held[-1].endswith("\ufffd")):
+                self.texts[n] = "".join(held)
+                return n + 1
         self.unfinished = "".join(held) + decoder.decode(b"", final=True)
-        self.ends = list(accumulate(map(len, self.texts)))
+        return len(self.tokens)
+
+    def special(self, chosen: Callable[[Token], bool]) -> Iterator[int]:
+        """Yield the place of each special token of those chosen."""
+        return self.places_of({i for i, t in self.kinds.items() if t.special and chosen(t)})
 
     def hiding(self, hides: Callable[[Token], bool], count: int) -> "Shown":
         """Return the text of the first `count` tokens, without the special ones that are hidden."""
-        texts = [
-            "" if token.special and hides(token) else text
-            for token, text in zip(self.tokens[:count], self.texts, strict=False)
-        ]
-        return Shown("".join(texts), list(accumulate(map(len, texts))), self.ends)
+        texts, ends = self.texts[:count], self.ends[:count]
+        if hidden := [n for n in self.special(hides) if n < count]:
+            for n in hidden:
+                texts[n] = ""
+            ends = list(accumulate(map(len, texts)))
+        return Shown("".join(texts), ends, self.ends)
 
 
 class Shown(NamedTuple):
@@ -85,7 +105,12 @@ class Generation:
     cut: bool
     """The token limit ended it."""
     skips_special: bool
-    steps: list[Step]
+    finish_reason: str | None
+    ids: list[tuple[int, ...]]
+    """For each step, its IDs."""
+    shown: str
+    offsets: list[int]
+    """For each step, where in `shown` its text ends."""
     chunks: list[int]
     spelled: list[int]
     """For each step, where the text of its IDs ends."""
@@ -96,11 +121,18 @@ class Generation:
     def tokens(self) -> Sequence[Token]:
         return self.spelling.tokens
 
+    @cached_property
+    def steps(self) -> list[Step]:
+        texts = (self.shown[start:end] for start, end in pairwise([0, *self.offsets]))
+        steps = list(map(Step, self.ids, texts))
+        steps[-1] = steps[-1]._replace(finish_reason=self.finish_reason)
+        return steps
+
     def step_spelling(self, offset: int) -> int:
-        return min(bisect_right(self.spelled, offset), len(self.steps) - 1)
+        return min(bisect_right(self.spelled, offset), len(self.chunks) - 1)
 
     def step_releasing(self, offset: int) -> int:
-        return min(bisect_right(self.released, offset), len(self.steps) - 1)
+        return min(bisect_right(self.released, offset), len(self.chunks) - 1)
 
     def chunk_releasing(self, offset: int) -> int:
         return self.chunks[self.step_releasing(offset)]
@@ -128,35 +160,37 @@ def rebuild(
 ) -> Generation:
     parts = stepping_parts(parts)
     last = parts[-1]
-    tokens = [table[token_id] for part in parts for token_id in part.token_ids or ()]
+    ids = [part.token_ids or () for part in parts]
+    tokens = table.each(chain.from_iterable(ids))
     stop_token = tokens[-1] if tokens and _is_stop_token(tokens[-1], last, request) else None
     spelling = Spelling(tokens)
-    count = len(tokens) - bool(stop_token)
-    body = "".join(spelling.texts[:count])
-    shown = spelling.hiding(lambda _: skip_special, len(tokens) if request.includes_stop else count)
+    written = len(tokens) - bool(stop_token)
+    body = "".join(spelling.texts[:written])
+    shown = spelling.hiding(
+        lambda _: skip_special, len(tokens) if request.includes_stop else written
+    )
     stop = _find_stop(shown, request, last.stop_reason)
     limit = len(shown.text)
     if stop:
         limit = stop.start + (len(stop.text) if request.includes_stop else 0)
 
-    steps, spelled, released = [], [], []
-    hold_back = request.hold_back
-    taken = given = 0
-    for part in parts:
-        taken += len(part.token_ids or ())
-        upto = shown.after(taken) - (0 if part.finish_reason else hold_back)
-        upto = max(given, min(upto, limit))
-        steps.append(Step(part.token_ids or (), shown.text[given:upto], part.finish_reason))
-        given = upto
-        spelled.append(spelling.ends[taken - 1] if taken else 0)
-        released.append(min(shown.in_full(upto), spelled[-1]))
+    taken = list(accumulate(map(len, ids)))
+    spelled = list(map([0, *spelling.ends].__getitem__, taken))
+    lengths = [0, *shown.ends, len(shown.text)]
+    offsets = list(map(lengths.__getitem__, taken))
+    if hold_back := request.hold_back:
+        offsets = [max(offset - hold_back, 0) for offset in offsets]
+        offsets[-1] = lengths[taken[-1]] if last.finish_reason else offsets[-1]
+    over = bisect_right(offsets, limit)
+    offsets[over:] = [limit] * (len(offsets) - over)
+    # Up to the first hidden token the two texts are one, and mostly that is the stop token.
+    same = bisect_left(
+        range(len(offsets)), True, key=lambda n: shown.in_full(offsets[n]) > offsets[n]
+    )
+    released = offsets[:same] + list(map(min, map(shown.in_full, offsets[same:]), spelled[same:]))
 
     ran_out = len(tokens) >= (request.max_tokens or len(tokens) + 1) and not (stop or stop_token)
     cut = last.finish_reason == "length" or ran_out
-    if last.finish_reason and not cut:
-        steps[-1] = steps[-1]._replace(finish_reason=_engine_finish(last.finish_reason))
-    elif last.finish_reason:
-        steps[-1] = steps[-1]._replace(finish_reason="length")
     return Generation(
         spelling=spelling,
         text=body + spelling.unfinished + (stop_token.text if stop_token else ""),
@@ -165,7 +199,11 @@ def rebuild(
         stop_token=stop_token,
         cut=cut,
         skips_special=skip_special,
-        steps=steps,
+        finish_reason=last.finish_reason
+        and ("length" if cut else _engine_finish(last.finish_reason)),
+        ids=ids,
+        shown=shown.text,
+        offsets=offsets,
         chunks=[part.chunk for part in parts],
         spelled=spelled,
         released=released,

@@ -22,7 +22,7 @@ def infer_setup(
     family, why = detected
     if not family:
         return Inferred(Setup(), why)
-    generated = stream.tokens.decode(stream.output_ids())
+    generated = stream.generated
     reasoning_off = not any(r.reasoning for r in replies) and any(
         _holds_reasoning(family, stream.prompt, generated, reply.content) for reply in replies
     )

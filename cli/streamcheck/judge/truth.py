@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from streamcheck.judge.generation import Generation
@@ -64,7 +65,7 @@ class GeneratedCall:
     def arguments(self) -> str:
         return "".join(self.fragments)
 
-    @property
+    @cached_property
     def well_formed(self) -> bool:
         return self.complete and json_object(self.arguments) is not None
 
@@ -115,9 +116,9 @@ def read_truth(
     count = bisect_right(spelling.ends, generation.end) + 1
     shown = spelling.hiding(lambda token: token.text not in markers, count)
     hidden = [
-        Span(end - len(token.text), end, Role.SPECIAL)
-        for token, end in zip(spelling.tokens, spelling.ends, strict=True)
-        if token.special and end <= generation.end and token.text not in markers
+        Span(end - len(spelling.tokens[n].text), end, Role.SPECIAL)
+        for n in spelling.special(lambda token: token.text not in markers)
+        if (end := spelling.ends[n]) <= generation.end
     ]
     length = generation.end - sum(span.end - span.start for span in hidden)
     machine = Machine(grammar)

@@ -1,6 +1,6 @@
 """A stream, chunk by chunk, with all that is known about how it came to be."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -190,7 +190,14 @@ class Stream:
         """What concerns the whole stream is said once, of its first choice."""
         return choice == next(iter(self.choices))
 
-    def output_ids(self) -> Iterator[int]:
-        for parts in self.choices.values():
-            for part in parts:
-                yield from part.token_ids or ()
+    def output_ids(self) -> list[int]:
+        return self._output_ids
+
+    @cached_property
+    def _output_ids(self) -> list[int]:
+        return [i for parts in self.choices.values() for p in parts for i in p.token_ids or ()]
+
+    @cached_property
+    def generated(self) -> str:
+        """The text of those IDs."""
+        return self.tokens.decode(self.output_ids())

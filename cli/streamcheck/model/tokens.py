@@ -28,7 +28,11 @@ class TokenTable:
         return set(ids) - self.by_id.keys()
 
     def decode(self, ids: Iterable[int]) -> str:
-        return b"".join(self[token_id].data or b"" for token_id in ids).decode(errors="replace")
+        return b"".join([token.data or b"" for token in self.each(ids)]).decode(errors="replace")
+
+    def each(self, ids: Iterable[int]) -> list[Token]:
+        known = self.by_id.get
+        return [known(token_id) or Token(token_id, None) for token_id in ids]
 
     def special_texts(self) -> frozenset[str]:
         return frozenset(token.text for token in self.by_id.values() if token.special)

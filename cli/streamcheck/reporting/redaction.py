@@ -64,9 +64,8 @@ def redact(analysis: Analysis) -> None:
         column.skipped = [skip for skip in column.skipped if "schema" not in skip.why]
         for evidence in column.evidence.values():
             if generation := evidence.generation:
-                texts = masker.fragments([step.text for step in generation.steps])
-                steps = [s._replace(text=t) for s, t in zip(generation.steps, texts, strict=True)]
-                evidence.generation = replace(generation, steps=steps)
+                shown = masker.text(generation.shown)
+                evidence.generation = replace(generation, shown=shown)
     for replay in analysis.replays:
         replay.refusal = replay.refusal and "see the command's own output"
     analysis.what_if = re.sub('".*"', lambda found: masker.text(found[0]), analysis.what_if)

@@ -17,7 +17,7 @@ def check(evidence: Evidence) -> Verdicts:
             held = count(request.hold_back, "character")
             message = f"{marker} arrived as an ID before its text: stop {stop} holds back {held}"
         else:
-            tokens = len(account.generation.steps[desync.step].token_ids)
+            tokens = len(account.generation.ids[desync.step])
             message = (
                 f"{marker} shares its step with other text: {tokens} tokens came at once, as under "
                 "a stream interval, speculative decoding or load"

@@ -30,7 +30,9 @@ def check(evidence: Evidence) -> Verdicts:
             else "is not in the tokens"
         )
         message = f"{channel} {quote(text)} {how}"
-        yield Hit("error", track.chunk_at(at), message, evidence.cause(near, near), at=near)
+        yield Hit(
+            "error", track.chunk_at(at), message, evidence.cause(near, near), place=f"the {channel}"
+        )
     # A call that the model garbled may have swallowed the next, for us but not for the server.
     if all(call.well_formed for call in account.truth.calls):
         for call in account.invented:

@@ -1,3 +1,5 @@
+from bisect import bisect_left
+
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.truth import Role
 from streamcheck.model.wording import quote, shorten
@@ -13,13 +15,14 @@ def check(evidence: Evidence) -> Verdicts:
     if not account:
         yield Skip(evidence.gap)
     else:
-        as_text = account.sent(Role.CALL)
+        as_text = sorted(account.sent(Role.CALL), key=lambda match: match.start)
         for call in account.undelivered:
             if not call.closed and (evidence.cut or account.generation.stop):
                 continue
             chunk = account.generation.chunk_releasing(call.end - 1)
             message = f"the call to {shorten(call.name)} never arrived"
-            if match := next((m for m in as_text if call.start <= m.start < call.end), None):
+            n = bisect_left(as_text, call.start, key=lambda match: match.start)
+            if n < len(as_text) and (match := as_text[n]).start < call.end:
                 chunk = reply.tracks[match.channel].chunk_at(match.at)
                 message = f"the call to {shorten(call.name)} was sent as {match.channel}"
             if call.well_formed:

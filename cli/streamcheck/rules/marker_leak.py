@@ -1,4 +1,5 @@
 import re
+from bisect import bisect_right
 from itertools import groupby
 
 from streamcheck.judge.account import Account
@@ -39,15 +40,20 @@ def _describe(leaked: str, marker: str) -> str:
 
 def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
     tracks = evidence.reply.tracks
-    # The markup of a call that the model cut or garbled has nowhere better to go.
-    garbled = [call for call in account.undelivered if not call.well_formed]
+    lost = account.undelivered
+    told: set[int | None] = set()
     sent = account.sent(Role.MARKER, Role.STRAY, Role.SPECIAL)
     for (span, channel), group in groupby(sent, key=lambda match: (match.span, match.channel)):
         matches = list(group)
         what = _describe("".join(map(account.text, matches)), account.text(span))
         chunk = tracks[channel].chunk_at(matches[0].at)
-        frames_garbled = any(call.start <= span.start < call.end for call in garbled)
-        if span.role is Role.MARKER and not frames_garbled:
+        n = bisect_right(lost, span.start, key=lambda call: call.start) - 1
+        in_lost_call = n >= 0 and span.start < lost[n].end
+        if in_lost_call and n in told:  # A call that was sent as text is one fault, not five.
+            continue
+        told.add(n if in_lost_call else None)
+        # The markup of a call that the model cut or garbled has nowhere better to go.
+        if span.role is Role.MARKER and (not in_lost_call or lost[n].well_formed):
             cause = evidence.cause(span.start, span.end)
             yield Hit("error", chunk, f"{what} was sent as {channel}", cause, at=span.start)
         else:
@@ -58,7 +64,7 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
         for found in pattern.finditer(tracks[channel].text, at, end):
             chunk = tracks[channel].chunk_at(found.start())
             message = f"{shorten(found[0])} was sent as {channel}"
-            yield Hit("error", chunk, message, evidence.cause(near, near), at=near)
+            yield Hit("error", chunk, message, evidence.cause(near, near), place=found[0])
 
 
 def _whole_markers(evidence: Evidence) -> Verdicts:

@@ -16,6 +16,8 @@ class Hit(NamedTuple):
     traceback: str | None = None
     at: int | None = None
     """Its offset in the generated text, which is the same however the tokens were stepped."""
+    place: str | None = None
+    """Where it is, in words, if it is nowhere in the generated text."""
 
 
 class Skip(NamedTuple):

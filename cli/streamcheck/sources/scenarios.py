@@ -94,12 +94,23 @@ def scenarios_of(setup: Setup) -> dict[str, Scenario]:
     }
 
 
+def scenario_setups() -> dict[str, Setup]:
+    """Return, by the name of each set of scenarios, the set-up that a server needs for it."""
+    return {
+        form.scenarios: Setup(family, family.reasoning * (family.thinking is not None), (form,))
+        for family in FAMILIES
+        for form in family.calls
+        if form.scenarios
+    }
+
+
 def load_scenario(name: str, tokenizer: str | None) -> Stream:
-    known = {n: s for f in FAMILIES for n, s in scenarios_of(Setup(f, (), f.calls)).items()}
+    setups = scenario_setups()
+    setup = setups.get(name.removeprefix(SCENARIO_PREFIX).partition("/")[0])
+    known = scenarios_of(setup) if setup else {}
     if name not in known:
-        alike = [each for each in known if each.startswith(f"{name.partition('/')[0]}/")]
-        sets = dict.fromkeys(f"{each.partition('/')[0]}/call" for each in known)
-        raise StreamcheckError(f"there is no {name}: {suggest(name, alike or sets)}")
+        others = known or [f"{SCENARIO_PREFIX}{each}/call" for each in setups]
+        raise StreamcheckError(f"there is no {name}: {suggest(name, others)}")
     family, text, reasoning, _, calls = known[name]
     thinks = reasoning is not None
     body: dict[str, object] = {"messages": [{"role": "user", "content": _QUESTION}]}

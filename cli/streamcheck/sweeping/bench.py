@@ -195,6 +195,8 @@ def _outcome(run: Run) -> Hashable:
 def _place(rule: str, hit: Hit, evidence: Evidence) -> str:
     if evidence.crash and rule == "parser-crash":
         return evidence.crash.summary.partition(":")[0].partition(" ")[0]
+    if hit.place:
+        return hit.place
     account = evidence.account
     if hit.at is None or not account or not account.truth.spans:
         return {"finish-reason": "the finish", _MISMATCH: "the reply"}.get(rule, "a call")

@@ -1,0 +1,52 @@
+"""What every benchmark reports, and how it times a whole process."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    target: float
+    """The most that it may be."""
+    detail: str = ""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def against(what: str, ours: float, theirs: float, target: float) -> Figure:
+    return Figure(what, ours / theirs, target, f"{ours:.3g} s against {theirs:.3g} s")
+
+
+def show(figures: Iterable[Figure]) -> bool:
+    """Print each as it is measured, and say whether all were met."""
+    met = True
+    for what, value, target, detail in figures:
+        verdict = "met" if value <= target else "MISSED"
+        print(f"{value:7.2f}  target {target:<4g} {verdict:6}  {what}  {detail}", flush=True)
+        met &= value <= target
+    return met
+
+
+def python(*arguments: str | Path) -> Cost:
+    started = perf_counter()
+    child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode not in (0, 1):
+        raise AssertionError(f"{arguments} exited with {child.returncode}")
+    return Cost(perf_counter() - started, usage.ru_maxrss / 1000)
+
+
+def best(rounds: int, *commands: tuple[str | Path, ...]) -> list[Cost]:
+    """Run the commands in turn, several times. Other work only ever adds time, so take the least."""
+    runs = [[python(*command) for command in commands] for _ in range(rounds)]
+    return [min(costs) for costs in zip(*runs, strict=True)]
