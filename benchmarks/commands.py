@@ -15,7 +15,8 @@ import sys, time, httpx, openai
 lines = open(sys.argv[1], "rb").read()
 reads = [lines[at : at + 65536] for at in range(0, len(lines), 65536)]
 reply = lambda _: httpx.Response(200, headers={"content-type": "text/event-stream"}, content=reads)
-client = openai.OpenAI(api_key="none", http_client=httpx.Client(transport=httpx.MockTransport(reply)))
+from_memory = httpx.Client(transport=httpx.MockTransport(reply))
+client = openai.OpenAI(api_key="none", http_client=from_memory)
 started = time.perf_counter()
 count = sum(1 for _ in client.chat.completions.create(model="m", messages=[], stream=True))
 open(sys.argv[2], "w").write(f"{count} {time.perf_counter() - started}")

@@ -47,6 +47,6 @@ def python(*arguments: str | Path) -> Cost:
 
 
 def best(rounds: int, *commands: tuple[str | Path, ...]) -> list[Cost]:
-    """Run the commands in turn, several times. Other work only ever adds time, so take the least."""
+    """Run the commands in turn, several times. Other work only adds time, so take the least."""
     runs = [[python(*command) for command in commands] for _ in range(rounds)]
     return [min(costs) for costs in zip(*runs, strict=True)]
