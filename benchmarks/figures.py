@@ -37,8 +37,9 @@ def show(figures: Iterable[Figure]) -> bool:
 
 
 def python(*arguments: str | Path) -> Cost:
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode.
     started = perf_counter()
-    child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=variables)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode not in (0, 1):

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from benchmarks.figures import Figure
-from streamcheck.engines.pool import Pool, reference
+from streamcheck.engines.builtin import reference
+from streamcheck.engines.pool import Pool
 from streamcheck.judge.generation import Spelling
 from streamcheck.judge.tokenizing import Tokenizer
 from streamcheck.model.tokens import TokenTable

@@ -9,7 +9,8 @@ from rich.console import CONSOLE_SVG_FORMAT
 from rich.terminal_theme import MONOKAI
 
 import streamcheck
-from streamcheck.engines.pool import Pool, reference
+from streamcheck.engines.builtin import reference
+from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.rules import RULES

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from streamcheck_parsers.tags import Tag, markers_in, write
 
@@ -35,20 +36,17 @@ class ReasoningFormat:
         return self.open, self.close, *markers_in([self.template])
 
 
-@dataclass(frozen=True)
 class Json:
     """The arguments are a JSON object."""
 
 
-@dataclass(frozen=True)
-class JsonWithName:
+class JsonWithName(NamedTuple):
     """One JSON object holds the name and the arguments."""
 
     key: str = "arguments"
 
 
-@dataclass(frozen=True)
-class Tagged:
+class Tagged(NamedTuple):
     """Each argument stands between two tags, a string as it is and anything else as JSON."""
 
     templates: tuple[str, ...]
@@ -56,8 +54,7 @@ class Tagged:
     escapes_keys: bool = False
 
 
-@dataclass(frozen=True)
-class Pythonic:
+class Pythonic(NamedTuple):
     """Keyword arguments with literal values, as in Python unless told otherwise."""
 
     brackets: str = "()"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cached_property
 
 from streamcheck_parsers.families import FAMILIES
@@ -109,6 +108,8 @@ def _together(reasoning: Setup, calls: Setup) -> Setup:
 
 def suggest(wanted: str, names: Iterable[str]) -> str:
     """Return the end of a message about an unknown name: the nearest one, else all of them."""
+    from difflib import get_close_matches
+
     names = list(names)
     if nearest := get_close_matches(wanted.strip(), names, n=1, cutoff=0.7):
         return f"did you mean {nearest[0]}?"

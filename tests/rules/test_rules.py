@@ -155,7 +155,7 @@ FAULTY = {
     ),
     "call as content": (
         tools(row([TIDE], c=TIDE), finish="stop"),
-        [("marker-leak", "error", 2), ("marker-leak", "error", 2), ("lost-call", "error", 2)],
+        [("marker-leak", "error", 2), ("lost-call", "error", 2)],
     ),
     "second call dropped": (tools(*calling(PORT), row([TIDE])), [("lost-call", "error", 6)]),
     "required call absent": (

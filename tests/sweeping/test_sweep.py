@@ -11,7 +11,7 @@ import pytest
 
 import streamcheck
 from benchmarks.long_stream import write_long_recording
-from streamcheck.engines.pool import reference
+from streamcheck.engines.builtin import reference
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.sources.samples import SAMPLES, read_sample

@@ -5,7 +5,7 @@ import pytest
 from rich.cells import cell_len
 
 import streamcheck
-from streamcheck.engines.pool import reference
+from streamcheck.engines.builtin import reference
 from streamcheck.engines.specs import setup_of
 from streamcheck.judge.analysis import analyse
 from streamcheck.judge.whatif import WhatIf

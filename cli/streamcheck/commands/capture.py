@@ -7,7 +7,8 @@ import typer
 from typer.core import TyperCommand
 
 from streamcheck.commands import options
-from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.builtin import STEP_SECONDS
+from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import read_engine, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import read_tools

@@ -7,7 +7,6 @@ import typer
 from streamcheck.commands.options import Format
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis
-from streamcheck.judge.publish import publish
 from streamcheck.model.stream import Stream
 from streamcheck.sources.files import streams_in
 from streamcheck.sources.loading import load_stream, request_in
@@ -44,6 +43,8 @@ def for_each_file(
             code, unread = 2, unread + 1
             continue
         if output is Format.JSON:
+            from streamcheck.judge.publish import publish
+
             show_json(out, publish(analysis))
         else:
             if shown:

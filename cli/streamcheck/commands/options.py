@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.report import SEVERITIES, Finding
+from streamcheck.judge.findings import SEVERITIES, Finding
 from streamcheck.judge.whatif import WhatIf, read_sizes
 
 

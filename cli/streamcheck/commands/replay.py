@@ -1,5 +1,6 @@
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated
 
@@ -7,16 +8,17 @@ import typer
 
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
-from streamcheck.engines.pool import STEP_SECONDS, Pool
-from streamcheck.engines.specs import recorded_setup, setup_of
+from streamcheck.engines.builtin import STEP_SECONDS, references
+from streamcheck.engines.specs import read_spec, recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
-from streamcheck.judge.report import Column
+from streamcheck.judge.findings import Column
+from streamcheck.judge.replaying import Candidate
 from streamcheck.model.wording import visible
-from streamcheck.sources.raw import own_parser
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
+from streamcheck_parsers.setups import Setup
 
 
 def replay(
@@ -49,7 +51,8 @@ def replay(
 ) -> None:
     """Show tokens, steps and deltas side by side.
 
-    Each --parser gets a column. With no FILE, it opens the default sample.
+    Each --parser gets a column. With no FILE, it opens the default sample. Under --raw the default
+    parser is that of the text's own family.
 
     Example: streamcheck replay answer --parser qwen3 --stream-interval 4
     """
@@ -59,8 +62,7 @@ def replay(
     if raw and not files:
         raise StreamcheckError("--raw needs a FILE, or - for standard input")
     what_if = options.what_if(stream_interval, stop, steps, max_tokens)
-    with Pool(plugin or (), step_timeout, working) as pool:
-        candidates = pool.candidates(parser or ())
+    with _parsers(parser or (), plugin or (), step_timeout) as (candidates, printed):
         for_each_file(
             files or [DEFAULT],
             request_file=request,
@@ -69,19 +71,33 @@ def replay(
             analyse=lambda stream: analyse(
                 stream,
                 given or recorded_setup(stream),
-                candidates or pool.candidates(own_parser(stream)),
+                candidates or references(stream.written_as[:1] if stream.written_as else ()),
                 what_if=what_if,
                 trace=trace,
             ),
             show=partial(show_replay, fold=not show_all, trace=trace),
-            verdict=partial(_verdict, pool, fail_on),
+            verdict=partial(_verdict, printed, fail_on),
             raw=(parser or ()) if raw else None,
         )
 
 
-def _verdict(pool: Pool, fail_on: options.FailOn | None, analysis: Analysis) -> int:
+@contextmanager
+def _parsers(
+    specs: Sequence[str], plugins: Sequence[str], step_seconds: float
+) -> Iterator[tuple[list[Candidate], Callable[[], str]]]:
+    """Also yield a way to get what they print. The reference parsers start without the workers."""
+    if not plugins and all(isinstance(read_spec(spec), Setup) for spec in specs):
+        yield references(specs), str
+        return
+    from streamcheck.engines.pool import Pool
+
+    with Pool(plugins, step_seconds, working) as pool:
+        yield pool.candidates(specs), pool.printed
+
+
+def _verdict(printed: Callable[[], str], fail_on: options.FailOn | None, analysis: Analysis) -> int:
     """A gate must not pass because its parser never ran. With no parser, it gates the server."""
-    for line in pool.printed().splitlines():
+    for line in printed().splitlines():
         print(visible(line), file=sys.stderr)
     refused = [
         replay for replay in analysis.replays if replay.failed or (fail_on and replay.refusal)

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from streamcheck.commands import options
-from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.builtin import STEP_SECONDS
+from streamcheck.engines.pool import Pool
 from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from streamcheck.commands import options
-from streamcheck.engines.pool import STEP_SECONDS, Pool
+from streamcheck.engines.builtin import STEP_SECONDS
+from streamcheck.engines.pool import Pool
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.replaying import Candidate

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from streamcheck.engines.builtin import STEP_SECONDS, reference
 from streamcheck.engines.environments import Environment, Progress, locate
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import (
@@ -26,18 +27,10 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.replaying import Candidate, Origin
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import Offer, Unreplayable
-from streamcheck_parsers.reference.parser import ReferenceDriver
-from streamcheck_parsers.running import Runner
 from streamcheck_parsers.setups import Setup
 
-STEP_SECONDS = 20.0
 _IMPORT_SECONDS = 600.0
 _OWN = Environment(sys.executable)
-
-
-def reference(setup: Setup) -> Candidate:
-    roles = bool(setup.reasoning), bool(setup.calls)
-    return Candidate(setup.name, Runner(ReferenceDriver(setup)), roles, setup.family, home=setup)
 
 
 class Pool:

@@ -8,9 +8,9 @@ from streamcheck.judge.columns import evidence_of, generations_of, judged, with_
 from streamcheck.judge.comparing import Place, first_parting, likeness
 from streamcheck.judge.detection import Detected, infer_family
 from streamcheck.judge.evidence import FEW_LOGPROBS, token_gap
+from streamcheck.judge.findings import Column
 from streamcheck.judge.inference import infer_setup
 from streamcheck.judge.replaying import Candidate, Replayed, replay_through
-from streamcheck.judge.report import Column
 from streamcheck.judge.token_sources import from_text, with_generated_tokens
 from streamcheck.judge.whatif import AS_IT_WAS, WhatIf, restepped
 from streamcheck.model.reply import Reply

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import accumulate
 
 from streamcheck.judge.evidence import Evidence, gather
+from streamcheck.judge.findings import SEVERITIES, Column, Finding, Skipped
 from streamcheck.judge.generation import Generation, rebuild, stepping_parts
-from streamcheck.judge.report import SEVERITIES, Column, Finding, Skipped
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Stream
 from streamcheck.rules.rule import Rule, Skip

@@ -6,7 +6,7 @@ from itertools import combinations, islice, zip_longest
 from typing import NamedTuple
 
 from streamcheck.judge.align import shared_start
-from streamcheck.judge.report import Column
+from streamcheck.judge.findings import Column
 from streamcheck.model.reply import Reply, Track
 from streamcheck_parsers.boundary import Delta
 

@@ -1,8 +1,9 @@
 """Turns an analysis into the report that scripts and the Python API get."""
 
 from streamcheck.judge.analysis import Analysis
+from streamcheck.judge.findings import Column
 from streamcheck.judge.replaying import Replayed
-from streamcheck.judge.report import Replay, ReplayedStep, Report
+from streamcheck.judge.report import Choice, Replay, ReplayedStep, Report, as_choice
 from streamcheck.wire.chat import encode_delta
 
 
@@ -13,7 +14,7 @@ def publish(analysis: Analysis) -> Report:
         source=server.stream.source,
         server_parser=analysis.setup.name,
         server_parser_inferred=analysis.inferred_from is not None,
-        choices=server.choices,
+        choices=_choices(server),
         findings=server.findings,
         skipped=server.skipped,
         replays=[_replay(column) for column in analysis.replays],
@@ -24,6 +25,10 @@ def publish(analysis: Analysis) -> Report:
         family_from=why,
         token_ids=("inferred" if tokens.inferred else "recorded") if has_ids else None,
     )
+
+
+def _choices(column: Column) -> list[Choice]:
+    return [as_choice(evidence.reply) for evidence in column.evidence.values()]
 
 
 def _replay(column: Replayed) -> Replay:
@@ -45,7 +50,7 @@ def _replay(column: Replayed) -> Replay:
         trace = {"before": before, "after": after, "lines": [line._asdict() for line in lines]}
     return Replay(
         parser=column.name,
-        choices=column.choices,
+        choices=_choices(column),
         findings=column.findings,
         skipped=column.skipped,
         steps=steps,

@@ -8,9 +8,9 @@ from streamcheck.judge.columns import evidence_of, generations_of, judged, with_
 from streamcheck.judge.comparing import Likeness
 from streamcheck.judge.detection import Detected
 from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.findings import Column, Skipped
 from streamcheck.judge.generation import Generation
 from streamcheck.judge.inference import infer_setup
-from streamcheck.judge.report import Column, Skipped
 from streamcheck.model.reply import Reply
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Part, Stream

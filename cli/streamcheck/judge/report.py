@@ -1,31 +1,10 @@
-"""The one result that the table, the JSON and the Python API all show."""
+"""The result as the JSON and the Python API give it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from streamcheck.judge.evidence import Evidence
+from streamcheck.judge.findings import Finding, Skipped
 from streamcheck.model.reply import Reply
-from streamcheck.model.stream import Severity as Severity
-from streamcheck.model.stream import Stream
-
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-
-
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    severity: Severity
-    choice: int
-    chunk: int
-    cause_chunk: int | None
-    message: str
-    traceback: str | None = None
-
-
-@dataclass(frozen=True)
-class Skipped:
-    rule: str
-    why: str
 
 
 @dataclass(frozen=True)
@@ -82,22 +61,6 @@ class Report:
     family: str | None
     family_from: str
     token_ids: Literal["recorded", "inferred"] | None
-
-
-@dataclass
-class Column:
-    """The deltas of one sender, the server or a replayed parser, and the verdict on them."""
-
-    name: str
-    stream: Stream
-    """The stream as this sender made it."""
-    evidence: dict[int, Evidence]
-    findings: list[Finding]
-    skipped: list[Skipped]
-
-    @property
-    def choices(self) -> list[Choice]:
-        return [as_choice(evidence.reply) for evidence in self.evidence.values()]
 
 
 def as_choice(reply: Reply) -> Choice:

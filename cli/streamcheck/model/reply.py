@@ -77,8 +77,20 @@ class Reply:
         self.last_chunk = 0
         """The chunk of the finish, or the last one that there is."""
         self._calls_by_index: dict[int | None, SentCall] = {}
-        for part in parts:
-            self._add(part)
+        self._speaking: Channel | None = None
+        self._turn_start = 0
+        for chunk, _, (reasoning, content, calls), _, finish, stop, _ in parts:
+            if reasoning:
+                self._add_text("reasoning", reasoning, chunk)
+            if content:
+                self._add_text("content", content, chunk)
+            for call in calls:
+                self._add_call(call, chunk)
+            if finish:
+                self.finish_reason, self.stop_reason, self.last_chunk = finish, stop, chunk
+            elif not self.finish_reason:
+                self.last_chunk = chunk
+        self._end_turn()
 
     @property
     def reasoning(self) -> str:
@@ -93,25 +105,15 @@ class Reply:
         """The reply ran to its end, so whatever is missing will never come."""
         return self.finish_reason not in (None, "abort", "error")
 
-    def _add(self, part: Part) -> None:
-        reasoning, content, calls = part.delta
-        if reasoning:
-            self._add_text("reasoning", reasoning, part.chunk)
-        if content:
-            self._add_text("content", content, part.chunk)
-        for call in calls:
-            self._add_call(call, part.chunk)
-        if part.finish_reason or not self.finish_reason:
-            self.last_chunk = part.chunk
-        if part.finish_reason:
-            self.finish_reason, self.stop_reason = part.finish_reason, part.stop_reason
-
     def _add_text(self, channel: Channel, text: str, chunk: int) -> None:
-        track = self.tracks[channel]
-        continues = self.turns and self.turns[-1].channel == channel
-        start = self.turns.pop().start if continues else track.length
-        track.add(text, chunk)
-        self.turns.append(Turn(channel, start, track.length))
+        if channel != self._speaking:
+            self._end_turn()
+            self._speaking, self._turn_start = channel, self.tracks[channel].length
+        self.tracks[channel].add(text, chunk)
+
+    def _end_turn(self) -> None:
+        if channel := self._speaking:
+            self.turns.append(Turn(channel, self._turn_start, self.tracks[channel].length))
 
     def _add_call(self, delta: CallDelta, chunk: int) -> None:
         call = self._calls_by_index.get(delta.index)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import accumulate, count, pairwise
 
 from streamcheck.judge.analysis import Analysis
-from streamcheck.judge.report import Column, Finding
+from streamcheck.judge.findings import Column, Finding
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.model.tokens import TokenTable

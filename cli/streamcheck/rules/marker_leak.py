@@ -4,7 +4,7 @@ from itertools import groupby
 
 from streamcheck.judge.account import Account
 from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.report import Severity
+from streamcheck.judge.findings import Severity
 from streamcheck.judge.truth import Role
 from streamcheck.model.reply import Channel, Track
 from streamcheck.model.wording import quote, shorten

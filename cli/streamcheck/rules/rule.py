@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.report import Severity
+from streamcheck.judge.findings import Severity
 
 
 class Hit(NamedTuple):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from difflib import get_close_matches
 from itertools import chain
 
 from streamcheck.errors import StreamcheckError
@@ -47,6 +46,8 @@ def load_stream(
     # `os.path.isfile` is false for a name that no file can have, where pathlib raises.
     is_sample = name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113
     if not is_sample and not os.path.lexists(name):
+        from difflib import get_close_matches
+
         for sample in get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
             raise StreamcheckError(f"{name}: no such file: did you mean the sample {sample}?")
     data = read_sample(name) if is_sample else read_stream(name, most)

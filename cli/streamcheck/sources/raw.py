@@ -28,11 +28,6 @@ def families_named(specs: Sequence[str]) -> list[Family]:
     return [family for family in families if family]
 
 
-def own_parser(stream: Stream) -> list[str]:
-    """No server has parsed plain output, so by default its family's reference parser does."""
-    return [stream.written_as[0]] if stream.written_as else []
-
-
 def read_raw(
     text: str,
     source: str,

@@ -1,6 +1,7 @@
 """The recordings that ship with streamcheck. `tests/rig/record_samples.py` makes them."""
 
-from importlib.resources import files
+from importlib import import_module
+from pathlib import Path
 
 DEFAULT = "stop-leak"
 
@@ -16,4 +17,5 @@ SAMPLES = {
 
 
 def read_sample(name: str) -> bytes:
-    return files("streamcheck_recordings").joinpath(f"{name}.jsonl").read_bytes()
+    [folder] = import_module("streamcheck_recordings").__path__  # importlib.resources is slow.
+    return Path(folder, f"{name}.jsonl").read_bytes()

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
-from streamcheck.engines.pool import reference
+from streamcheck.engines.builtin import reference
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.columns import generations_of

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
 from streamcheck.judge.account import Account
-from streamcheck.judge.report import Column, Severity
+from streamcheck.judge.findings import Column, Severity
 from streamcheck.judge.truth import Role
 from streamcheck.model.reply import Channel, Reply
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from streamcheck.judge.analysis import Analysis
-from streamcheck.judge.report import SEVERITIES, Finding, Severity
+from streamcheck.judge.findings import SEVERITIES, Finding, Severity
 from streamcheck.model.stream import Part
 from streamcheck.views.cells import MARKS, SEVERITY_STYLES, Cell
 from streamcheck.views.grid import fit_widths, on_one_line

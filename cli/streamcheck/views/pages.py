@@ -6,8 +6,8 @@ from rich.text import Text
 
 from streamcheck.judge.analysis import Analysis
 from streamcheck.judge.evidence import token_gap
+from streamcheck.judge.findings import Column
 from streamcheck.judge.replaying import Replayed
-from streamcheck.judge.report import Column
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.views.console import Terminal

@@ -6,7 +6,7 @@ from itertools import groupby
 from rich.text import Text
 
 from streamcheck.judge.analysis import Analysis
-from streamcheck.judge.report import Column
+from streamcheck.judge.findings import Column
 from streamcheck.model.stream import Chunk, Part
 from streamcheck.model.wording import count, shorten
 from streamcheck.views.cells import Cell, delta_cell, fragment, mark, tokens_cell

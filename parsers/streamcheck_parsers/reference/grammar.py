@@ -38,7 +38,7 @@ class Option(NamedTuple):
     reasoning: ReasoningFormat | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Options:
     """What may come next in text, and how to find the next place where any of it might."""
 
@@ -46,7 +46,7 @@ class Options:
     finder: re.Pattern[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Grammar:
     reasoning: tuple[ReasoningFormat, ...] = ()
     calls: tuple[CallFormat, ...] = ()
@@ -110,7 +110,7 @@ class Grammar:
             elif each.bare and each.listed and self.schemas:
                 options.append(Option(each.unframed, Move.BARE_CALL, each))
         options += [*others, *(Option(_tag(frame), Move.FRAME) for frame in self.frames)]
-        return Options(tuple(options), finder(tuple(o.tag.lead for o in options), cut=True))
+        return Options(tuple(options), finder(tuple(o.tag.lead[:3] for o in options), cut=True))
 
 
 def named_tool(request: Mapping[str, Any]) -> str | None:
