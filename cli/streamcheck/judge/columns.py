@@ -1,6 +1,6 @@
 """Runs the rules over one sender's deltas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -9,8 +9,10 @@ from streamcheck.judge.findings import SEVERITIES, Column, Finding, Skipped
 from streamcheck.judge.generation import Generation, rebuild, stepping_parts
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Stream
-from streamcheck.rules.rule import Rule, Skip
+from streamcheck.rules.rule import Hit, Rule, Skip
 from streamcheck_parsers.setups import Setup
+
+_MOST_TOLD = 20
 
 
 def generations_of(stream: Stream, *, skip_special: bool) -> dict[int, Generation]:
@@ -55,13 +57,28 @@ def judged(
     findings, skipped = [], []
     for rule in rules:
         for index, known in evidence.items():
+            hits = []
             for verdict in rule.check(known):
                 if isinstance(verdict, Skip):
                     skipped.append(Skipped(rule.name, verdict.why))
                 else:
-                    severity, chunk, message, cause, traceback, *_ = verdict
-                    findings.append(
-                        Finding(rule.name, severity, index, chunk, cause, message, traceback)
-                    )
+                    hits.append(verdict)
+            findings += [
+                Finding(
+                    rule.name, hit.severity, index, hit.chunk, hit.cause, hit.message, hit.traceback
+                )
+                for hit in _folded(hits)
+            ]
     findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.chunk))
     return Column(name, stream, evidence, findings, list(dict.fromkeys(skipped)))
+
+
+def _folded(hits: Sequence[Hit]) -> Iterator[Hit]:
+    """A fault may be in every chunk, so only the first of each severity are told one by one."""
+    for severity in SEVERITIES:
+        peers = sorted((hit for hit in hits if hit.severity == severity), key=lambda hit: hit.chunk)
+        told, more = peers[:_MOST_TOLD], len(peers) - _MOST_TOLD
+        if more > 0:
+            rest = f"(and {more:,} more, up to chunk {peers[-1].chunk})"
+            told[-1] = told[-1]._replace(message=f"{told[-1].message} {rest}")
+        yield from told

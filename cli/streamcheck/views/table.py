@@ -1,7 +1,7 @@
 """The layers side by side: tokens, steps, and a column of deltas for each sender."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 from rich.text import Text
 
@@ -15,6 +15,7 @@ from streamcheck.views.marks import Marks, RowKey
 
 _CONTEXT = 2
 _SHORTEST_FOLD = 5
+_MOST_NOTABLE = 200
 
 
 def chunk_note(chunk: Chunk) -> Cell:
@@ -132,14 +133,16 @@ class Table:
         for sender in self.senders:
             notable |= sender.marks.rows()
         notable |= self.base.marks.at_markers
-        notable |= {key for key in keys if key == self._parting or key[0] == self._traced}
-        anchors = [0, len(keys) - 1, *(n for n, key in enumerate(keys) if key in notable)]
+        told = {self._parting, *(key for sender in self.senders for key in sender.marks.worst)}
+        rows = (n for n, key in enumerate(keys) if key in notable)
+        anchors = [0, len(keys) - 1, *islice(rows, _MOST_NOTABLE)]
+        anchors += [n for n, key in enumerate(keys) if key in told or key[0] == self._traced]
         near = {n + offset for n in anchors for offset in range(-_CONTEXT, _CONTEXT + 1)}
         shown: set[int] = set()
         for is_near, run in groupby(range(len(keys)), key=near.__contains__):
-            rows = list(run)
-            if is_near or len(rows) < _SHORTEST_FOLD:
-                shown.update(rows)
+            stretch = list(run)
+            if is_near or len(stretch) < _SHORTEST_FOLD:
+                shown.update(stretch)
         return shown
 
     def _channel_changes(self) -> set[RowKey]:
