@@ -141,7 +141,7 @@ class CallFormat:
 
     def _starting(self, before: str) -> Tag:
         head = self.head.strip()
-        if head and not head.endswith("}"):
+        if head and not head.endswith("}") and not isinstance(self.syntax, Pythonic):
             return Tag(before + head)
         # Only what comes next tells a name from a word.
         match self.syntax:

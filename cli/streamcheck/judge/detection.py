@@ -90,7 +90,8 @@ def written_call(family: Family, text: str) -> tuple[CallFormat | None, Sign]:
 
 def _heads(form: CallFormat, text: str) -> Iterator[re.Match[str]]:
     for tag in (form.first, form.unframed):
-        if tag.lead.startswith(("<", "[T")) and tag.lead in text:
+        has_marker = tag.lead.startswith("<") or (form.open and tag is form.first)
+        if has_marker and tag.lead in text:
             yield from unquoted(tag.whole, text)
 
 

@@ -17,6 +17,7 @@ LLAMA3 = Family(
             bare=True,
             scenarios="llama3_json",
         ),
+        CallFormat(("llama3_json",), "<|python_tag|>{calls}", "{name}.call{arguments}", Pythonic()),
     ),
     tokens=("<|python_tag|>",),
     special=True,
