@@ -1,9 +1,16 @@
 """The manual says what the code does."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 import streamcheck
-from docs.generate import DOCS, rules_page
+from docs.generate import DOCS, PAGES
+from streamcheck.commands import COMMANDS
 
 
 def blocks(page, language):
@@ -11,8 +18,51 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_rules_page_is_current():
-    assert (DOCS / "rules.md").read_text(encoding="utf-8") == rules_page()
+@pytest.mark.parametrize("name", PAGES)
+def test_a_generated_page_is_current(name):
+    assert (DOCS / name).read_text(encoding="utf-8") == PAGES[name]()
+
+
+def test_each_command_has_an_example():
+    for name, text in zip(COMMANDS, blocks("commands.md", "text"), strict=True):
+        assert f"Example: streamcheck {name}" in text
+
+
+MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+# What needs a server, an engine, a terminal, the network or a file of the reader's own.
+NOT_OFFLINE = re.compile(
+    r"capture|proxy|tui|vllm|sglang|--watch|--tokenizer|\.(jsonl|sse|txt|log)\b|streams\b"
+)
+OFFLINE = sorted(
+    {
+        line.removeprefix("uv run ").partition(" #")[0].strip()
+        for page in MANUAL
+        for block in blocks(page, "sh")
+        for line in block.replace("\\\n", "").splitlines()
+        if re.match(r"(uv run |printf .*\| )?streamcheck ", line) and not NOT_OFFLINE.search(line)
+    }
+)
+
+
+@pytest.mark.parametrize("line", OFFLINE)
+def test_the_offline_commands_run(line, tmp_path):
+    (tmp_path / "examples").symlink_to(DOCS.parent / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        line, shell=True, capture_output=True, cwd=tmp_path, env=os.environ | {"PATH": path}
+    )
+    assert (done.returncode in (0, 1), b"Traceback" in done.stderr) == (True, False), done.stderr
+    assert done.stdout
+
+
+def test_every_link_leads_somewhere():
+    for page in MANUAL:
+        text = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = (page.parent / file if file else page).read_text(encoding="utf-8")
+            headings = re.findall(r"(?m)^#+ (.*)", target)
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert not anchor or anchor in anchors, (page.name, file, anchor)
 
 
 def test_the_python_example_holds():

@@ -1,4 +1,4 @@
-"""The reference parser against vLLM's non-streaming one. docs/families.md settles each difference."""
+"""The reference parser against vLLM's non-streaming one. See docs/families.md."""
 
 import json
 import os

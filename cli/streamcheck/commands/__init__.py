@@ -15,7 +15,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.views.console import complain
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_MODULES = {
+COMMANDS = {
     "capture": "capture",
     "proxy": "proxy",
     "replay": "replay",
@@ -41,7 +41,7 @@ def _app(commands: Iterable[str]) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for name in commands:
-        module = import_module(f"{__name__}.{_MODULES[name]}")
+        module = import_module(f"{__name__}.{COMMANDS[name]}")
         app.command(cls=getattr(module, "Command", None))(getattr(module, name))
     return app
 
@@ -66,7 +66,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     # A command does not wait for the others' imports.
-    commands = [name for name in sys.argv[1:2] if name in _MODULES] or _MODULES
+    commands = [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS
     try:
         sys.exit(_app(commands)(prog_name="streamcheck", standalone_mode=False))
     except KeyboardInterrupt:

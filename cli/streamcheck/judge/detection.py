@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Stream
-from streamcheck.model.wording import shorten
 from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat
@@ -83,7 +82,7 @@ def written_call(family: Family, text: str) -> tuple[CallFormat | None, Sign]:
             exact = head in text[found.start() : found.end() + 1]
             framed = found.re is form.first.whole
             if (score := 1 + exact * len(head) + framed * _FRAMED) > best[1][0]:
-                best = form, (score, f"the call {shorten(found[0].strip(), 72)}")
+                best = form, (score, f"a call in {form.names[0]}'s format")
             break
     return best
 

@@ -39,7 +39,7 @@ def infer_setup(
     setup = with_roles(family, not reasoning_off, not calls_off)
     if form and setup.calls:  # The set-up is named after its first format.
         setup = Setup(family, setup.reasoning, tuple(dict.fromkeys([form, *setup.calls])))
-    return Inferred(setup, f"{why}, and the channels used")
+    return Inferred(setup, f"{why.replace(' and ', ', ')} and the channels used")
 
 
 def _holds_call(family: Family, text: str) -> bool:

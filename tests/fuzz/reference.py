@@ -1,0 +1,84 @@
+"""Fuzzes the reference parser. It is run by hand, and what it finds becomes a test.
+
+uv run --with atheris python -m tests.fuzz.reference CORPUS_FOLDER -max_total_time=300
+"""
+
+import random
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["streamcheck_parsers"]):
+    from streamcheck_parsers.families import FAMILIES
+    from streamcheck_parsers.formats import Pythonic, Tagged
+    from streamcheck_parsers.reference.grammar import grammar_for
+    from streamcheck_parsers.reference.machine import Machine
+    from streamcheck_parsers.reference.pieces import Kind, joined
+    from streamcheck_parsers.setups import with_roles
+    from streamcheck_parsers.writing import write_prompt
+
+from streamcheck.judge.truth import json_object
+from streamcheck.sources.scenarios import TOOLS, scenarios_of
+
+REQUESTS = [
+    {},
+    {"tools": TOOLS},
+    {"tools": TOOLS, "tool_choice": "required"},
+    {"tool_choice": {"function": {"name": "f"}}},
+]
+
+
+def meaning(pieces):
+    """Each character's label, and each call with whether its arguments are complete."""
+    labels = [piece.kind for piece in pieces for _ in piece.text]
+    calls = []
+    for kind, _, value in pieces:
+        if kind is Kind.CALL:
+            calls.append([value, "", False])
+        elif kind is Kind.ARGUMENTS:
+            calls[-1][1] += value
+        elif kind is Kind.COMPLETE:
+            calls[-1][2] = True
+        elif kind in (Kind.SYNTAX, Kind.TAG, Kind.CLOSED):
+            assert calls
+    return labels, calls
+
+
+def parse(data):
+    """The first three bytes choose the family, the settings and the length of a step."""
+    which, settings, size = data[:3].ljust(3)
+    family, text = FAMILIES[which % len(FAMILIES)], data[3:].decode(errors="ignore")
+    setup = with_roles(family, settings % 7 > 0, settings % 11 > 0)
+    prompt = write_prompt(family, "", thinks=bool(settings & 4))
+    results = []
+    for step in (len(text) + 1, size % 5 + 1):
+        machine = Machine(grammar_for(setup, REQUESTS[settings % 4], prompt))
+        pieces = [p for at in range(0, len(text), step) for p in machine.feed(text[at : at + step])]
+        pieces += machine.finish()
+        assert joined(pieces) == text
+        results.append(meaning(pieces))
+    assert results[0] == results[1]
+    if settings % 4 < 2 and all(isinstance(f.syntax, Tagged | Pythonic) for f in family.calls):
+        assert all(json_object(text) is not None for _, text, whole in results[0][1] if whole)
+
+
+def mutate(data, most, seed):
+    chance = random.Random(seed)
+    if len(data) < 4 or chance.random() < 0.6:
+        return atheris.Mutate(data, most)
+    family, at = FAMILIES[data[0] % len(FAMILIES)], chance.randint(3, len(data))
+    return (data[:at] + chance.choice([*family.markers, "`", "\n"]).encode() + data[at:])[:most]
+
+
+def seed(folder):
+    folder.mkdir(exist_ok=True)
+    for which, family in enumerate(FAMILIES):
+        for n, scenario in enumerate(scenarios_of(with_roles(family)).values()):
+            (folder / f"{which}-{n}").write_bytes(bytes([which, 5, 0]) + scenario.text.encode())
+
+
+if __name__ == "__main__":
+    seed(Path(sys.argv[1]))
+    atheris.Setup(sys.argv, parse, custom_mutator=mutate)
+    atheris.Fuzz()
