@@ -9,7 +9,7 @@ from streamcheck.sources.scenarios import scenarios_of
 from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.setups import resolve, with_roles
 from streamcheck_parsers.writing import write_prompt
-from tests.streams import end, found, row, stream
+from tests.streams import WITH_TOOLS, end, found, row, stream
 
 # Their calls are written alike, so only the model's name tells them apart.
 TWINS = {"deepseek_v3": "deepseek_r1"}
@@ -96,3 +96,13 @@ def test_plain_output_is_swept_and_its_fault_replayed(cli, tmp_path, pytestconfi
 def test_what_is_not_plain_output_is_refused(refused, tmp_path, data, cause):
     (tmp_path / "out.txt").write_bytes(data)
     assert cause in refused("replay", "--raw", "out.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [('{"name": "get_ti', []), ('{"title": "A long', ["lost-text"]), ("[1, 2", ["lost-text"])],
+)
+def test_what_may_be_a_bare_call_can_be_dropped_when_it_is_cut(text, rules):
+    source = stream(row([text], finish="length"), request=WITH_TOOLS)
+    report = streamcheck.check(source, server_parser="llama3_json")
+    assert [rule for rule, _, _ in found(report)] == rules

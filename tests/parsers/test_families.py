@@ -136,6 +136,7 @@ def test_a_reply_as_its_template_writes_it(spec, text):
         ("llama3_json", f'Ok.<|python_tag|>{{"name": "f", "parameters": {JSON}}}', ("Ok.", F)),
         ("llama3_json", "; ".join([f'{{"name": "f", "parameters": {JSON}}}'] * 2), ("", F * 2)),
         ("llama4_pythonic", '[f(s=\'x\', n=2), f(s="x", n="2",)]', ("", F * 2)),
+        ("llama3_json", '<|python_tag|>f.call(s="x", n="2")', ("", F)),
         ("llama4_pythonic", '<|python_start|>[f(s="x", n=2)]<|python_end|>', ("", F)),
         ("llama4_pythonic", 'Ok. [f(s="x", n=2)]', ("Ok.", F)),
         ("qwen3", "<function=f><parameter=s>x</parameter></function>", ("", [("f", {"s": "x"})])),

@@ -151,10 +151,11 @@ def _within(span: Span, ranges: Sequence[tuple[int, int]]) -> bool:
 def _pair(
     generated: Sequence[GeneratedCall], sent: Sequence[SentCall]
 ) -> tuple[list[tuple[GeneratedCall, SentCall]], list[GeneratedCall], list[SentCall]]:
-    """Pair calls that are alike, then those of one name, then the rest in their order."""
+    """Pair calls that are alike, then those of one name or the same arguments, then the rest."""
     keys: list[Callable[[str, str], Hashable]] = [
         lambda name, arguments: (name, repr(json_object(arguments) or arguments)),
         lambda name, _: name,
+        lambda _, arguments: repr(json_object(arguments) or arguments),
         lambda *_: None,
     ]
     pairs = []

@@ -1,6 +1,7 @@
 """Says what each character of the generated text is, by the reference parser's reading."""
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -97,6 +98,8 @@ def json_object(text: str) -> dict[str, object] | None:
     return value if isinstance(value, dict) else None
 
 
+_BARE_START = re.compile(r'\s*(\[[\w.( ]*|\{\s*"?\w*|\{\s*"name"[\s"\w:,.-]{0,80})')
+"""The start of a call with no marker, before it can be told from an answer."""
 _SPAN_OF: dict[Kind, tuple[Role, Channel | None]] = {
     Kind.REASONING: (Role.TEXT, "reasoning"),
     Kind.CONTENT: (Role.TEXT, "content"),
@@ -148,13 +151,15 @@ def read_truth(
                 start = spans.pop().start
             spans.append(Span(start, end, role, channel))
 
+    unfinished = any(kind is Kind.UNFINISHED for kind, *_ in pieces)
+    may_be_bare = generation.cut and grammar.schemas and any(form.bare for form in grammar.calls)
+    if may_be_bare and len(spans) == 1 and _BARE_START.fullmatch(text):
+        spans, unfinished = [spans[0]._replace(role=Role.OPTIONAL)], True
     if request.is_set("include_reasoning", False):
         spans = [s._replace(role=Role.OPTIONAL) if s.channel == "reasoning" else s for s in spans]
     holes = sorted([*hidden, *_loose_markers(text, spans, grammar, family)])
     spans = [*_cut_out(spans, holes), *_tail(generation, request)]
-    return Truth(
-        list(_trimmed(text, spans)), calls, any(kind is Kind.UNFINISHED for kind, *_ in pieces)
-    )
+    return Truth(list(_trimmed(text, spans)), calls, unfinished)
 
 
 def _loose_markers(

@@ -47,8 +47,8 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
         matches = list(group)
         leaked = "".join(map(account.text, matches))
         what = _describe(leaked, account.text(span))
-        if span.start >= account.generation.end and len(leaked) < _TELLING:
-            what = f"{quote(leaked)}, a piece of markup,"  # Of any marker, not just the stop token.
+        if span.start >= account.generation.end and leaked != account.text(span):
+            what = f"{quote(leaked)}, a piece of markup,"  # Many markers start as the stop token.
         chunk = tracks[channel].chunk_at(matches[0].at)
         n = bisect_right(lost, span.start, key=lambda call: call.start) - 1
         in_lost_call = n >= 0 and span.start < lost[n].end

@@ -143,7 +143,7 @@ class Machine:
         form = self._form
         options = [Option(tag, Move.END_CALL, form) for tag in self._closers]
         if form.later and (not form.listed or any(tag.lead == "]" for tag in self._closers)):
-            options.append(Option(form.later, Move.BARE_CALL if self._bare else Move.CALL, form))
+            options.append(Option(form.later, Move.CALL, form))
         if found := self._next(options, is_markup=True):
             self._move(*found)
         elif self._closers and self._text.startswith(("}", "]"), self._at):  # A brace too many.
