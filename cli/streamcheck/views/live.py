@@ -1,13 +1,15 @@
 """A stream's rows as they arrive. Nothing can be measured first, so the columns share the width.
 
-Laying a row out takes longer than a fast server takes to send one. Most rows repeat an earlier one
-in all but their number and time, so the rest of each is kept as it was drawn.
+Rich takes longer to draw a row than a fast server takes to send one. So rows are put together as
+strings, and all of a row but its number and time is kept, since most repeat an earlier one.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from rich.segment import Segment, Segments
-from rich.text import Text
+from rich.style import StyleType
+from rich.text import Span, Text
 
 from streamcheck.model.stream import Chunk, Part
 from streamcheck.model.tokens import TokenTable
@@ -33,9 +35,10 @@ class LiveView:
         room = out.width - len(_PLACE.format("", "")) - _TOKENS_WIDTH - 2
         self._slots = [Slot("tokens", hang=_ID_WIDTH + 1, gap=2), *shared]
         self._widths = [_TOKENS_WIDTH, *[min(max(room // len(shared) - 2, 6), 40)] * len(shared)]
-        self._place = self._drawn([Text(_PLACE, "dim")])
-        self._heading = self._drawn([Text(_PLACE.format("#", "time"), "bold")])
-        self._heading += self._columns(heading(self._slots, self._widths))
+        self._codes = cache(self._codes_of)
+        self._place = self._painted(Text(_PLACE, "dim"))
+        self._heading = self._painted(Text(_PLACE.format("#", "time"), "bold"))
+        self._heading += self._lines(heading(self._slots, self._widths))
         self._seen: dict[object, str] = {}
 
     def show(
@@ -68,18 +71,31 @@ class LiveView:
         return [ids, [fragment(part.delta.content)], *parsed]
 
     def _row(self, cells: Sequence[Cell]) -> str:
-        return self._columns(lay_out(self._slots, self._widths, cells))
+        row = ""
+        for cell, slot, width in zip(cells, self._slots, self._widths, strict=True):
+            room = width - sum(line.cell_len for line in cell)
+            if room < 0 or len(cell) > 1:
+                return self._lines(lay_out(self._slots, self._widths, cells))
+            row += "".join(map(self._painted, cell)) + " " * (room + slot.gap)
+        return row.rstrip(" ") + "\n"
 
-    def _columns(self, lines: Iterable[Text]) -> str:
-        lines = list(lines)
-        for line in lines:
-            line.rstrip()
-        return self._drawn(lines).replace("\n", _UNDER_PLACE) + "\n"
+    def _lines(self, lines: Iterable[Text]) -> str:
+        return _UNDER_PLACE.join(self._painted(line).rstrip(" ") for line in lines) + "\n"
 
-    def _drawn(self, lines: Iterable[Text]) -> str:
+    def _painted(self, line: Text) -> str:
+        """The spans of these cells are in order, and do not overlap."""
+        plain, painted, at = line.plain, "", 0
+        for start, end, style in line.spans or [Span(0, len(plain), line.style)]:
+            on, off = self._codes(style)
+            painted += plain[at:start] + on + plain[start:end] + off
+            at = end
+        return painted + plain[at:]
+
+    def _codes_of(self, style: StyleType) -> tuple[str, str]:
+        """Return what this terminal needs before and after a text in that style."""
         with self._out.capture() as drawn:
-            self._out.print(Segments(Text("\n").join(lines).render(self._out)), crop=False)
-        return drawn.get()
+            self._out.print(Text("|", style), end="")
+        return drawn.get().partition("|")[::2]
 
 
 def _logprob(token: Token) -> Text:
