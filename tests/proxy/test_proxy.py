@@ -246,7 +246,7 @@ def test_it_forwards_only_to_its_url(start, upstream, server, client):
 
 
 def test_neither_a_full_disk_nor_a_dead_judge_reaches_the_client(start, upstream, client):
-    long = [*[said("word " * 100)] * 100, said("", "stop")]
+    long = [*(said(f"word {n} ") for n in range(100)), said("", "stop")]
     upstream.answer, proxy = lambda *_: streamed(*long), start("--only-faulty")
     [judge] = descendants(proxy.process.pid)
     os.kill(judge, signal.SIGSTOP)
