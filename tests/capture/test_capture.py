@@ -6,10 +6,16 @@ import shutil
 import signal
 import socket
 import stat
+import threading
+from contextlib import closing
 
 import pytest
 
 import streamcheck
+from streamcheck.capture.address import parse_address
+from streamcheck.capture.secrets import Secrets
+from streamcheck.capture.server import Server
+from streamcheck.capture.session import Capture
 from tests.processes import start
 from tests.rig.script import TOOLS
 from tests.streams import found, sse
@@ -64,6 +70,17 @@ def test_it_needs_only_the_url_and_keeps_every_byte(cli, server, tmp_path):
     assert records(path, "end")[0]["by"] == "server"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert_fully_judged(path, server)
+
+
+def test_the_stream_that_it_judges_is_the_one_in_the_file(server, out):
+    address = parse_address(server.url)
+    with closing(Server(address, {}, 30, Secrets({}, address.base, {}))) as reached:
+        capture = Capture(
+            *(reached, {"messages": []}, None, out, False, None, "qwen3", True),
+            *(lambda *_: None, print, threading.Event()),
+        )
+        assert capture.run()
+    assert capture.recorded() == streamcheck.load(out)
 
 
 def test_the_options_reach_the_request(capture, server, tmp_path):

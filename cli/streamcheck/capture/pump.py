@@ -30,6 +30,7 @@ class Pump:
     ) -> None:
         self.ending: End | None = None
         self.received: list[bytes] = []
+        self.last_read: float | None = None
         self._reads = reads
         self._secrets = secrets
         self._writer = writer
@@ -84,6 +85,7 @@ class Pump:
             wire = Wire(at=self._now(), **as_bytes(data))
             self._writer.write(wire)
             self.received.append(data)
+            self.last_read = wire.at
             self._queue.put(wire)
 
     def _now(self) -> float:

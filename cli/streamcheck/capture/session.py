@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,13 @@ from streamcheck.capture.server import Model, Refused, Server, read_start, strea
 from streamcheck.capture.software import LLAMA_CPP
 from streamcheck.capture.speller import Speller
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.stream import Chunk
+from streamcheck.model.stream import Chunk, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten
+from streamcheck.recording.reader import read_recording
 from streamcheck.recording.records import Prompt, Twin, as_bytes, new_header
 from streamcheck.recording.writer import Writer
+from streamcheck.sources.loading import load_stream
 from streamcheck.sources.saved import why_not_a_stream
 from streamcheck.wire import Reader, error_message
 
@@ -54,6 +56,7 @@ class Capture:
     tell: Callable[[str], None]
     stop: threading.Event
     """Set from another thread, it does what Ctrl-C does."""
+    _decoded: tuple[Reader, list[Chunk]] | None = None
 
     def run(self) -> bool:
         """Record the stream, and say whether the user let it finish."""
@@ -91,6 +94,22 @@ class Capture:
                 "pass --tokenizer NAME|DIR to replay or check"
             )
         return bool(pump.ending and pump.ending.by != "client")
+
+    def recorded(self) -> Stream:
+        """Return what opening the file gives, without decoding its chunks a second time."""
+        if not self._decoded:
+            return load_stream(str(self.path))
+        reader, chunks = self._decoded
+        with self.path.open("rb") as file:
+            rest = b"".join(line for line in file if not line.startswith(b'{"type":"wire"'))
+        stream = read_recording(rest, str(self.path))
+        return replace(
+            stream,
+            chunks=chunks,
+            dialect=reader.dialect.name,
+            sent_done=reader.sent_done,
+            lines_passed_over=reader.strays,
+        )
 
     def _find_model(self) -> Model:
         wanted = self.body.get("model") or self.recorded_model
@@ -142,15 +161,17 @@ class Capture:
                     speller.follow(new)
                     self.show(new, speller.table)
                     chunks += new
+            chunks += reader.finish(pump.last_read)
+            self._decoded = reader, chunks
         except KeyboardInterrupt:
             pump.end("client", "Ctrl-C")
             # It can fall anywhere in the loop above, so only the pump knows all that came.
             reader = Reader(self.server.api.dialect)
-            chunks = reader.feed(b"".join(pump.received))
+            chunks = reader.feed(b"".join(pump.received)) + reader.finish()
         except StreamcheckError as error:
             pump.end("client", str(error))
             raise
-        speller.finish(chunks + reader.finish())
+        speller.finish(chunks)
         if reader.first_event and not reader.recognised:
             why = why_not_a_stream(reader.first_event)
             raise StreamcheckError(f"{why}; its bytes are in {self.path}")

@@ -21,6 +21,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.judge.publish import publish
 from streamcheck.judge.replaying import Candidate
+from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count, visible
 from streamcheck.sources.loading import load_stream
 from streamcheck.views.console import Terminal, complain
@@ -57,6 +58,7 @@ class Jobs:
 
     def __post_init__(self) -> None:
         self._out = Terminal()
+        self._load: Callable[[Job], Stream] = lambda job: load_stream(str(job.path))
 
     def from_server(
         self,
@@ -73,7 +75,7 @@ class Jobs:
         def record(job: Job) -> bool:
             secrets = Secrets(headers, address.base, job.body)
             with closing(Server(address, headers, timeout, secrets, api)) as server:
-                return Capture(
+                capture = Capture(
                     server=server,
                     body=job.body,
                     recorded_model=recorded_model,
@@ -85,7 +87,9 @@ class Jobs:
                     show=self._live(job, None),
                     tell=self.watcher.tell if self.watcher else Terminal(stderr=True).say,
                     stop=self.stop,
-                ).run()
+                )
+                self._load = lambda _: capture.recorded()
+                return capture.run()
 
         return self._run(record)
 
@@ -114,7 +118,7 @@ class Jobs:
             if self.watcher:
                 self.watcher.grew(str(job.path), whole=True)
             else:
-                stream = load_stream(str(job.path))
+                stream = self._load(job)
                 candidates = self.candidates if finished else ()
                 recorded.append(analyse(stream, recorded_setup(stream), candidates))
                 self._show(recorded[-1])
