@@ -59,7 +59,7 @@ def test_fail_on_lowers_the_bar(cli):
 
 
 def test_an_unknown_rule_gets_a_suggestion(refused):
-    assert "did you mean lost-text?" in refused("check", "answer", "--ignore", "lost_text")
+    assert "did you mean lost-text?" in refused("check", "answer", "--ignore", "lost-txt")
 
 
 def test_the_summary_in_the_manual_is_real(cli):

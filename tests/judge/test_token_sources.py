@@ -107,6 +107,8 @@ CALL = '{"name": "get_tide", "parameters": {"port": "Vigo"}}'
         (bare(usage=1), None),
         (bare(row(c="Go"), row(c="Go west"), row(c="Go west now")), ("extra-text", "warning")),
         (bare(row(c="The sea"), row(c="The sea is")), ("extra-text", "warning")),
+        (bare(row(c="Hello"), row(c="Hello"), row(c=" you")), ("extra-text", "warning")),
+        (bare(*[row(c="Hello")] * 5), None),
         (bare(row(c="never"), row(c=" never")), None),
         (bare(row(c="ha"), row(c="ha"), row(c="haha")), None),
         (bare(row(r="Add them up"), row(c="Add them up")), ("extra-text", "warning")),
@@ -182,3 +184,29 @@ def test_a_parsed_stream_is_written_again_for_the_parser_that_replays_it(spec):
     assert (report.token_ids, found(replay)) == ("inferred", [])
     # The server is never judged by tokens that were made from its own text.
     assert report.skipped == streamcheck.check(source).skipped
+
+
+def test_output_in_no_channel_explains_the_usage():
+    usage = {"choices": [], "usage": {"completion_tokens": 90}}
+    finish = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+    heard = {"choices": [{"delta": {"role": "assistant", "audio": {"data": "AAAA"}}}]}
+    searched = [
+        {"type": "message_start", "message": {}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "server_tool_use"}},
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "end_turn"},
+            "usage": {"output_tokens": 90},
+        },
+        {"type": "message_stop"},
+    ]
+    assert [rules(read_saved(sse(*e), "")) for e in ([heard, finish, usage], searched)] == [[], []]
+
+
+def test_an_echoed_prompt_is_no_part_of_the_reply():
+    prompt = "<|im_start|>user\nHi<|im_end|>\n"
+    source = read_saved(sse({"choices": [{"text": f"{prompt}Yes", "finish_reason": "stop"}]}), "")
+    source.request = Request({"messages": [{"content": prompt}], "echo": True})
+    report = streamcheck.check(source)
+    assert (found(report), report.choices[0].content) == ([], "Yes")

@@ -315,8 +315,8 @@ def test_a_buffering_proxy_is_named():
 def test_a_fault_in_every_chunk_is_folded():
     strays = [response("output_text.delta", item_id=f"i{n}", delta=f"{n} ") for n in range(500)]
     findings = [f for f in check(saved(CREATED, *strays)).findings if f.rule == "event-order"]
-    assert len(findings) == 10
-    assert findings[-1].message.endswith("(and 490 more)")
+    assert len(findings) == 20
+    assert findings[-1].message.endswith("(and 480 more, up to chunk 501)")
 
 
 def test_what_lacks_its_evidence_is_skipped():

@@ -1,4 +1,3 @@
-from difflib import get_close_matches
 from typing import Annotated
 
 import typer
@@ -6,19 +5,14 @@ import typer
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
 from streamcheck.engines.specs import recorded_setup, setup_of
-from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import Analysis, analyse
 from streamcheck.model.stream import Stream
-from streamcheck.model.wording import quote
-from streamcheck.rules import RULES
 from streamcheck.views.pages import show_check
 from streamcheck.views.summary import Summary
 
-_FILES_HELP = "Recordings, saved streams, folders of them, samples, or - for standard input."
-
 
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=_FILES_HELP)],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=options.FILES_HELP)],
     fail_on: Annotated[
         options.FailOn, typer.Option(help="The least severity that gives exit code 1.")
     ] = options.FailOn.ERROR,
@@ -38,7 +32,7 @@ def check(
     Example: streamcheck check stop-leak
     """
     given = None if server_parser is None else setup_of(server_parser)
-    ignored = {_rule(name.strip()) for names in ignore or () for name in names.split(",")}
+    ignored = {options.rule_named(name).name for names in ignore or () for name in names.split(",")}
     summary = Summary()
 
     def judge(stream: Stream) -> Analysis:
@@ -61,11 +55,3 @@ def check(
         verdict=lambda analysis: int(fail_on.is_met_by(analysis.server.findings)),
         conclude=summary.show,
     )
-
-
-def _rule(name: str) -> str:
-    if name in RULES:
-        return name
-    close = get_close_matches(name.lower(), RULES, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the rules are {', '.join(RULES)}"
-    raise StreamcheckError(f"--ignore: there is no rule {quote(name)}: {hint}")

@@ -13,7 +13,7 @@ from streamcheck.sources.samples import SAMPLES
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
 from streamcheck_parsers.families import FAMILIES
-from streamcheck_parsers.setups import NONE, suggest
+from streamcheck_parsers.setups import NONE
 
 
 def explain(
@@ -29,9 +29,7 @@ def explain(
     if rule is None:
         _list({name: known.summary for name, known in RULES.items()}, output)
         return
-    found = RULES.get(rule.lower().replace("_", "-"))
-    if not found:
-        raise StreamcheckError(f"unknown rule {rule!r}: {suggest(rule, RULES)}")
+    found = options.rule_named(rule)
     out = Terminal()
     if output is options.Format.JSON:
         show_json(

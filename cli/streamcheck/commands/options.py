@@ -9,6 +9,9 @@ import typer
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.findings import SEVERITIES, Finding
 from streamcheck.judge.whatif import WhatIf, read_sizes
+from streamcheck.rules import RULES
+from streamcheck.rules.rule import Rule
+from streamcheck_parsers.setups import suggest
 
 
 class Format(StrEnum):
@@ -48,7 +51,7 @@ SavedRequest = Annotated[
     ),
 ]
 Raw = Annotated[bool, typer.Option("--raw", help="FILE is plain model output, not a stream.")]
-FILES_HELP = "Recordings, saved streams, names of samples, or - for standard input."
+FILES_HELP = "Recordings, saved streams, folders of them, samples, or - for standard input."
 Parsers = Annotated[
     list[str] | None,
     typer.Option("--parser", "-p", metavar="SPEC", help="A parser to replay. Repeatable."),
@@ -101,3 +104,9 @@ def what_if(
         raise StreamcheckError("give --steps or --stream-interval, not both")
     sizes = None if steps is None else read_sizes(steps)
     return WhatIf(interval, stops, sizes=sizes, max_tokens=max_tokens)
+
+
+def rule_named(name: str) -> Rule:
+    if rule := RULES.get(name.strip().lower().replace("_", "-")):
+        return rule
+    raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")

@@ -29,6 +29,7 @@ def tui(
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
+    raw: options.Raw = False,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
@@ -47,14 +48,17 @@ def tui(
 
     body = request_in(request)
     setup = None if server_parser is None else setup_of(server_parser)
-    piped = {STDIN: load_stream(STDIN, body, tokenizer)} if STDIN in names else {}
+    read_now = [name for name in names if raw or name == STDIN]
+    specs = tuple(parser or ())
+    loaded = {n: load_stream(n, body, tokenizer, raw=specs if raw else None) for n in read_now}
+    own = [stream.written_as[0] for stream in loaded.values() if stream.written_as]
     _keys_from_terminal()
     with Pool(plugin or (), step_timeout) as pool:
         settings = Settings(
-            specs=tuple(parser or ()),
+            specs=specs or tuple(own[:1]),
             what_if=options.what_if(stream_interval, stop, steps, max_tokens),
         )
-        session = Session(pool, body, tokenizer, setup, piped)
+        session = Session(pool, body, tokenizer, setup, loaded)
         app = Debugger(session, files_in(names), settings, list(filter(os.path.isdir, names)))
         if failure := app.run():
             raise StreamcheckError(failure)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from streamcheck.judge.generation import Generation
 from streamcheck.judge.truth import Role, Span
 from streamcheck.model.reply import CHANNELS, Channel, Reply, Turn
+from streamcheck.model.wording import shared_start
 
 _LOOKAHEAD = 24
 _CONVINCING = 4
@@ -93,14 +94,6 @@ def gaps_in(spans: Sequence[Span], matches: Sequence[Match]) -> Iterator[Gap]:
             at = match.end
         if at < span.end:
             yield Gap(span, at, span.end)
-
-
-def shared_start(one: str, other: str) -> int:
-    """Return the length of the start that two texts have in common."""
-    if one == other:
-        return len(one)
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
 
 
 def _past_space(text: str, at: int) -> int:

@@ -123,11 +123,16 @@ def _infer_steps(
 
 
 def _unechoed(parts: list[Part], stream: Stream) -> list[Part]:
-    """Leave out the prompt's last message, which `echo` sends ahead of the first step."""
+    """Leave out the prompt's last message, which `echo` sends ahead of the reply."""
     echoed = stream.request.echoed
     if not echoed:
         return parts
-    return [part for part in parts if part.token_ids or part.delta.content != echoed]
+    first = next((n for n, part in enumerate(parts) if part.delta.content), None)
+    if first is None:
+        return parts
+    delta = parts[first].delta
+    rest = parts[first]._replace(delta=delta._replace(content=delta.content.removeprefix(echoed)))
+    return [*parts[:first], rest, *parts[first + 1 :]]
 
 
 def _skips_special(stream: Stream, setup: Setup) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, zip_longest
 from typing import NamedTuple
 
-from streamcheck.judge.align import shared_start
 from streamcheck.judge.findings import Column
 from streamcheck.model.reply import Reply, Track
+from streamcheck.model.wording import shared_start
 from streamcheck_parsers.boundary import Delta
 
 

@@ -47,7 +47,11 @@ def _from_late_ids(stream: Stream) -> Stream | None:
 
 def _from_logprobs(stream: Stream) -> Stream | None:
     parts = [part for parts in stream.choices.values() for part in parts if part.logprobs]
-    named = [token.data or b"" for part in parts for token in part.logprobs or ()]
+
+    def spelled(part: Part) -> list[bytes]:
+        return [t.data or stream.tokens[t.id].data or b"" for t in part.logprobs or ()]
+
+    named = [data for part in parts for data in spelled(part)]
     if not named:
         return None
     text = b"".join(named).decode(errors="replace")
@@ -56,9 +60,9 @@ def _from_logprobs(stream: Stream) -> Stream | None:
     ids = {
         (part.chunk, part.choice): tuple(
             token_id
-            for token in part.logprobs or ()
-            if token.data and _LOST not in token.data
-            for token_id in tokenizer.whole(token.data)
+            for data in spelled(part)
+            if data and _LOST not in data
+            for token_id in tokenizer.whole(data)
         )
         for part in parts
     }

@@ -6,15 +6,22 @@ from itertools import pairwise
 
 from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.boundary import Token
+from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.tags import finder
 
 _WORD_PIECE = re.compile(r' ?[A-Za-z]{1,9}| ?[{}\[\]",:]{1,2}|\n+|.', re.DOTALL)
-_SPECIAL = re.compile(r"<[|｜]\S+[|｜]>|</?s>|<(?:eos|bos|pad|(?:start|end)_of_turn)>")
+_SPECIAL = re.compile(r"<[|｜]\S+[|｜]>|<(?:pad|(?:start|end)_of_turn)>")
+_KNOWN = {
+    token: family.special or token in family.turn_tokens
+    for family in FAMILIES
+    for token in (*family.tokens, *family.turn_tokens)
+}
 
 
 def looks_special(text: str) -> bool:
-    return bool(_SPECIAL.fullmatch(text))
+    """Go by what the families say of their own tokens, and otherwise by the shape."""
+    return _KNOWN[text] if text in _KNOWN else bool(_SPECIAL.fullmatch(text))
 
 
 class Tokenizer:
@@ -29,7 +36,7 @@ class Tokenizer:
             self.table.add(given.by_id.values())
         elif family:
             for text in self._markers:
-                self._add(text.encode(), True, family.special or text in family.turn_tokens)
+                self._add(text.encode(), True, looks_special(text))
 
     def cut(self, text: str, breaks: Collection[int] = ()) -> list[int]:
         """A word piece also ends at each of `breaks`."""

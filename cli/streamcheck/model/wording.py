@@ -37,3 +37,11 @@ def quote(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shared_start(one: str, other: str) -> int:
+    """Return the length of the start that two texts have in common."""
+    if one == other:
+        return len(one)
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -59,10 +59,10 @@ def _restating(track: Track) -> int | None:
     text, edges = track.text, [*track.starts, track.length]
     for n, (start, end) in enumerate(pairwise(edges)):
         if n and end >= 2 * start and text.startswith(text[:start], start):
-            goes_on = n == 1 and end > 2 * start and text.startswith(text[start:end], end)
-            if (goes_on and text[:start].isalnum()) or len(
-                set(filter(str.isalnum, text[:start]))
-            ) >= _TELLING_LETTERS:
+            before, again = text[:start], text.startswith(text[start:end], end)
+            grows = end > 2 * start
+            is_telling = len(set(filter(str.isalnum, before))) >= _TELLING_LETTERS
+            if (grows and again and before.isalnum()) or (is_telling and (grows or not again)):
                 return start
     return None
 

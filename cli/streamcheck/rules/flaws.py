@@ -1,12 +1,11 @@
 """Reports what a dialect's decoder found wrong with an event, under the rule that it named."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.rules.rule import Hit, Rule, Verdicts
-
-_MOST = 10
 
 
 def with_flaws(rule: Rule) -> Rule:
@@ -20,14 +19,12 @@ def with_flaws(rule: Rule) -> Rule:
 
 
 def folded(hits: Iterable[Hit]) -> Iterator[Hit]:
-    """Say each thing once, and only so many things of a severity: a fault may be in every chunk."""
-    kept: dict[str, dict[str, Hit]] = {}
-    more: dict[Hit, int] = {}
+    """Say each thing once, however many chunks it is in."""
+    first: dict[str, Hit] = {}
+    counts: Counter[str] = Counter()
     for hit in hits:
-        peers = kept.setdefault(hit.severity, {})
-        if hit.message in peers or len(peers) == _MOST:
-            more[peers.get(hit.message) or next(reversed(peers.values()))] += 1
-        else:
-            peers[hit.message], more[hit] = hit, 0
-    for hit, number in more.items():
-        yield hit._replace(message=f"{hit.message} (and {number:,} more)") if number else hit
+        first.setdefault(hit.message, hit)
+        counts[hit.message] += 1
+    for message, hit in first.items():
+        more = counts[message] - 1
+        yield hit._replace(message=f"{message} (and {more:,} more)") if more else hit

@@ -1,8 +1,7 @@
-from streamcheck.judge.align import shared_start
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.truth import json_object
 from streamcheck.model.reply import CHANNELS, Reply
-from streamcheck.model.wording import quote, shorten
+from streamcheck.model.wording import quote, shared_start, shorten
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 
 

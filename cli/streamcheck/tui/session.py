@@ -85,7 +85,7 @@ class Session:
     tokenizer: str | None = None
     setup: Setup | None = None
     streams: dict[str, Stream] = field(default_factory=dict)
-    """The last one loaded, and any that cannot be read twice."""
+    """The last one loaded, and any that were handed over."""
     post: Callable[[Message], object] = lambda _: None
 
     def __post_init__(self) -> None:

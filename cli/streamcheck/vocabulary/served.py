@@ -4,10 +4,10 @@ Many tokens are asked for at once, with a separator between them. Tokens that ho
 character are decoded together, and the bytes of that text are then shared out among them.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from streamcheck.judge.tokenizing import looks_special
 from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.families import MARKERS
@@ -16,8 +16,6 @@ SEPARATOR = "Qz7Xk"
 _BATCH = 2000
 _LONGEST_GROUP = 6
 _LOST = "\ufffd"
-# The endpoints do not say which tokens are special, so they are known by their shape.
-_SPECIAL = re.compile(r"<[|｜].+[|｜]>|</?s>|<(?:eos|bos|pad|(?:start|end)_of_turn)>")
 
 
 class Served:
@@ -95,7 +93,7 @@ class Served:
 
 
 def _whole(token_id: int, text: str) -> Token:
-    special = bool(_SPECIAL.fullmatch(text))
+    special = looks_special(text)  # The endpoints do not say.
     return Token(token_id, text.encode(), added=special or text in MARKERS, special=special)
 
 

@@ -39,6 +39,8 @@ class Blocks:
         self.event = ""
         """The type of the event that is being read."""
         self.begun = False
+        self.has_other = False
+        """Some block is in no channel."""
         self.calls: list[Block] = []
         self.open: dict[Block, None] = {}
         self._ended_by = ""
@@ -73,6 +75,7 @@ class Blocks:
             message = "a block opens before the last has closed, which some clients cannot follow"
             self.flaw("compat", "note", message)
         block = Block(label, kind)
+        self.has_other |= kind == "other"
         self.open[block] = None
         return block
 

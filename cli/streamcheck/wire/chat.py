@@ -39,6 +39,8 @@ class _Message(msgspec.Struct, gc=False):
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
     function_call: _Function | None = None
+    audio: Any = None
+    images: Any = None
 
 
 class _Logprobs(msgspec.Struct, gc=False):
@@ -120,6 +122,8 @@ def _decode(number: int, data: bytes, at: float | None) -> Chunk:
             or message.tool_calls is not None
             or message.function_call
             or message.refusal
+            or message.audio
+            or message.images
             or message.reasoning_details
             or isinstance(message.content, list)
             or choice.finish_reason
@@ -213,6 +217,7 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
         sglang.output_ids if sglang else None,
         flaws,
         details.reasoning_tokens if details else None,
+        any(c.delta and (c.delta.audio or c.delta.images) for c in event.choices or ()),
     )
 
 

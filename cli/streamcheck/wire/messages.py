@@ -113,6 +113,7 @@ class _Decoder:
             opens=event.type == "message_start",
             closes=event.type == "message_stop",
             flaws=flaws,
+            other_output=blocks.has_other,
         )
 
     def _start(self, index: int | None, piece: _Piece) -> None:

@@ -135,6 +135,7 @@ class _Decoder:
             opens=event.type == "response.created",
             closes=bool(ends),
             flaws=flaws,
+            other_output=self._blocks.has_other,
             reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
         )
 

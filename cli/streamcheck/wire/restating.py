@@ -1,6 +1,6 @@
 """Compares deltas with a later event that states the same text whole."""
 
-from streamcheck.model.wording import quote
+from streamcheck.model.wording import quote, shared_start
 from streamcheck.wire.blocks import Kind
 from streamcheck.wire.payloads import value_of
 
@@ -15,8 +15,8 @@ def difference(kind: Kind, sent: str, stated: str, event: str) -> tuple[str, str
     if value is not None and value == value_of(stated.encode()):
         return None
     sent, stated = sent.strip(), stated.strip()
-    start = _shared(sent, stated)
-    end = _shared(sent[start:][::-1], stated[start:][::-1])
+    start = shared_start(sent, stated)
+    end = shared_start(sent[start:][::-1], stated[start:][::-1])
     extra, lost = sent[start : len(sent) - end], stated[start : len(stated) - end]
     subject = _SUBJECTS[kind]
     if not extra.strip():
@@ -30,8 +30,3 @@ def difference(kind: Kind, sent: str, stated: str, event: str) -> tuple[str, str
         rule = "lost-text" if len(lost) > len(extra) else "extra-text"
         message = f"the deltas had {quote(extra)} in the {subject}, where {event} has {quote(lost)}"
     return "wrong-arguments" if kind == "call" else rule, message
-
-
-def _shared(one: str, other: str) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
