@@ -1,4 +1,4 @@
-"""`capture` on a terminal against a bare httpx read: `uv run python -m benchmarks.capture`."""
+"""`capture` on a terminal against a bare httpx read."""
 
 import json
 import os
@@ -6,12 +6,14 @@ import pty
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import streamcheck
+from benchmarks.figures import Figure, against
 from benchmarks.paced_server import request, serving
 
 CHUNKS = 100_000
@@ -24,7 +26,7 @@ with httpx.stream("POST", sys.argv[1], json=json.load(open(sys.argv[2]))) as res
 """
 
 
-def measure(chunks: int = CHUNKS) -> dict[str, float]:
+def measure(chunks: int = CHUNKS) -> Iterator[Figure]:
     """Both are timed as whole processes, so capture's time includes its start and its verdict."""
     with serving() as url, TemporaryDirectory() as folder:
         asked, recording = Path(folder, "request.json"), Path(folder, "out.jsonl")
@@ -37,7 +39,7 @@ def measure(chunks: int = CHUNKS) -> dict[str, float]:
         recorded = len(streamcheck.load(recording).chunks)
     if not rows == recorded == chunks:
         raise AssertionError(f"of {chunks} chunks, {recorded} were recorded and {rows} shown")
-    return {"capture, against a bare httpx read": ours / bare}
+    yield against("capture at 5,000 chunks a second, to a bare httpx read", ours, bare, 1.1)
 
 
 def _on_a_terminal(*arguments: str | Path) -> tuple[float, bytes]:
@@ -55,8 +57,3 @@ def _on_a_terminal(*arguments: str | Path) -> tuple[float, bytes]:
     if process.returncode:
         raise AssertionError(f"{arguments} exited with {process.returncode}")
     return seconds, b"".join(shown)
-
-
-if __name__ == "__main__":
-    for what, ratio in measure().items():
-        print(f"{what}: {ratio:.2f} (target 1.1)")

@@ -1,4 +1,4 @@
-"""What the proxy adds to a chunk's way to the client: `uv run python -m benchmarks.proxy`."""
+"""What the proxy adds to a chunk's way to the client."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
+from benchmarks.figures import Figure
 from benchmarks.paced_server import request, serving
 
 ROUNDS = 5
@@ -19,7 +20,7 @@ CHUNKS = 400
 RATE = 200
 
 
-def measure() -> dict[str, float]:
+def measure() -> Iterator[Figure]:
     """The two ways take turns, and the proxy judges one stream while the next passes."""
     direct: list[float] = []
     proxied: list[float] = []
@@ -39,10 +40,9 @@ def measure() -> dict[str, float]:
                 proxy.communicate()
         if len(list(Path(folder).glob("*.jsonl"))) != ROUNDS or len(proxied) != ROUNDS * CHUNKS:
             raise AssertionError("the proxy did not pass and record every stream")
-    return {
-        "the proxy's milliseconds added to a chunk": (median(proxied) - median(direct)) * 1000,
-        "a chunk's delay through the proxy, against a direct one": median(proxied) / median(direct),
-    }
+    ours, bare = median(proxied) * 1000, median(direct) * 1000
+    detail = f"{ours:.2f} ms against {bare:.2f} ms"
+    yield Figure("what the proxy adds to a chunk, in ms", ours - bare, 2, detail)
 
 
 def _delays(url: str) -> Iterator[float]:
@@ -50,9 +50,3 @@ def _delays(url: str) -> Iterator[float]:
         for line in response.iter_lines():
             if line.startswith("data: {"):
                 yield time.time() - json.loads(line.removeprefix("data: "))["created"]
-
-
-if __name__ == "__main__":
-    for what, figure in measure().items():
-        print(f"{what}: {figure:.2f}")
-    print("The target is under 2 ms added.")

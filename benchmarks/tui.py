@@ -1,14 +1,15 @@
-"""The debugger on 100,000 chunks against the sample: `uv run python -m benchmarks.tui`."""
+"""The debugger on 100,000 chunks against the sample."""
 
 import asyncio
 import multiprocessing
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+from benchmarks.figures import Figure, against
 from benchmarks.long_stream import write_long_recording
 from streamcheck.engines.pool import Pool
 from streamcheck.sources.samples import DEFAULT
@@ -62,20 +63,14 @@ def measure_once(file: str) -> tuple[float, float]:
     return asyncio.run(_measure(file))
 
 
-def measure() -> dict[str, float]:
+def measure() -> Iterator[Figure]:
     fresh = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         long = Path(folder, "long.jsonl")
         write_long_recording(long, CHUNKS)
         with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
             runs = list(processes.map(measure_once, [DEFAULT, str(long)] * ROUNDS))
-    ratios = {}
-    for n, what in enumerate(["first screen", "cursor move"]):
+    for n, (what, target) in enumerate([("first screen", 3), ("cursor move", 2)]):
         sample, large = (median(run[n] for run in runs[side::2]) for side in (0, 1))
-        ratios[f"the debugger's {what}, against the sample's"] = large / sample
-    return ratios
-
-
-if __name__ == "__main__":
-    for (what, ratio), target in zip(measure().items(), (3, 2), strict=True):
-        print(f"{what}: {ratio:.2f} (target {target})")
+        name = f"the debugger's {what} in 100,000 chunks, to the sample's"
+        yield against(name, large, sample, target)

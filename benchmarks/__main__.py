@@ -1,0 +1,32 @@
+"""Measures the figures of docs/benchmarks.md, and exits with 1 if one misses its target."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from benchmarks import capture, commands, proxy, reference, sweep, tui, worst
+from benchmarks.figures import Figure, show
+
+
+def main() -> None:
+    command = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    command.add_argument("names", nargs="*", help="Default: all.")
+    command.add_argument("--engine", default="vllm@0.35.0", help="A release, or vllm@VENV.")
+    given = command.parse_args()
+    measures: dict[str, Callable[[], Iterator[Figure]]] = {
+        "commands": commands.measure,
+        "capture": capture.measure,
+        "proxy": proxy.measure,
+        "tui": tui.measure,
+        "sweep": partial(sweep.measure, given.engine),
+        "reference": partial(reference.measure, given.engine),
+        "worst": worst.measure,
+    }
+    if not set(given.names) <= measures.keys():
+        command.error(f"choose from {', '.join(measures)}")
+    sys.exit(not show(figure for name in given.names or measures for figure in measures[name]()))
+
+
+if __name__ == "__main__":
+    main()
