@@ -61,7 +61,7 @@ def test_a_call_in_each_api(capture, server, api):
     [call] = choice.tool_calls
     assert (stream.dialect, choice.reasoning.strip()) == (api, THOUGHT)
     assert (call.name, json.loads(call.arguments)) == ("get_tide", {"port": "Brest"})
-    assert found(report, "error") == []
+    assert found(report) == []
     assert "twin-mismatch" not in {skip.rule for skip in report.skipped}
     if api in ("chat", "ollama"):
         assert b"Brest" in [token.data for token in named_by_logprobs(stream)]
@@ -77,15 +77,13 @@ def test_the_options_reach_the_model(capture, server, api):
     assert (cut.choices[0].reasoning, cut.choices[0].finish_reason) == ("Ask a", "length")
 
 
-def test_llama_cpp_gives_its_prompt_and_its_markers(capture, tmp_path):
+def test_llama_cpp_gives_its_prompt_and_its_markers(capture):
     stream, _ = capture("llama.cpp", "answer", "Hi", "--system", "Be brief.")
-    lines = map(json.loads, (tmp_path / "out.jsonl").read_bytes().splitlines())
-    [ids] = [line["token_ids"] for line in lines if line["type"] == "rendered"]
-    assert stream.tokens.decode(ids) == (
+    assert stream.prompt == (
         "<|im_start|>system\nBe brief.<|im_end|>\n"
         "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     )
-    assert len(ids) == json.loads(stream.chunks[-1].raw)["usage"]["prompt_tokens"]
+    assert len(stream.prompt_ids) == json.loads(stream.chunks[-1].raw)["usage"]["prompt_tokens"]
     assert stream.tokens[named_by_logprobs(stream)[0].id][1:3] == (b"<think>", True)
 
 

@@ -24,7 +24,7 @@ from streamcheck.model.stream import Chunk, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten
 from streamcheck.recording.reader import read_recording
-from streamcheck.recording.records import Prompt, Twin, as_bytes, new_header
+from streamcheck.recording.records import Rendered, Twin, as_bytes, new_header
 from streamcheck.recording.writer import Writer
 from streamcheck.sources.loading import load_stream
 from streamcheck.sources.saved import why_not_a_stream
@@ -33,12 +33,6 @@ from streamcheck.wire import Reader, error_message
 _EVENT_FIELD = re.compile(rb"\s*(data|event|id|retry|):")
 _DOCUMENT = re.compile(rb"\s*[<{\[]")
 _JSON_LINE = re.compile(rb'\{(?!\s*"error")')
-
-
-class Rendered(Prompt, tag="rendered"):
-    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
-
-    skip_special_tokens: bool = False
 
 
 @dataclass

@@ -90,6 +90,8 @@ class Stream:
     ending: Ending | None = None
     server_version: str | None = None
     server_parser: str | None = None
+    rendered_ids: Sequence[int] = ()
+    """The prompt, as the server's own endpoints gave it."""
     local: Local | None = None
     tokenizer: str | None = None
     """The tokenizer that the user named for it."""
@@ -129,7 +131,9 @@ class Stream:
     def prompt_ids(self) -> Sequence[int]:
         if self.local:
             return self.local.prompt_ids
-        return next((chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids), ())
+        return next(
+            (chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids), self.rendered_ids
+        )
 
     @cached_property
     def prompt(self) -> str | None:

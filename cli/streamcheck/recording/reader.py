@@ -62,6 +62,8 @@ def read_recording(data: bytes, source: str) -> Stream:
             case records.Tokens():
                 stream.tokens.source = record.source
                 stream.tokens.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
+            case records.Rendered():
+                stream.rendered_ids = record.token_ids
             case records.Twin():
                 stream.twin = dialect.decode_reply(record.data)
             case records.End():

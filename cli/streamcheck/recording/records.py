@@ -74,6 +74,12 @@ class Prompt(msgspec.Struct, omit_defaults=True, tag="prompt"):
     skip_special_tokens: bool
 
 
+class Rendered(msgspec.Struct, tag="rendered"):
+    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
+
+    token_ids: list[int]
+
+
 class StepRecord(msgspec.Struct, omit_defaults=True, tag="step"):
     at: float
     token_ids: tuple[int, ...]
@@ -93,4 +99,4 @@ class End(msgspec.Struct, omit_defaults=True, tag="end"):
     detail: str = ""
 
 
-AnyRecord = Header | RequestBody | Wire | Prompt | StepRecord | Tokens | Twin | End
+AnyRecord = Header | RequestBody | Wire | Prompt | Rendered | StepRecord | Tokens | Twin | End

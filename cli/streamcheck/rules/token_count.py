@@ -33,6 +33,8 @@ def check(evidence: Evidence) -> Verdicts:
 def _fewest_logprobs(evidence: Evidence, counted: int) -> int:
     """A stop token often has none, nor has hidden reasoning. Responses has them for text alone."""
     stream, reply = evidence.stream, evidence.reply
+    if (stream.server_version or "").startswith(("llama.cpp", "Ollama")):
+        return 0  # `capture` asked them for logprobs, which they give only beside a delta.
     if stream.dialect == "responses" and (reply.reasoning or reply.calls):
         return 0
     return counted - len(stream.choices) - (0 if reply.reasoning else stream.reasoning_tokens)
