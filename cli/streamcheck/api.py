@@ -106,11 +106,13 @@ def parse(
     it, that is taken to be so if the text closes a reasoning that it has not opened.
     """
     request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
-    steps = [Step((), text, "stop")]
     with Pool() as pool:
         [candidate] = pool.candidates([parser])
-        if prompt is None and candidate.home.family:
-            prompt = guess_prompt_ending(candidate.home.family, text)
+        if family := candidate.home.family:
+            prompt = guess_prompt_ending(family, text) if prompt is None else prompt
+            ends = (end for end in family.turn_ends if text.rstrip().endswith(end))
+            text = next((text.rstrip().removesuffix(end) for end in ends), text)
+        steps = [Step((), text, "stop")]
         if candidate.needs_ids:
             raise StreamcheckError(f"{candidate.name} needs token IDs: use replay")
         try:

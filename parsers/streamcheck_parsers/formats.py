@@ -33,7 +33,8 @@ class ReasoningFormat:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        return self.open, self.close, *markers_in([self.template])
+        whole = () if "{name}" in self.template else (self.open, self.close)
+        return *whole, *markers_in([self.template])
 
 
 class Json:
@@ -82,6 +83,8 @@ class CallFormat:
     """The calls of a section stand in square brackets."""
     bare: bool = False
     """Where the answer starts, the section's markers may be left out."""
+    reserved: tuple[str, ...] = ()
+    """What the names of the model's built-in tools start with. Using one is no call."""
     scenarios: str | None = None
     """The name of its built-in scenarios. A mere variant has none."""
 
@@ -149,7 +152,7 @@ class CallFormat:
                 follows = [each.partition("{key}")[0] for each in templates]
                 follows += [closer.template for closer in self.closers]
             case Pythonic("()"):
-                follows = ["( {word} =", "( )"]
+                follows = ["( {word} =", *(["( ) ]", "( ) ,"] if self.listed else ["( )"])]
             case _:
                 follows = ["{{"]
         return Tag(before + head, follows)

@@ -10,6 +10,8 @@ from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 
 NONE = "none"
+_NO_PARSER = (NONE, "minimaxm2appendthink")
+"""The second leaves all in the content, and only writes `<think>` before it."""
 
 
 class SpecError(ValueError):
@@ -88,7 +90,7 @@ def resolve(spec: str) -> Setup:
 def _role(spec: str, name: str, role: str) -> list[Setup]:
     families = sorted(FAMILIES, key=lambda family: plain_name(family.name) != plain_name(name))
     found = [each for f in families if getattr(each := _named(f, plain_name(name)), role)]
-    if not found and plain_name(name) != NONE:
+    if not found and plain_name(name) not in _NO_PARSER:
         names = dict.fromkeys(each.names[0] for f in FAMILIES for each in getattr(f, role))
         what = "reasoning" if role == "reasoning" else "tool"
         raise SpecError(

@@ -54,8 +54,14 @@ class Pretrained:
         text = self._decode([*self._lead, token_id])[self._lead_length :]
         if "\ufffd" in text:  # Part of a character: only the token's spelling has its bytes.
             spelling = str(self._tokenizer.convert_ids_to_tokens(token_id))
-            if byte := _BYTE_TOKEN.fullmatch(spelling):
-                return bytes.fromhex(byte[1])
-            if all(char in _BYTE_OF for char in spelling):
-                return bytes(_BYTE_OF[char] for char in spelling)
+            return bytes_spelled(spelling) or text.encode()
         return text.encode()
+
+
+def bytes_spelled(spelling: str) -> bytes | None:
+    """Read a token as a byte-level vocabulary or a byte fallback spells it."""
+    if byte := _BYTE_TOKEN.fullmatch(spelling):
+        return bytes.fromhex(byte[1])
+    if all(char in _BYTE_OF for char in spelling):
+        return bytes(_BYTE_OF[char] for char in spelling)
+    return None

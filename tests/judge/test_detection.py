@@ -5,11 +5,12 @@ import pytest
 
 import streamcheck
 from streamcheck.judge.detection import Clues, detect
+from streamcheck.sources.saved import read_saved
 from streamcheck.sources.scenarios import scenarios_of
 from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.setups import resolve, with_roles
 from streamcheck_parsers.writing import write_prompt
-from tests.streams import WITH_TOOLS, end, found, row, stream
+from tests.streams import WITH_TOOLS, end, found, row, sse, stream
 
 # Their calls are written alike, so only the model's name tells them apart.
 TWINS = {"deepseek_v3": "deepseek_r1"}
@@ -54,6 +55,18 @@ def test_special_markers_that_a_server_without_parsers_drops_are_no_loss():
     report = streamcheck.check(stream(*rows, special=["<channel|>"]))
     assert (report.family, report.server_parser) == ("gemma4", "none")
     assert [finding[:2] for finding in found(report)] == [("not-separated", "warning")]
+
+
+def test_an_opener_that_the_server_puts_back_is_no_extra_text():
+    rows = row("Hm.¦</think>¦Hi", c="<think>Hm.</think>Hi"), end()
+    source = stream(*rows, prompt=["]~b]", "ai\n", "<think>"])
+    report = streamcheck.check(source, server_parser="minimax_m2_append_think+minimax_m2")
+    assert [finding[:2] for finding in found(report)] == [("not-separated", "warning")]
+
+
+def test_text_completions_are_meant_to_hold_markup():
+    event = {"choices": [{"text": "<think>Hm.</think>Hi", "finish_reason": "stop"}]}
+    assert found(streamcheck.check(read_saved(sse(event), ""))) == []
 
 
 def test_a_header_word_is_a_leak():

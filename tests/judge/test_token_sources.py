@@ -33,6 +33,7 @@ def rules(source):
 
 
 THOUGHT = row("<think>¦Hm¦.¦</think>", r="Hm.")
+ANALYSIS = "<|channel|>¦analysis¦<|message|>¦Hm¦<|end|>¦"
 XML = "<tool_call>¦\n<function=f>\n<parameter=n>\n¦7¦\n</parameter>\n</function>\n¦</tool_call>"
 INTEGER = {
     "tools": [{"function": {"name": "f", "parameters": {"properties": {"n": {"type": "integer"}}}}}]
@@ -58,6 +59,23 @@ def called(arguments, **settings):
         (logged(row("Hm¦Yes", r="Hm", c="Yes"), usage=None), []),
         (logged(row("Hi ¦\ufffd¦\ufffd", c="Hi 🦀")), []),
         (logged(row('{"¦a¦":1}', name="f", args='{"a":1}'), finish="tool_calls", usage=None), []),
+        # Markup of no known family, and tokens as a vocabulary spells them.
+        (logged(row("Hi¦<seed:eos>", c="Hi")), []),
+        (logged(THOUGHT, row("<¦answer¦>¦Hi¦</¦answer¦>", c="Hi")), []),
+        (logged(row("Hi¦Ġyou¦Ċ", c="Hi you\n")), []),
+        (logged(row("▁Hi¦▁¦<0xC3>¦<0xA9>", c="Hi é")), []),
+        (logged(row("Hi¦Ġyou¦Ġtwo", c="Hi two")), [("lost-text", "error")]),
+        (logged(row("Use¦ [¦ARGS¦]", c="Use [ARGS]")), []),
+        (
+            logged(
+                row(f"{ANALYSIS}<|channel|>¦commentary to=browser.open¦<|message|>¦{{}}", r="Hm")
+            ),
+            [],
+        ),
+        (
+            logged(row(f"{ANALYSIS}<|channel|>¦commentary to=f¦<|message|>¦{{}}", r="Hm", c="{}")),
+            [("lost-call", "error")],
+        ),
         # Only a schema says what type a tagged value has.
         (called('{"n": 7}'), []),
         (called('{"n": "7"}'), []),
@@ -121,6 +139,24 @@ CALL = '{"name": "get_tide", "parameters": {"port": "Vigo"}}'
         (bare(row(c="thought\nEasy.Five.")), ("marker-leak", "warning")),
         (bare(row(c="Done.<|eot_id|>")), ("marker-leak", "error")),
         (bare(row(c="Done.<|END_RESPONSE|>")), ("marker-leak", "warning")),
+        (bare(row(c="Usage: tool [ARGS], then <eos>")), None),
+        (bare(row(c="Done.<eos>")), ("marker-leak", "warning")),
+        (bare(row(c="Done.<|end|>")), ("marker-leak", "error")),
+        (bare(row(c=f"Now: {CALL}"), request=WITH_TOOLS), ("lost-call", "warning")),
+        (bare(row(c=f"```json\n{CALL}\n```"), request=WITH_TOOLS), ("lost-call", "warning")),
+        (bare(row(c=f"Like so:\n```json\n{CALL}\n```"), request=WITH_TOOLS), None),
+        (bare(row(c='get_tide{"port": "A"}'), request=WITH_TOOLS), ("lost-call", "warning")),
+        (bare(row(c="Wait.<tool_"), request=WITH_TOOLS), ("marker-leak", "error")),
+        (
+            bare(row(name="functions.f:0", args="{}"), finish="tool_calls"),
+            ("marker-leak", "warning"),
+        ),
+        (bare(row(c="HelloĠworld")), ("bad-encoding", "warning")),
+        (bare(row(c="cafÃ©")), ("bad-encoding", "warning")),
+        (bare(row(c="Il-Ġimgħa, ▁▂▃")), None),
+        (bare(row(c="A END"), request={"stop": "END", "no_stop_trim": True}), None),
+        (bare(row(c="think>Five.")), ("marker-leak", "warning")),
+        (bare(row(c="Wait.<tool_"), request=WITH_TOOLS, finish="length"), None),
         (bare(row(c="Was <s>ten</s> five")), None),
         (bare(row(c="<a>\n<function>f</function></a>")), None),
         (bare(row(c="<｜｜DSML｜｜invoke")), ("marker-leak", "warning")),
@@ -133,7 +169,13 @@ def test_text_and_usage_alone(source, expected):
 
 @pytest.mark.parametrize(
     ("value", "faulty"),
-    [("x</parameter>", True), ("x</arg_value>", True), ("<parameter=a>x</parameter>", False)],
+    [
+        ("x</parameter>", True),
+        ("x</arg_", True),
+        ('<|"|>x<|"|>', True),
+        ("<parameter=a>x</parameter>", False),
+        ("a <b> </think>", False),
+    ],
 )
 def test_markup_in_a_string_counts_if_it_would_close_the_argument(value, faulty):
     source = bare(row(name="f", args=json.dumps({"a": value})), finish="tool_calls")

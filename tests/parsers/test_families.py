@@ -141,6 +141,21 @@ def test_a_reply_as_its_template_writes_it(spec, text):
         ("llama4_pythonic", 'Ok. [f(s="x", n=2)]', ("Ok.", F)),
         ("qwen3", "<function=f><parameter=s>x</parameter></function>", ("", [("f", {"s": "x"})])),
         ("minimax_m2", "<minimax:tool_call><invoke name='f'></invoke>", ("", [("f", {})])),
+        ("qwen3", f"<tool_call><function=f>{JSON}</function></tool_call>", ("", F)),
+        (
+            "qwen3",
+            "<function=f><parameter=s>\nx\n<parameter=n>\n2\n</parameter></function>",
+            ("", F),
+        ),
+        ("gemma4", '<|tool_call>call:f{"s":"x",n:2}<tool_call|>', ("", F)),
+        ("gpt-oss", f"<|channel|>commentary to=f <|constrain|>json<|message|>{JSON}", ("", F)),
+        (
+            "gpt-oss",
+            f"<|channel|>commentary<|constrain|>json to=functions.f<|message|>{JSON}",
+            ("", F),
+        ),
+        ("gpt-oss", "<|channel|>commentary to=browser.open<|message|>{}", ("", [])),
+        ("gpt-oss", " to=python<|channel|>analysis<|message|>1 + 1", ("", [])),
         ("glm47", "<tool_call>f</tool_call>", ("", [("f", {})])),
         ("gemma4", "<|tool_call>:f{}<tool_call|>", ("", [("f", {})])),
         (
@@ -161,6 +176,7 @@ def test_other_ways_in_which_models_write_calls(spec, text, expected):
         ("llama3_json", '{"name": "g", "parameters": {}}'),
         ("llama4_pythonic", "[1, 2] is a list, and [g(a=1)] calls no tool"),
         ("llama4_pythonic", "[f(x) for x in xs]"),
+        ("llama4_pythonic", "Use [f() for _ in xs] here"),
         ("llama4_pythonic", 'Write `[f(s="x")]` to call it'),
         ("glm47", "Use <tool_call> tags</b> or a <tool_call> tag."),
         ("qwen3", "In XML, </function> and </parameter> are just tags"),
@@ -218,6 +234,12 @@ def test_the_schema_outranks_the_model_s_own_quotes():
     assert read("[f(zip=10115, n='7')]", "llama4_pythonic", request)[2] == [
         ("f", {"zip": "10115", "n": 7})
     ]
+
+
+@EACH_FAMILY
+def test_a_stop_token_at_the_end_of_a_whole_text_is_no_content(family):
+    text = write_reply(family, family.calls[0], None, "Hi", []) + family.turn_ends[0]
+    assert streamcheck.parse(text, family.name).content.strip() == "Hi"
 
 
 def test_a_value_can_hold_its_own_closing_tag():

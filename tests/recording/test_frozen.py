@@ -28,6 +28,7 @@ def test_format_1_of_a_server():
     assert (stream.prompt, stream.request.stops, stream.ending) == ("Hi", ["X"], Ending("server"))
     assert stream.tokens[2] == Token(2, b"<|im_end|>", added=True, special=True)
     assert stream.tokens.decode(stream.ids_of(0)) == "café<|im_end|>"
+    assert stream.rendered_ids == [1]
     report = streamcheck.check(stream)
     assert (report.choices[0].content, report.findings) == ("café", [])
     assert [skip.rule for skip in report.skipped] == ["token-count"]

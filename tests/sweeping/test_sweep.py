@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import runpy
 import shlex
 import signal
@@ -123,6 +124,24 @@ def test_a_long_reply_is_swept_near_its_markers(parser, tmp_path):
     result = streamcheck.sweep(tmp_path / "long", parser(SHARED))
     assert result.tokens_covered < 100 < result.tokens
     assert kinds(result)[0] == ("lost-text", "the reasoning", "shared-step")
+
+
+def test_faults_at_markers_of_one_name_get_a_test_each(cli, tmp_path):
+    source = "class P:\n    setup = 'gemma4'\n    def step(self, text, ids, done):\n"
+    source += "        return {'content': text}\n    skip_special_tokens = False"
+    (tmp_path / "p.py").write_text(source)
+    cli(
+        "sweep",
+        "--raw",
+        "-",
+        "-p",
+        "p.py:P",
+        "--export",
+        "test_q.py",
+        stdin="<|channel>a<channel|>b",
+    )
+    names = re.findall(r"def (test_\w+)", (tmp_path / "test_q.py").read_text())
+    assert len(set(names)) == len(names) > sum(not name.endswith("_2") for name in names)
 
 
 def test_a_budget_ends_it_and_says_so(cli):

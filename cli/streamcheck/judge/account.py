@@ -65,9 +65,7 @@ def take_account(
 ) -> Account:
     def under(grammar: Grammar) -> Account:
         truth = read_truth(generation, grammar, setup.family, request)
-        return _account(
-            reply, generation, truth, request, bool(setup.family and setup.family.special)
-        )
+        return _account(reply, generation, truth, request, setup)
 
     grammar = grammar_for(setup, request.body, prompt)
     best = under(grammar)
@@ -117,7 +115,7 @@ def _other_readings(
 
 
 def _account(
-    reply: Reply, generation: Generation, truth: Truth, request: Request, special: bool
+    reply: Reply, generation: Generation, truth: Truth, request: Request, setup: Setup
 ) -> Account:
     delivered, undelivered, invented = _pair(truth.calls, reply.calls)
     if request.is_set("parallel_tool_calls", False):
@@ -128,6 +126,11 @@ def _account(
         span for span in truth.spans if span.role is not Role.CALL or not _within(span, spoken_for)
     ]
     matches, extras = align(reply, generation, spans)
+    special = setup.family and setup.family.special
+    if setup.family and not setup.reasoning:
+        # A server may put the opener that was in the prompt back before the content.
+        restored = {("content", 0, form.open) for form in setup.family.reasoning}
+        extras = [e for e in extras if e.at or (*e[:2], reply.content[: e.end]) not in restored]
     gaps = list(gaps_in(spans, matches))
     if not reply.finished:
         # Only what later text has overtaken is known to be lost.

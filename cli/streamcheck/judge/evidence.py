@@ -13,16 +13,19 @@ from streamcheck.judge.truth import Role
 from streamcheck.model.reply import Reply
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
-from streamcheck.model.wording import count
+from streamcheck.model.wording import count, shorten
 from streamcheck_parsers.boundary import Crash
 from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
 from streamcheck_parsers.setups import Setup, with_roles
 from streamcheck_parsers.tags import finder
 
-NO_IDS = "no token IDs: capture it again from a server that has return_token_ids, or with logprobs"
+NO_IDS = (
+    "no token IDs or logprobs: record it with capture --api chat, which asks for return_token_ids"
+)
 NO_BYTES = "the token IDs have no text: pass --tokenizer NAME|DIR"
 FEW_LOGPROBS = "the logprobs miss tokens: capture it from a server that has return_token_ids"
 _FOREIGN = "the reply is in the format of no family that `streamcheck parsers` lists"
@@ -127,6 +130,7 @@ def _drops_foreign_markers(account: Account, setup: Setup) -> bool:
         return False
     added = {token.text for token in account.generation.spelling.kinds.values() if token.added}
     foreign = {text for text in added - set(setup.family.tokens) if text.startswith(("<", "["))}
+    foreign |= {"<answer>", "<response>"}  # Frames that are spelled in several tokens.
     return any(finder(tuple(foreign)).match(account.text(gap)) for gap in account.gaps)
 
 
@@ -144,8 +148,20 @@ def _hangs_on_missing_tokens(account: Account, reply: Reply, missing: int | None
     return bool(extra or account.misrouted or garbled or (unmarked and reply.calls))
 
 
+def _built_in_tool(family: Family, text: str) -> str | None:
+    for form in (form for form in family.calls if form.reserved and form.unframed.lead in text):
+        for found in form.unframed.whole.finditer(text):
+            if found["name"].startswith(form.reserved):
+                return found["name"]
+    return None
+
+
 def _foreign_format(request: Request, reply: Reply, generation: Generation, setup: Setup) -> str:
     """Say so if a parser took the reply apart by markup that the reference parser cannot read."""
+    if setup.family and (tool := _built_in_tool(setup.family, generation.text)):
+        return (
+            f"the model uses its built-in tool {shorten(tool)}, which servers pass on as they like"
+        )
     if not setup.family:
         framed = any(token.added for token in generation.tokens[:-1])
         all_sent = len(reply.content.strip()) >= len(generation.text[: generation.end].strip())

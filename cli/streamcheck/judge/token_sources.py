@@ -4,6 +4,7 @@ Each function returns the stream with IDs in its parts, or None if that source h
 """
 
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,18 +13,20 @@ from itertools import accumulate
 from streamcheck.judge.detection import Clues, detect, guess_prompt_ending
 from streamcheck.judge.fit import tokens_fit
 from streamcheck.judge.generation import Spelling
-from streamcheck.judge.tokenizing import Tokenizer
+from streamcheck.judge.tokenizing import Tokenizer, looks_special
 from streamcheck.judge.truth import json_object
 from streamcheck.model.reply import Reply
 from streamcheck.model.stream import Part, Stream
 from streamcheck.model.tokens import TokenTable
-from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.families import FAMILIES, MARKERS
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.spelling import bytes_spelled
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 
 _REACH = 400
 """How much markup may lie between the texts of two deltas."""
+_MARKUP = re.compile(r"<\S{3,}>|\[[^\sa-z0-9]\S+\]")
 _LOST = "\ufffd".encode()
 
 Ids = dict[tuple[int, int], tuple[int, ...]]
@@ -48,15 +51,29 @@ def _from_late_ids(stream: Stream) -> Stream | None:
 def _from_logprobs(stream: Stream) -> Stream | None:
     parts = [part for parts in stream.choices.values() for part in parts if part.logprobs]
 
-    def spelled(part: Part) -> list[bytes]:
+    def given(part: Part) -> list[bytes]:
         return [t.data or stream.tokens[t.id].data or b"" for t in part.logprobs or ()]
 
-    named = [data for part in parts for data in spelled(part)]
-    if not named:
+    if not parts:
         return None
+    deltas = [part.delta for each in stream.choices.values() for part in each]
+    sent = "".join(
+        d.reasoning + d.content + "".join(c.arguments for c in d.tool_calls) for d in deltas
+    )
+    kinds = {data: data.decode(errors="replace") for part in parts for data in given(part)}
+    true = _true_bytes(kinds, sent)
+
+    def spelled(part: Part) -> list[bytes]:
+        return [true[data] for data in given(part)]
+
+    named = [data for part in parts for data in spelled(part)]
     text = b"".join(named).decode(errors="replace")
     family = detect(Clues(text, prompt=stream.prompt or "", model=stream.model or "")).family
-    tokenizer = Tokenizer(family, stream.tokens)
+    # Logprobs do not say which tokens are special, but such a one, never sent, must be.
+    unknown = [
+        t for t in kinds.values() if _MARKUP.fullmatch(t) and t not in MARKERS and t not in sent
+    ]
+    tokenizer = Tokenizer(family, stream.tokens, unknown)
     ids = {
         (part.chunk, part.choice): tuple(
             token_id
@@ -73,6 +90,21 @@ def _from_logprobs(stream: Stream) -> Stream | None:
     table.missing = None if usage is None else max(usage, len(named)) - usable
     found = _with_ids(stream, ids, table, _renumbered_prompt(stream, tokenizer))
     return found if tokens_fit(found) else None
+
+
+def _true_bytes(kinds: Mapping[bytes, str], sent: str) -> dict[bytes, bytes]:
+    """Some servers name tokens as the vocabulary spells them, with Ġ or ▁ for a space."""
+
+    def in_use(letter: str) -> bool:
+        return letter not in sent and any(text.startswith(letter) for text in kinds.values())
+
+    byte_level, pieces = in_use("Ġ") or in_use("Ċ"), in_use("▁")
+    true = {}
+    for data, text in kinds.items():
+        spaced = text.replace("▁", " ").encode() if pieces and not looks_special(text) else data
+        is_spelling = byte_level or (text.startswith("<0x") and text not in sent)
+        true[data] = (bytes_spelled(text) if is_spelling else None) or spaced
+    return true
 
 
 def _renumbered_prompt(stream: Stream, tokenizer: Tokenizer) -> list[int]:

@@ -1,7 +1,7 @@
 """Gives token IDs to text that has none. Such IDs are inferred, and are shown as that."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
 from streamcheck.model.tokens import TokenTable
@@ -27,16 +27,21 @@ def looks_special(text: str) -> bool:
 class Tokenizer:
     """The user's tokenizer if there is one, else the family's markers and word pieces."""
 
-    def __init__(self, family: Family | None, given: TokenTable) -> None:
+    def __init__(
+        self, family: Family | None, given: TokenTable, special: Iterable[str] = ()
+    ) -> None:
         self._encode = given.encode
         self.table = TokenTable(given.source if given.encode else "word pieces", inferred=True)
         self._ids: dict[bytes, int] = {}
+        self._first_id = 1 << 24 if given.encode else 1  # Past those of any real vocabulary.
         self._markers = (*family.turn_tokens, *family.tokens) if family else ()
         if given.encode:
             self.table.add(given.by_id.values())
-        elif family:
+        else:
             for text in self._markers:
                 self._add(text.encode(), True, looks_special(text))
+            for text in special:
+                self._add(text.encode(), True, True)
 
     def cut(self, text: str, breaks: Collection[int] = ()) -> list[int]:
         """A word piece also ends at each of `breaks`."""
@@ -70,8 +75,5 @@ class Tokenizer:
         return self._ids[data]
 
     def _add(self, data: bytes, added: bool, special: bool) -> None:
-        token_id = self._ids[data] = next(reversed(self._ids.values()), self._first_id()) + 1
+        token_id = self._ids.setdefault(data, self._first_id + len(self._ids))
         self.table.add([Token(token_id, data, added, special)])
-
-    def _first_id(self) -> int:
-        return 1 << 24 if self._encode else 0

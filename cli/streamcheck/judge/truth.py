@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum, auto
 from functools import cached_property
+from itertools import filterfalse
 from typing import NamedTuple
 
 from streamcheck.judge.generation import Generation
@@ -17,7 +18,7 @@ from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
-from streamcheck_parsers.reference.quoting import Quoting
+from streamcheck_parsers.reference.quoting import Quoting, is_word
 from streamcheck_parsers.tags import finder
 
 
@@ -179,7 +180,7 @@ def _loose_markers(
         if span.role not in (Role.TEXT, Role.OPTIONAL):
             continue
         quoting, at = Quoting(), span.start
-        for found in pattern.finditer(text, span.start, span.end):
+        for found in filterfalse(is_word, pattern.finditer(text, span.start, span.end)):
             quoting.feed(text[at : found.start()])
             at = found.start()
             # Call markup that the reasoning only drafts is as harmless as a quotation.

@@ -42,7 +42,7 @@ class Request:
 
     @property
     def includes_stop(self) -> bool:
-        return self.is_set("include_stop_str_in_output", True)
+        return self.is_set("include_stop_str_in_output", True) or self.is_set("no_stop_trim", True)
 
     @property
     def hold_back(self) -> int:

@@ -85,7 +85,7 @@ def _masked_finding(finding: Finding, masker: _Masker) -> Finding:
 
 
 def _masked_stream(stream: Stream, masker: _Masker) -> Stream:
-    tokens = TokenTable(stream.tokens.source)
+    tokens = TokenTable(stream.tokens.source, inferred=stream.tokens.inferred)
     # An ID would give its text away, so all but the added tokens are numbered as they come.
     numbers = (n for n in count(1) if not stream.tokens[n].added)
 

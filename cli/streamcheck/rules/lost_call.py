@@ -1,13 +1,14 @@
+import re
 from bisect import bisect_left
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.truth import Role
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
-from streamcheck_parsers.families import FAMILIES
-from streamcheck_parsers.reference.grammar import Grammar
-from streamcheck_parsers.reference.machine import Machine
-from streamcheck_parsers.reference.pieces import Kind
+from streamcheck.rules.sightings import any_markup
+from streamcheck_parsers.reference.quoting import unquoted
+
+_FENCED = re.compile(r"\s*```\w*\n[^`]*```\s*")
 
 
 def check(evidence: Evidence) -> Verdicts:
@@ -44,18 +45,28 @@ def check(evidence: Evidence) -> Verdicts:
 
 def _bare_call(evidence: Evidence) -> Verdicts:
     """A call with no marker can be known by its shape, and by the name of a tool on offer."""
-    reply, request = evidence.reply, evidence.request
-    if request.body.get("response_format") or not reply.content.lstrip().startswith(("{", "[")):
+    request, content = evidence.request, evidence.reply.tracks["content"]
+    if request.body.get("response_format") or any_markup().search(content.text):
         return
-    for form in (form for family in FAMILIES for form in family.calls if form.bare and form.open):
-        machine = Machine(Grammar(calls=(form,), schemas=request.tools, unframed=False))
-        pieces = machine.feed(reply.content) + machine.finish()
-        if name := next((piece.value for piece in pieces if piece.kind is Kind.CALL), None):
-            message = (
-                f"the content is a call to {shorten(name)}, written with no marker: the server's "
-                f"tool parser is off, or reads another format than {form.names[0]}"
-            )
-            yield Hit("warning", reply.tracks["content"].chunks[0], message)
+    names = "|".join(map(re.escape, request.tools))
+    shapes = (
+        rf'"name"\s*:\s*"({names})"\s*,\s*"(?:arguments|parameters)"',
+        rf'(?<![\w-])({names})(?::\d+)?\{{\s*["}}]',
+        rf"\[\s*({names})\((?:\w+=|\)\s*[\],])",
+    )
+    pattern = re.compile("|".join(shapes))
+    # An example in code is no call, unless the reply is nothing else.
+    only_code = _FENCED.fullmatch(content.text)
+    if (
+        found := pattern.search(content.text)
+        if only_code
+        else next(unquoted(pattern, content.text), None)
+    ):
+        message = (
+            f"the content has a call to {shorten(found[found.lastindex or 0])} with no marker: the "
+            "server's tool parser is off or is for another format, or the model left the marker out"
+        )
+        yield Hit("warning", content.chunk_at(found.start()), message)
 
 
 RULE = Rule(
@@ -65,8 +76,8 @@ RULE = Rule(
 An error when the tokens hold a whole call and the client gets none, gets it as text, or gets it
 under another name. Also when `tool_choice` demands a call and the reply finishes without one.
 
-A warning when the model garbled the call, or when the content is bare JSON or Python that calls a
-tool on offer. A call that the token limit cut may be dropped, and so may every call but the first
+A warning when the model garbled the call, or when the content has a call with no marker to a tool
+on offer. A call that the token limit cut may be dropped, and so may every call but the first
 under `parallel_tool_calls: false`.""",
     check,
 )

@@ -1,12 +1,13 @@
 import re
 from bisect import bisect_right
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import groupby, islice
 
 from streamcheck.judge.account import Account
 from streamcheck.judge.evidence import Evidence
 from streamcheck.judge.findings import Severity
-from streamcheck.judge.truth import Role
-from streamcheck.model.reply import Channel, Track
+from streamcheck.judge.truth import GeneratedCall, Role
+from streamcheck.model.reply import Reply, SentCall, Track
 from streamcheck.model.wording import quote, shorten
 from streamcheck.rules.rule import Hit, Rule, Verdicts
 from streamcheck.rules.sightings import any_markup, families, pattern_of, sightings, special_tokens
@@ -14,8 +15,10 @@ from streamcheck_parsers.families import FAMILIES
 from streamcheck_parsers.reference.quoting import unquoted
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"?', re.DOTALL)
+_SYNTAX_IN_NAME = re.compile(r'[{}"\n]|:\d+$')
 _TELLING = 4
 """A shorter fragment of a marker can be ordinary text."""
+_UNMISTAKABLE = 6
 _CLOSERS = {
     marker for family in FAMILIES for form in family.calls for marker in form.closing_markers
 }
@@ -26,7 +29,8 @@ def check(evidence: Evidence) -> Verdicts:
         yield from _against_tokens(evidence, evidence.account)
     else:
         yield from _whole_markers(evidence)
-        yield from _fragments(evidence)
+        # Several families' markers may share a fragment.
+        yield from {hit.chunk: hit for hit in reversed(list(_fragments(evidence)))}.values()
         yield from _header_words(evidence)
     yield from _in_calls(evidence)
 
@@ -85,72 +89,107 @@ def _header_words(evidence: Evidence) -> Verdicts:
     for channel, track in evidence.reply.tracks.items():
         for family in FAMILIES:
             pattern = re.compile("|".join(family.residue) or "(?!)")
-            if found := next(unquoted(pattern, track.text), None):
+            found = next(unquoted(pattern, track.text), None) if family.residue else None
+            if found and not family.holds_token(track.text):
                 message = (
                     f"{quote(found[0])} was sent as {channel}: it is what is left of "
                     f"{family.name}'s markup when its special tokens are skipped, so serve with "
                     f"--reasoning-parser {family.reasoning[0].names[0]}"
                 )
-                severity: Severity = "error" if family is evidence.setup.family else "warning"
+                was_parsed = family is evidence.setup.family and evidence.reply.reasoning
+                severity: Severity = "error" if was_parsed else "warning"
                 yield Hit(severity, track.chunk_at(found.start()), message)
 
 
-def _fragments(evidence: Evidence) -> Verdicts:
+def _fragments(evidence: Evidence) -> Iterator[Hit]:
     """Look for part of a marker at the edges of the channels, where the whole one stood."""
     reply = evidence.reply
     thoughts = [form for family in families(evidence) for form in family.reasoning]
-    calls = [form for family in families(evidence) for form in family.calls if reply.calls]
-    closed = reply.reasoning and (reply.content or reply.calls)
-    closers = [form.close for form in thoughts if closed]
-    ends: dict[Channel, list[str]] = {"reasoning": closers, "content": [f.open for f in calls]}
-    starts: dict[Channel, list[str]] = {
-        "reasoning": [] if evidence.stream.excerpt else [form.open for form in thoughts],
-        "content": closers + [marker for form in calls for marker in (form.open, form.close)],
+    calls = [form for family in families(evidence) for form in family.calls]
+    closed = bool(reply.reasoning and (reply.content or reply.calls))
+    may_call = bool(reply.calls) or evidence.request.invites_calls
+    # Each marker, and whether the reply has a place for it.
+    closers = {form.close: closed for form in thoughts}
+    openers = {form.open: may_call for form in calls}
+    heads = {"reasoning": closers, "content": openers}
+    tails = {
+        "reasoning": {form.open: True for form in thoughts},
+        "content": closers | openers | {form.close: may_call for form in calls},
     }
     for channel, track in reply.tracks.items():
         text = track.text.rstrip()
-        heads = ((m[:n], m) for m in ends[channel] for n in range(2, len(m)))
-        if head := max((pair for pair in heads if text.endswith(pair[0])), default=None):
-            yield from _fragment(*head, channel, track, len(text) - len(head[0]))
+        is_cut = (evidence.cut or not reply.finished) and track.chunks[-1:] == [_last_word(reply)]
+        for marker, due in () if is_cut else heads[channel].items():
+            parts = (marker[:n] for n in range(len(marker) - 1, 1, -1))
+            if head := next(filter(text.endswith, parts), None):
+                yield from _fragment(head, marker, due, channel, track, len(text) - len(head))
         text = track.text.lstrip()
-        tails = ((m[n:], m) for m in starts[channel] for n in range(1, len(m) - 1) if m[-1] in ">]")
-        if tail := max((pair for pair in tails if text.startswith(pair[0])), default=None):
-            yield from _fragment(*tail, channel, track, track.length - len(text))
+        is_cut = evidence.stream.excerpt and reply.turns[:1] and reply.turns[0].channel == channel
+        for marker, due in () if is_cut else tails[channel].items():
+            parts = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
+            if tail := next(filter(text.startswith, parts), None):
+                yield from _fragment(tail, marker, due, channel, track, track.length - len(text))
 
 
-def _fragment(fragment: str, marker: str, channel: str, track: Track, at: int) -> Verdicts:
-    if not any_markup().search(fragment):  # Or it has been reported as a whole marker.
-        severity: Severity = "error" if len(fragment) >= _TELLING else "warning"
-        message = f"{_describe(fragment, marker)} was sent as {channel}"
+def _last_word(reply: Reply) -> int:
+    tracks = [*reply.tracks.values(), *(call.arguments for call in reply.calls)]
+    return max((track.chunks[-1] for track in tracks if track.chunks), default=0)
+
+
+def _fragment(
+    part: str, marker: str, due: bool, channel: str, track: Track, at: int
+) -> Iterator[Hit]:
+    is_whole = any_markup().search(part)  # Then it has been reported.
+    if not is_whole and (due or len(part) >= _UNMISTAKABLE):
+        severity: Severity = "error" if due and len(part) >= _TELLING else "warning"
+        message = f"{_describe(part, marker)} was sent as {channel}"
         yield Hit(severity, track.chunk_at(at), message)
 
 
 def _in_calls(evidence: Evidence) -> Verdicts:
-    if not evidence.reply.calls:
-        return
-    specials = special_tokens(evidence)
-    pattern = any_markup(frozenset(specials))
     for call in evidence.reply.calls:
         made = evidence.account.generated_as(call) if evidence.account else None
-        if found := pattern.search(call.name):
-            own = made is not None and made.name == call.name
+        own = made is not None and made.name == call.name
+        if found := any_markup(frozenset(special_tokens(evidence))).search(call.name):
             message = f"{shorten(found[0])} is in the tool name {quote(call.name)}"
             yield Hit("warning" if own else "error", call.name_chunk, message)
-        text = call.arguments.text
-        if not pattern.search(text):
+        elif not made and _SYNTAX_IN_NAME.search(call.name):
+            message = f"some of the call's syntax is in the tool name {quote(call.name)}"
+            yield Hit("warning", call.name_chunk, message)
+        yield from islice(_in_arguments(evidence, call, made), 1)
+
+
+def _in_arguments(evidence: Evidence, call: SentCall, made: GeneratedCall | None) -> Verdicts:
+    text, specials = call.arguments.text, special_tokens(evidence)
+    if not any(char in text for char in "<[]｜◁"):
+        return
+    pattern = any_markup(frozenset(specials))
+    generated = set(pattern.findall(made.arguments)) if made else set()
+
+    def hit(severity: Severity, what: str, at: int) -> Hit:
+        message = f"{shorten(what)} is in the arguments of {shorten(call.name)}"
+        return Hit(severity, call.arguments.chunk_at(at), message)
+
+    outside_strings = _JSON_STRING.sub(lambda string: " " * len(string[0]), text)
+    for found in pattern.finditer(text):
+        if found[0] in generated:
             continue
-        generated = set(pattern.findall(made.arguments)) if made else set()
-        outside_strings = _JSON_STRING.sub(lambda string: " " * len(string[0]), text)
+        if outside_strings[found.start()] != " " or made:
+            yield hit(
+                "warning" if made and found[0] in specials else "error", found[0], found.start()
+            )
+    for string in () if made else _JSON_STRING.finditer(text):
+        words = string[0][1:].removesuffix('"').replace('\\"', '"')
+        is_key = text.startswith(":", string.end())
         opened: set[str] = set()
-        for found in pattern.finditer(text):
-            marker, in_string = found[0], outside_strings[found.start()] == " "
-            closes = _closes(marker, opened)
-            if marker not in generated and (made or not in_string or closes):
-                chunk = call.arguments.chunk_at(found.start())
-                message = f"{shorten(marker)} is in the arguments of {shorten(call.name)}"
-                own = in_string and (not made or marker in specials)
-                yield Hit("warning" if own else "error", chunk, message)
-                break
+        for found in pattern.finditer(words):
+            if is_key or _closes(found[0], opened):
+                yield hit("warning", found[0], string.start() + found.start())
+        tail = words[words.rfind("<") :] if "<" in words and string[0].endswith('"') else ""
+        if tail not in ("", "<", "</", "<t") and any(
+            m != tail and m.startswith(tail) for m in _CLOSERS
+        ):
+            yield hit("warning", f"{quote(tail)}, the head of a closing tag,", string.end() - 1)
 
 
 def _closes(marker: str, opened: set[str]) -> bool:
@@ -173,8 +212,8 @@ A warning when the model itself wrote a stray marker, since then no parser is at
 quoted in Markdown code or inside a string argument is healthy, and so is a call drafted in the
 reasoning.
 
-Without token IDs, whole markers are found anywhere and fragments only at the edges of a channel. A
-marker that stands like a word in a sentence, and a fragment of under four characters, are then
-warnings.""",
+Without tokens, whole markers are found anywhere and fragments only at the edges of a channel. These
+are then warnings: a marker that stands like a word in a sentence, a short fragment, what closes an
+argument inside its value, and the words of a header whose special tokens were skipped.""",
     check,
 )

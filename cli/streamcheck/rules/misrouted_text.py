@@ -21,7 +21,7 @@ def check(evidence: Evidence) -> Verdicts:
 def _no_answer(evidence: Evidence) -> Verdicts:
     reply, request = evidence.reply, evidence.request
     stopped = reply.stop_reason or request.stops  # That is for stop-string.
-    if not evidence.only_reasons or stopped:
+    if not evidence.only_reasons or stopped or evidence.generation:
         return
     chunk, message = reply.tracks["reasoning"].chunks[0], "the whole reply was sent as reasoning"
     if request.turns_thinking_off:

@@ -9,6 +9,8 @@ from streamcheck_parsers.family import Family
 
 
 def check(evidence: Evidence) -> Verdicts:
+    if evidence.stream.dialect == "completions":  # Its text is meant to be raw.
+        return
     family, tracks = evidence.setup.family, evidence.reply.tracks
     first: dict[Part | None, tuple[Channel, int, str, Family]] = {}
     if (account := evidence.account) and family:

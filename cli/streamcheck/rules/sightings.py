@@ -18,7 +18,8 @@ _BEFORE_WORD = frozenset(" \"'“‘([*_")
 _AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
 _OF_OTHER_FAMILIES = (
     r"<[|｜][\w▁]{2,40}[|｜]>|<(?:start|end)_(?:of_turn|function_call)>"
-    r"|</?\w{2,12}:(?:think|tool_call)>|◁/?think▷"
+    r"|</?\w{2,12}:(?:think|tool_call)>|◁/?think▷|<pad>|<unused\d+>"
+    r"|</?(?:TOOLCALL|tool_calls|tool_response|\w{2,12}_tool_call)>"
 )
 _STRUCK_OUT = "<s>"  # In HTML. So it tells nothing, and neither does a `</s>` after it.
 
@@ -71,6 +72,11 @@ def _owner(evidence: Evidence, marker: str) -> tuple[Family | None, Part | None]
         marker in family.tokens for family in families(evidence)
     ):
         return None, "turn"
+    own = evidence.setup.family
+    if any(marker in family.turn_ends for family in FAMILIES) and not (
+        own and marker in own.tokens
+    ):
+        return None, "turn"
     owners = ((family, part_of(family, marker)) for family in (*families(evidence), *FAMILIES))
     return next(((family, part) for family, part in owners if part), (None, None))
 
@@ -91,6 +97,7 @@ def _sightings(evidence: Evidence) -> Iterator[Sighting]:
     # A call in the reasoning was a draft if anything came after it, or still could have.
     drafts = bool(reply.content.strip() or reply.calls) or unfinished
     pattern = any_markup(evidence.stream.tokens.special_texts())
+    specials = special_tokens(evidence)
     owners = cache(lambda marker: _owner(evidence, marker))
     for channel in CHANNELS:
         text = reply.tracks[channel].text
@@ -103,7 +110,7 @@ def _sightings(evidence: Evidence) -> Iterator[Sighting]:
                 starts_call = any(
                     marker.startswith(form.unframed.lead or "\0") for form in family.calls
                 )
-                if not (starts_call or reply.calls):
+                if not (starts_call or reply.calls or (is_own and request.invites_calls)):
                     continue
                 is_own = is_own and starts_call
             if (channel == "reasoning" and drafts and part == "calls") or (
@@ -112,5 +119,7 @@ def _sightings(evidence: Evidence) -> Iterator[Sighting]:
                 continue
             before, after = text[at - 1 : at], text[found.end() : found.end() + 1]
             in_prose = before in _BEFORE_WORD and after in _AFTER_WORD
-            is_parsed = parsed.get(part, False) and (is_own or part == "turn")
+            # With no bar in it, a token of some other family may as well be the model's text.
+            is_token = bool({"|", "｜"} & set(marker)) or marker in specials
+            is_parsed = parsed.get(part, False) and (is_own or (part == "turn" and is_token))
             yield Sighting(channel, at, marker, part, family, in_prose, is_parsed)

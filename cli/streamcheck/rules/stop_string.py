@@ -19,7 +19,9 @@ def check(evidence: Evidence) -> Verdicts:
             return
     elif not request.includes_stop and not request.number("min_tokens"):
         # Some servers look for stop strings in the answer alone, so the reasoning proves nothing.
-        places = [(at, stop) for stop in request.stops if (at := reply.content.find(stop)) >= 0]
+        # Only Messages names the stop string and has no way to ask for it.
+        stops = [fired] if fired and evidence.stream.dialect == "messages" else request.stops
+        places = [(at, stop) for stop in stops if (at := reply.content.find(stop)) >= 0]
         if places:
             at, text = min(places)
             chunk = reply.tracks["content"].chunk_at(at)

@@ -6,6 +6,7 @@ All that comes from a stream enters it through `repr`, so none of it can be run 
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pprint import pformat
@@ -46,7 +47,8 @@ def exported_tests(faults: Sequence[Fault], origin: Origin, path: Path) -> str:
     cases = {
         bench: f"CASE_{n}" for n, bench in enumerate(dict.fromkeys(f.bench for f in faults), 1)
     }
-    tests = [_test(fault, cases[fault.bench]) for fault in faults]
+    names: Counter[str] = Counter()
+    tests = [_test(fault, cases[fault.bench], names) for fault in faults]
     standard = {
         *harness.standard_imports,
         *(["import json"] if any("json.loads(" in t for t in tests) else []),
@@ -117,10 +119,12 @@ def _filled(items: Sequence[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _test(fault: Fault, case: str) -> str:
+def _test(fault: Fault, case: str, names: Counter[str]) -> str:
     bench, (rule, place) = fault.bench, fault.kind
     place = place.replace("</", "end of ")
     name = re.sub(r"[^a-z0-9]+", "_", f"test_no_{rule}_in_{place}_{fault.trigger}".lower())
+    names[name] += 1  # Two markers may differ only in their punctuation.
+    name += f"_{names[name]}" if names[name] > 1 else ""
     steps = [repr((list(step.token_ids), step.text)) for step in bench.steps(fault.schedule)]
     settings = "".join(f", {k}={v!r}" for k, v in bench.settings(fault.schedule).items())
     lines = [

@@ -108,7 +108,7 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     facts = [
         count(len(stream.chunks), "chunk"),
         f"model {shorten(stream.model)}" if stream.model else "",
-        f"{'vLLM' if stream.local else 'server version'} {shorten(stream.server_version)}"
+        f"{'vLLM' if stream.local else 'server'} {shorten(stream.server_version)}"
         if stream.server_version
         else "",
         f"stop {', '.join(map(quote, stream.request.stops))}" if stream.request.stops else "",

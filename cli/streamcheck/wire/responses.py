@@ -272,6 +272,8 @@ class _Decoder:
             name = shorten(calls[len(sent)].name or "a tool")
             yield "lost-call", f"{event} has a call to {name} that was never streamed"
         for block, item in zip(sent, calls, strict=False) if len(calls) == len(sent) else ():
+            if block.call_id and item.call_id and block.call_id != item.call_id:
+                self._blocks.flaw("compat", "note", f"{event} gives a call another ID than it had")
             if found := difference("call", "".join(block.fragments), item.text, event):
                 yield found
 

@@ -74,6 +74,13 @@ class Grammar:
     def offers(self, name: str) -> bool:
         return self.any_name or not self.schemas or name in self.schemas
 
+    def takes(self, option: Option, name: str | None) -> bool:
+        """Say whether an option's tag counts, given the name in it."""
+        if not (name and option.calls):
+            return True
+        vouched_for = option.move is not Move.BARE_CALL or self.offers(name)
+        return vouched_for and not name.startswith(option.calls.reserved)
+
     @cached_property
     def openers(self) -> tuple[Option, ...]:
         return tuple(Option(each.opener, Move.OPEN, reasoning=each) for each in self.reasoning)
@@ -86,12 +93,12 @@ class Grammar:
             if each.bare:
                 move = Move.BARE_CALL if each.open else Move.CALL
                 options.append(Option(each.unframed, move, each))
-        return tuple(options)
+        return *options, *(option for option in self.openers if not _has_marker(option))
 
     @cached_property
     def in_content(self) -> Options:
         again = (o for o in self.openers if self.reopens or (o.reasoning and o.reasoning.repeats))
-        return self._options(self.calls, *again)
+        return self._options(self.calls, *filter(_has_marker, again))
 
     @cached_property
     def in_reasoning(self) -> dict[ReasoningFormat, Options]:
@@ -111,6 +118,10 @@ class Grammar:
                 options.append(Option(each.unframed, Move.BARE_CALL, each))
         options += [*others, *(Option(_tag(frame), Move.FRAME) for frame in self.frames)]
         return Options(tuple(options), finder(tuple(o.tag.lead[:3] for o in options), cut=True))
+
+
+def _has_marker(option: Option) -> bool:
+    return option.tag.lead.startswith(("<", "["))
 
 
 def named_tool(request: Mapping[str, Any]) -> str | None:

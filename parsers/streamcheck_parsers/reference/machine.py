@@ -245,8 +245,7 @@ class Machine:
         cut = False
         for option in options:
             if found := option.tag.whole.match(self._text, self._at):
-                name = found.groupdict().get("name")
-                if option.move is not Move.BARE_CALL or not name or self._grammar.offers(name):
+                if self._grammar.takes(option, found.groupdict().get("name")):
                     return option, found
             elif option.tag.cut.match(self._text, self._at):
                 if not self._finished:

@@ -37,7 +37,7 @@ class PythonicCall:
         self.name: str | None = name
         self.outcome = Outcome.OPEN
         self._syntax = syntax
-        self._quotes = (syntax.quote,) if syntax.quote else _QUOTES
+        self._quotes = (syntax.quote, '"') if syntax.quote else _QUOTES
         self._writer = ArgumentWriter(schema)
         self._expect = _Expect.OPENER
         self._closers: list[str] = []
@@ -109,7 +109,7 @@ class PythonicCall:
         return word.end(), writer.start(False) + writer.more(escaped(words)) + writer.end()
 
     def _in_string(self, text: str, at: int) -> tuple[int, str]:
-        ends = (self._quote,) if self._syntax.quote else (self._quote, "\\")
+        ends = (self._quote,) if self._quote == self._syntax.quote else (self._quote, "\\")
         found = finder(ends, cut=True).search(text, at)
         end = found.start() if found else len(text)
         if end > at:

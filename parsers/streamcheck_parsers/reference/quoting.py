@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 _FENCE = 3
+_PLAIN_MARKER = re.compile(r"[<\[]/?\w{1,4}[>\]]")
 _PARTS = re.compile(r"`+|~+|\n|[^`~\n]+")
 
 
@@ -59,5 +60,12 @@ def unquoted(pattern: re.Pattern[str], text: str, *, cut: bool = False) -> Itera
         at = found.start()
         if quoting.in_code and closes_at <= at:
             closes, closes_at = quoting.end_in(text, at)
-        if not ((quoting.in_code and (cut or closes)) or text.endswith("<code>", 0, at)):
+        in_code = (quoting.in_code and (cut or closes)) or text.endswith("<code>", 0, at)
+        if not (in_code or is_word(found)):
             yield found
+
+
+def is_word(found: re.Match[str]) -> bool:
+    """A short marker with no bar, such as `[ARGS]` or `<eos>`, is plain text after a space."""
+    spaced = found.string[found.start() - 1 : found.start()] in (" ", "\t")
+    return spaced and bool(_PLAIN_MARKER.fullmatch(found[0]))

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from streamcheck_parsers.formats import CallFormat, Tagged
 from streamcheck_parsers.reference.arguments import ArgumentWriter, escaped
+from streamcheck_parsers.reference.json_call import JsonArguments
 from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import Tag, finder
 
 _SPACE = re.compile(r"\s*")
@@ -27,7 +29,8 @@ def _tags(form: CallFormat, syntax: Tagged) -> _Tags:
     closing = syntax.templates[0].partition("{value}")[2].rstrip()
     closer = Tag(closing, [tag.template for tag in (*openers, *form.closers)])
     pad = closing.removesuffix(closer.template)
-    return _Tags(openers, closer, pad, finder((pad + closer.lead, closer.lead), cut=True))
+    leads = tuple(start + tag.lead for start in (pad, "") for tag in (closer, *openers))
+    return _Tags(openers, closer, pad, finder(leads, cut=True))
 
 
 class TaggedCall:
@@ -38,15 +41,21 @@ class TaggedCall:
         self._call_closers = form.closers
         self._escapes_keys = syntax.escapes_keys
         self._writer = ArgumentWriter(schema)
+        self._schema = schema
+        self._keys: set[str] = set()
         self._in_value = False
         self._may_pad = False
+        self._as_json: JsonArguments | None = None
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
         """Label text from `at` as far as it can be told, and return where that was."""
         before = -1
-        while before < at < len(text) and self.outcome is Outcome.OPEN:
+        while before < at < len(text) and self.outcome is Outcome.OPEN and not self._as_json:
             before = at
             at = (self._scan_value if self._in_value else self._scan_between)(text, at, pieces)
+        if self._as_json:
+            at = self._as_json.scan(text, at, pieces)
+            self.outcome = self._as_json.outcome
         return at
 
     def _scan_between(self, text: str, at: int, pieces: list[Piece]) -> int:
@@ -57,7 +66,9 @@ class TaggedCall:
             if found := opener.whole.match(text, at):
                 pieces.append(Piece(Kind.ARGUMENTS, found[0], self._open(found.groupdict())))
                 return found.end()
-        if any(tag.whole.match(text, at) for tag in self._call_closers):
+        if text[at] == "{" and not self._keys:  # Models fall back on JSON.
+            self._as_json = JsonArguments("", self._call_closers)
+        elif any(tag.whole.match(text, at) for tag in self._call_closers):
             pieces += [Piece(Kind.ARGUMENTS, "", self._writer.close()), Piece(Kind.COMPLETE, "")]
             self.outcome = Outcome.WHOLE
         elif not any(tag.cut.match(text, at) for tag in (*self._tags.openers, *self._call_closers)):
@@ -68,12 +79,13 @@ class TaggedCall:
         key, kind = fields["key"].strip(), fields.get("type") or fields.get("is_string")
         if self._escapes_keys:
             key = key.replace("&quot;", '"').replace("&amp;", "&")
+        self._keys.add(key)
         self._in_value, self._may_pad = True, bool(self._tags.pad)
         is_string = kind in ("string", "true") if kind else None
         return self._writer.key(key) + self._writer.start(is_string)
 
     def _scan_value(self, text: str, at: int, pieces: list[Piece]) -> int:
-        _, closer, pad, ends = self._tags
+        openers, closer, pad, ends = self._tags
         if self._may_pad:
             self._may_pad = False
             if text.startswith(pad, at):
@@ -83,12 +95,23 @@ class TaggedCall:
         end = found.start() if found else len(text)
         if end == at:
             start = at + len(pad) * text.startswith(pad, at)
-            if closed := closer.whole.match(text, start):
-                pieces.append(Piece(Kind.ARGUMENTS, text[at : closed.end()], self._writer.end()))
+            closed = closer.whole.match(text, start)
+            if closed or self._starts_another(text, start):
+                end = closed.end() if closed else start
+                pieces.append(Piece(Kind.ARGUMENTS, text[at:end], self._writer.end()))
                 self._in_value = False
-                return closed.end()
-            if closer.cut.match(text, start):
+                return end if end > at else self._scan_between(text, at, pieces)
+            if any(
+                tag.cut.match(text, start) and not tag.whole.match(text, start)
+                for tag in (closer, *openers)
+            ):
                 return at
             end += 1
         pieces.append(Piece(Kind.ARGUMENTS, text[at:end], self._writer.more(escaped(text[at:end]))))
         return end
+
+    def _starts_another(self, text: str, at: int) -> bool:
+        """Models forget a closing tag. A parameter that the tool has, and that is due, shows it."""
+        found = next(filter(None, (tag.whole.match(text, at) for tag in self._tags.openers)), None)
+        key = found["key"].strip() if found else None
+        return bool(key and key not in self._keys and declared_types(self._schema, key))
