@@ -36,6 +36,13 @@ def parser(tmp_path):
     return write
 
 
+def test_a_parser_sees_no_api_key(cli, parser):
+    keys = {"OPENAI_API_KEY": "k-one", "ANTHROPIC_AUTH_TOKEN": "k-two", "OLLAMA_API_KEY": "k-3"}
+    done = cli("replay", "answer", "-p", parser("print(os.environ)"), TIDE="high", **keys)
+    assert "'TIDE': 'high'" in done.stderr
+    assert not any(key in done.stderr for key in keys.values())
+
+
 def test_the_example_is_right_until_text_lags():
     assert found(streamcheck.replay("answer", EXAMPLE).replays[0]) == []
     [lagging] = streamcheck.replay("answer", EXAMPLE, stop="STOP").replays

@@ -36,7 +36,7 @@ def test_vllm_reads_each_scenario_as_we_do_but_for_the_known_differences(tmp_pat
     for setup in scenario_setups().values():
         for name, scenario in scenarios_of(setup).items():
             stream = streamcheck.load(name)
-            tokens = stream.tokens.each(stream.output_ids())
+            tokens = stream.tokens.each(stream.output_ids)
             jobs.append((setup.name, context_of(stream, setup.family), tokens))
             reply = scenario.reasoning or "", scenario.content, list(scenario.calls)
             meant[name.removeprefix(SCENARIO_PREFIX)] = reply

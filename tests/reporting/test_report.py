@@ -71,6 +71,24 @@ def test_redaction_keeps_only_known_settings(report, tmp_path):
     }
 
 
+def test_no_credential_in_the_request_reaches_a_report(report, tmp_path):
+    body = {
+        "api_key": "k-top",
+        "mcp_servers": [{"url": "https://tides.example", "authorization_token": "k-server"}],
+        "tools": [{"type": "mcp", "headers": {"Authorization": "Bearer k-tool"}}],
+    }
+    (tmp_path / "nasty.request.json").write_text(json.dumps(body))
+    text = report("nasty", "bug.md")
+    assert "https://tides.example" in text
+    assert not re.search("k-top|k-server|k-tool", text)
+
+
+def test_redaction_leaves_out_the_words_of_a_failed_twin(report, tmp_path):
+    (tmp_path / "nasty.twin.json").write_text(json.dumps({"error": {"message": "Dear Brest"}}))
+    assert "Dear Brest" in report("nasty", "a.md")
+    assert "Brest" not in report("nasty", "b.md", "--redact")
+
+
 def test_a_redacted_leak_still_shows_its_marker(report):
     text = report("stop-leak", "bug.md", "--redact")
     assert '"nk>", the tail of </think>' in text

@@ -8,7 +8,6 @@ from typing import Any
 import httpx
 
 from streamcheck.model.keys import MASK, key_fields
-from streamcheck.wire.requests import objects
 
 _SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
 _SHORTEST_IN_MESSAGE = 4
@@ -24,9 +23,6 @@ class Secrets:
         ]
         values = [value for name, value in named if _SECRET_NAME.search(name)]
         values += key_fields(body)
-        # A tool that the server calls for itself, over MCP for one, comes with its credentials.
-        for tool in [*objects(body.get("tools")), *objects(body.get("mcp_servers"))]:
-            values += key_fields(tool)
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]

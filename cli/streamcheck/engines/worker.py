@@ -24,6 +24,7 @@ from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 _PACKAGE = Path(streamcheck_parsers.__file__).parent
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 _GRACE_SECONDS = 5
+_KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
 
 
 class Worker:
@@ -36,8 +37,8 @@ class Worker:
         self._progress.write_bytes(PROGRESS.pack(-1, -1))
         self._log = Path(self._folder.name, "log")
         command = [environment.python, str(_PACKAGE / "worker/start.py"), str(self._progress)]
-        # No parser needs the key, and what a parser prints may be shown.
-        variables = {k: v for k, v in os.environ.items() if k != "OPENAI_API_KEY"}
+        # No parser needs a key, and what a parser prints may be shown.
+        variables = {k: v for k, v in os.environ.items() if not k.endswith(_KEY_VARIABLES)}
         variables.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(

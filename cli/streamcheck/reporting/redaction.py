@@ -33,6 +33,8 @@ _SETTINGS = re.compile(
     r"|chat_template_kwargs|(enable_)?thinking"
 )
 """The fields whose names, and whose numbers and switches, say nothing about the user."""
+_QUOTING = re.compile("schema|is no reply")
+"""The reasons for a skip that repeat an error's words, which may be the user's."""
 _FINISHES = (None, "stop", "length", "tool_calls", "abort", "error", "content_filter")
 
 
@@ -61,7 +63,7 @@ def redact(analysis: Analysis) -> None:
     for column in columns:
         column.stream = _masked_stream(column.stream, masker)
         column.findings = [_masked_finding(finding, masker) for finding in column.findings]
-        column.skipped = [skip for skip in column.skipped if "schema" not in skip.why]
+        column.skipped = [skip for skip in column.skipped if not _QUOTING.search(skip.why)]
         for evidence in column.evidence.values():
             if generation := evidence.generation:
                 shown = masker.text(generation.shown)
