@@ -240,7 +240,7 @@ async def test_a_long_file_draws_only_what_is_visible(tmp_path, monkeypatch):
     async with debugger(str(tmp_path / "long")) as user:
         await user.sees("5,000 chunks")
         await user.press("G")
-        await user.sees("›5000", "Two plus three is five.")
+        await user.sees("›5000", "49153 </think> </think>", "Two plus three is five.")
     assert 0 < len(drawn) < 100
 
 

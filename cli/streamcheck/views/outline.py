@@ -49,6 +49,9 @@ class Outline:
         self._lanes = "".join(_lane(first.parts.get(key)) for _, key in self.rows)
         # Measuring every row of a long stream would cost more than it gains.
         sample = {*range(min(len(self.rows), _MEASURED_ROWS)), *self._finding_rows[:_MEASURED_ROWS]}
+        sample |= {
+            self.row_of(n) for n, _ in sorted(self.table.base.marks.at_markers)[:_MEASURED_ROWS]
+        }
         self._sample = [
             [[Text(" ").join(c)] for c in self._cells(row)] for row in sample if self.rows
         ]
