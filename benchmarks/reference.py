@@ -13,10 +13,11 @@ from streamcheck_parsers.boundary import Context, Parser, Step
 from streamcheck_parsers.setups import Setup
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 
+_Reply = tuple[Context, list[Step]]
 _SENTENCE = 'The tide "turns" at 6 < 7, then.\n'
 
 
-def _reply(setup: Setup, words: int, argument: int) -> tuple[Context, list[Step]]:
+def _reply(setup: Setup, words: int, argument: int) -> _Reply:
     """Reasoning and content of about `words` characters each, then a call, one token a step."""
     family = setup.family
     assert family
@@ -43,6 +44,19 @@ def _seconds(parser: Parser, context: Context, steps: Sequence[Step], rounds: in
     return min(run.seconds for run in runs)
 
 
+def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
+    """The short reply runs ten times over, so that both sides meet as much noise."""
+    rounds = [
+        [
+            sum(run.seconds for run in parser.run(context, [steps] * times)) / times
+            for (context, steps), times in ((short, 10), (long, 1))
+        ]
+        for _ in range(3)
+    ]
+    once, tenfold = (min(each[side] for each in rounds) for side in (0, 1))
+    return tenfold / once
+
+
 def measure(engine: str) -> Iterator[Figure]:
     """Each figure is that of the format for which it is worst."""
     per_token, longer, argument = [], [], []
@@ -53,10 +67,10 @@ def measure(engine: str) -> Iterator[Figure]:
                 [theirs] = pool.candidates([f"{engine}:{setup.name}"])
                 times = [_seconds(c.parser, *_reply(setup, 2000, 600), 5) for c in (ours, theirs)]
                 per_token.append((times[0] / times[1], name))
-            times = [_seconds(ours.parser, *_reply(setup, n, n), 3) for n in (10_000, 100_000)]
-            longer.append((times[1] / times[0], name))
-            times = [_seconds(ours.parser, *_reply(setup, 9, n), 2) for n in (100_000, 1_000_000)]
-            argument.append((times[1] / times[0], name))
+            texts = [_reply(setup, size, size) for size in (10_000, 100_000)]
+            longer.append((_growth(ours.parser, *texts), name))
+            calls = [_reply(setup, 9, size) for size in (100_000, 1_000_000)]
+            argument.append((_growth(ours.parser, *calls), name))
     for what, ratios, target in (
         ("the reference parser's time a token, to vLLM's", per_token, 0.5),
         ("the reference parser on ten times the text", longer, 12),
