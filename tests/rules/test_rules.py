@@ -39,7 +39,7 @@ def twinned(content, **twin):
     source = stream(row("Hi", c="Hi"), end())
     return recorded(
         source,
-        twin={"message": {"content": content}, "token_ids": list(source.output_ids()), **twin},
+        twin={"message": {"content": content}, "token_ids": list(source.output_ids), **twin},
     )
 
 

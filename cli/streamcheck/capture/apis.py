@@ -122,7 +122,7 @@ def api_named(dialect: str, body: Mapping[str, Any]) -> Api:
     return next((api for api in named if api.prompt_field in body), named[0])
 
 
-def dialect_of(body: Mapping[str, Any]) -> str | None:
+def dialect_of_request(body: Mapping[str, Any]) -> str | None:
     """Return the dialect that a request is in, if it has a field that no other dialect has."""
     if body.keys() & {"options", "think", "keep_alive"}:
         return "ollama"

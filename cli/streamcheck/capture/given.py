@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamcheck.capture.address import Address, parse_address
-from streamcheck.capture.apis import Api, api_named, dialect_of
+from streamcheck.capture.apis import Api, api_named, dialect_of_request
 from streamcheck.errors import StreamcheckError
 from streamcheck.recording.reader import is_recording
 from streamcheck.recording.records import Header, RequestBody
@@ -45,7 +45,7 @@ def find_api(asked: str | None, url: str | None, given: Given) -> Api:
     if endpoint and asked in (None, endpoint.dialect):
         api = endpoint
     else:
-        api = api_named(asked or recorded or dialect_of(given.body) or "chat", given.body)
+        api = api_named(asked or recorded or dialect_of_request(given.body) or "chat", given.body)
     if recorded not in (None, api.dialect):
         raise StreamcheckError(
             f"the recording holds a request for the {recorded} API, which {api.path} does not take"

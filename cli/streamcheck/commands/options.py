@@ -106,6 +106,13 @@ def what_if(
     return WhatIf(interval, stops, sizes=sizes, max_tokens=max_tokens)
 
 
+def raw_specs(raw: bool, files: list[str] | None, specs: list[str] | None) -> list[str] | None:
+    """Return what `load_stream` takes as `raw`."""
+    if raw and not files:
+        raise StreamcheckError("--raw needs a FILE, or - for standard input")
+    return (specs or []) if raw else None
+
+
 def rule_named(name: str) -> Rule:
     if rule := RULES.get(name.strip().lower().replace("_", "-")):
         return rule

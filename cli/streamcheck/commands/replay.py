@@ -59,8 +59,7 @@ def replay(
     given = None if server_parser is None else setup_of(server_parser)
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
-    if raw and not files:
-        raise StreamcheckError("--raw needs a FILE, or - for standard input")
+    raw_specs = options.raw_specs(raw, files, parser)
     what_if = options.what_if(stream_interval, stop, steps, max_tokens)
     with _parsers(parser or (), plugin or (), step_timeout) as (candidates, printed):
         for_each_file(
@@ -77,7 +76,7 @@ def replay(
             ),
             show=partial(show_replay, fold=not show_all, trace=trace),
             verdict=partial(_verdict, printed, fail_on),
-            raw=(parser or ()) if raw else None,
+            raw=raw_specs,
         )
 
 

@@ -45,7 +45,9 @@ def report(
     """
     if path.suffix.lower() not in _WRITERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
-    stream = load_stream(file, request_in(request), tokenizer, raw=(parser or ()) if raw else None)
+    stream = load_stream(
+        file, request_in(request), tokenizer, raw=options.raw_specs(raw, [file], parser)
+    )
     setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
     # The report travels, so it names files without the way to them.
     stream.source = Path(file).name if Path(file).is_file() else file

@@ -84,12 +84,10 @@ def sweep(
         for word in (flag, value)
     ]
     again += ["--raw"] * raw
-    if raw and not files:
-        raise StreamcheckError("--raw needs a FILE, or - for standard input")
     body = request_in(request)
     job = _Job(
         names,
-        [parser] if raw else None,
+        options.raw_specs(raw, files, [parser]),
         body,
         tokenizer,
         seed,

@@ -41,6 +41,7 @@ def tui(
     Example: streamcheck tui stop-leak broken-call --parser qwen3
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
+    raw_specs = options.raw_specs(raw, files, parser)
     _need_terminal(parser or (), "use streamcheck replay", reads_stdin=STDIN in names)
     from streamcheck.tui.app import Debugger
     from streamcheck.tui.folders import files_in
@@ -50,7 +51,7 @@ def tui(
     setup = None if server_parser is None else setup_of(server_parser)
     read_now = [name for name in names if raw or name == STDIN]
     specs = tuple(parser or ())
-    loaded = {n: load_stream(n, body, tokenizer, raw=specs if raw else None) for n in read_now}
+    loaded = {n: load_stream(n, body, tokenizer, raw=raw_specs) for n in read_now}
     own = [stream.written_as[0] for stream in loaded.values() if stream.written_as]
     _keys_from_terminal()
     with Pool(plugin or (), step_timeout) as pool:

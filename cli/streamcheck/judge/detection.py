@@ -120,7 +120,7 @@ def infer_family(stream: Stream, replies: Sequence[Reply]) -> Detected:
     if stream.written_as:
         name, why = stream.written_as
         return Detected(next(family for family in FAMILIES if family.name == name), why)
-    table, ids = stream.tokens, stream.output_ids()
+    table, ids = stream.tokens, stream.output_ids
     clues = Clues(
         stream.generated or "\n".join(_sent(replies)),
         prompt=stream.prompt or "",

@@ -84,7 +84,7 @@ class Evidence:
 
 def token_gap(stream: Stream) -> str:
     """Say why the stream's tokens cannot stand as the truth. Empty when they can."""
-    ids = stream.output_ids()
+    ids = stream.output_ids
     if not ids:
         return NO_IDS
     if stream.tokens.unknown(ids):

@@ -9,7 +9,7 @@ from streamcheck.wire.chat import encode_delta
 
 def publish(analysis: Analysis) -> Report:
     server, (family, why) = analysis.server, analysis.detected
-    tokens, has_ids = server.stream.tokens, bool(server.stream.output_ids())
+    tokens, has_ids = server.stream.tokens, bool(server.stream.output_ids)
     return Report(
         source=server.stream.source,
         server_parser=analysis.setup.name,

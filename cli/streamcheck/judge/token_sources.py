@@ -35,7 +35,7 @@ Ids = dict[tuple[int, int], tuple[int, ...]]
 
 def with_generated_tokens(stream: Stream) -> Stream:
     """Return the stream with the best evidence of what the model generated. IDs come first."""
-    if stream.local or stream.output_ids():
+    if stream.local or stream.output_ids:
         return stream
     return _from_late_ids(stream) or _from_logprobs(stream) or stream
 

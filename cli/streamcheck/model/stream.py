@@ -194,14 +194,11 @@ class Stream:
         """What concerns the whole stream is said once, of its first choice."""
         return choice == next(iter(self.choices))
 
-    def output_ids(self) -> list[int]:
-        return self._output_ids
-
     @cached_property
-    def _output_ids(self) -> list[int]:
+    def output_ids(self) -> list[int]:
         return [i for parts in self.choices.values() for p in parts for i in p.token_ids or ()]
 
     @cached_property
     def generated(self) -> str:
         """The text of those IDs."""
-        return self.tokens.decode(self.output_ids())
+        return self.tokens.decode(self.output_ids)

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import shorten
-from streamcheck.rules.flaws import folded
+from streamcheck.rules.flaws import said_once
 from streamcheck.rules.rule import Hit, Rule, Verdicts
 
 
 def check(evidence: Evidence) -> Verdicts:
     stream, reply = evidence.stream, evidence.reply
     if stream.is_first(reply.index):
-        yield from folded(_bad_events(stream))
+        yield from said_once(_bad_events(stream))
     if reply.finished or stream.failed:
         return
     last = stream.chunks[-1].number if stream.chunks else 0

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.wording import quote, shorten
-from streamcheck.rules.flaws import folded
+from streamcheck.rules.flaws import said_once
 from streamcheck.rules.rule import Hit, Rule, Verdicts
 from streamcheck_parsers.boundary import CallDelta
 
@@ -21,7 +21,7 @@ class _Call:
 
 def check(evidence: Evidence) -> Verdicts:
     if evidence.reply.calls:
-        yield from folded(_hits(evidence))
+        yield from said_once(_hits(evidence))
 
 
 def _hits(evidence: Evidence) -> Iterator[Hit]:

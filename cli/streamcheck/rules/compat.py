@@ -3,7 +3,7 @@ from itertools import pairwise
 
 from streamcheck.judge.evidence import NO_REQUEST, Evidence
 from streamcheck.model.wording import count, shorten
-from streamcheck.rules.flaws import folded
+from streamcheck.rules.flaws import said_once
 from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 
 _COMPLETIONS = ("chat", "completions")
@@ -14,7 +14,7 @@ def check(evidence: Evidence) -> Verdicts:
     if stream.local or not stream.chunks:
         return
     if stream.dialect == "chat" and reply.calls:
-        yield from folded(Hit("note", *shape) for shape in _call_shapes(evidence))
+        yield from said_once(Hit("note", *shape) for shape in _call_shapes(evidence))
     is_whole = reply.finished and not stream.excerpt and stream.is_first(reply.index)
     if is_whole and stream.dialect in _COMPLETIONS:
         yield from (Hit("note", *shape) for shape in _stream_shapes(evidence))

@@ -13,12 +13,12 @@ def with_flaws(rule: Rule) -> Rule:
         yield from rule.check(evidence)
         if evidence.stream.is_first(evidence.reply.index):
             flaws = evidence.stream.flaws.get(rule.name, ())
-            yield from folded(Hit(flaw.severity, chunk, flaw.message) for chunk, flaw in flaws)
+            yield from said_once(Hit(flaw.severity, chunk, flaw.message) for chunk, flaw in flaws)
 
     return replace(rule, check=check)
 
 
-def folded(hits: Iterable[Hit]) -> Iterator[Hit]:
+def said_once(hits: Iterable[Hit]) -> Iterator[Hit]:
     """Say each thing once, however many chunks it is in."""
     first: dict[str, Hit] = {}
     counts: Counter[str] = Counter()

@@ -76,7 +76,7 @@ def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
 
 def _whole_markers(evidence: Evidence) -> Verdicts:
     for seen in sightings(evidence):
-        if seen.parsed or seen.part in ("turn", None):
+        if seen.parsed or seen.purpose in ("turn", None):
             message = f"{shorten(seen.marker)} was sent as {seen.channel}"
             sure = seen.parsed and not seen.in_prose
             if not sure:
@@ -124,7 +124,7 @@ def _fragments(evidence: Evidence) -> Iterator[Hit]:
             if head := next(filter(text.endswith, parts), None):
                 yield from _fragment(head, marker, due, channel, track, len(text) - len(head))
         text = track.text.lstrip()
-        is_cut = evidence.stream.excerpt and reply.turns[:1] and reply.turns[0].channel == channel
+        is_cut = evidence.stream.excerpt and any(t.channel == channel for t in reply.turns[:1])
         for marker, due in () if is_cut else tails[channel].items():
             parts = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
             if tail := next(filter(text.startswith, parts), None):

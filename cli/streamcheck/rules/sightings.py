@@ -12,7 +12,7 @@ from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.quoting import unquoted
 from streamcheck_parsers.tags import finder
 
-Part = Literal["reasoning", "calls", "turn"]
+Purpose = Literal["reasoning", "calls", "turn"]
 
 _BEFORE_WORD = frozenset(" \"'“‘([*_")
 _AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
@@ -28,7 +28,7 @@ class Sighting(NamedTuple):
     channel: Channel
     at: int
     marker: str
-    part: Part | None
+    purpose: Purpose | None
     """What it belongs to. None if it only has the shape of a marker."""
     family: Family | None
     in_prose: bool
@@ -50,7 +50,7 @@ def pattern_of(markers: Iterable[str]) -> re.Pattern[str]:
     return finder(tuple(sorted(markers)))
 
 
-def part_of(family: Family, marker: str) -> Part | None:
+def purpose_of(family: Family, marker: str) -> Purpose | None:
     if any(marker in form.markers for form in family.reasoning) or marker in family.frame_markers:
         return "reasoning"
     if marker in family.markers or marker in family.tokens:
@@ -67,7 +67,7 @@ def any_markup(special: frozenset[str] = frozenset()) -> re.Pattern[str]:
     return re.compile(f"{pattern_of(known | special).pattern}|{mangled}|{_OF_OTHER_FAMILIES}")
 
 
-def _owner(evidence: Evidence, marker: str) -> tuple[Family | None, Part | None]:
+def _owner(evidence: Evidence, marker: str) -> tuple[Family | None, Purpose | None]:
     if marker in evidence.stream.tokens.special_texts() and not any(
         marker in family.tokens for family in families(evidence)
     ):
@@ -77,8 +77,8 @@ def _owner(evidence: Evidence, marker: str) -> tuple[Family | None, Part | None]
         own and marker in own.tokens
     ):
         return None, "turn"
-    owners = ((family, part_of(family, marker)) for family in (*families(evidence), *FAMILIES))
-    return next(((family, part) for family, part in owners if part), (None, None))
+    owners = ((family, purpose_of(family, marker)) for family in (*families(evidence), *FAMILIES))
+    return next(((family, purpose) for family, purpose in owners if purpose), (None, None))
 
 
 def sightings(evidence: Evidence) -> list[Sighting]:
@@ -88,7 +88,7 @@ def sightings(evidence: Evidence) -> list[Sighting]:
 
 def _sightings(evidence: Evidence) -> Iterator[Sighting]:
     reply, setup, request = evidence.reply, evidence.setup, evidence.request
-    parsed: dict[Part | None, bool] = {
+    parsed: dict[Purpose | None, bool] = {
         "reasoning": bool(setup.reasoning),
         "calls": bool(setup.calls) and (request.invites_calls or not request.known),
         "turn": not request.is_set("skip_special_tokens", False),
@@ -104,16 +104,16 @@ def _sightings(evidence: Evidence) -> Iterator[Sighting]:
         struck_out = _STRUCK_OUT in text
         for found in unquoted(pattern, text, cut=unfinished):
             at, marker = found.start(), found[0]
-            family, part = owners(marker)
+            family, purpose = owners(marker)
             is_own = family is setup.family and bool(family) and marker in setup.markers
-            if family and part == "calls" and not family.holds_token(marker):
+            if family and purpose == "calls" and not family.holds_token(marker):
                 starts_call = any(
                     marker.startswith(form.unframed.lead or "\0") for form in family.calls
                 )
                 if not (starts_call or reply.calls or (is_own and request.invites_calls)):
                     continue
                 is_own = is_own and starts_call
-            if (channel == "reasoning" and drafts and part == "calls") or (
+            if (channel == "reasoning" and drafts and purpose == "calls") or (
                 marker == "</s>" and struck_out
             ):
                 continue
@@ -121,5 +121,5 @@ def _sightings(evidence: Evidence) -> Iterator[Sighting]:
             in_prose = before in _BEFORE_WORD and after in _AFTER_WORD
             # With no bar in it, a token of some other family may as well be the model's text.
             is_token = bool({"|", "｜"} & set(marker)) or marker in specials
-            is_parsed = parsed.get(part, False) and (is_own or (part == "turn" and is_token))
-            yield Sighting(channel, at, marker, part, family, in_prose, is_parsed)
+            is_parsed = parsed.get(purpose, False) and (is_own or (purpose == "turn" and is_token))
+            yield Sighting(channel, at, marker, purpose, family, in_prose, is_parsed)

@@ -36,8 +36,8 @@ def check(evidence: Evidence) -> Verdicts:
             message = f"stop {quote(fired)} fired inside the reasoning, so there is no answer"
             yield Hit("warning", reply.last_chunk, message)
     elif not account and request.stops and evidence.only_reasons:
-        stops = " or ".join(map(quote, request.stops[:3]))
-        message = f"there is no answer: probably stop {stops} fired inside the reasoning"
+        which = " or ".join(map(quote, request.stops[:3]))
+        message = f"there is no answer: probably stop {which} fired inside the reasoning"
         yield Hit("warning", reply.last_chunk, message)
 
 

@@ -97,11 +97,11 @@ def _beside(name: str, ending: str) -> str | None:
 def _use_tokenizer(stream: Stream, name: str) -> None:
     vocabulary = load_tokenizer(name)
     stream.tokens, stream.tokenizer = real_tokens(name), tokenizer_location(name)
-    stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids()]))
+    stream.tokens.add(vocabulary.look_up([*stream.prompt_ids, *stream.output_ids]))
     twin = [part.token_ids or () for part in stream.twin.parts] if stream.twin else []
     logged = [t.id for c in stream.chunks for part in c.parts for t in part.logprobs or ()]
     stream.tokens.add(vocabulary.look_up([*chain(*stream.late_ids.values(), *twin, logged)]))
-    if stream.tokens.unknown(stream.output_ids()) or not tokens_fit(stream):
+    if stream.tokens.unknown(stream.output_ids) or not tokens_fit(stream):
         raise StreamcheckError(
             f"{stream.source}: its token IDs do not spell its text with the tokenizer {name}: "
             "pass the tokenizer of the model that the server ran"

@@ -57,7 +57,7 @@ class Table:
                 evidence.generation.chunks, evidence.generation.steps, strict=True
             )
         }
-        self._id_width = len(str(max(self._stream.output_ids(), default="")))
+        self._id_width = len(str(max(self._stream.output_ids, default="")))
         self._first_choice = min(self._stream.choices)
         self._several = len(self._stream.choices) > 1
 
