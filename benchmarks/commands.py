@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.figures import Figure, against, best, python
+from benchmarks.figures import Figure, paired, python, timed
 from benchmarks.long_stream import long_events, write_long_recording
 
 CHUNKS = 100_000
@@ -29,19 +29,17 @@ def measure() -> Iterator[Figure]:
         write_long_recording(long, CHUNKS)
         write_long_recording(longer, 10 * CHUNKS)
         wire.write_text("".join(long_events(CHUNKS)))
-        loops = []
-        for _ in range(3):
+
+        def sdk_loop() -> float:
             python("-c", _SDK, wire, timing)
             count, seconds = timing.read_text().split()
             assert int(count) == CHUNKS
-            loops.append(float(seconds))
-        check, replay = best(5, (*_CHECK, long), (*_REPLAY, long))
-        [ten_times] = best(2, (*_CHECK, longer))
-    yield against(
-        "check of 100,000 chunks, to the openai SDK's loop", check.seconds, min(loops), 0.5
-    )
-    yield against("check of ten times as many, to that", ten_times.seconds, check.seconds, 12)
-    yield Figure("check of 100,000 chunks, in MB", check.megabytes, 200)
-    yield against("replay of 100,000 chunks, to check", replay.seconds, check.seconds, 2)
-    sample, imports = best(15, _REPLAY, ("-c", "import typer, rich.table"))
-    yield against("replay of the sample, to its imports", sample.seconds, imports.seconds, 2)
+            return float(seconds)
+
+        check, replay = timed(*_CHECK, long), timed(*_REPLAY, long)
+        yield paired("check of 100,000 chunks, to the openai SDK's loop", check, sdk_loop, 0.5)
+        yield paired("check of ten times as many, to that", timed(*_CHECK, longer), check, 12, 5)
+        yield Figure("check of 100,000 chunks, in MB", python(*_CHECK, long).megabytes, 200)
+        yield paired("replay of 100,000 chunks, to check", replay, check, 2)
+    imports = timed("-c", "import typer, rich.table")
+    yield paired("replay of the sample, to its imports", timed(*_REPLAY), imports, 2, 31)

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -47,7 +47,17 @@ def python(*arguments: str | Path) -> Cost:
     return Cost(perf_counter() - started, usage.ru_maxrss / 1000)
 
 
-def best(rounds: int, *commands: tuple[str | Path, ...]) -> list[Cost]:
-    """Run the commands in turn, several times. Other work only adds time, so take the least."""
-    runs = [[python(*command) for command in commands] for _ in range(rounds)]
-    return [min(costs) for costs in zip(*runs, strict=True)]
+def timed(*arguments: str | Path) -> Callable[[], float]:
+    return lambda: python(*arguments).seconds
+
+
+def paired(
+    what: str,
+    ours: Callable[[], float],
+    theirs: Callable[[], float],
+    target: float,
+    rounds: int = 9,
+) -> Figure:
+    """A shared machine's speed drifts, so the two take turns, and the median pair counts."""
+    figures = sorted(against(what, ours(), theirs(), target) for _ in range(rounds))
+    return figures[rounds // 2]

@@ -1,36 +1,65 @@
-"""Makes a long healthy stream by repeating the reasoning of a real one."""
+"""Makes a long healthy stream by putting more words into the reasoning of a real one."""
 
 import json
-from itertools import cycle, islice
+import random
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from streamcheck.sources.samples import read_sample
+
+_SPELLINGS = map(
+    "".join, product(" ", "bdfgklmnprstv", "aeiou", "bdgklmnprst", "aeiou", "dklmnrst")
+)
+_WORDS = dict(enumerate(islice(_SPELLINGS, 20_000), 50_000))
+"""By ID. They are drawn by Zipf's law, as those of real text are."""
 
 
 def _records() -> list[dict[str, Any]]:
     return [json.loads(line) for line in read_sample("answer").splitlines()]
 
 
+def _drawn(count: int) -> list[int]:
+    weights = [1 / rank for rank in range(1, len(_WORDS) + 1)]
+    return random.Random(0).choices(list(_WORDS), weights, k=count)
+
+
+def _event(value: object) -> str:
+    return f"data: {json.dumps(value, separators=(',', ':'))}\n\n"
+
+
 def long_events(chunks: int) -> list[str]:
     wire = "".join(record["text"] for record in _records() if record["type"] == "wire")
     events = [f"{event}\n\n" for event in wire.split("\n\n") if event]
-    words = [event for event in events if '"reasoning":" ' in event]
-    middle, more = events.index(words[0]), chunks - len(events) + 1
-    events[middle:middle] = islice(cycle(words), more)
-    usage = json.loads(events[-2].removeprefix("data: "))
-    usage["usage"]["completion_tokens"] += more
-    usage["usage"]["total_tokens"] += more
-    events[-2] = f"data: {json.dumps(usage)}\n\n"
-    return events
+    middle = next(n for n, event in enumerate(events) if '"reasoning":" ' in event)
+    word, usage = (json.loads(events[n].removeprefix("data: ")) for n in (middle, -2))
+    ids, more = _drawn(chunks - len(events) + 1), {}
+    for token_id in set(ids):
+        word["choices"][0] |= {"delta": {"reasoning": _WORDS[token_id]}, "token_ids": [token_id]}
+        more[token_id] = _event(word)
+    usage["usage"]["completion_tokens"] += len(ids)
+    usage["usage"]["total_tokens"] += len(ids)
+    return [
+        *events[:middle],
+        *map(more.__getitem__, ids),
+        *events[middle:-2],
+        _event(usage),
+        events[-1],
+    ]
 
 
 def write_long_recording(path: Path, chunks: int) -> None:
     events = long_events(chunks)
+    records = [r for r in _records() if r["type"] in ("streamcheck", "request", "tokens")]
+    # As in a capture, a token is recorded soon after it first comes.
+    ids, told = _drawn(chunks), set[int]()
     with path.open("w") as file:
-        for record in _records():
-            if record["type"] in ("streamcheck", "request", "tokens"):
-                print(json.dumps(record), file=file)
+        for record in records:
+            print(json.dumps(record), file=file)
         for n, event in enumerate(events):
+            if not n % 10 and (new := set(ids[n : n + 10]) - told):
+                told |= new
+                tokens = [{"id": token_id, "text": _WORDS[token_id]} for token_id in new]
+                print(json.dumps(records[-1] | {"tokens": tokens}), file=file)
             print(json.dumps({"type": "wire", "text": event, "at": n / 100}), file=file)
         print(json.dumps({"type": "end", "by": "server", "at": len(events) / 100}), file=file)

@@ -1,6 +1,7 @@
 """The reference parser, against vLLM's and against itself on more text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from statistics import median
 
 from benchmarks.figures import Figure
 from streamcheck.engines.builtin import reference
@@ -38,23 +39,19 @@ def _reply(setup: Setup, words: int, argument: int) -> _Reply:
     return Context(request, prompt, prompt_ids, tuple(tokenizer.table.by_id.values())), steps
 
 
-def _seconds(parser: Parser, context: Context, steps: Sequence[Step], rounds: int) -> float:
-    runs = [run for _ in range(rounds) for run in parser.run(context, [steps])]
+def _seconds(parser: Parser, reply: _Reply, times: int = 1) -> float:
+    runs = parser.run(reply[0], [reply[1]] * times)
     assert all(not run.crash and any(delta.tool_calls for delta in run.deltas) for run in runs)
-    return min(run.seconds for run in runs)
+    return sum(run.seconds for run in runs) / times
+
+
+def _against(ours: Parser, theirs: Parser, reply: _Reply) -> float:
+    return median(_seconds(ours, reply) / _seconds(theirs, reply) for _ in range(15))
 
 
 def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
     """The short reply runs ten times over, so that both sides meet as much noise."""
-    rounds = [
-        [
-            sum(run.seconds for run in parser.run(context, [steps] * times)) / times
-            for (context, steps), times in ((short, 10), (long, 1))
-        ]
-        for _ in range(3)
-    ]
-    once, tenfold = (min(each[side] for each in rounds) for side in (0, 1))
-    return tenfold / once
+    return median(_seconds(parser, long) / _seconds(parser, short, 10) for _ in range(5))
 
 
 def measure(engine: str) -> Iterator[Figure]:
@@ -65,8 +62,8 @@ def measure(engine: str) -> Iterator[Figure]:
             ours = reference(setup)
             if name != "openai_gptoss":  # vLLM's needs the real vocabulary.
                 [theirs] = pool.candidates([f"{engine}:{setup.name}"])
-                times = [_seconds(c.parser, *_reply(setup, 2000, 600), 5) for c in (ours, theirs)]
-                per_token.append((times[0] / times[1], name))
+                reply = _reply(setup, 2000, 600)
+                per_token.append((_against(ours.parser, theirs.parser, reply), name))
             texts = [_reply(setup, size, size) for size in (10_000, 100_000)]
             longer.append((_growth(ours.parser, *texts), name))
             calls = [_reply(setup, 9, size) for size in (100_000, 1_000_000)]

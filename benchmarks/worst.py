@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from benchmarks.figures import Figure, against, best
+from benchmarks.figures import Figure, paired, timed
 
 Row = tuple[str, dict[str, Any]]
 """One chunk's token and its delta."""
@@ -97,9 +97,8 @@ def measure() -> Iterator[Figure]:
             for with_ids in (True, False):
                 for size, path in paths.items():
                     write(path, rows(size), with_ids=with_ids)
-                replays = [
-                    ("-m", "streamcheck", "replay", p, "-p", "qwen3") for p in paths.values()
-                ]
-                whole, quarter = best(1, *replays)
+                whole, quarter = (
+                    timed("-m", "streamcheck", "replay", p, "-p", "qwen3") for p in paths.values()
+                )
                 name = f"{what}{'' if with_ids else ', no IDs'}, to a quarter of it"
-                yield against(name, whole.seconds, quarter.seconds, 6)
+                yield paired(name, whole, quarter, 6, rounds=3)

@@ -20,6 +20,18 @@ def read(data):
     return chunks
 
 
+@pytest.mark.parametrize("size", [1, 7, 60, 1000])
+def test_many_reads_at_once_keep_their_own_numbers_and_times(size):
+    same = sse(event(content="a"))
+    cut = [same[at : at + size] for at in range(0, len(same), size)]
+    for reads in ([same, same * 2, same], [same, *cut, b": ping\n\n", same * 2]):
+        times, one_by_one = range(len(reads)), Reader()
+        chunks = Reader().feed_all(reads, times)
+        assert chunks == [c for at in times for c in one_by_one.feed(reads[at], at)]
+        assert [(c.number, c.parts[0].chunk) for c in chunks] == [(n, n) for n in (1, 2, 3, 4)]
+        assert (chunks[0].at, chunks[-1].at) == (0, times[-1])
+
+
 CLEAN = sse(event(content="a\u2028\x85日"), event(content="b"), "[DONE]")
 
 

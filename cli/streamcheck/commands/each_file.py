@@ -1,5 +1,6 @@
 """Runs an analysis over several files. One that cannot be read does not stop the others."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 
 import typer
@@ -33,7 +34,11 @@ def for_each_file(
         load_tokenizer(tokenizer)  # So that a wrong name is said once.
     out = Terminal()
     code = shown = unread = 0
+    # A long stream is a million objects with no cycles, so collect only what one leaves behind.
+    gc.disable()
     for name in _expanded(files):
+        analysis = None
+        gc.collect(0)
         try:
             if isinstance(name, StreamcheckError):
                 raise name

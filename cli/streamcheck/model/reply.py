@@ -79,11 +79,16 @@ class Reply:
         self._calls_by_index: dict[int | None, SentCall] = {}
         self._speaking: Channel | None = None
         self._turn_start = 0
+        add_reasoning, add_content = (self.tracks[channel].add for channel in CHANNELS)
         for chunk, _, (reasoning, content, calls), _, finish, stop, _ in parts:
             if reasoning:
-                self._add_text("reasoning", reasoning, chunk)
+                if self._speaking != "reasoning":
+                    self._start_turn("reasoning")
+                add_reasoning(reasoning, chunk)
             if content:
-                self._add_text("content", content, chunk)
+                if self._speaking != "content":
+                    self._start_turn("content")
+                add_content(content, chunk)
             for call in calls:
                 self._add_call(call, chunk)
             if finish:
@@ -105,11 +110,9 @@ class Reply:
         """The reply ran to its end, so whatever is missing will never come."""
         return self.finish_reason not in (None, "abort", "error")
 
-    def _add_text(self, channel: Channel, text: str, chunk: int) -> None:
-        if channel != self._speaking:
-            self._end_turn()
-            self._speaking, self._turn_start = channel, self.tracks[channel].length
-        self.tracks[channel].add(text, chunk)
+    def _start_turn(self, channel: Channel) -> None:
+        self._end_turn()
+        self._speaking, self._turn_start = channel, self.tracks[channel].length
 
     def _end_turn(self) -> None:
         if channel := self._speaking:

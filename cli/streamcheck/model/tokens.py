@@ -31,8 +31,11 @@ class TokenTable:
         return b"".join([token.data or b"" for token in self.each(ids)]).decode(errors="replace")
 
     def each(self, ids: Iterable[int]) -> list[Token]:
-        known = self.by_id.get
-        return [known(token_id) or Token(token_id, None) for token_id in ids]
+        ids = list(ids)
+        try:
+            return list(map(self.by_id.__getitem__, ids))
+        except KeyError:
+            return list(map(self.__getitem__, ids))
 
     def special_texts(self) -> frozenset[str]:
         return frozenset(token.text for token in self.by_id.values() if token.special)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import get_args
+from itertools import groupby
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -28,6 +29,13 @@ class _Outline(msgspec.Struct):
     format: int = 0
 
 
+class _Reads(NamedTuple):
+    """Wire records that follow one another."""
+
+    reads: list[bytes]
+    times: list[float]
+
+
 def is_recording(data: bytes) -> bool:
     return bool(_HEADER.match(data[:4096]))
 
@@ -38,13 +46,10 @@ def read_recording(data: bytes, source: str) -> Stream:
     at = None
     origin: tuple[str | None, str | None] = None, None
     for record in _records(data):
-        if isinstance(record, records.Wire):  # A `match` costs as much as decoding it did.
-            if record.text is None and record.base64 is None:
-                raise StreamcheckError(f"the recording is damaged: no bytes at {record.at} s")
-            at = record.at
-            stream.chunks += wire.feed(record.data, at)
-            continue
         match record:
+            case _Reads(reads, times):
+                stream.chunks += wire.feed_all(reads, times)
+                at = times[-1]
             case records.StepRecord():
                 stream.chunks.append(step_chunk(len(stream.chunks) + 1, record))
             case records.Prompt():
@@ -81,7 +86,7 @@ def step_chunk(number: int, step: records.StepRecord) -> Chunk:
     return Chunk(number, (part,), step.at)
 
 
-def _records(data: bytes) -> Iterator[records.AnyRecord]:
+def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
     """Decode many lines at once, and go line by line only where that fails or finds a header."""
     at = lines = 0
     while at < len(data):
@@ -91,12 +96,20 @@ def _records(data: bytes) -> Iterator[records.AnyRecord]:
             found = _DECODER.decode_lines(batch)
         except (ValueError, RecursionError):
             found = []
-        if found and records.Header not in map(type, found):
-            yield from found
-        else:
+        if not found or records.Header in map(type, found):
             is_last = not _WORD.search(data, stop)
-            yield from _line_by_line(batch, lines, is_first=not at, is_last=is_last)
+            found = list(_line_by_line(batch, lines, is_first=not at, is_last=is_last))
+        for run in [list(run) for _, run in groupby(found, type)]:
+            yield from [_reads(run)] if isinstance(run[0], records.Wire) else run
         at, lines = stop, lines + batch.count(b"\n")
+
+
+def _reads(wires: list[Any]) -> _Reads:
+    reads = [wire.data for wire in wires]
+    for wire in () if all(reads) else wires:
+        if wire.text is None and wire.base64 is None:
+            raise StreamcheckError(f"the recording is damaged: no bytes at {wire.at} s")
+    return _Reads(reads, [wire.at for wire in wires])
 
 
 def _line_by_line(

@@ -98,6 +98,7 @@ _new = tuple.__new__
 """Makes a named tuple of all its fields in order, in a third of the time that its class takes."""
 _PART_REST = Part(0, 0, Delta())[4:]
 _CHUNK_REST = Chunk(0)[9:]
+_MOST_KNOWN = 20_000
 _EMPTY = _Message()
 _FINISHES = {
     "function_call": "tool_calls",
@@ -110,12 +111,25 @@ _FINISHES = {
 
 
 def decoder() -> Decode:
-    return _decode
+    # A server sends the same bytes whenever a token comes again, so those are decoded once.
+    known: dict[bytes, tuple[tuple[object, ...], tuple[object, ...]]] = {}
+
+    def decode(number: int, data: bytes, at: float | None) -> Chunk:
+        if not (fields := known.get(data)):
+            event = _read(data)
+            if not (part := _more_text(event)):
+                return _chunk(number, event, data, at)
+            if len(known) == _MOST_KNOWN:
+                known.clear()
+            fields = known[data] = part, (None, None, None, event.model, None, data, *_CHUNK_REST)
+        parts = (_new(Part, (number,) + fields[0]),)
+        return _new(Chunk, (number, parts, at) + fields[1])
+
+    return decode
 
 
-def _decode(number: int, data: bytes, at: float | None) -> Chunk:
-    event = _read(data)
-    # Nearly every chunk is a little more text for one choice. This is `_chunk` for those alone.
+def _more_text(event: _Event) -> tuple[object, ...]:
+    """Nearly every chunk is a little more text for one choice. Return the fields of its part."""
     match event.choices:
         case [choice] if (message := choice.delta) and not (
             message.role
@@ -138,10 +152,8 @@ def _decode(number: int, data: bytes, at: float | None) -> Chunk:
         ):
             reasoning = message.reasoning or message.reasoning_content or ""
             delta = _new(Delta, (reasoning, message.content or "", ()))
-            part = _new(Part, (number, choice.index or 0, delta, choice.token_ids) + _PART_REST)  # noqa: RUF005
-            start = number, (part,), at, None, None, None, event.model, None, data
-            return _new(Chunk, start + _CHUNK_REST)
-    return _chunk(number, event, data, at)
+            return choice.index or 0, delta, choice.token_ids, *_PART_REST
+    return ()
 
 
 def decode_reply(body: bytes) -> Chunk:

@@ -1,9 +1,14 @@
 """Turns a response's bytes into numbered chunks as they arrive."""
 
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+
 from streamcheck.model.stream import Chunk
 from streamcheck.wire.dialects import DIALECTS, dialect_of
 from streamcheck.wire.payloads import MAX_DEPTH, check_limits, error_message, leniently, value_of
 from streamcheck.wire.sse import DONE, Event, EventReader
+
+_UNTIMED = repeat(None)
 
 
 class Reader:
@@ -26,14 +31,24 @@ class Reader:
         return self._events.strays
 
     def feed(self, data: bytes, at: float | None = None) -> list[Chunk]:
-        return self.decode(self._events.feed(data), at)
+        return self.decode(self._events.feed(data), repeat(at))
+
+    def feed_all(self, reads: Sequence[bytes], times: Sequence[float]) -> list[Chunk]:
+        """Give what `feed` gives for each in turn, and sooner if each ends with an event."""
+        ends = repeat(b"\n\n")
+        if all(map(bytes.endswith, reads, ends)) and (
+            events := self._events.plain(b"".join(reads))
+        ):
+            counts = map(bytes.count, reads, ends)
+            return self.decode(events, chain.from_iterable(map(repeat, times, counts)))
+        return list(chain.from_iterable(map(self.feed, reads, times)))
 
     def finish(self, at: float | None = None) -> list[Chunk]:
-        return self.decode(self._events.finish(), at)
+        return self.decode(self._events.finish(), repeat(at))
 
-    def decode(self, events: list[Event], at: float | None = None) -> list[Chunk]:
+    def decode(self, events: list[Event], times: Iterable[float | None] = _UNTIMED) -> list[Chunk]:
         chunks = []
-        for data, name in events:
+        for (data, name), at in zip(events, times, strict=False):
             if data == DONE:
                 self.sent_done = True
                 continue

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import repeat
 
 import msgspec
 
@@ -29,16 +30,18 @@ class EventReader:
         self._size = 0
         self._name = b""
 
-    def feed(self, data: bytes) -> list[Event]:
-        # Nearly every read is whole events of one line each, and those need no loop over lines.
+    def plain(self, data: bytes) -> list[Event]:
+        """Return the events of a read that has only whole ones of one line each, as most have."""
         if self._idle and _PLAIN.fullmatch(data) and _RETURN not in data:
-            return [(event, b"") for event in data[6:-2].split(b"\n\ndata: ")]
-        if not data:
-            return []
+            return list(zip(data[6:-2].split(b"\n\ndata: "), repeat(b"")))
+        return []
+
+    def feed(self, data: bytes) -> list[Event]:
+        if (events := self.plain(data)) or not data:
+            return events
         if self._after_return:
             data = data.removeprefix(b"\n")
         self._after_return = data.endswith(b"\r")
-        events: list[Event] = []
         lines = data.splitlines()
         rest = lines.pop() if data and not data.endswith((b"\r", b"\n")) else b""
         if lines and self._line:

@@ -9,6 +9,9 @@ from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
 from streamcheck_parsers.setups import Setup
 
+# Looking a member up in its enum costs as much as several calls.
+_REASONING, _CONTENT, _ARGUMENTS = Kind.REASONING, Kind.CONTENT, Kind.ARGUMENTS
+
 
 class ReferenceDriver:
     def __init__(self, setup: Setup) -> None:
@@ -39,6 +42,14 @@ class _Session:
         pieces = self.subject.feed(step.text)
         if step.finish_reason:
             pieces += self.subject.finish()
+        elif len(pieces) == 1:  # Nearly every step is a little more of what came before.
+            kind, text, value = pieces[0]
+            if kind is _CONTENT:
+                return Delta("", text)
+            if kind is _REASONING and self._sends_reasoning:
+                return Delta(text)
+            if kind is _ARGUMENTS and value and not self._only_first_call:
+                return Delta("", "", (CallDelta(self._index, None, None, value),))
         reasoning: list[str] = []
         content: list[str] = []
         names: dict[int, str] = {}
