@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from streamcheck.model.request import Request
@@ -187,8 +189,14 @@ class Stream:
 
     def ids_of(self, choice: int) -> tuple[int, ...]:
         """Return a choice's IDs, whether they came with its chunks or at the end."""
-        early = [i for part in self.choices[choice] for i in part.token_ids or ()]
-        return tuple(early) or self.late_ids.get(choice, ())
+        return self._early_ids[choice] or self.late_ids.get(choice, ())
+
+    @cached_property
+    def _early_ids(self) -> dict[int, tuple[int, ...]]:
+        return {
+            index: tuple(chain.from_iterable(filter(None, map(attrgetter("token_ids"), parts))))
+            for index, parts in self.choices.items()
+        }
 
     def is_first(self, choice: int) -> bool:
         """What concerns the whole stream is said once, of its first choice."""
@@ -196,7 +204,7 @@ class Stream:
 
     @cached_property
     def output_ids(self) -> list[int]:
-        return [i for parts in self.choices.values() for p in parts for i in p.token_ids or ()]
+        return list(chain.from_iterable(self._early_ids.values()))
 
     @cached_property
     def generated(self) -> str:
