@@ -42,8 +42,9 @@ def test_unknown_records_and_fields_are_passed_over():
         (b"".join([HEADER, b"oops\n", *REST]), "line 2 .* damaged"),
         (HEADER + b'{"type": "wire", "at": "noon"}', "line 2 .* damaged"),
         (DATA + DATA, "second recording"),
+        (HEADER + b'{"type": "Wire", "at": 0, "text": "x"}', "line 2 .* damaged.*Wire"),
     ],
-    ids=["newer", "not JSON", "wrong type", "two"],
+    ids=["newer", "not JSON", "wrong type", "two", "mangled kind"],
 )
 def test_what_cannot_be_read_is_named(data, words):
     with pytest.raises(StreamcheckError, match=words):

@@ -19,6 +19,7 @@ _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
 _WORD = re.compile(rb"\S")
 _BATCH = 1 << 16
+_KIND = re.compile(r"[a-z_]+")
 _KINDS = {kind.__struct_config__.tag for kind in get_args(records.AnyRecord)}
 
 
@@ -142,6 +143,7 @@ def _decode(line: bytes, *, first: bool) -> records.AnyRecord | None:
     try:
         return _DECODER.decode(line)
     except msgspec.ValidationError:
-        if msgspec.json.decode(line, type=_Outline).type in _KINDS:
+        kind = msgspec.json.decode(line, type=_Outline).type
+        if kind in _KINDS or not _KIND.fullmatch(kind):  # No later release would write that.
             raise
         return None
