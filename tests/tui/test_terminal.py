@@ -71,6 +71,15 @@ def test_keys_typed_ahead_are_not_lost(tmux):
     tmux.sees("1 Chunk 17")
 
 
+def test_a_what_if_on_the_command_line_holds_for_each_file(tmux, tmp_path):
+    (tmp_path / "a").write_text("Easy.</think>Five.")
+    (tmp_path / "b").write_text("<think>Hard.</think>Six.")
+    tmux.start("tui --raw a b --stop STOP")
+    tmux.sees('file 1 of 2 · what if: stop "STOP"')
+    tmux("send-keys", "f")
+    tmux.sees('file 2 of 2 · what if: stop "STOP"')
+
+
 def test_a_file_that_cannot_be_read_gets_one_line(tmux):
     tmux.start("tui nowhere")
     tmux.sees("exit 2")

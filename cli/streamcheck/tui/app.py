@@ -77,6 +77,8 @@ class Debugger(App[str | None]):
         self.session, self.files, self.settings = session, list(files), settings
         self._stage, self._title = Stage(session), Title()
         self._shown = replace(settings, specs=())
+        self._given = settings.what_if
+        """That of the command line, under which each file opens."""
         self._wanted = ""
         self._reloading = False
         self._folders, self._ended = folders, threading.Event()
@@ -259,7 +261,7 @@ class Debugger(App[str | None]):
 
     def _open(self, file: str) -> None:
         self._following = file == self.files[-1]
-        self._change(file=file, choice=0, what_if=AS_IT_WAS)
+        self._change(file=file, choice=0, what_if=self._given)
 
     async def _ask(self, question: Question, then: Callable[[str], None]) -> None:
         def answered(typed: str | None) -> None:
