@@ -120,6 +120,24 @@ def test_lines_that_a_terminal_wrapped():
         assert_same(read(wrapped(events)), events)
 
 
+METER = "\r100  5407    0  5405  100     2   7317      2 --:--:--  0:00:01 --:--:--  7316"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "* Closing connection 0\n",
+        "* TLSv1.2 (IN), TLS header, Supplemental data (23):\n{ [5 bytes data]\n",
+        f"{METER}{METER}\n* Connection #0 to host localhost left intact\n",
+    ],
+)
+def test_curls_own_words_may_land_anywhere(words):
+    text = as_sse(MESSAGES)
+    for at in range(0, len(text), 5):
+        first = METER if METER in words else ""
+        assert_same(read(first + text[:at] + words + text[at:]), MESSAGES)
+
+
 def test_reads_of_str():
     assert_same(read(in_reads(as_sse(CHAT), 7)), CHAT)
 
@@ -134,6 +152,20 @@ def test_just_the_choices_or_just_the_deltas():
     assert_same(read(each(sdk_repr)(choices)), CHAT[:-1])
     deltas = each(lambda choice: sdk_repr(choice["delta"], "ChoiceDelta"))
     assert_same(read(deltas(choices[:-1])), CHAT[:-2])
+    report = check(read(deltas(choices)))
+    assert found(report) == []
+    assert "aborted" in {skip.rule for skip in report.skipped}
+
+
+@pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])
+def test_only_an_error_of_the_streams_own_is_the_servers(form):
+    error, write = {"error": {"message": "Too busy"}}, FORMS[form]
+    retry = f"retrying after 429 - {error!r}\n"
+    assert_same(read(retry + write(CHAT)), CHAT)
+    logged = '{"level": "error", "error": {"message": "No cache"}}\n'
+    assert_same(read(write(CHAT[:2]) + logged + write(CHAT[2:]) + logged), CHAT)
+    for failed in (write(CHAT[:2]) + dumps(error), write([*CHAT[:2], error, CHAT[-1]])):
+        assert ("aborted", "error", 3) in found(check(read(failed)))
 
 
 def test_a_key_in_a_paste_is_not_shown():
@@ -201,11 +233,12 @@ def test_a_line_that_the_logger_cut_keeps_its_number(form):
     assert [bool(chunk.unreadable) for chunk in stream.chunks] == [n == 2 for n in range(len(CHAT))]
 
 
-@pytest.mark.parametrize("dialect", STREAMS)
-def test_two_streams_are_not_read_as_one(dialect):
-    events = STREAMS[dialect]
+@pytest.mark.parametrize("second", STREAMS)
+@pytest.mark.parametrize("first", STREAMS)
+def test_two_streams_are_not_read_as_one(first, second):
+    events = STREAMS[first]
     with pytest.raises(StreamcheckError, match=f"chunk {len(events) + 1} .* second stream"):
-        saved(*events, *events)
+        saved(*events, *STREAMS[second])
 
 
 def test_two_streams_that_are_interleaved():

@@ -106,6 +106,8 @@ class Stream:
     excerpt: bool = False
     """It is a saved stream that lacks its beginning or its middle. What is missing from it, such
     as a call's name or the start of its arguments, proves no fault."""
+    only_deltas: bool = False
+    """Someone printed just the deltas, which have no place for a finish reason."""
     lines_passed_over: int = 0
     """The lines of the file, or of a recorded body, that hold no part of the stream."""
     sent_done: bool = False

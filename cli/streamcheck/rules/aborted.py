@@ -4,7 +4,7 @@ from streamcheck.judge.evidence import Evidence
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import shorten
 from streamcheck.rules.flaws import said_once
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
 
 
 def check(evidence: Evidence) -> Verdicts:
@@ -18,6 +18,8 @@ def check(evidence: Evidence) -> Verdicts:
     if reply.finish_reason:
         message = f'the server gave up with "{reply.finish_reason}": its log should say why'
         yield Hit("error", reply.last_chunk, message)
+    elif stream.only_deltas:
+        yield Skip("a delta has no finish reason: print the whole chunks")
     elif not stream.recorded and stream.sent_done:
         message = "[DONE] comes with no finish reason: the server gave up, or a chunk was left out"
         yield Hit("warning", last, message)

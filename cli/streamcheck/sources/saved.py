@@ -8,11 +8,14 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Part, Stream
 from streamcheck.model.wording import quote
 from streamcheck.wire import Reader
+from streamcheck.wire.dialects import dialect_of
 from streamcheck.wire.payloads import value_of
 from streamcheck.wire.sse import slices
 
 MAX_PASTED_BYTES = 256 << 20
 _FIRST_EVENTS = 1000
+_ALIKE = {"chat", "completions"}
+"""They share a decoder, so neither passes over the other's events."""
 _UNREADABLE = attrgetter("unreadable")
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 _KEY_ONWARDS = re.compile(r"(authorization|bearer|api.?key|\bsk-).*", re.IGNORECASE | re.DOTALL)
@@ -25,9 +28,9 @@ _LOOKALIKES = {
 
 def read_saved(data: bytes, source: str) -> Stream:
     stream = _read_clean(data, source) or _read_pasted(data, source)
-    for parts in stream.choices.values():
-        if second := _second_stream(stream, parts):
-            raise StreamcheckError(f"chunk {second} belongs to a second stream: keep one a file")
+    seconds = (_second_stream(stream, parts) for parts in stream.choices.values())
+    if second := _other_dialect(stream) or next(filter(None, seconds), None):
+        raise StreamcheckError(f"chunk {second} belongs to a second stream: keep one a file")
     unreadable = any(chunk.unreadable for chunk in stream.troubled)
     stream.excerpt = stream.excerpt or unreadable or _lacks_beginning(stream)
     return stream
@@ -48,6 +51,7 @@ def _read_clean(data: bytes, source: str) -> Stream | None:
     stream.lines_passed_over = reader.strays  # Its last line, if that was cut short.
     # A JSON line is an event to a client, but in a log it may be anything.
     is_log = start[1] == b'{"' and not all(map(_is_event, chunks))
+    is_log |= any(b"\n" + chunk.raw in data for chunk in stream.troubled[:8] if chunk.error)
     return stream if reader.recognised and not is_log else None
 
 
@@ -56,6 +60,7 @@ def _is_event(chunk: Chunk) -> bool:
 
 
 def _read_pasted(data: bytes, source: str) -> Stream:
+    from streamcheck.sources.pasted.curl import without_curl
     from streamcheck.sources.pasted.gathering import gather
 
     if b"\0" in data[:256]:  # No text has that, so the search would be long and vain.
@@ -64,13 +69,15 @@ def _read_pasted(data: bytes, source: str) -> Stream:
         raise StreamcheckError(
             f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: cut the stream out of it"
         )
-    gathered, reader = gather(data), Reader()
+    text, curls = without_curl(data)
+    gathered, reader = gather(text), Reader()
     chunks = reader.decode(gathered.events[:_FIRST_EVENTS])
     if not reader.recognised:
         raise StreamcheckError(why_not_a_stream(data))
     chunks += reader.decode(gathered.events[_FIRST_EVENTS:])
     stream = _stream(source, reader, chunks)
-    stream.lines_passed_over, stream.excerpt = gathered.passed_over, gathered.has_gap
+    stream.lines_passed_over, stream.excerpt = gathered.passed_over + curls, gathered.has_gap
+    stream.only_deltas = gathered.only_deltas
     if gathered.request:
         stream.request = Request(reader.dialect.as_chat(gathered.request))
     return stream
@@ -92,6 +99,17 @@ def _lacks_beginning(stream: Stream) -> bool:
     return not first.opens or any(not (call.id or call.name) for call in part.delta.tool_calls[:1])
 
 
+def _other_dialect(stream: Stream) -> int | None:
+    """Return a chunk that gave nothing because it is an event of another dialect."""
+    for chunk in stream.chunks:
+        part = chunk.parts[0] if chunk.parts else None
+        if not (part and (part.token_ids or any(part.delta))):
+            found = dialect_of(value_of(chunk.raw))
+            if found and found.name != stream.dialect and {found.name, stream.dialect} != _ALIKE:
+                return chunk.number
+    return None
+
+
 def _second_stream(stream: Stream, parts: list[Part]) -> int | None:
     """Return a chunk after the choice's finish that is of another reply, if there is one."""
     end = next((n for n, part in enumerate(parts) if part.finish_reason), len(parts))
@@ -103,7 +121,7 @@ def _second_stream(stream: Stream, parts: list[Part]) -> int | None:
     first, finish = (stream.chunks[parts[n].chunk - 1] for n in (0, end))
     if after[0].opens and not finish.opens and not any(p.finish_reason for p in after[0].parts):
         return after[0].number
-    for chunk in after if stream.dialect not in ("chat", "completions") else ():
+    for chunk in after if stream.dialect not in _ALIKE else ():
         if chunk.opens:
             return chunk.number
     # Some servers give every chunk an ID of its own.

@@ -35,6 +35,7 @@ class Gathered:
     has_gap: bool = False
     """Someone left lines out between two events, and said so."""
     request: dict[str, Any] | None = None
+    only_deltas: bool = False
 
 
 def gather(data: bytes, wrappings: int = 0) -> Gathered:
@@ -62,6 +63,8 @@ class _Text:
         """For each line, whether it has more than punctuation."""
         self._events: list[tuple[str, Event, range]] = []
         """With its form. One of no form goes with any."""
+        self._errors: dict[int, str] = {}
+        """The form of each error among those that did not follow `data:`, by its place."""
         self._framing: list[range] = []
         self._gaps: list[int] = []
         self._requests: list[dict[str, Any]] = []
@@ -95,9 +98,11 @@ class _Text:
         elif isinstance(value, str | bytes):
             self._add_string(value, found)
         elif form == "json" and _is_event(value):
-            self._add_event("" if _is_error(value) else form, _bytes(found.text), found)
-        elif whole := _as_chunk(value, found.text):
-            self._add_event("part", _json(whole), found)
+            self._add_bare(value, form, _bytes(found.text), found)
+        elif choice := _as_choice(value, found.text):
+            self._add_event(
+                "choice" if choice is value else "delta", _json({"choices": [choice]}), found
+            )
         elif form == "broken" and self._events and _EVENT_WORDS.search(found.text[:400]):
             self._add_event(self._events[-1][0], _bytes(found.text), found)
         else:
@@ -105,7 +110,7 @@ class _Text:
 
     def _search(self, value: object, form: str, found: Found) -> None:
         if _is_event(value):
-            self._add_event("" if _is_error(value) else form, _json(value), found)
+            self._add_bare(value, form, _json(value), found)
         elif isinstance(value, list):
             for item in value:
                 self._search(item, form, found)
@@ -123,6 +128,11 @@ class _Text:
                 else:
                     self._search(item, form, found)
 
+    def _add_bare(self, value: object, form: str, data: bytes, found: Found) -> None:
+        if _is_error(value):
+            self._errors[len(self._events)], form = form, ""
+        self._add_event(form, data, found)
+
     def _add_event(self, form: str, data: bytes, found: Found) -> None:
         self._events.append((form, (data, self._name), found.lines))
         self._name = b""
@@ -136,9 +146,20 @@ class _Text:
         for form, _, _ in self._events:
             sizes[form] += bool(form)
         best = max(
-            sizes, key=lambda form: (sizes[form], form == "data", form != "part"), default=""
+            sizes,
+            key=lambda form: (sizes[form], form == "data", form not in ("choice", "delta")),
+            default="",
         )
-        kept = [(event, lines) for form, event, lines in self._events if form in (best, "")]
+        own = [n for n, (form, _, _) in enumerate(self._events) if form and form == best] or [-1]
+        # An error before the stream, or of another form inside it, is some other request's.
+        strays = {
+            n for n, form in self._errors.items() if n < own[0] or (n < own[-1] and form != best)
+        }
+        kept = [
+            (event, lines)
+            for n, (form, event, lines) in enumerate(self._events)
+            if form in (best, "") and n not in strays
+        ]
         if kept and _is_cut_short(kept[-1][0]):
             kept.pop()
         spans = [lines for _, lines in kept]
@@ -147,6 +168,7 @@ class _Text:
             self.count_others(spans + self._framing),
             bool(spans) and any(spans[0].start < gap < spans[-1].start for gap in self._gaps),
             self._requests[0] if len(self._requests) == 1 else None,
+            best == "delta",
         )
 
     def count_others(self, spans: list[range]) -> int:
@@ -167,13 +189,13 @@ def _parsed(text: str) -> tuple[str, object]:
         return "broken", None
 
 
-def _as_chunk(value: object, text: str) -> dict[str, Any] | None:
+def _as_choice(value: object, text: str) -> object:
     """People also print just a chunk's choice, or just its delta."""
     match value:
         case {"delta": dict(), "index": int(), "finish_reason": _}:
-            return {"choices": [value]}
+            return value
         case dict() if text.startswith(("ChoiceDelta(", "DeltaMessage(", "Delta(content=")):
-            return {"choices": [{"delta": value}]}
+            return {"delta": value}
     return None
 
 
