@@ -176,3 +176,10 @@ def test_a_recorded_request_is_sent_again(cli, refused, server, tmp_path):
     assert json.loads(header)["dialect"] == "ollama"
     (tmp_path / "first.jsonl").write_text(header)
     assert "holds no request" in refused(*again)
+
+
+def test_a_responses_request_may_have_its_input_on_the_server():
+    body = {"prompt": {"id": "p1"}}
+    assert build_body(None, body, BodyOptions(apis.RESPONSES, {}, ())) == body
+    with pytest.raises(StreamcheckError, match="give a PROMPT"):
+        build_body(None, {"model": "m"}, BodyOptions(apis.RESPONSES, {}, ()))

@@ -250,6 +250,12 @@ def test_no_key_is_recorded_or_shown_even_if_the_server_repeats_it(cli, refused,
         assert not [key for key in keys if key in text]
 
 
+@pytest.mark.parametrize("key", ["EMPTY", "anything", "lm-studio", "sk-no-key-required"])
+def test_a_placeholder_for_a_key_is_a_word_like_any_other(capture, out, key):
+    capture("--system", f"Say {key}.", OPENAI_API_KEY=key)
+    assert records(out, "request")[0]["body"]["messages"][0]["content"] == f"Say {key}."
+
+
 @pytest.mark.parametrize(("cut", "words"), [("drop", "broke off"), ("hang", "timed out")])
 def test_a_stream_that_breaks_off_is_kept(capture, server, out, cut, words):
     server.cut = cut

@@ -283,6 +283,13 @@ def test_token_ids_are_asked_for_and_spelled(start, server, client, like):
     assert {headers["X-Api-Key"] for _, headers, _ in server.seen} == {"k"}
 
 
+def test_ids_that_cannot_be_spelled_get_their_cure(start, server, client):
+    server.routes["/tokenize"] = 404, {}
+    proxy = start("--token-ids", url=server.url)
+    client.post(proxy.url + CHAT, json=ASKED).raise_for_status()
+    assert "pass --tokenizer" in proxy.process.stdout.readline()
+
+
 def test_a_server_that_refuses_them_gets_the_clients_own_request(start, server, client):
     server.refuses = ["return_token_ids", "return_output_ids_in_sglext"]
     proxy = start("--token-ids", url=server.url)

@@ -13,6 +13,7 @@ from streamcheck.sources.files import STDIN, parse_json, read_utf8
 from streamcheck_parsers.setups import suggest
 
 _JSON_STRING = re.compile(rb'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
+_STORED_INPUT = {"prompt", "previous_response_id", "conversation"}
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 
 
@@ -72,7 +73,8 @@ def build_body(
     choices = [*MODES, *_tool_names(body)]
     if (choice := options.values.get("tool_choice", "auto")) not in choices:
         raise StreamcheckError(f"--tool-choice {choice} is not a tool: {suggest(choice, choices)}")
-    if not body.get(api.prompt_field):
+    is_stored = api.dialect == "responses" and body.keys() & _STORED_INPUT
+    if not (body.get(api.prompt_field) or is_stored):
         raise StreamcheckError(
             f'give a PROMPT, or a request with "{api.prompt_field}" in it, '
             f"as the {api.dialect} API needs (see --api)"

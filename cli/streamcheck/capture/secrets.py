@@ -13,6 +13,12 @@ _SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|sign
 _SHORTEST_IN_MESSAGE = 4
 _SHORTEST_IN_STREAM = 8
 """A placeholder key such as "EMPTY" is also a word, and masking it would falsify the stream."""
+_PLACEHOLDER = re.compile(
+    r"(sk-)?(anything|whatever|placeholder|required|localhost|lm-?studio|llama[.-]?cpp"
+    r"|(no[-_]key|not)[-_](needed|required|used))",
+    re.IGNORECASE,
+)
+"""The longer words that local servers' manuals give for a key that they do not check."""
 
 
 class Secrets:
@@ -29,7 +35,11 @@ class Secrets:
         values += [value.partition(" ")[2] for value in values]  # What follows "Bearer".
         values += [value.replace("/", "\\/") for value in values]  # As some write it in JSON.
         self._values = sorted(set(values), key=len)
-        self._in_stream = [v.encode() for v in self._values if len(v) >= _SHORTEST_IN_STREAM]
+        self._in_stream = [
+            v.encode()
+            for v in self._values
+            if len(v) >= _SHORTEST_IN_STREAM and not _PLACEHOLDER.fullmatch(v)
+        ]
         self._held = b""
 
     def mask_message(self, text: str) -> str:

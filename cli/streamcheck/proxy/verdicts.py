@@ -16,6 +16,7 @@ from streamcheck.capture.speller import Speller, token_ids
 from streamcheck.engines.specs import recorded_setup
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.analysis import analyse
+from streamcheck.judge.evidence import NO_BYTES
 from streamcheck.judge.publish import publish
 from streamcheck.judge.report import Report
 from streamcheck.model.stream import Stream
@@ -72,8 +73,8 @@ def _judge(case: Case, spellers: "_Spellers") -> Verdict:
     report = publish(analyse(stream, recorded_setup(stream)))
     faults = dict.fromkeys(f.rule for f in report.findings if f.severity != "note")
     facts = [stream.dialect, count(len(stream.chunks), "chunk")]
-    if any(skip.rule == "lost-text" for skip in report.skipped):
-        facts.append("text unchecked")
+    if gaps := {skip.why for skip in report.skipped if skip.rule == "lost-text"}:
+        facts.append(NO_BYTES if NO_BYTES in gaps else "text unchecked")
     # Clients also leave on the last event, before the server has closed.
     cut = any(finding.rule == "aborted" for finding in report.findings)
     if cut and stream.ending and stream.ending.by == "client":
