@@ -300,6 +300,36 @@ def test_healthy(name):
     assert check(HEALTHY[name]).findings == []
 
 
+@pytest.mark.parametrize(
+    ("reason", "rules"), [("max_tokens", []), ("refusal", ["invalid-arguments"])]
+)
+def test_a_block_that_was_cut_may_stay_open(reason, rules):
+    cut = block_delta(0, "input_json", '{"port": "A')
+    report = check(saved(MESSAGE_START, TOOL, cut, *message_end(reason)))
+    assert [finding.rule for finding in report.findings] == rules
+    assert all("a refusal" in finding.message for finding in report.findings)
+
+
+def test_a_custom_tool_is_no_call():
+    custom = {"index": 0, "id": "a", "type": "custom", "custom": {"name": "run", "input": "1 +"}}
+    rest = {"index": 0, "custom": {"input": " 2"}}
+    events = ROLE, chat(tool_calls=[custom]), chat(tool_calls=[rest]), CALLED
+    assert check(saved(*events, request={"tool_choice": "required"})).findings == []
+
+
+@pytest.mark.parametrize(
+    ("content", "leaks"),
+    [
+        ("Like so:\n\n    <think>\n    Hm.\n    </think>\n\nDone.", False),
+        ("Steps:\n\n    and so on.</think>Done.", True),
+        ("So.\n    </think>\n\nDone.", True),
+    ],
+)
+def test_markup_in_an_indented_block_is_code(content, leaks):
+    events = ROLE, chat(reasoning="Hm."), chat(content=content), STOP
+    assert bool(found(check(saved(*events)))) == leaks
+
+
 def test_a_message_uses_the_words_of_the_dialect():
     [finding] = check(FAULTY["finish-reason"]["end_turn"][0]).findings
     assert '"end_turn"' in finding.message

@@ -18,7 +18,7 @@ from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.pieces import Kind
-from streamcheck_parsers.reference.quoting import Quoting, is_word
+from streamcheck_parsers.reference.quoting import Quoting, is_indented, is_word
 from streamcheck_parsers.tags import finder
 
 
@@ -185,7 +185,7 @@ def _loose_markers(
             at = found.start()
             # Call markup that the reasoning only drafts is as harmless as a quotation.
             drafted = span.channel == "reasoning" and found[0] in of_calls
-            if quoting.in_code or drafted:
+            if quoting.in_code or drafted or is_indented(found):
                 role = Role.QUOTED
             elif span.role is Role.OPTIONAL:
                 role = Role.SPECIAL

@@ -34,6 +34,7 @@ that is not open, text in a call's block, a block that closes twice or never, an
 end. These are errors in the layer of the server that turns deltas into events, so the same request
 to `/v1/chat/completions` may well be healthy.
 
+A block that the token limit or a refusal cut may stay open.
 In a saved stream a missing first or last event is a warning, since it may be an excerpt.
 Overlapping blocks and a missing or repeated `output_index` are `compat` notes.""",
     check,

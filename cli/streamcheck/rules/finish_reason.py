@@ -8,15 +8,15 @@ from streamcheck.wire.sse import is_json
 
 def check(evidence: Evidence) -> Verdicts:
     reply, request, generation = evidence.reply, evidence.request, evidence.generation
-    reason, chunk = reply.finish_reason, reply.last_chunk
+    stream, reason, chunk = evidence.stream, reply.finish_reason, reply.last_chunk
     if not reason:
         return
 
     def word(reason: str | None) -> str:
-        return quote(DIALECTS[evidence.stream.dialect].finishes.get(reason or "", reason or ""))
+        return quote(DIALECTS[stream.dialect].finishes.get(reason or "", reason or ""))
 
     says, limit = f"it says {word(reason)}", count(request.max_tokens or 0, "token")
-    if early := _early_finish(evidence.stream.choices.get(reply.index, [])):
+    if early := _early_finish(stream.choices.get(reply.index, [])):
         finish, more = early
         message = (
             f"it says {word(finish.finish_reason)}, but the reply goes on in chunk {more.chunk}: "
@@ -32,7 +32,7 @@ def check(evidence: Evidence) -> Verdicts:
             f"it should say {word('length')}"
         )
         yield Hit("error" if reply.calls else "warning", chunk, message)
-    elif reason == "tool_calls" and not reply.calls and not evidence.stream.excerpt:
+    elif reason == "tool_calls" and not (reply.calls or stream.excerpt or stream.has_other_output):
         message = f"{says}, but no call was sent: the tool parser saw one start, and dropped it"
         yield Hit("error", chunk, message)
     elif reason == "stop" and reply.calls and not _may_stop_after_call(evidence):

@@ -31,6 +31,8 @@ def check(evidence: Evidence) -> Verdicts:
             cause = evidence.cause(made.end - 1, made.end)
         elif account and made and account.generation.stop and not made.complete:
             message += f" (stop {quote(account.generation.stop.text)} cut them)"
+        elif reply.finish_reason == "content_filter":
+            message += " (a refusal or a filter ended the reply)"
         elif made:
             message += " (the model wrote them so)"
         yield Hit("error", chunk, message, cause)

@@ -36,10 +36,12 @@ def check(evidence: Evidence) -> Verdicts:
                 yield Hit("error", sent.name_chunk or sent.chunk, message)
         if account.truth.calls:
             return
-    if evidence.request.forces_call and not reply.calls and reply.finished and not evidence.cut:
+    if reply.calls or evidence.stream.has_other_output:
+        return
+    if evidence.request.forces_call and reply.finished and not evidence.cut:
         message = "the request's tool_choice demands a call, and none arrived"
         yield Hit("error", reply.last_chunk, message)
-    elif evidence.request.invites_calls and not reply.calls:
+    elif evidence.request.invites_calls:
         yield from _bare_call(evidence)
 
 

@@ -28,6 +28,8 @@ class _Call(msgspec.Struct, gc=False):
     id: str | None = None
     type: str | None = None
     function: _Function | None = None
+    custom: Any = None
+    """OpenAI's call with free text for its input. It is in no channel, as in Responses."""
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -229,8 +231,12 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
         sglang.output_ids if sglang else None,
         flaws,
         details.reasoning_tokens if details else None,
-        any(c.delta and (c.delta.audio or c.delta.images) for c in event.choices or ()),
+        any(_has_other_output(choice.delta or _EMPTY) for choice in event.choices or ()),
     )
+
+
+def _has_other_output(message: _Message) -> bool:
+    return bool(message.audio or message.images or any(c.custom for c in message.tool_calls or ()))
 
 
 def _details(details: object) -> str:
@@ -248,7 +254,7 @@ def _calls(message: _Message) -> tuple[CallDelta, ...]:
     if not message.tool_calls and (old := message.function_call):
         arguments = arguments_text(old.arguments)
         return (CallDelta(0, NO_ID, old.name or None, arguments),) if old.name or arguments else ()
-    return tuple(map(_call, message.tool_calls or ()))
+    return tuple(_call(call) for call in message.tool_calls or () if not call.custom)
 
 
 def _call(call: _Call) -> CallDelta:

@@ -101,7 +101,7 @@ class _Decoder:
             case "message_stop":
                 if not self._finish and blocks.begun:
                     blocks.breach("comes with no stop_reason in a message_delta before it")
-                blocks.end(whole=self._finish != "error")
+                blocks.end(whole=self._finish not in ("error", "length", "content_filter"))
         delta, flaws = blocks.take()
         return Chunk(
             number,

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 _FENCE = 3
 _PLAIN_MARKER = re.compile(r"[<\[]/?\w{1,4}[>\]]")
+_INDENTED = re.compile(r"(?:\n(?: {4}|\t).*)*\n(?: {4}|\t)[ \t]*[<\[].*")
+_LONGEST_BLOCK = 1000
 _PARTS = re.compile(r"`+|~+|\n|[^`~\n]+")
 
 
@@ -61,8 +63,20 @@ def unquoted(pattern: re.Pattern[str], text: str, *, cut: bool = False) -> Itera
         if quoting.in_code and closes_at <= at:
             closes, closes_at = quoting.end_in(text, at)
         in_code = (quoting.in_code and (cut or closes)) or text.endswith("<code>", 0, at)
-        if not (in_code or is_word(found)):
+        if not (in_code or is_word(found) or is_indented(found)):
             yield found
+
+
+def is_indented(found: re.Match[str]) -> bool:
+    """Say whether it is in a line of markup in an indented block of code."""
+    text, at = found.string, found.start()
+    start = max(at - _LONGEST_BLOCK, 0)
+    line, blank = text.rfind("\n", start, at), text.rfind("\n\n", start, at)
+    return (
+        blank >= 0
+        and text.startswith(("\n    ", "\n\t"), line)
+        and bool(_INDENTED.fullmatch(text, blank + 1, at + 1))
+    )
 
 
 def is_word(found: re.Match[str]) -> bool:
