@@ -168,6 +168,11 @@ def test_only_an_error_of_the_streams_own_is_the_servers(form):
         assert ("aborted", "error", 3) in found(check(read(failed)))
 
 
+def test_what_node_prints_by_default_has_no_deltas():
+    with pytest.raises(StreamcheckError, match="stringify"):
+        read("{\n  id: 'c1',\n  choices: [ { index: 0, delta: [Object], finish_reason: null } ]\n}")
+
+
 def test_a_key_in_a_paste_is_not_shown():
     with pytest.raises(StreamcheckError, match='"curl -H \'…"'):
         read("curl -H 'Authorization: Bearer abc' localhost")

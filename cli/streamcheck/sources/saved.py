@@ -138,6 +138,8 @@ def why_not_a_stream(data: bytes) -> str:
     start = data[:65536].lstrip()[:4096]
     if not start:
         return "it is empty"
+    if b"delta: [Object]" in start:
+        return "Node has left the deltas out: log JSON.stringify(chunk)"
     for pattern, what in _LOOKALIKES.items():
         if re.search(pattern, start):
             return f"this is {what}, not a stream"
