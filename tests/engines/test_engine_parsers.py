@@ -8,6 +8,7 @@ import pytest
 import streamcheck
 from streamcheck.engines.pool import Pool
 from streamcheck.judge.analysis import analyse
+from streamcheck.judge.report import as_choice
 from tests.processes import descendants
 from tests.rig.engines import CACHE, environment, model, sglang
 from tests.rig.script import call
@@ -25,6 +26,10 @@ class Fragile(Hermes2ProToolParser):
     def extract_tool_calls_streaming(self, *args, **kwargs):
         raise RuntimeError("not today")
 """
+
+
+def choice_of(replay):
+    return as_choice(replay.evidence[0].reply)
 
 
 @pytest.fixture
@@ -63,7 +68,7 @@ def test_specs_that_share_an_engine_keep_their_own_roles(through):
         "none+hermes",
         "none",
     ]
-    choices = [replay.choices[0] for replay in replays]
+    choices = [choice_of(replay) for replay in replays]
     assert [(bool(c.reasoning), len(c.tool_calls)) for c in choices] == [
         (True, 2),
         (True, 0),
@@ -86,7 +91,7 @@ def test_steps_follow_the_parsers_adjust_request(through):
         row([opener]), row([body]), row([closer]), end(), request=WITH_TOOLS, special=MARKERS[2:]
     )
     hermes, plain = through(source, "none+hermes", "none")
-    assert [c.name for c in hermes.choices[0].tool_calls] == ["get_tide"]
+    assert [c.name for c in choice_of(hermes).tool_calls] == ["get_tide"]
     assert [step.text for step in plain.steps.values()] == ["", body, "", ""]
 
 
@@ -94,7 +99,7 @@ def test_a_stream_without_its_request_still_gets_its_calls(through):
     source = streamcheck.load("calls")
     source.request = type(source.request)(known=False)
     [replay] = through(source, "qwen3+hermes")
-    assert len(replay.choices[0].tool_calls) == 2
+    assert len(choice_of(replay).tool_calls) == 2
 
 
 def test_parsers_that_cannot_run_say_why(through, release):
@@ -158,4 +163,4 @@ def test_a_reload_reads_an_edited_plugin_in_the_same_process(release, tmp_path):
         [after] = analyse(streamcheck.load("calls"), None, pool.candidates(specs)).replays
         assert descendants(os.getpid()) == workers
     assert "parser-crash" in {rule for rule, *_ in found(before)}
-    assert (found(after), len(after.choices[0].tool_calls)) == ([], 2)
+    assert (found(after), len(choice_of(after).tool_calls)) == ([], 2)
