@@ -1,6 +1,7 @@
 """The reference parser, against vLLM's and against itself on more text."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
 
 from benchmarks.figures import Figure
@@ -39,10 +40,11 @@ def _reply(setup: Setup, words: int, argument: int) -> _Reply:
     return Context(request, prompt, prompt_ids, tuple(tokenizer.table.by_id.values())), steps
 
 
-def _seconds(parser: Parser, reply: _Reply, times: int = 1) -> float:
-    runs = parser.run(reply[0], [reply[1]] * times)
-    assert all(not run.crash and any(delta.tool_calls for delta in run.deltas) for run in runs)
-    return sum(run.seconds for run in runs) / times
+def _seconds(parser: Parser, reply: _Reply) -> float:
+    [run] = parser.run(reply[0], [reply[1]])
+    assert not run.crash
+    assert any(delta.tool_calls for delta in run.deltas)
+    return run.seconds
 
 
 def _against(ours: Parser, theirs: Parser, reply: _Reply) -> float:
@@ -50,8 +52,17 @@ def _against(ours: Parser, theirs: Parser, reply: _Reply) -> float:
 
 
 def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
-    """The short reply runs ten times over, so that both sides meet as much noise."""
-    return median(_seconds(parser, long) / _seconds(parser, short, 10) for _ in range(5))
+    """The short reply runs after each tenth of the long one, so that both meet the same noise."""
+    context, steps = long
+    edges, ratios = [len(steps) * n // 10 for n in range(11)], []
+    for _ in range(5):
+        live, ours, theirs = parser.follow(context), 0.0, 0.0
+        for start, end in pairwise(edges):
+            run = live.advance(steps[start:end])
+            assert not run.crash
+            ours, theirs = ours + run.seconds, theirs + _seconds(parser, short) / 10
+        ratios.append(ours / theirs)
+    return median(ratios)
 
 
 def measure(engine: str) -> Iterator[Figure]:
