@@ -1,6 +1,7 @@
 """The rules about a stream's events and bookkeeping, in every dialect."""
 
 import pytest
+from msgspec import structs
 
 from streamcheck import check
 from streamcheck.model.stream import Ending
@@ -46,7 +47,9 @@ def recorded(source, by="server", times=None):
     source.recorded, source.ending, source.sent_done = True, Ending(by), True
     source.excerpt = False
     if times:
-        source.chunks = [c._replace(at=at) for c, at in zip(source.chunks, times, strict=True)]
+        source.chunks = [
+            structs.replace(c, at=at) for c, at in zip(source.chunks, times, strict=True)
+        ]
         vars(source).pop("troubled", None)
     return source
 

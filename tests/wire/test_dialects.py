@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec import structs
 
 from streamcheck import StreamcheckError, check
 from streamcheck.model.request import Request
@@ -100,7 +101,7 @@ def test_sglang():
 def test_a_plain_chunk_is_read_as_any_other():
     plain = chat(reasoning="a", content="b", choice={"index": 1, "token_ids": [5]})
     [quick, slow] = [read(sse(event))[0] for event in (plain, plain | {"usage": {}})]
-    assert quick == slow._replace(raw=quick.raw)
+    assert quick == structs.replace(slow, raw=quick.raw)
 
 
 CALL = {"id": "a", "function": {"name": "get_tide", "arguments": ARGUMENTS}}

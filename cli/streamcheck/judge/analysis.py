@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.columns import evidence_of, generations_of, judged, with_true_steps
 from streamcheck.judge.comparing import Place, first_parting, likeness
@@ -131,7 +133,9 @@ def _unechoed(parts: list[Part], stream: Stream) -> list[Part]:
     if first is None:
         return parts
     delta = parts[first].delta
-    rest = parts[first]._replace(delta=delta._replace(content=delta.content.removeprefix(echoed)))
+    rest = structs.replace(
+        parts[first], delta=delta._replace(content=delta.content.removeprefix(echoed))
+    )
     return [*parts[:first], rest, *parts[first + 1 :]]
 
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from msgspec import structs
+
 from streamcheck.judge.detection import Clues, detect, guess_prompt_ending
 from streamcheck.judge.fit import tokens_fit
 from streamcheck.judge.generation import Spelling
@@ -194,11 +196,14 @@ def _with_ids(
     prompt_ids: Sequence[int] | None = None,
 ) -> Stream:
     chunks = [
-        chunk._replace(
-            parts=tuple(p._replace(token_ids=ids.get((p.chunk, p.choice))) for p in chunk.parts)
+        structs.replace(
+            chunk,
+            parts=tuple(
+                structs.replace(p, token_ids=ids.get((p.chunk, p.choice))) for p in chunk.parts
+            ),
         )
         for chunk in stream.chunks
     ]
     if prompt_ids is not None:
-        chunks = [chunk._replace(prompt_ids=prompt_ids) for chunk in chunks]
+        chunks = [structs.replace(chunk, prompt_ids=prompt_ids) for chunk in chunks]
     return replace(stream, chunks=chunks, tokens=table)

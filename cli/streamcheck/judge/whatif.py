@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from sys import maxsize
 
+from msgspec import structs
+
 from streamcheck.errors import StreamcheckError
 from streamcheck.judge.generation import rebuild, stepping_parts
 from streamcheck.model.request import Request
@@ -111,17 +113,17 @@ def restepped(stream: Stream, what_if: WhatIf) -> Stream:
             parts = _stopped(parts, stream, request)
         if what_if.interval or what_if.edits or what_if.sizes is not None:
             parts = _regrouped(parts, what_if, first + rank, len(choices))
-        new_parts += [part._replace(delta=Delta()) for part in parts]
+        new_parts += [structs.replace(part, delta=Delta()) for part in parts]
     new_parts.sort(key=lambda part: part.chunk)
     chunks = [Chunk(part.chunk, (part,)) for part in new_parts]
-    chunks[0] = chunks[0]._replace(model=stream.model, prompt_ids=stream.prompt_ids)
+    chunks[0] = structs.replace(chunks[0], model=stream.model, prompt_ids=stream.prompt_ids)
     return replace(stream, chunks=chunks, request=request, twin=None, local=None)
 
 
 def _stopped(parts: list[Part], stream: Stream, request: Request) -> list[Part]:
     """End the parts at the token that completes one of the request's stop strings."""
     if isinstance(parts[-1].stop_reason, str):
-        parts = [*parts[:-1], parts[-1]._replace(stop_reason=None)]
+        parts = [*parts[:-1], structs.replace(parts[-1], stop_reason=None)]
     skip_special = not request.is_set("skip_special_tokens", False)
     stop = rebuild(parts, stream.tokens, request, skip_special=skip_special).stop
     return _first_tokens(parts, stop.token_count, "stop", stop.text) if stop else parts
@@ -131,10 +133,10 @@ def _first_tokens(parts: list[Part], left: int, finish_reason: str, stop: str | 
     kept = []
     for part in parts:
         ids = (part.token_ids or ())[:left]
-        kept.append(part._replace(token_ids=ids))
+        kept.append(structs.replace(part, token_ids=ids))
         if not (left := left - len(ids)):
             break
-    return [*kept[:-1], kept[-1]._replace(finish_reason=finish_reason, stop_reason=stop)]
+    return [*kept[:-1], structs.replace(kept[-1], finish_reason=finish_reason, stop_reason=stop)]
 
 
 def _regrouped(parts: list[Part], what_if: WhatIf, first_chunk: int, stride: int) -> list[Part]:
@@ -155,5 +157,7 @@ def _regrouped(parts: list[Part], what_if: WhatIf, first_chunk: int, stride: int
         Part(first_chunk + n * stride, last.choice, Delta(), group)
         for n, group in enumerate(groups)
     ]
-    ending = regrouped[-1]._replace(finish_reason=last.finish_reason, stop_reason=last.stop_reason)
+    ending = structs.replace(
+        regrouped[-1], finish_reason=last.finish_reason, stop_reason=last.stop_reason
+    )
     return [*regrouped[:-1], ending]

@@ -80,7 +80,8 @@ class Reply:
         self._speaking: Channel | None = None
         self._turn_start = 0
         add_reasoning, add_content = (self.tracks[channel].add for channel in CHANNELS)
-        for chunk, _, (reasoning, content, calls), _, finish, stop, _ in parts:
+        for part in parts:
+            chunk, (reasoning, content, calls) = part.chunk, part.delta
             if reasoning:
                 if self._speaking != "reasoning":
                     self._start_turn("reasoning")
@@ -91,8 +92,9 @@ class Reply:
                 add_content(content, chunk)
             for call in calls:
                 self._add_call(call, chunk)
-            if finish:
-                self.finish_reason, self.stop_reason, self.last_chunk = finish, stop, chunk
+            if part.finish_reason:
+                self.finish_reason, self.stop_reason = part.finish_reason, part.stop_reason
+                self.last_chunk = chunk
             elif not self.finish_reason:
                 self.last_chunk = chunk
         self._end_turn()

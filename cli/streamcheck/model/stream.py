@@ -7,6 +7,8 @@ from itertools import chain
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from streamcheck.model.request import Request
 from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.boundary import Delta, Token
@@ -15,7 +17,7 @@ EndedBy = Literal["server", "client", "network"]
 Severity = Literal["error", "warning", "note"]
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct, frozen=True, gc=False):
     """What one chunk carries for one choice."""
 
     chunk: int
@@ -38,7 +40,7 @@ class Flaw(NamedTuple):
     message: str
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct, frozen=True, gc=False):
     number: int
     parts: tuple[Part, ...] = ()
     at: float | None = None

@@ -89,7 +89,7 @@ def step_chunk(number: int, step: records.StepRecord) -> Chunk:
 
 def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
     """Decode many lines at once, and go line by line only where that fails or finds a header."""
-    at = lines = 0
+    at = lines = counted = 0
     while at < len(data):
         stop = data.find(b"\n", at + _BATCH) + 1 or len(data)
         batch = data[at:stop]
@@ -98,11 +98,12 @@ def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
         except (ValueError, RecursionError):
             found = []
         if not found or records.Header in map(type, found):
+            lines, counted = lines + data.count(b"\n", counted, at), at
             is_last = not _WORD.search(data, stop)
             found = list(_line_by_line(batch, lines, is_first=not at, is_last=is_last))
         for run in [list(run) for _, run in groupby(found, type)]:
             yield from [_reads(run)] if isinstance(run[0], records.Wire) else run
-        at, lines = stop, lines + batch.count(b"\n")
+        at = stop
 
 
 def _reads(wires: list[Any]) -> _Reads:

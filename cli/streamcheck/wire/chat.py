@@ -95,11 +95,17 @@ class _Event(msgspec.Struct, gc=False):
     sglext: _SGLang | None = None
 
 
+class _MoreText(msgspec.Struct, gc=False):
+    """Nearly every chunk is only this: a little more text for one choice."""
+
+    choice: int
+    delta: Delta
+    token_ids: tuple[int, ...] | None
+    model: str | None
+    raw: bytes
+
+
 _read = msgspec.json.Decoder(_Event).decode
-_new = tuple.__new__
-"""Makes a named tuple of all its fields in order, in a third of the time that its class takes."""
-_PART_REST = Part(0, 0, Delta())[4:]
-_CHUNK_REST = Chunk(0)[9:]
 _MOST_KNOWN = 20_000
 _EMPTY = _Message()
 _FINISHES = {
@@ -114,24 +120,23 @@ _FINISHES = {
 
 def decoder() -> Decode:
     # A server sends the same bytes whenever a token comes again, so those are decoded once.
-    known: dict[bytes, tuple[tuple[object, ...], tuple[object, ...]]] = {}
+    known: dict[bytes, _MoreText] = {}
 
     def decode(number: int, data: bytes, at: float | None) -> Chunk:
-        if not (fields := known.get(data)):
+        if not (more := known.get(data)):
             event = _read(data)
-            if not (part := _more_text(event)):
+            if not (more := _more_text(event, data)):
                 return _chunk(number, event, data, at)
             if len(known) == _MOST_KNOWN:
                 known.clear()
-            fields = known[data] = part, (None, None, None, event.model, None, data, *_CHUNK_REST)
-        parts = (_new(Part, (number,) + fields[0]),)
-        return _new(Chunk, (number, parts, at) + fields[1])
+            known[data] = more
+        part = Part(number, more.choice, more.delta, more.token_ids)
+        return Chunk(number, (part,), at, model=more.model, raw=more.raw)
 
     return decode
 
 
-def _more_text(event: _Event) -> tuple[object, ...]:
-    """Nearly every chunk is a little more text for one choice. Return the fields of its part."""
+def _more_text(event: _Event, data: bytes) -> _MoreText | None:
     match event.choices:
         case [choice] if (message := choice.delta) and not (
             message.role
@@ -153,9 +158,9 @@ def _more_text(event: _Event) -> tuple[object, ...]:
             or event.sglext
         ):
             reasoning = message.reasoning or message.reasoning_content or ""
-            delta = _new(Delta, (reasoning, message.content or "", ()))
-            return choice.index or 0, delta, choice.token_ids, *_PART_REST
-    return ()
+            delta = Delta(reasoning, message.content or "")
+            return _MoreText(choice.index or 0, delta, choice.token_ids, event.model, data)
+    return None
 
 
 def decode_reply(body: bytes) -> Chunk:

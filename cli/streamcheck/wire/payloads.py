@@ -75,7 +75,7 @@ def leniently(
         chunk = decode(msgspec.json.encode(json.loads(text)))
     except (ValueError, RecursionError):
         return unreadable
-    return chunk._replace(raw=data, flaws=(*chunk.flaws, _flaw(data, halves)))
+    return msgspec.structs.replace(chunk, raw=data, flaws=(*chunk.flaws, _flaw(data, halves)))
 
 
 def _flaw(data: bytes, halves: int) -> Flaw:

@@ -39,6 +39,8 @@ class Reader:
         if all(map(bytes.endswith, reads, ends)) and (
             events := self._events.plain(b"".join(reads))
         ):
+            if len(events) == len(reads):
+                return self.decode(events, times)
             counts = map(bytes.count, reads, ends)
             return self.decode(events, chain.from_iterable(map(repeat, times, counts)))
         return list(chain.from_iterable(map(self.feed, reads, times)))
