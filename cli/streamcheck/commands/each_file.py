@@ -34,6 +34,7 @@ def for_each_file(
         load_tokenizer(tokenizer)  # So that a wrong name is said once.
     out = Terminal()
     code = shown = unread = 0
+    analysis = None
     # A long stream is a million objects with no cycles, so collect only what one leaves behind.
     gc.disable()
     for name in _expanded(files):
@@ -59,6 +60,9 @@ def for_each_file(
         code = max(code, verdict(analysis))
     if conclude and output is Format.TEXT and shown:
         conclude(out, unread)
+    # The process is about to end. A cycle spares it the freeing of a long stream, piece by piece.
+    kept: list[object] = [analysis]
+    kept.append(kept)
     raise typer.Exit(code)
 
 

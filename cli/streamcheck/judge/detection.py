@@ -121,16 +121,17 @@ def infer_family(stream: Stream, replies: Sequence[Reply]) -> Detected:
         name, why = stream.written_as
         return Detected(next(family for family in FAMILIES if family.name == name), why)
     table, ids = stream.tokens, stream.output_ids
+    vocabulary = {i: token.text for i, token in table.by_id.items() if token.added}
     clues = Clues(
         stream.generated or "\n".join(_sent(replies)),
         prompt=stream.prompt or "",
-        vocabulary={token.text for token in table.by_id.values() if token.added},
+        vocabulary=set(vocabulary.values()),
         model=stream.model or "",
     )
     if ids and not table.unknown(ids):
         last = stream.choices[min(stream.choices)][-1]
         ending = ids[-1:] if last.finish_reason else []
-        added = {table[i].text for i in set(ids) if table[i].added}
+        added = {vocabulary[i] for i in vocabulary.keys() & ids}
         # A tokenizer may spell even a known marker in several tokens.
         clues.tokens = added - {table[i].text for i in ending if table[i].special} or None
     return detect(clues)

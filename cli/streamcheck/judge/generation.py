@@ -58,7 +58,11 @@ class Spelling:
 
     def special(self, chosen: Callable[[Token], bool]) -> Iterator[int]:
         """Yield the place of each special token of those chosen."""
-        return self.places_of({i for i, t in self.kinds.items() if t.special and chosen(t)})
+        return (n for n in self._special if chosen(self.tokens[n]))
+
+    @cached_property
+    def _special(self) -> list[int]:
+        return list(self.places_of({i for i, token in self.kinds.items() if token.special}))
 
     def hiding(self, hides: Callable[[Token], bool], count: int) -> "Shown":
         """Return the text of the first `count` tokens, without the special ones that are hidden."""

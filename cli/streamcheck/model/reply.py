@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from streamcheck.model.stream import Part
@@ -14,23 +15,30 @@ CHANNELS: tuple[Channel, ...] = ("reasoning", "content")
 
 
 class Track:
-    """Text that arrived in fragments. Read `text` only after the last `add`."""
+    """Text that arrived in fragments. Read the properties only after the last `add`."""
 
     def __init__(self) -> None:
-        self.starts: list[int] = []
         self.chunks: list[int] = []
-        self.length = 0
         self._fragments: list[str] = []
 
     def add(self, text: str, chunk: int) -> None:
-        self.starts.append(self.length)
         self.chunks.append(chunk)
         self._fragments.append(text)
-        self.length += len(text)
 
     @cached_property
     def text(self) -> str:
         return "".join(self._fragments)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *accumulate(map(len, self._fragments))][:-1]
+
+    @property
+    def length(self) -> int:
+        return len(self.text)
+
+    def length_since(self, fragment: int) -> int:
+        return sum(map(len, self._fragments[fragment:]))
 
     def ends_with(self, end: str) -> bool:
         return bool(self._fragments) and self._fragments[-1].rstrip().endswith(end)
@@ -78,7 +86,8 @@ class Reply:
         """The chunk of the finish, or the last one that there is."""
         self._calls_by_index: dict[int | None, SentCall] = {}
         self._speaking: Channel | None = None
-        self._turn_start = 0
+        self._first_fragment = 0
+        self._said = dict.fromkeys(CHANNELS, 0)
         add_reasoning, add_content = (self.tracks[channel].add for channel in CHANNELS)
         for part in parts:
             chunk, (reasoning, content, calls) = part.chunk, part.delta
@@ -114,11 +123,13 @@ class Reply:
 
     def _start_turn(self, channel: Channel) -> None:
         self._end_turn()
-        self._speaking, self._turn_start = channel, self.tracks[channel].length
+        self._speaking, self._first_fragment = channel, len(self.tracks[channel].chunks)
 
     def _end_turn(self) -> None:
         if channel := self._speaking:
-            self.turns.append(Turn(channel, self._turn_start, self.tracks[channel].length))
+            start = self._said[channel]
+            self._said[channel] += self.tracks[channel].length_since(self._first_fragment)
+            self.turns.append(Turn(channel, start, self._said[channel]))
 
     def _add_call(self, delta: CallDelta, chunk: int) -> None:
         call = self._calls_by_index.get(delta.index)

@@ -1,4 +1,4 @@
-from itertools import pairwise
+from operator import sub
 
 from streamcheck.judge.evidence import Evidence
 from streamcheck.model.wording import count
@@ -18,7 +18,7 @@ def check(evidence: Evidence) -> Verdicts:
         yield Skip("no times: record the stream with capture or proxy")
         return
     times = [chunk.at or 0 for chunk in stream.chunks]
-    gaps = [after - before for before, after in pairwise([0, *times])]
+    gaps = list(map(sub, times, [0, *times]))
     longest = max(gaps)
     if longest < _SECONDS:
         return
