@@ -1,8 +1,9 @@
 """The reference parser, against vLLM's and against itself on more text."""
 
+import gc
 from collections.abc import Iterator
 from itertools import pairwise
-from statistics import median
+from statistics import mean, median
 
 from benchmarks.figures import Figure
 from streamcheck.engines.builtin import reference
@@ -52,17 +53,24 @@ def _against(ours: Parser, theirs: Parser, reply: _Reply) -> float:
 
 
 def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
-    """The short reply runs after each tenth of the long one, so that both meet the same noise."""
+    """The short reply runs after each tenth of the long one, so that both meet the same noise.
+
+    Noise only adds time, so each of the twenty runs counts at its best of three.
+    """
     context, steps = long
-    edges, ratios = [len(steps) * n // 10 for n in range(11)], []
-    for _ in range(5):
-        live, ours, theirs = parser.follow(context), 0.0, 0.0
+    edges = [len(steps) * n // 10 for n in range(11)]
+    gc.freeze()  # Or a full collection of the inputs would be charged to one side.
+    rounds: list[list[float]] = []
+    for _ in range(3):
+        live, seconds = parser.follow(context), []
         for start, end in pairwise(edges):
             run = live.advance(steps[start:end])
             assert not run.crash
-            ours, theirs = ours + run.seconds, theirs + _seconds(parser, short) / 10
-        ratios.append(ours / theirs)
-    return median(ratios)
+            seconds += [run.seconds, _seconds(parser, short)]
+        rounds.append(seconds)
+    gc.unfreeze()
+    best: list[float] = [min(times) for times in zip(*rounds, strict=True)]
+    return sum(best[::2]) / mean(best[1::2])
 
 
 def measure(engine: str) -> Iterator[Figure]:
