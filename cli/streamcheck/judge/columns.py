@@ -19,7 +19,7 @@ def generations_of(stream: Stream, *, skip_special: bool) -> dict[int, Generatio
     return {
         index: rebuild(parts, stream.tokens, stream.request, skip_special=skip_special)
         for index, parts in stream.choices.items()
-        if any(part.token_ids or part.finish_reason for part in parts)
+        if stepping_parts(parts)
     }
 
 

@@ -15,15 +15,17 @@ CHANNELS: tuple[Channel, ...] = ("reasoning", "content")
 
 
 class Track:
-    """Text that arrived in fragments. Read the properties only after the last `add`."""
+    """Text that arrived in fragments. Read `text` and `starts` only after the last `add`."""
 
     def __init__(self) -> None:
         self.chunks: list[int] = []
+        self.length = 0
         self._fragments: list[str] = []
 
     def add(self, text: str, chunk: int) -> None:
         self.chunks.append(chunk)
         self._fragments.append(text)
+        self.length += len(text)
 
     @cached_property
     def text(self) -> str:
@@ -32,13 +34,6 @@ class Track:
     @cached_property
     def starts(self) -> list[int]:
         return [0, *accumulate(map(len, self._fragments))][:-1]
-
-    @property
-    def length(self) -> int:
-        return len(self.text)
-
-    def length_since(self, fragment: int) -> int:
-        return sum(map(len, self._fragments[fragment:]))
 
     def ends_with(self, end: str) -> bool:
         return bool(self._fragments) and self._fragments[-1].rstrip().endswith(end)
@@ -86,8 +81,7 @@ class Reply:
         """The chunk of the finish, or the last one that there is."""
         self._calls_by_index: dict[int | None, SentCall] = {}
         self._speaking: Channel | None = None
-        self._first_fragment = 0
-        self._said = dict.fromkeys(CHANNELS, 0)
+        self._turn_start = 0
         add_reasoning, add_content = (self.tracks[channel].add for channel in CHANNELS)
         for part in parts:
             chunk, (reasoning, content, calls) = part.chunk, part.delta
@@ -123,13 +117,11 @@ class Reply:
 
     def _start_turn(self, channel: Channel) -> None:
         self._end_turn()
-        self._speaking, self._first_fragment = channel, len(self.tracks[channel].chunks)
+        self._speaking, self._turn_start = channel, self.tracks[channel].length
 
     def _end_turn(self) -> None:
         if channel := self._speaking:
-            start = self._said[channel]
-            self._said[channel] += self.tracks[channel].length_since(self._first_fragment)
-            self.turns.append(Turn(channel, start, self._said[channel]))
+            self.turns.append(Turn(channel, self._turn_start, self.tracks[channel].length))
 
     def _add_call(self, delta: CallDelta, chunk: int) -> None:
         call = self._calls_by_index.get(delta.index)
