@@ -15,6 +15,7 @@ from time import perf_counter
 import streamcheck
 from benchmarks.figures import Figure, against
 from benchmarks.paced_server import request, serving
+from streamcheck.views.facts import chunk_count
 
 CHUNKS = 100_000
 RATE = 5000
@@ -36,7 +37,7 @@ def measure(chunks: int = CHUNKS) -> Iterator[Figure]:
             "-m", "streamcheck", "capture", "--url", url, "--request", asked, "-o", recording
         )
         rows = len(re.findall(rb"\d+ +\d+\.\d\ds ", shown))
-        recorded = len(streamcheck.load(recording).chunks)
+        recorded = chunk_count(streamcheck.load(recording))
     if not rows == recorded == chunks:
         raise AssertionError(f"of {chunks} chunks, {recorded} were recorded and {rows} shown")
     yield against("capture at 5,000 chunks a second, to a bare httpx read", ours, bare, 1.1)

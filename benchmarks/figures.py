@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from tempfile import TemporaryFile
 from time import perf_counter
 from typing import NamedTuple
 
@@ -37,14 +38,20 @@ def show(figures: Iterable[Figure]) -> bool:
 
 
 def python(*arguments: str | Path) -> Cost:
+    """Run Python, and raise unless it succeeds quietly. A crash is quick, and must not be timed."""
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode.
-    started = perf_counter()
-    child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=variables)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode not in (0, 1):
-        raise AssertionError(f"{arguments} exited with {child.returncode}")
-    return Cost(perf_counter() - started, usage.ru_maxrss / 1000)
+    command = [sys.executable, *arguments]
+    with TemporaryFile() as errors:
+        started = perf_counter()
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, env=variables)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = perf_counter() - started
+        child.returncode = os.waitstatus_to_exitcode(status)
+        errors.seek(0)
+        complaint = errors.read().decode(errors="replace")
+    if child.returncode or complaint:
+        raise AssertionError(f"{arguments} exited with {child.returncode}: {complaint}")
+    return Cost(seconds, usage.ru_maxrss / 1000)
 
 
 def timed(*arguments: str | Path) -> Callable[[], float]:

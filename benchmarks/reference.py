@@ -6,39 +6,44 @@ from itertools import pairwise
 from statistics import mean, median
 
 from benchmarks.figures import Figure
-from streamcheck.engines.builtin import reference
-from streamcheck.engines.pool import Pool
-from streamcheck.judge.generation import Spelling
-from streamcheck.judge.tokenizing import Tokenizer
-from streamcheck.model.tokens import TokenTable
-from streamcheck.sources.scenarios import TOOLS, scenario_setups
-from streamcheck_parsers.boundary import Context, Parser, Step
-from streamcheck_parsers.setups import Setup
+from streamcheck.analysis.parser_io import make_context
+from streamcheck.analysis.session import Session
+from streamcheck.engines.parser_under_test import reference_parser
+from streamcheck.model.decoded_tokens import DecodedTokens
+from streamcheck.sources.scenarios import TOOLS, scenario_configs
+from streamcheck.tokens.tokenizing import Tokenizer
+from streamcheck_parsers.boundary import Parser, ParserContext, Step
+from streamcheck_parsers.families import builtin_families
+from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 
-_Reply = tuple[Context, list[Step]]
+_Reply = tuple[ParserContext, list[Step]]
 _SENTENCE = 'The tide "turns" at 6 < 7, then.\n'
 
 
-def _reply(setup: Setup, words: int, argument: int) -> _Reply:
+def _reply(config: ParserConfig, words: int, argument: int) -> _Reply:
     """Reasoning and content of about `words` characters each, then a call, one token a step."""
-    family = setup.family
+    family = config.family
     assert family
     text = (_SENTENCE * (words // len(_SENTENCE) + 1)).strip()
     # Llama's parsers in vLLM see a call only at the start.
-    content = text if setup.reasoning or not setup.calls[0].bare else ""
+    content = text if config.reasoning or not config.calls[0].bare else ""
     call = Call("add_note", {"text": _SENTENCE * (argument // len(_SENTENCE))})
-    reply = write_reply(family, setup.calls[0], text if setup.reasoning else None, content, [call])
-    prompt = write_prompt(family, "Hi", thinks=bool(setup.reasoning))
-    tokenizer = Tokenizer(family, TokenTable())
-    prompt_ids, ids = tokenizer.cut(prompt), tokenizer.cut(reply)
-    texts = Spelling(tokenizer.table.each(ids)).texts
+    reply = write_reply(
+        family, config.calls[0], text if config.reasoning else None, content, [call]
+    )
+    prompt = write_prompt(family, "Hi", thinks=bool(config.reasoning))
+    tokenizer = Tokenizer(family, builtin_families())
+    encoded_prompt, ids = tokenizer.encode_prompt(prompt), tokenizer.encode(reply)
+    texts = DecodedTokens(ids, tokenizer.table).texts
     steps = [
         *map(Step, zip(ids), texts),
-        Step(tuple(tokenizer.cut(family.turn_ends[-1])), "", "stop"),
+        Step(tuple(tokenizer.encode(family.turn_ends[-1])), "", "stop"),
     ]
     request = {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": True}}
-    return Context(request, prompt, prompt_ids, tuple(tokenizer.table.by_id.values())), steps
+    return make_context(
+        request, encoded_prompt, tokenizer.table, None, None, builtin_families()
+    ), steps
 
 
 def _seconds(parser: Parser, reply: _Reply) -> float:
@@ -76,16 +81,16 @@ def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
 def measure(engine: str) -> Iterator[Figure]:
     """Each figure is that of the format for which it is worst."""
     per_token, longer, argument = [], [], []
-    with Pool() as pool:
-        for name, setup in scenario_setups().items():
-            ours = reference(setup)
+    with Session() as session:
+        for name, config in scenario_configs(session.families).items():
+            ours = reference_parser(config)
             if name != "openai_gptoss":  # vLLM's needs the real vocabulary.
-                [theirs] = pool.candidates([f"{engine}:{setup.name}"])
-                reply = _reply(setup, 2000, 600)
+                [theirs] = session.parsers([f"{engine}:{config.name}"])
+                reply = _reply(config, 2000, 600)
                 per_token.append((_against(ours.parser, theirs.parser, reply), name))
-            texts = [_reply(setup, size, size) for size in (10_000, 100_000)]
+            texts = [_reply(config, size, size) for size in (10_000, 100_000)]
             longer.append((_growth(ours.parser, *texts), name))
-            calls = [_reply(setup, 9, size) for size in (100_000, 1_000_000)]
+            calls = [_reply(config, 9, size) for size in (100_000, 1_000_000)]
             argument.append((_growth(ours.parser, *calls), name))
     for what, ratios, target in (
         ("the reference parser's time a token, to vLLM's", per_token, 0.5),

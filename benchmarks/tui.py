@@ -11,11 +11,12 @@ from time import perf_counter
 
 from benchmarks.figures import Figure, against
 from benchmarks.long_stream import write_long_recording
-from streamcheck.engines.pool import Pool
+from streamcheck.analysis.session import Session
+from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.tui.app import Debugger
-from streamcheck.tui.session import Session, Settings
-from streamcheck.tui.stage import Stage
+from streamcheck.tui.background import Background, Settings
+from streamcheck.tui.main_view import MainView
 
 CHUNKS = 100_000
 ROUNDS = 5
@@ -27,36 +28,36 @@ async def until(condition: Callable[[], object]) -> None:
         await asyncio.sleep(0.002)
 
 
-async def drawn(stage: Stage) -> None:
+async def drawn(view: MainView) -> None:
     done = asyncio.Event()
-    stage.call_after_refresh(done.set)
+    view.call_after_refresh(done.set)
     await done.wait()
 
 
-async def move(app: Debugger, stage: Stage, key: str) -> float:
-    row, started = stage.row, perf_counter()
+async def move(app: Debugger, view: MainView, key: str) -> float:
+    row, started = view.row, perf_counter()
     app.simulate_key(key)
-    await until(lambda: stage.row != row)
-    await drawn(stage)
+    await until(lambda: view.row != row)
+    await drawn(view)
     return perf_counter() - started
 
 
 async def _measure(file: str) -> tuple[float, float]:
     """Time the first screen from the app's making, and a key from its press to its drawing."""
-    with Pool() as pool:
+    with Session() as session:
         started = perf_counter()
-        app = Debugger(Session(pool), [file], Settings(specs=("qwen3",)))
+        app = Debugger(
+            Background(session, Loader(session.families)), [file], Settings(specs=("qwen3",))
+        )
         async with app.run_test(size=(160, 50)):
-            stage = app.query_one(Stage)
-            await until(lambda: stage.outline)
-            await drawn(stage)
+            view = app.query_one(MainView)
+            await until(lambda: view.outline)
+            await drawn(view)
             first_screen = perf_counter() - started
-            await until(lambda: stage.outline and stage.outline.whole)
-            stage.table.lines.go(stage.table.lines.count // 2)
+            await until(lambda: view.outline and view.outline.is_complete)
+            view.table.lines.go(view.table.lines.count // 2)
             await asyncio.sleep(2)
-            return first_screen, median(
-                [await move(app, stage, key) for key in "jk" * (MOVES // 2)]
-            )
+            return first_screen, median([await move(app, view, key) for key in "jk" * (MOVES // 2)])
 
 
 def measure_once(file: str) -> tuple[float, float]:

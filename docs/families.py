@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import streamcheck
-from streamcheck.engines.pool import Pool
-from streamcheck.sources.scenarios import scenario_setups, scenarios_of
-from streamcheck.sweeping.publish import publish_sweep
-from streamcheck.sweeping.search import sweep_stream
-from streamcheck_parsers.setups import Setup
+from streamcheck.analysis.session import Session
+from streamcheck.sources.scenarios import scenario_configs, scenarios_of
+from streamcheck.sweeping.report import to_sweep_report
+from streamcheck.sweeping.search import sweep_input
+from streamcheck_parsers.parser_config import ParserConfig
 
 PAGE = Path(__file__).with_suffix(".md")
 HEAD = """\
@@ -24,17 +24,19 @@ HEAD = """\
 SYNTAXES = {"Json": "JSON", "JsonWithName": "JSON", "Tagged": "tagged", "Pythonic": "pythonic"}
 
 
-def findings(pool: Pool, engine: str, setup: Setup) -> Iterator[str]:
-    [candidate] = pool.candidates([f"{engine}:{setup.name}"])
+def findings(session: Session, engine: str, config: ParserConfig) -> Iterator[str]:
+    [parser] = session.parsers([f"{engine}:{config.name}"])
     found: dict[str, dict[str, None]] = {
         "always": {},
         "shared-step": {},
         "hold-back": {},
         "cut": {},
     }
-    for name in scenarios_of(setup):
+    for name in scenarios_of(config, session.families):
         try:
-            report = publish_sweep(sweep_stream(streamcheck.load(name), candidate), [])
+            report = to_sweep_report(
+                sweep_input(streamcheck.load(name), parser, session.families), []
+            )
         except streamcheck.StreamcheckError as error:
             if "real vocabulary" not in str(error):
                 raise
@@ -54,12 +56,12 @@ def findings(pool: Pool, engine: str, setup: Setup) -> Iterator[str]:
 
 def main(engine: str) -> None:
     table = HEAD
-    with Pool() as pool:
-        for name, setup in scenario_setups().items():
-            assert setup.family
-            syntax = SYNTAXES[type(setup.calls[0].syntax).__name__]
-            cells = [setup.family.title, f"`{name}`", f"`{setup.name}`", syntax]
-            table += f"| {' | '.join([*cells, *findings(pool, engine, setup)])} |\n"
+    with Session() as session:
+        for name, config in scenario_configs(session.families).items():
+            assert config.family
+            syntax = SYNTAXES[type(config.calls[0].syntax).__name__]
+            cells = [config.family.title, f"`{name}`", f"`{config.name}`", syntax]
+            table += f"| {' | '.join([*cells, *findings(session, engine, config)])} |\n"
     page = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(re.sub(r"(?m)^\| Models.*\n(\|.*\n)*", lambda _: table, page), encoding="utf-8")
 

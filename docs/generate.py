@@ -13,15 +13,13 @@ from rich.console import CONSOLE_SVG_FORMAT
 from rich.terminal_theme import MONOKAI
 
 import streamcheck
+from streamcheck.analysis.session import Session
 from streamcheck.commands import COMMANDS
-from streamcheck.engines.builtin import reference
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import setup_of
-from streamcheck.judge.analysis import analyse
 from streamcheck.rules import RULES
+from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.tui.app import Debugger
-from streamcheck.tui.session import Session, Settings
+from streamcheck.tui.background import Background, Settings
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 
@@ -95,9 +93,9 @@ def offline(svg: str) -> str:
 def replay_picture() -> str:
     out = Terminal()
     out.file, out.record, out.width = io.StringIO(), True, 112
-    show_replay(
-        out, analyse(streamcheck.load(DEFAULT), None, [reference(setup_of("qwen3"))]), fold=True
-    )
+    with Session() as session:
+        analysis = session.analyse(streamcheck.load(DEFAULT), parsers=session.parsers(["qwen3"]))
+    show_replay(out, analysis, fold=True)
     return out.export_svg(
         title="streamcheck replay --parser qwen3",
         theme=MONOKAI,
@@ -106,8 +104,10 @@ def replay_picture() -> str:
 
 
 async def tui_picture() -> str:
-    with Pool() as pool:
-        app = Debugger(Session(pool), [DEFAULT], Settings(specs=("qwen3",)))
+    with Session() as session:
+        app = Debugger(
+            Background(session, Loader(session.families)), [DEFAULT], Settings(specs=("qwen3",))
+        )
         app.title = "streamcheck tui --parser qwen3"
         async with app.run_test(size=(140, 42)) as pilot:
             await pilot.pause(1)

@@ -2,6 +2,8 @@
 
 import json
 
+from msgspec.structs import replace
+
 from streamcheck.model.request import Request
 from streamcheck.sources.saved import read_saved
 from tests.streams import sse
@@ -146,9 +148,7 @@ STREAMS = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES, "ollama":
 
 def saved(*events, request=None):
     stream = read_saved(sse(*events), "test")
-    if request is not None:
-        stream.request = Request(request)
-    return stream
+    return stream if request is None else replace(stream, request=Request(request))
 
 
 def reply_of(report):

@@ -1,12 +1,16 @@
-"""Builds small streams whose tokens and deltas a test spells out."""
+"""Builds small streams whose tokens and deltas are written out in the test."""
 
 import json
+
+from msgspec.structs import replace
 
 from streamcheck.model.request import Request
 from streamcheck.sources.saved import read_saved
 from streamcheck_parsers.boundary import Token
+from streamcheck_parsers.families import builtin_families
 from tests.rig.script import TOOLS
 
+FAMILIES = builtin_families()
 EOS = "<|im_end|>"
 PROMPT = ("<|im_start|>", "user\nHi", EOS, "\n", "<|im_start|>", "assistant\n")
 MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
@@ -51,9 +55,7 @@ def stream(*rows, request=None, prompt=PROMPT, ids=True, tail=(), special=(), mo
     built = read_saved(sse(*events, *tail, "[DONE]"), "test")
     built.tokens.source = "the test"
     built.tokens.add(table.values())
-    if request is not False:
-        built.request = Request(request or {})
-    return built
+    return built if request is False else replace(built, request=Request(request or {}))
 
 
 def end(finish="stop", **fields):

@@ -1,25 +1,23 @@
-"""The functions that `streamcheck` exports."""
+"""The functions that `streamcheck` exports. docs/python.md describes them."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import recorded_setup, setup_of
+from streamcheck.analysis.report import Choice, Report, to_choice, to_report
+from streamcheck.analysis.session import Session
+from streamcheck.detect.markup import opener_in_prompt
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import analyse
-from streamcheck.judge.detection import guess_prompt_ending
-from streamcheck.judge.publish import publish
-from streamcheck.judge.report import Choice, Report, as_choice
-from streamcheck.judge.whatif import WhatIf
-from streamcheck.model.reply import Reply
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.output import Output
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Part, Stream
+from streamcheck.model.schedule import Schedule
+from streamcheck.model.stream import ChunkChoice
 from streamcheck.sources.files import as_tool, read_request
-from streamcheck.sources.loading import load_stream
-from streamcheck.sweeping.publish import SweepReport, publish_sweep
-from streamcheck.sweeping.search import sweep_stream
-from streamcheck_parsers.boundary import Context, Step, Unreplayable
+from streamcheck.sources.loading import Loader
+from streamcheck.sweeping.report import SweepReport, to_sweep_report
+from streamcheck.sweeping.search import sweep_input
+from streamcheck_parsers.boundary import ParserContext, Step, Unreplayable
 
 PathName = str | os.PathLike[str]
 
@@ -30,28 +28,29 @@ def load(
     request: Mapping[str, Any] | PathName | None = None,
     tokenizer: PathName | None = None,
     raw: bool = False,
-) -> Stream:
-    """Open a recording, a saved stream or a sample or, with `raw`, plain model output.
+) -> LoadedInput:
+    """Open a recording, a saved stream, a sample, a scenario or, with `raw`, plain model output.
 
-    `request` is the body or a file that holds it, for a stream that is not a recording.
+    `request` is the request's body, or a file that holds it. A recording has its own.
     """
     if isinstance(request, str | os.PathLike):
         request = read_request(os.fspath(request))
-    return load_stream(
-        os.fspath(source),
-        None if request is None else Request(request),
-        None if tokenizer is None else os.fspath(tokenizer),
-        raw=() if raw else None,
+    loader = Loader(
+        Session().families,
+        request=None if request is None else Request(request),
+        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
+        raw=raw,
     )
+    return loader.load(os.fspath(source))
 
 
-def check(stream: Stream | PathName, *, server_parser: str | None = None) -> Report:
-    """Judge what the server sent."""
+def check(stream: LoadedInput | PathName, *, server_parser: str | None = None) -> Report:
+    """Return the findings on what the server sent."""
     return replay(stream, (), server_parser=server_parser)
 
 
 def replay(
-    stream: Stream | PathName,
+    stream: LoadedInput | PathName,
     parser: str | Sequence[str],
     *,
     server_parser: str | None = None,
@@ -59,24 +58,24 @@ def replay(
     stop: str | Sequence[str] | None = None,
     plugins: Sequence[PathName] = (),
 ) -> Report:
-    """Judge what the server sent, and run its steps through one parser or several."""
+    """Check what the server sent, and run the same steps through one parser or several."""
     if stream_interval is not None and stream_interval < 1:
         raise StreamcheckError("the stream interval must be at least 1")
-    if not isinstance(stream, Stream):
-        stream = load(stream)
-    setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
-    stops = None if stop is None else _listed(stop)
-    with Pool([os.fspath(plugin) for plugin in plugins]) as pool:
-        candidates = pool.candidates(_listed(parser))
-        analysis = analyse(stream, setup, candidates, what_if=WhatIf(stream_interval, stops))
+    loaded = _loaded(stream)
+    what_if = Schedule(interval=stream_interval, stop=None if stop is None else _as_tuple(stop))
+    with Session([os.fspath(plugin) for plugin in plugins]) as session:
+        server_config = session.server_config(server_parser)
+        analysis = session.analyse(
+            loaded, server_config, session.parsers(_as_tuple(parser)), what_if
+        )
     for replayed in analysis.replays:
         if replayed.failed:
-            raise StreamcheckError(f"{replayed.name}: {replayed.refusal}")
-    return publish(analysis)
+            raise StreamcheckError(f"{replayed.parser}: {replayed.not_replayed}")
+    return to_report(analysis)
 
 
 def sweep(
-    stream: Stream | PathName,
+    stream: LoadedInput | PathName,
     parser: str,
     *,
     seed: int = 0,
@@ -84,13 +83,11 @@ def sweep(
     plugins: Sequence[PathName] = (),
 ) -> SweepReport:
     """Find the schedules under which a parser gets this stream's tokens wrong."""
-    if not isinstance(stream, Stream):
-        stream = load(stream)
-    with Pool([os.fspath(plugin) for plugin in plugins]) as pool:
-        [candidate] = pool.candidates([parser])
-        return publish_sweep(
-            sweep_stream(stream, candidate, seed=seed, budget=budget), ["--parser", parser]
-        )
+    loaded = _loaded(stream)
+    with Session([os.fspath(plugin) for plugin in plugins]) as session:
+        [under_test] = session.parsers([parser])
+        result = sweep_input(loaded, under_test, session.families, seed=seed, budget=budget)
+    return to_sweep_report(result, ["--parser", parser])
 
 
 def parse(
@@ -100,31 +97,36 @@ def parse(
     tools: Sequence[Mapping[str, Any]] | None = None,
     prompt: str | None = None,
 ) -> Choice:
-    """Split a model's whole output into reasoning, content and calls.
+    """Split a model's whole output into reasoning, content and tool calls.
 
-    `prompt` is the text that the model continued, which may have opened the reasoning. Without
-    it, that is taken to be so if the text closes a reasoning that it has not opened.
+    `prompt` is the text that the model continued, which may have opened the reasoning. Without it,
+    the reasoning is taken to be open if the text closes it without having opened it.
     """
     request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
-    with Pool() as pool:
-        [candidate] = pool.candidates([parser])
-        if family := candidate.home.family:
-            prompt = guess_prompt_ending(family, text) if prompt is None else prompt
-            ends = (end for end in family.turn_ends if text.rstrip().endswith(end))
-            text = next((text.rstrip().removesuffix(end) for end in ends), text)
-        steps = [Step((), text, "stop")]
-        if candidate.needs_ids:
-            raise StreamcheckError(f"{candidate.name} needs token IDs: use replay")
+    with Session() as session:
+        [under_test] = session.parsers([parser])
+        if family := under_test.formats.family:
+            prompt = opener_in_prompt(family, text) if prompt is None else prompt
+            stop_tokens = (token for token in family.turn_ends if text.rstrip().endswith(token))
+            text = next((text.rstrip().removesuffix(token) for token in stop_tokens), text)
+        if under_test.engine == "vllm":
+            raise StreamcheckError(f"{under_test.name} needs token IDs: use replay")
+        markers = session.families.ordinary_marker_tokens
+        context = ParserContext(request, prompt, extra_markers=markers)
         try:
-            [run] = candidate.parser.run(Context(request, prompt), [steps])
+            [run] = under_test.parser.run(context, [[Step((), text, "stop")]])
         except Unreplayable as error:
-            raise StreamcheckError(f"{candidate.name}: {error}") from error
+            raise StreamcheckError(f"{under_test.name}: {error}") from error
     if run.crash:
-        raise StreamcheckError(f"{candidate.name} raised {run.crash.summary}")
+        raise StreamcheckError(f"{under_test.name} raised {run.crash.summary}")
     [delta] = run.deltas
     finish_reason = "tool_calls" if delta.tool_calls else "stop"
-    return as_choice(Reply(0, [Part(1, 0, delta, finish_reason=finish_reason)]))
+    return to_choice(Output(0, [ChunkChoice(1, 0, delta, finish_reason=finish_reason)]))
 
 
-def _listed(value: str | Sequence[str]) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)
+def _loaded(stream: LoadedInput | PathName) -> LoadedInput:
+    return stream if isinstance(stream, LoadedInput) else load(stream)
+
+
+def _as_tuple(value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)

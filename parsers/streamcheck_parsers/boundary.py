@@ -43,7 +43,7 @@ class Delta(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Context:
+class ParserContext:
     """All that a parser may know before the first step."""
 
     request: Mapping[str, Any]
@@ -54,15 +54,21 @@ class Context:
     tokenizer: str | None = None
     """The real tokenizer, if the user named it. It never comes from a recording."""
     family: str | None = None
+    extra_markers: Sequence[str] = ()
+    """Markers to add to the stand-in tokenizer, as a parser refuses to start without its own.
+
+    None of them is a special token, because a parser may tell a model's version by those.
+    """
 
 
 class Crash(NamedTuple):
     step: int
+    exception_type: str
     summary: str
     traceback: str
 
 
-class Line(NamedTuple):
+class TracedLine(NamedTuple):
     path: str
     number: int
     function: str
@@ -74,11 +80,11 @@ class Line(NamedTuple):
 class Trace(NamedTuple):
     before: dict[str, str]
     after: dict[str, str]
-    lines: list[Line]
+    lines: list[TracedLine]
 
 
 @dataclass
-class Run:
+class ParserRun:
     deltas: list[Delta]
     """One for each step, up to a crash."""
     finish_reason: str | None = None
@@ -89,7 +95,7 @@ class Run:
     """The time spent in building the parser and in its steps."""
 
 
-class Offer(NamedTuple):
+class EngineInfo(NamedTuple):
     """An engine's version, and the names of its parsers."""
 
     version: str
@@ -97,31 +103,42 @@ class Offer(NamedTuple):
     tool: Sequence[str]
 
 
+class ParserNames(NamedTuple):
+    """The names of an engine's two parsers, as its server's flags take them. None is no parser."""
+
+    reasoning: str | None
+    tool: str | None
+
+    @property
+    def spec(self) -> str:
+        return f"{self.reasoning or 'none'}+{self.tool or 'none'}" if any(self) else "none"
+
+
 class Unreplayable(Exception):
     """This parser cannot be run on this stream. The message says why, in one line."""
 
 
-class Live(Protocol):
-    def advance(self, steps: Sequence[Step]) -> Run:
+class LiveParser(Protocol):
+    def advance(self, steps: Sequence[Step]) -> ParserRun:
         """Parse the next steps of a stream that is still arriving."""
 
 
 class Parser(Protocol):
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         """Say whether special tokens are left out of the text of this parser's steps."""
 
     def run(
         self,
-        context: Context,
+        context: ParserContext,
         schedules: Sequence[Sequence[Step]],
         trace: tuple[int, int] | None = None,
-    ) -> list[Run]:
+    ) -> list[ParserRun]:
         """Parse each schedule from a fresh state. `trace` is a schedule and a step to watch."""
 
-    def follow(self, context: Context) -> Live: ...
+    def follow(self, context: ParserContext) -> LiveParser: ...
 
 
-class Session(Protocol):
+class ParserInstance(Protocol):
     """One parser on one stream."""
 
     subject: Any
@@ -137,7 +154,7 @@ class Driver(Protocol):
     sources: list[str]
     """The files and folders that hold the parser's own code."""
 
-    def skips_special_tokens(self, context: Context) -> bool: ...
+    def skips_special_tokens(self, context: ParserContext) -> bool: ...
 
-    def prepare(self, context: Context) -> Callable[[], Session]:
+    def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         """Do what all of a batch's schedules share, and return a way to start each."""

@@ -6,12 +6,12 @@ from pathlib import Path
 from time import perf_counter
 
 from streamcheck_parsers.boundary import (
-    Context,
     Crash,
     Driver,
-    Live,
-    Run,
-    Session,
+    LiveParser,
+    ParserContext,
+    ParserInstance,
+    ParserRun,
     Step,
     Unreplayable,
 )
@@ -26,15 +26,15 @@ class Runner:
         self.driver = driver
         self.on_step = on_step
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         return self.driver.skips_special_tokens(context)
 
     def run(
         self,
-        context: Context,
+        context: ParserContext,
         schedules: Sequence[Sequence[Step]],
         trace: tuple[int, int] | None = None,
-    ) -> list[Run]:
+    ) -> list[ParserRun]:
         start = self.driver.prepare(context)
         return [
             _Progress(start, self, number).advance(
@@ -43,23 +43,23 @@ class Runner:
             for number, steps in enumerate(schedules)
         ]
 
-    def follow(self, context: Context) -> Live:
+    def follow(self, context: ParserContext) -> LiveParser:
         return _Progress(self.driver.prepare(context), self, 0)
 
 
 class _Progress:
     """One schedule's way through a parser. A crash ends it, as it would a server's stream."""
 
-    def __init__(self, start: Callable[[], Session], runner: Runner, number: int) -> None:
+    def __init__(self, start: Callable[[], ParserInstance], runner: Runner, number: int) -> None:
         self._start = start
         self._runner = runner
         self._number = number
-        self._session: Session | None = None
+        self._session: ParserInstance | None = None
         self._taken = 0
         self._crashed = False
 
-    def advance(self, steps: Sequence[Step], trace: int | None = None) -> Run:
-        run = Run([])
+    def advance(self, steps: Sequence[Step], trace: int | None = None) -> ParserRun:
+        run = ParserRun([])
         on_step = self._runner.on_step
         for step in () if self._crashed else steps:
             if on_step:
@@ -90,4 +90,5 @@ def crash_of(error: BaseException, step: int) -> Crash:
     if theirs:
         summary += f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})"
     lines = [*traceback.format_list(theirs), *traceback.format_exception_only(type(error), error)]
-    return Crash(step, summary, "Traceback (most recent call last):\n" + "".join(lines))
+    text = "Traceback (most recent call last):\n" + "".join(lines)
+    return Crash(step, type(error).__name__, summary, text)

@@ -12,7 +12,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from streamcheck_parsers.boundary import Delta, Line, Run, Session, Step, Trace
+from streamcheck_parsers.boundary import Delta, ParserInstance, ParserRun, Step, Trace, TracedLine
 
 _MOST_LINES = 20_000
 _DEEPEST = 4
@@ -22,9 +22,11 @@ _SHORT.maxstring = _SHORT.maxother = 120
 _SHORT.maxlevel = 3
 
 
-def traced_step(session: Session, step: Step, sources: Sequence[str], run: Run) -> Delta:
+def traced_step(
+    session: ParserInstance, step: Step, sources: Sequence[str], run: ParserRun
+) -> Delta:
     """Take the step, and leave its trace in `run` even if it raises."""
-    lines: deque[Line] = deque(maxlen=_MOST_LINES)
+    lines: deque[TracedLine] = deque(maxlen=_MOST_LINES)
     frames: list[FrameType] = []
     roots = tuple(sources)
     statements = cache(_statements)
@@ -41,7 +43,7 @@ def traced_step(session: Session, step: Step, sources: Sequence[str], run: Run) 
         code = frame.f_code
         if event in ("line", "return"):
             number, text = statements(code.co_filename).get(frame.f_lineno, (frame.f_lineno, ""))
-            line = Line(code.co_filename, number, code.co_name, len(frames) - 1, text)
+            line = TracedLine(code.co_filename, number, code.co_name, len(frames) - 1, text)
             if lines and lines[-1] == line:
                 lines.pop()
             returns = event == "return" and text.startswith("return")

@@ -152,8 +152,8 @@ def test_sglang_gives_its_ids_at_the_end(cli, server, tmp_path):
     assert (done.returncode, done.stderr, len(server.chats())) == (0, "", 1)
     stream = streamcheck.load(tmp_path / "out.jsonl")
     assert stream.server_version == "SGLang 1.0.1"
-    assert stream.tokens.decode(stream.late_ids[0]) == server.reply + EOS
-    assert stream.prompt == "<|im_start|>Hi"
+    assert stream.tokens.decode(stream.final_ids[0]) == server.reply + EOS
+    assert stream.prompt.text == "<|im_start|>Hi"
 
 
 def test_a_server_that_refuses_ids_by_name_is_asked_for_logprobs(cli, server):

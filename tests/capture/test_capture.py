@@ -13,12 +13,12 @@ import pytest
 
 import streamcheck
 from streamcheck.capture.address import parse_address
+from streamcheck.capture.remote import Capture
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
-from streamcheck.capture.session import Capture
 from tests.processes import start
 from tests.rig.script import TOOLS
-from tests.streams import found, sse
+from tests.streams import FAMILIES, found, sse
 
 KEY = "sk-test-0123456789abcdef"
 CHAT = "/v1/chat/completions"
@@ -76,7 +76,7 @@ def test_the_stream_that_it_judges_is_the_one_in_the_file(server, out):
     address = parse_address(server.url)
     with closing(Server(address, {}, 30, Secrets({}, address.base, {}))) as reached:
         capture = Capture(
-            *(reached, {"messages": []}, None, out, False, None, "qwen3", True),
+            *(reached, {"messages": []}, None, out, False, FAMILIES, None, "qwen3", True),
             *(lambda *_: None, print, threading.Event()),
         )
         assert capture.run()

@@ -124,7 +124,7 @@ def test_the_wrong_tokenizer_is_named_and_not_taken_for_a_fault(
         {"choices": [{"delta": {"content": "other"}, "token_ids": [n]}]} for n in range(300, 310)
     ]
     saved.write_bytes(sse(*events))
-    assert "do not spell" in refused("check", saved, "--tokenizer", tokenizer_folder)
+    assert "do not decode to" in refused("check", saved, "--tokenizer", tokenizer_folder)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -10,7 +10,7 @@ import pytest
 def test_a_command_does_not_import_the_others(cli):
     lines = cli("replay", PYTHONPROFILEIMPORTTIME="1").stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "streamcheck.judge.analysis" in imported
+    assert "streamcheck.analysis.check" in imported
     ours = {f"streamcheck.{n}" for n in ("capture", "proxy", "reporting", "sweeping", "tui")}
     assert not imported & {*ours, "httpx", "pydantic", "textual", "transformers", "uvicorn"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from streamcheck.engines.pool import Pool
+from streamcheck.analysis.session import Session
 from tests.rig.engines import BOTH_PARSERS, RELEASES, serving
 
 
@@ -17,7 +17,7 @@ def vllm(release):
 
 
 @pytest.fixture(scope="session")
-def pool():
+def session():
     """Imports each release once for all the tests."""
-    with Pool() as shared:
+    with Session() as shared:
         yield shared

@@ -4,11 +4,12 @@ import json
 import os
 
 import pytest
+from msgspec.structs import replace
 
 import streamcheck
-from streamcheck.engines.pool import Pool
-from streamcheck.judge.analysis import analyse
-from streamcheck.judge.report import as_choice
+from streamcheck.analysis.report import to_choice
+from streamcheck.analysis.session import Session
+from streamcheck.model.request import Request
 from tests.processes import descendants
 from tests.rig.engines import CACHE, environment, model, sglang
 from tests.rig.script import call
@@ -29,14 +30,14 @@ class Fragile(Hermes2ProToolParser):
 
 
 def choice_of(replay):
-    return as_choice(replay.evidence[0].reply)
+    return to_choice(replay.result.outputs[0])
 
 
 @pytest.fixture
-def through(pool, release):
+def through(session, release):
     def replay(source, *names, **what_if):
         specs = [f"vllm@{environment(release)}:{each}" for each in names]
-        return analyse(source, None, pool.candidates(specs), **what_if).replays
+        return session.analyse(source, None, session.parsers(specs), **what_if).replays
 
     return replay
 
@@ -62,7 +63,7 @@ def test_one_replay_shows_which_release_loses_the_text(cli):
 
 def test_specs_that_share_an_engine_keep_their_own_roles(through):
     replays = through(streamcheck.load("calls"), "qwen3+hermes", "qwen3+none", "hermes", "none")
-    assert [r.name.partition(":")[2] for r in replays] == [
+    assert [r.parser.partition(":")[2] for r in replays] == [
         "qwen3+hermes",
         "qwen3+none",
         "none+hermes",
@@ -81,7 +82,7 @@ def test_the_real_tokenizer_gives_the_same_deltas_as_the_stand_in(through):
     [stand_in] = through(streamcheck.load("broken-call"), "qwen3+hermes")
     [real] = through(streamcheck.load("broken-call", tokenizer=model()), "qwen3+hermes")
     assert (stand_in.tokenizer, real.tokenizer) == ("stand-in", "real")
-    assert real.findings == stand_in.findings != []
+    assert real.result.findings == stand_in.result.findings != []
 
 
 def test_steps_follow_the_parsers_adjust_request(through):
@@ -92,12 +93,12 @@ def test_steps_follow_the_parsers_adjust_request(through):
     )
     hermes, plain = through(source, "none+hermes", "none")
     assert [c.name for c in choice_of(hermes).tool_calls] == ["get_tide"]
-    assert [step.text for step in plain.steps.values()] == ["", body, "", ""]
+    assert [step.text for step in plain.steps[0].items] == ["", body, "", ""]
 
 
 def test_a_stream_without_its_request_still_gets_its_calls(through):
     source = streamcheck.load("calls")
-    source.request = type(source.request)(known=False)
+    source = replace(source, request=Request(known=False))
     [replay] = through(source, "qwen3+hermes")
     assert len(choice_of(replay).tool_calls) == 2
 
@@ -106,7 +107,7 @@ def test_parsers_that_cannot_run_say_why(through, release):
     [harmony] = through(streamcheck.load("calls"), "openai_gptoss+openai")
     assert (
         "goes around parse_delta for Harmony" if release < "0.24" else "pass --tokenizer"
-    ) in harmony.refusal
+    ) in str(harmony.not_replayed)
 
 
 def test_an_unknown_name_suggests_the_nearest(through):
@@ -115,7 +116,7 @@ def test_an_unknown_name_suggests_the_nearest(through):
 
 
 def test_a_trace_shows_vllms_own_lines(through):
-    [replay] = through(streamcheck.load("stop-leak"), "qwen3+hermes", trace=16)
+    [replay] = through(streamcheck.load("stop-leak"), "qwen3+hermes", trace_chunk=16)
     before, after, lines = replay.trace
     assert before != after
     assert "parse_delta" in {line.function for line in lines}
@@ -154,13 +155,13 @@ def test_a_reload_reads_an_edited_plugin_in_the_same_process(release, tmp_path):
     plugin = tmp_path / "plugin.py"
     plugin.write_text(PLUGIN)
     specs = [f"vllm@{environment(release)}:qwen3+fragile"]
-    with Pool([str(plugin)]) as pool:
-        [before] = analyse(streamcheck.load("calls"), None, pool.candidates(specs)).replays
+    with Session([str(plugin)]) as session:
+        [before] = session.analyse(streamcheck.load("calls"), None, session.parsers(specs)).replays
         workers = descendants(os.getpid())
         fixed = "return super().extract_tool_calls_streaming(*args, **kwargs)"
         plugin.write_text(PLUGIN.replace('raise RuntimeError("not today")', fixed))
-        pool.forget_parsers()
-        [after] = analyse(streamcheck.load("calls"), None, pool.candidates(specs)).replays
+        session.pool.forget_parsers()
+        [after] = session.analyse(streamcheck.load("calls"), None, session.parsers(specs)).replays
         assert descendants(os.getpid()) == workers
-    assert "parser-crash" in {rule for rule, *_ in found(before)}
-    assert (found(after), len(choice_of(after).tool_calls)) == ([], 2)
+    assert "parser-crash" in {rule for rule, *_ in found(before.result)}
+    assert (found(after.result), len(choice_of(after).tool_calls)) == ([], 2)

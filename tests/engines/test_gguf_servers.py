@@ -45,7 +45,7 @@ def capture(cli, urls, tmp_path):
 
 
 def named_by_logprobs(stream):
-    return [token for part in stream.choices[0] for token in part.logprobs or ()]
+    return [token for part in stream.by_choice[0] for token in part.logprobs or ()]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_the_options_reach_the_model(capture, server, api):
 
 def test_llama_cpp_gives_its_prompt_and_its_markers(capture):
     stream, _ = capture("llama.cpp", "answer", "Hi", "--system", "Be brief.")
-    assert stream.prompt == (
+    assert stream.prompt.text == (
         "<|im_start|>system\nBe brief.<|im_end|>\n"
         "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     )

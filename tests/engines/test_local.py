@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import streamcheck
-from streamcheck.judge.analysis import analyse
+from streamcheck.analysis.session import Session
 from tests.processes import descendants, eventually, running, start
 from tests.rig import script
 from tests.rig.engines import engine_variables, environment, model
@@ -25,9 +25,9 @@ def true_steps(path):
     lines = map(json.loads, path.read_bytes().splitlines())
     recorded = [(line["token_ids"], line["text"]) for line in lines if line["type"] == "step"]
     stream = streamcheck.load(path)
-    [rebuilt] = streamcheck.replay(stream, "none", stop=stream.request.stops).replays
+    [rebuilt] = streamcheck.replay(stream, "none", stop=stream.request.stop_strings).replays
     assert [(step.token_ids, step.text) for step in rebuilt.steps] == recorded
-    assert analyse(stream).true_steps_differ_at is None
+    assert Session().analyse(stream).steps_differ_at is None
     return recorded
 
 

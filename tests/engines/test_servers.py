@@ -9,15 +9,14 @@ import streamcheck
 from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
-from streamcheck.judge.analysis import analyse
-from streamcheck.sweeping.export import exportable, exported_tests
-from streamcheck.sweeping.publish import publish_sweep
-from streamcheck.sweeping.search import sweep_stream
-from streamcheck.vocabulary.pretrained import load_tokenizer
-from streamcheck.vocabulary.served import Served
+from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.report import to_sweep_report
+from streamcheck.sweeping.search import sweep_input
+from streamcheck.tokens.pretrained import load_tokenizer
+from streamcheck.tokens.server_vocabulary import ServerVocabulary
 from tests.rig import script
 from tests.rig.engines import environment, model
-from tests.streams import WITH_TOOLS, found
+from tests.streams import FAMILIES, WITH_TOOLS, found
 
 pytestmark = pytest.mark.engine
 
@@ -25,9 +24,9 @@ NAMED = {"type": "function", "function": {"name": "get_tide"}}
 
 
 @pytest.fixture
-def capture(cli, vllm, pool, tmp_path):
+def capture(cli, vllm, session, tmp_path):
     """Capture, and hold the release's own parser to the deltas that its server sent."""
-    [own] = pool.candidates([f"vllm@{environment(vllm[0])}:qwen3+hermes"])
+    [own] = session.parsers([f"vllm@{environment(vllm[0])}:qwen3+hermes"])
 
     def run(prompt, *arguments, reference_faults=frozenset(), **fields):
         path = tmp_path / "out.jsonl"
@@ -46,12 +45,14 @@ def capture(cli, vllm, pool, tmp_path):
         report = streamcheck.replay(path, "qwen3")
         assert "lost-text" not in {skip.rule for skip in report.skipped}
         assert {rule for rule, *_ in found(report.replays[0])} <= reference_faults
-        [replayed] = analyse(streamcheck.load(path), None, [own]).replays
+        [replayed] = session.analyse(streamcheck.load(path), None, [own]).replays
         if vllm[0] == "0.20.0" and "tool_choice" in fields:
-            assert "goes around parse_delta for a named or required tool_choice" in replayed.refusal
+            assert "goes around parse_delta for a named or required tool_choice" in str(
+                replayed.not_replayed
+            )
         else:
-            assert replayed.likeness.same_deltas
-            assert found(replayed) == found(report)
+            assert replayed.comparison.same_deltas
+            assert found(replayed.result) == found(report)
         return report
 
     return run
@@ -132,7 +133,7 @@ def test_hard_streams_replay_as_they_were_sent(capture, prompt, fields):
     assert report.choices[0].reasoning
 
 
-def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, pool, tmp_path):
+def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, session, tmp_path):
     release, url = vllm
     prompt, expected = {
         "0.20.0": (script.HURRY, {("lost-text", "the reasoning", "shared-step")}),
@@ -145,9 +146,9 @@ def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, pool,
         ),
     }.get(release, (script.TIDE, set()))
     assert found(capture(prompt, **WITH_TOOLS)) == []
-    [own] = pool.candidates([f"vllm@{environment(release)}:qwen3+hermes"])
-    sweep = sweep_stream(streamcheck.load(tmp_path / "out.jsonl"), own)
-    faults = publish_sweep(sweep, []).faults
+    [own] = session.parsers([f"vllm@{environment(release)}:qwen3+hermes"])
+    sweep = sweep_input(streamcheck.load(tmp_path / "out.jsonl"), own, session.families)
+    faults = to_sweep_report(sweep, []).faults
     assert expected <= {(fault.rule, fault.place, fault.trigger) for fault in faults}
     # A flag would need another server. From 0.35.0, a request can carry the interval.
     for fault in (f for f in faults if f.server and (release >= "0.35" or not f.server.flags)):
@@ -158,7 +159,7 @@ def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, pool,
 
     tests = exportable(sweep.faults)
     file = tmp_path / "exported.py"
-    file.write_text(exported_tests(tests, own.origin, file), encoding="utf-8")
+    file.write_text(export_tests(tests, own.origin, file), encoding="utf-8")
     each = (
         "import json, exported as e\nfor name, test in vars(e).items():\n if name[:5] == 'test_':\n"
     )
@@ -172,8 +173,8 @@ def test_the_endpoints_give_the_same_bytes_as_the_tokenizer(vllm):
     address = parse_address(vllm[1])
     server = Server(address, {}, 30, Secrets({}, address.base, {}))
     name = server.models()[0].name
-    served = Served(
-        lambda text: server.tokenize(name, text), lambda ids: server.detokenize(name, ids)
+    served = ServerVocabulary(
+        lambda text: server.tokenize(name, text), lambda ids: server.detokenize(name, ids), FAMILIES
     )
     tokenizer = load_tokenizer(str(model()))
     ids = tokenizer.encode(script.REPLIES[script.JAPANESE][0] + "<|im_end|>")

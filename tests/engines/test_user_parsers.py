@@ -174,7 +174,7 @@ def test_the_reference_parser_is_traced_too(cli):
         (["-p", "vllm@./nowhere:qwen3"], "no virtual environment"),
         (["-p", f"vllm@{sys.executable}:qwen3"], "vllm is not installed in"),
         (["-p", "vllm@0.19.1:qwen3"], "before 0.20.0 the chat server goes around parse_delta"),
-        (["-p", "qwen3", "--trace", "1"], "chunk 1 has no step: they are in 2 to 25"),
+        (["-p", "qwen3", "--trace", "1"], "chunk 1 has no step: the steps are in chunks 2 to 25"),
         (["--trace", "2"], "needs a --parser"),
     ],
 )

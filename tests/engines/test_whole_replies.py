@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 import streamcheck
-from streamcheck.judge.replaying import context_of
-from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_setups, scenarios_of
+from streamcheck.analysis.parser_io import make_context
+from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_configs, scenarios_of
 from tests.rig.engines import HERE, environment
+from tests.streams import FAMILIES
 
 pytestmark = pytest.mark.engine
 
@@ -33,11 +34,12 @@ def read(arguments):
 
 def test_vllm_reads_each_scenario_as_we_do_but_for_the_known_differences(tmp_path, pytestconfig):
     jobs, meant = [], {}
-    for setup in scenario_setups().values():
-        for name, scenario in scenarios_of(setup).items():
-            stream = streamcheck.load(name)
-            tokens = stream.tokens.each(stream.output_ids)
-            jobs.append((setup.name, context_of(stream, setup.family), tokens))
+    for config in scenario_configs(FAMILIES).values():
+        for name, scenario in scenarios_of(config, FAMILIES).items():
+            raw = streamcheck.load(name)
+            prompt, table = raw.generation.prompt, raw.tokens
+            context = make_context(raw.request.body, prompt, table, None, config.family, FAMILIES)
+            jobs.append((config.name, context, [table[i] for i in raw.generation.token_ids]))
             reply = scenario.reasoning or "", scenario.content, list(scenario.calls)
             meant[name.removeprefix(SCENARIO_PREFIX)] = reply
     file = tmp_path / "jobs"

@@ -68,5 +68,5 @@ def seed(folder):
 
 if __name__ == "__main__":
     seed(Path(sys.argv[1]))
-    atheris.Setup(sys.argv, read, custom_mutator=mutate)
+    atheris.ParserConfig(sys.argv, read, custom_mutator=mutate)
     atheris.Fuzz()

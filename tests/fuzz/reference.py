@@ -10,16 +10,16 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["streamcheck_parsers"]):
-    from streamcheck_parsers.families import FAMILIES
     from streamcheck_parsers.formats import Pythonic, Tagged
+    from streamcheck_parsers.parser_config import ParserConfig
     from streamcheck_parsers.reference.grammar import grammar_for
     from streamcheck_parsers.reference.machine import Machine
-    from streamcheck_parsers.reference.pieces import Kind, joined
-    from streamcheck_parsers.setups import with_roles
+    from streamcheck_parsers.reference.pieces import PieceKind, joined
     from streamcheck_parsers.writing import write_prompt
 
-from streamcheck.judge.truth import json_object
+from streamcheck.model.arguments import json_object
 from streamcheck.sources.scenarios import TOOLS, scenarios_of
+from tests.streams import FAMILIES
 
 REQUESTS = [
     {},
@@ -34,13 +34,13 @@ def meaning(pieces):
     labels = [piece.kind for piece in pieces for _ in piece.text]
     calls = []
     for kind, _, value in pieces:
-        if kind is Kind.CALL:
+        if kind is PieceKind.CALL:
             calls.append([value, "", False])
-        elif kind is Kind.ARGUMENTS:
+        elif kind is PieceKind.ARGUMENTS:
             calls[-1][1] += value
-        elif kind is Kind.COMPLETE:
+        elif kind is PieceKind.COMPLETE:
             calls[-1][2] = True
-        elif kind in (Kind.SYNTAX, Kind.TAG, Kind.CLOSED):
+        elif kind in (PieceKind.SYNTAX, PieceKind.TAG, PieceKind.CLOSED):
             assert calls
     return labels, calls
 
@@ -48,12 +48,12 @@ def meaning(pieces):
 def parse(data):
     """The first three bytes choose the family, the settings and the length of a step."""
     which, settings, size = data[:3].ljust(3)
-    family, text = FAMILIES[which % len(FAMILIES)], data[3:].decode(errors="ignore")
-    setup = with_roles(family, settings % 7 > 0, settings % 11 > 0)
+    family, text = FAMILIES.members[which % len(FAMILIES.members)], data[3:].decode(errors="ignore")
+    config = ParserConfig.for_family(family, reasoning=settings % 7 > 0, calls=settings % 11 > 0)
     prompt = write_prompt(family, "", thinks=bool(settings & 4))
     results = []
     for step in (len(text) + 1, size % 5 + 1):
-        machine = Machine(grammar_for(setup, REQUESTS[settings % 4], prompt))
+        machine = Machine(grammar_for(config, REQUESTS[settings % 4], prompt))
         pieces = [p for at in range(0, len(text), step) for p in machine.feed(text[at : at + step])]
         pieces += machine.finish()
         assert joined(pieces) == text
@@ -67,18 +67,20 @@ def mutate(data, most, seed):
     chance = random.Random(seed)
     if len(data) < 4 or chance.random() < 0.6:
         return atheris.Mutate(data, most)
-    family, at = FAMILIES[data[0] % len(FAMILIES)], chance.randint(3, len(data))
+    family, at = FAMILIES.members[data[0] % len(FAMILIES.members)], chance.randint(3, len(data))
     return (data[:at] + chance.choice([*family.markers, "`", "\n"]).encode() + data[at:])[:most]
 
 
 def seed(folder):
     folder.mkdir(exist_ok=True)
     for which, family in enumerate(FAMILIES):
-        for n, scenario in enumerate(scenarios_of(with_roles(family)).values()):
+        for n, scenario in enumerate(
+            scenarios_of(ParserConfig.for_family(family), FAMILIES).values()
+        ):
             (folder / f"{which}-{n}").write_bytes(bytes([which, 5, 0]) + scenario.text.encode())
 
 
 if __name__ == "__main__":
     seed(Path(sys.argv[1]))
-    atheris.Setup(sys.argv, parse, custom_mutator=mutate)
+    atheris.ParserConfig(sys.argv, parse, custom_mutator=mutate)
     atheris.Fuzz()

@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 
 import streamcheck
 from streamcheck.sources.scenarios import TOOLS, scenarios_of
-from streamcheck_parsers.boundary import Context, Step
-from streamcheck_parsers.families import FAMILIES
+from streamcheck_parsers.boundary import ParserContext, Step
 from streamcheck_parsers.formats import Pythonic, Tagged
+from streamcheck_parsers.parser_config import ParserConfig, parse_config
 from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.schemas import type_of
-from streamcheck_parsers.setups import resolve, with_roles
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 from tests.parsers.test_reference import assembled, parsed, run_all, schedules
+from tests.streams import FAMILIES
 
 FORMS = pytest.mark.parametrize(
     ("family", "form"),
@@ -25,7 +25,7 @@ FORMS = pytest.mark.parametrize(
         for n, form in enumerate(family.calls)
     ],
 )
-EACH_FAMILY = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+EACH_FAMILY = pytest.mark.parametrize("family", FAMILIES.members, ids=lambda family: family.name)
 
 
 def tools(**types):
@@ -294,7 +294,7 @@ def replies(draw, family, form):
         }
         for name, given in calls
     ]
-    context = Context({"tools": offered}, write_prompt(family, "Hi", thinks=thinks))
+    context = ParserContext({"tools": offered}, write_prompt(family, "Hi", thinks=thinks))
     text = write_reply(family, form, reasoning, content, calls)
     return context, text, (reasoning or "", content, calls)
 
@@ -314,7 +314,7 @@ def test_a_random_reply_is_read_back_under_any_chunking(family, form, data):
 def test_a_call_that_is_cut_anywhere_is_never_completed(family, form):
     calls = [Call("edit_file", {"code": "a\nb", "line": 17, "save": True}), Call("get_time", {})]
     text = write_reply(family, form, None, "", calls)
-    context = Context({"tools": TOOLS}, write_prompt(family, "Hi", thinks=None))
+    context = ParserContext({"tools": TOOLS}, write_prompt(family, "Hi", thinks=None))
     cuts = [[Step((), text[:n], "length")] for n in range(len(text) + 1)]
     *runs, (_, _, whole) = map(assembled, run_all(family.name, context, cuts))
     assert [(name, json.loads(arguments)) for name, arguments in whole] == calls
@@ -331,7 +331,7 @@ def test_a_call_that_is_cut_anywhere_is_never_completed(family, form):
 @settings(max_examples=30)
 @given(data=st.data())
 def test_scraps_of_markup_parse_the_same_however_they_are_cut(family, data):
-    texts = [each.text for each in scenarios_of(with_roles(family)).values()]
+    texts = [each.text for each in scenarios_of(ParserConfig.for_family(family), FAMILIES).values()]
     scrap = st.builds(
         lambda text, start, length: text[start % len(text) :][:length],
         st.sampled_from(texts),
@@ -341,14 +341,14 @@ def test_scraps_of_markup_parse_the_same_however_they_are_cut(family, data):
     text = "".join(data.draw(st.lists(scrap | st.sampled_from([*family.markers, "`"]), max_size=5)))
     prompt = write_prompt(family, "Hi", thinks=data.draw(st.booleans()))
     parsed(text, spec=family.name, request={"tools": TOOLS}, prompt=prompt)
-    machine = Machine(grammar_for(resolve(family.name), {"tools": TOOLS}, prompt))
+    machine = Machine(grammar_for(parse_config(family.name, FAMILIES), {"tools": TOOLS}, prompt))
     pieces = [piece for char in text for piece in machine.feed(char)] + machine.finish()
     assert "".join(piece.text for piece in pieces) == text
 
 
 @EACH_FAMILY
 def test_every_scenario_means_what_it_says_under_every_schedule(family):
-    for name, scenario in scenarios_of(with_roles(family)).items():
+    for name, scenario in scenarios_of(ParserConfig.for_family(family), FAMILIES).items():
         [choice] = streamcheck.replay(name, family.name).replays[0].choices
         calls = tuple((call.name, json.loads(call.arguments)) for call in choice.tool_calls)
         expected = scenario.reasoning or "", scenario.content, scenario.calls

@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamcheck_parsers
-from streamcheck_parsers.boundary import Context, Step
+from streamcheck_parsers.boundary import ParserContext, Step
+from streamcheck_parsers.parser_config import SpecError, parse_config
 from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.machine import Machine
 from streamcheck_parsers.reference.parser import ReferenceDriver
 from streamcheck_parsers.running import Runner
-from streamcheck_parsers.setups import SpecError, resolve
 from tests.rig.script import call
+from tests.streams import FAMILIES
 
 SPECS = ["qwen3+hermes", "qwen3+none", "none+hermes", "none"]
 OPENED = "<|im_start|>assistant\n<think>\n"
@@ -26,14 +27,14 @@ FA = [("f", '{"a": 1}')]
 
 
 def run_all(spec, context, schedules):
-    runs = Runner(ReferenceDriver(resolve(spec))).run(context, schedules)
+    runs = Runner(ReferenceDriver(parse_config(spec, FAMILIES))).run(context, schedules)
     assert [run.crash for run in runs] == [None] * len(schedules)
     return [run.deltas for run in runs]
 
 
 def deltas(texts, spec="qwen3", request=None, prompt=None):
     steps = [Step((), text) for text in texts[:-1]] + [Step((), texts[-1], "stop")]
-    return run_all(spec, Context(request or {}, prompt), [steps])[0]
+    return run_all(spec, ParserContext(request or {}, prompt), [steps])[0]
 
 
 def assembled(run):
@@ -219,18 +220,18 @@ def test_every_chunking_and_lag_parses_the_same(data, text, spec, request_, prom
     expected = parsed(text, spec=spec, request=request_, prompt=prompt)
     every_split = [[Step((), text[:n]), Step((), text[n:], "stop")] for n in range(len(text))]
     drawn = data.draw(schedules(text))
-    runs = run_all(spec, Context(request_, prompt), [drawn, *every_split])
+    runs = run_all(spec, ParserContext(request_, prompt), [drawn, *every_split])
     assert [assembled(run) for run in runs] == [expected] * len(runs)
 
 
 @given(soups, st.tuples(*[st.booleans()] * 6), st.integers(1, 9))
 def test_the_pieces_are_the_text(text, switches, size):
-    setup = resolve("qwen3")
+    config = parse_config("qwen3", FAMILIES)
     parses_calls, opened, required, quotes, reopens, ends = switches
     grammar = replace(
-        grammar_for(setup, REQUIRED if required else {}, None),
-        calls=setup.calls * parses_calls,
-        ends_reasoning=setup.calls * ends,
+        grammar_for(config, REQUIRED if required else {}, None),
+        calls=config.calls * parses_calls,
+        ends_reasoning=config.calls * ends,
         opened=opened,
         quotes=quotes,
         reopens=reopens,
@@ -257,7 +258,7 @@ def test_a_written_reply_is_read_back(data, reasoning, content, calls):
     bodies = [json.dumps({"name": "f", "arguments": a}, ensure_ascii=False) for a in calls]
     text = f"<think>\n{reasoning}\n</think>\n\n{content}"
     text += "".join(f"\n<tool_call>\n{body}\n</tool_call>" for body in bodies)
-    [run] = run_all("qwen3", Context({}), [data.draw(schedules(text))])
+    [run] = run_all("qwen3", ParserContext({}), [data.draw(schedules(text))])
     got = assembled(run)
     assert (*got[:2], [json.loads(a) for _, a in got[2]]) == (reasoning, content, calls)
 
@@ -277,13 +278,13 @@ def test_a_written_reply_is_read_back(data, reasoning, content, calls):
     ],
 )
 def test_specs_resolve(spec, name):
-    assert resolve(spec).name == name
+    assert parse_config(spec, FAMILIES).name == name
 
 
 @pytest.mark.parametrize(("spec", "nearest"), [("qwem3", "qwen3"), ("qwen3+herms", "hermes")])
 def test_an_unknown_spec_suggests_the_nearest(spec, nearest):
     with pytest.raises(SpecError) as raised:
-        resolve(spec)
+        parse_config(spec, FAMILIES)
     assert str(raised.value).endswith(f"did you mean {nearest}?")
 
 

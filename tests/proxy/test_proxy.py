@@ -277,7 +277,7 @@ def test_token_ids_are_asked_for_and_spelled(start, server, client, like):
         client.post(proxy.url + CHAT, json=ASKED, headers={"X-Api-Key": "k"}).raise_for_status()
     first, second = map(streamcheck.load, proxy.stop())
     for stream in (first, second):
-        ids = stream.late_ids[0] if like == "SGLang" else stream.output_ids
+        ids = stream.final_ids[0] if like == "SGLang" else stream.chunk_ids[0]
         assert stream.tokens.decode(ids) == server.reply + EOS
     assert len(server.chats()) == 2 + (like == "SGLang")
     assert {headers["X-Api-Key"] for _, headers, _ in server.seen} == {"k"}

@@ -7,12 +7,17 @@ from typing import get_args
 import pytest
 
 import streamcheck
-from streamcheck.model.stream import Ending, Local, Part
+from streamcheck.model.inputs import RecordedStep
+from streamcheck.model.stream import Ending, Stream
 from streamcheck.recording.reader import read_recording
 from streamcheck.recording.records import AnyRecord
-from streamcheck_parsers.boundary import Delta, Token
+from streamcheck_parsers.boundary import Step, Token
 
 WIRE, STEPS = (Path(__file__).with_name(f"format-1-{kind}.jsonl") for kind in ("wire", "steps"))
+
+
+def contents(loaded):
+    return loaded.chunks if isinstance(loaded, Stream) else loaded.steps
 
 
 def test_they_hold_every_kind_of_record():
@@ -25,10 +30,14 @@ def test_format_1_of_a_server():
     stream = streamcheck.load(WIRE)
     assert [chunk.at for chunk in stream.chunks] == [0.25, 0.75, 1.0]
     assert (stream.server_version, stream.server_parser) == ("0.20.0", "none")
-    assert (stream.prompt, stream.request.stops, stream.ending) == ("Hi", ["X"], Ending("server"))
+    assert (stream.prompt.text, stream.request.stop_strings, stream.ending) == (
+        "Hi",
+        ["X"],
+        Ending("server"),
+    )
     assert stream.tokens[2] == Token(2, b"<|im_end|>", added=True, special=True)
-    assert stream.tokens.decode(stream.ids_of(0)) == "café<|im_end|>"
-    assert stream.rendered_ids == [1]
+    assert stream.tokens.decode(stream.token_ids(0)) == "café<|im_end|>"
+    assert stream.rendered_prompt_ids == [1]
     report = streamcheck.check(stream)
     assert (report.choices[0].content, report.findings) == ("café", [])
     assert [skip.rule for skip in report.skipped] == ["token-count"]
@@ -36,21 +45,23 @@ def test_format_1_of_a_server():
 
 def test_format_1_of_steps():
     stream = streamcheck.load(STEPS)
-    assert stream.local == Local([1], True, "m", "stream interval 2")
-    assert stream.choices == {
-        1: [Part(1, 1, Delta(content="Hi"), (1,)), Part(2, 1, Delta(), (2,), "stop", "X")]
-    }
+    assert (stream.prompt_ids, stream.skips_special_tokens, stream.model) == ([1], True, "m")
+    assert stream.saved_what_if == "stream interval 2"
+    assert [step._replace(at=0) for step in stream.steps] == [
+        RecordedStep(1, 1, Step((1,), "Hi"), None, 0),
+        RecordedStep(2, 1, Step((2,), "", "stop"), "X", 0),
+    ]
     assert stream.ending == Ending("client", "saved")
 
 
 @pytest.mark.parametrize("path", [WIRE, STEPS], ids=["wire", "steps"])
 def test_cut_at_any_byte_it_opens_up_to_the_cut(path):
     data = path.read_bytes()
-    whole = read_recording(data, "").chunks
+    whole = contents(read_recording(data, ""))
     for cut in range(data.index(b"\n"), len(data)):
         stream = read_recording(data[:cut], "")
         lines = read_recording(data[: data.rfind(b"\n", 0, cut + 1)], "")
-        assert stream.chunks == lines.chunks == whole[: len(stream.chunks)]
+        assert contents(stream) == contents(lines) == whole[: len(contents(stream))]
         assert streamcheck.check(stream).source == ""
 
 
@@ -72,4 +83,4 @@ def test_a_long_recording_names_the_damaged_line():
     data = b"".join([*lines[:4], *[lines[4]] * 5000, b"oops\n", *lines[4:]])
     with pytest.raises(streamcheck.StreamcheckError, match=r"line 5005 .* damaged"):
         read_recording(data, "")
-    assert len(read_recording(data.replace(b"oops\n", b"")[:-9], "").chunks) == 5002
+    assert len(read_recording(data.replace(b"oops\n", b"")[:-9], "").steps) == 5002

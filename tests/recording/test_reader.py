@@ -4,7 +4,7 @@ import pytest
 
 import streamcheck
 from streamcheck import StreamcheckError
-from streamcheck.judge.analysis import analyse
+from streamcheck.analysis.session import Session
 from streamcheck.recording.reader import read_recording
 from streamcheck.sources.samples import DEFAULT, read_sample
 from tests.streams import found
@@ -65,4 +65,4 @@ def test_true_steps_outrank_the_rebuilt_ones():
     [replay] = streamcheck.replay(stream, "none").replays
     assert [step.text for step in replay.steps] == ["ab", "a", "bab"]
     assert found(replay) == []
-    assert analyse(stream).true_steps_differ_at == 2
+    assert Session().analyse(stream).steps_differ_at == 2

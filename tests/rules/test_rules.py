@@ -1,6 +1,7 @@
 """For each rule, streams on which it fires, and healthy ones that look like them."""
 
 import pytest
+from msgspec.structs import replace
 
 from streamcheck import check
 from streamcheck.model.stream import Ending
@@ -29,17 +30,15 @@ def usage(count):
 
 
 def recorded(source, ending=None, twin=None):
-    source.recorded, source.ending = True, ending
-    if twin:
-        source.twin = decode_reply(sse({"choices": [twin]})[6:])
-    return source
+    twin = twin and decode_reply(sse({"choices": [twin]})[6:])
+    return replace(source, is_recording=True, ending=ending, twin=twin)
 
 
 def twinned(content, **twin):
     source = stream(row("Hi", c="Hi"), end())
     return recorded(
         source,
-        twin={"message": {"content": content}, "token_ids": list(source.output_ids), **twin},
+        twin={"message": {"content": content}, "token_ids": list(source.token_ids(0)), **twin},
     )
 
 

@@ -1,7 +1,7 @@
 """The rules about a stream's events and bookkeeping, in every dialect."""
 
 import pytest
-from msgspec import structs
+from msgspec.structs import replace
 
 from streamcheck import check
 from streamcheck.model.stream import Ending
@@ -44,14 +44,10 @@ CRAB = "🦀".encode()
 
 
 def recorded(source, by="server", times=None):
-    source.recorded, source.ending, source.sent_done = True, Ending(by), True
-    source.excerpt = False
     if times:
-        source.chunks = [
-            structs.replace(c, at=at) for c, at in zip(source.chunks, times, strict=True)
-        ]
-        vars(source).pop("troubled", None)
-    return source
+        chunks = [replace(c, at=at) for c, at in zip(source.chunks, times, strict=True)]
+        source = replace(source, chunks=chunks)
+    return replace(source, is_recording=True, ending=Ending(by), sent_done=True, is_excerpt=False)
 
 
 def with_logprobs(text, *tokens):
@@ -60,8 +56,7 @@ def with_logprobs(text, *tokens):
 
 def with_twin(dialect, body, *events):
     source = saved(*events, request={"temperature": 0})
-    source.twin = DIALECTS[dialect].decode_reply(sse(body)[6:])
-    return source
+    return replace(source, twin=DIALECTS[dialect].decode_reply(sse(body)[6:]))
 
 
 def twin_message(text, reason="end_turn"):

@@ -104,8 +104,8 @@ def read(text):
 
 def assert_same(stream, events):
     clean = saved(*events)
-    assert [chunk.parts for chunk in stream.chunks] == [chunk.parts for chunk in clean.chunks]
-    assert (stream.dialect, stream.excerpt, stream.troubled) == (clean.dialect, False, [])
+    assert [chunk.choices for chunk in stream.chunks] == [chunk.choices for chunk in clean.chunks]
+    assert (stream.dialect, stream.is_excerpt, stream.problem_chunks) == (clean.dialect, False, [])
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
@@ -182,13 +182,13 @@ def test_a_log_that_has_each_chunk_twice_and_other_records():
     write = each(lambda e: f'raw data: {dumps(e)}\n{{"level": "x", "error": "y"}}\nparsed {e!r}')
     stream = read(write(CHAT))
     assert_same(stream, CHAT)
-    assert stream.lines_passed_over == 2 * len(CHAT)
+    assert stream.ignored_lines == 2 * len(CHAT)
 
 
 def test_the_lines_passed_over_are_counted(cli, tmp_path):
     text = f"I get:\n\n```\n: ping\n{as_sse(MESSAGES)}data: [DONE]\n```\n"
     (tmp_path / "paste").write_text(text)
-    assert "; 3 lines passed over" in cli("check", "paste").stdout
+    assert "; 3 lines ignored" in cli("check", "paste").stdout
     assert json.loads(cli("check", "paste", "--format", "json").stdout)["lines_passed_over"] == 3
 
 
@@ -197,7 +197,7 @@ def test_the_request_in_a_pasted_command_is_used():
     for command in (f"curl -d '{body}'", f"curl -d '{body.replace(chr(10), '')}'"):
         stream = read(f"$ {command}\n{as_sse(MESSAGES)}")
         assert_same(stream, MESSAGES)
-        assert stream.request.stops == ["X"]
+        assert stream.request.stop_strings == ["X"]
 
 
 def test_nothing_is_evaluated(tmp_path):
@@ -219,15 +219,15 @@ def test_no_excerpt_has_an_error(dialect):
 def test_a_paste_may_start_and_end_inside_an_event(form):
     text = FORMS[form](CHAT)
     stream = read(text[20:-20])
-    assert [chunk.parts[0].delta for chunk in stream.chunks] == [
-        chunk.parts[0].delta for chunk in saved(*CHAT).chunks[1:-1]
+    assert [chunk.choices[0].delta for chunk in stream.chunks] == [
+        chunk.choices[0].delta for chunk in saved(*CHAT).chunks[1:-1]
     ]
-    assert stream.excerpt
+    assert stream.is_excerpt
 
 
 def test_an_ellipsis_marks_an_excerpt():
-    assert read(f"{as_sse(CHAT[:2])}[...]\n{as_sse(CHAT[4:])}").excerpt
-    assert not read(f"...\n{as_sse(CHAT)}...").excerpt
+    assert read(f"{as_sse(CHAT[:2])}[...]\n{as_sse(CHAT[4:])}").is_excerpt
+    assert not read(f"...\n{as_sse(CHAT)}...").is_excerpt
 
 
 @pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])

@@ -12,16 +12,15 @@ import pytest
 
 import streamcheck
 from benchmarks.long_stream import write_long_recording
-from streamcheck.engines.builtin import reference
-from streamcheck.engines.specs import setup_of
-from streamcheck.judge.analysis import analyse
+from streamcheck.analysis.session import Session
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.scenarios import scenarios_of
-from streamcheck.sweeping.bench import Bench
-from streamcheck.sweeping.harnesses import HARNESSES
-from streamcheck_parsers.setups import resolve
+from streamcheck.sweeping.harnesses import ENGINE_HARNESSES, USER_CLASS_HARNESS
+from streamcheck.sweeping.job import prepare_jobs
+from streamcheck.sweeping.runner import ScheduleRunner
+from streamcheck_parsers.parser_config import parse_config
 from tests.processes import start
-from tests.streams import end, row, stream
+from tests.streams import FAMILIES, end, row, stream
 
 REASONING = "scenario:qwen3/reasoning"
 RIGHT = """\
@@ -61,20 +60,21 @@ def kinds(result):
 
 @pytest.mark.parametrize("spec", ["qwen3", "qwen3+none", "none+hermes", "none"])
 def test_the_reference_parser_passes_every_sweep(spec):
-    sources = list(scenarios_of(resolve("qwen3+hermes")))
+    sources = list(scenarios_of(parse_config("qwen3+hermes", FAMILIES), FAMILIES))
     for source in [*sources, *(SAMPLES if spec == "qwen3" else ())]:
         result = streamcheck.sweep(source, spec)
         assert (source, result.faults, result.skipped) == (source, [], [])
         assert result.schedules == result.planned > 500
 
 
-def test_its_steps_are_those_that_replay_rebuilds():
-    source = streamcheck.load("unicode")
-    candidate = reference(setup_of("qwen3"))
-    bench = Bench(analyse(source), 0, candidate)
-    for schedule in list(bench.space.all(0))[::7]:
-        [replay] = analyse(source, None, [candidate], what_if=bench.what_if(schedule)).replays
-        assert bench.steps(schedule) == list(replay.steps.values())
+def test_its_steps_are_those_of_a_replay_under_the_same_schedule():
+    source, session = streamcheck.load("unicode"), Session()
+    [reference] = session.parsers(["qwen3"])
+    [job] = prepare_jobs(source, reference, FAMILIES)
+    runner = ScheduleRunner(job, reference)
+    for schedule in runner.space.plan(0)[::7]:
+        [replay] = session.analyse(source, None, [reference], schedule).replays
+        assert runner.examine(schedule).steps.items == replay.steps[0].items
         assert schedule.sizes[0] == 1
 
 
@@ -195,9 +195,10 @@ def test_an_export_for_transformers_fails_for_the_fault_that_was_found(cli, tmp_
         exported["test_no_parser_crash_in_valueerror_always"]()
 
 
-@pytest.mark.parametrize("kind", HARNESSES)
-def test_every_harness_is_python_that_defines_deltas(kind):
-    source = Template(HARNESSES[kind].source).substitute(first="'a'", second="'b'", family="'c'")
+@pytest.mark.parametrize("harness", [*ENGINE_HARNESSES.values(), USER_CLASS_HARNESS])
+def test_every_harness_is_python_that_defines_deltas(harness):
+    template = Template(harness.source)
+    source = template.substitute(dict.fromkeys(template.get_identifiers(), "'a'"))
     defined = {}
     exec(source, defined)
     assert inspect.isgeneratorfunction(defined["deltas"])

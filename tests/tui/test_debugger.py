@@ -5,13 +5,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import streamcheck
 from benchmarks.long_stream import write_long_recording
-from streamcheck.engines.pool import Pool
+from streamcheck.analysis.session import Session
+from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import read_sample
 from streamcheck.tui.app import Debugger
-from streamcheck.tui.session import Session, Settings
+from streamcheck.tui.background import Background, Settings
 from streamcheck.views.outline import Outline
 from tests.streams import end, found, row, stream
 
@@ -42,9 +44,9 @@ class User:
 
 @asynccontextmanager
 async def debugger(*files, specs=(), size=WIDE, streams=None, folders=()):
-    with Pool() as pool:
-        session = Session(pool, streams=streams or {})
-        app = Debugger(session, files or ["stop-leak"], Settings(specs=specs), folders)
+    with Session() as session:
+        background = Background(session, Loader(session.families), streams=streams or {})
+        app = Debugger(background, files or ["stop-leak"], Settings(specs=specs), folders)
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.sees("1 Chunk", "3 Findings" if size == WIDE else "")
@@ -108,9 +110,9 @@ async def test_the_chunk_and_the_reply_so_far():
 async def test_the_list_of_findings_and_the_mouse():
     async with debugger() as user:
         await user.pilot.click("#findings", offset=(5, 4))
-        await user.sees("›17", "An error when markup that frames the reply")
+        await user.sees("›17", "It is an error when markup that gives")
         await user.press("enter")
-        await user.sees("›16", "Always a note")
+        await user.sees("›16", "This is always a note")
         await user.pilot.click("#chunks", offset=(5, 6))
         await user.sees("1 Chunk 7,")
         await user.pilot.click("#strip", offset=(0, 0))
@@ -135,7 +137,7 @@ async def test_play_runs_to_the_end():
 
 async def test_files_and_choices():
     two = stream(row("Left", c="Left"), row("Right", c="Right", choice=1), end(choice=1), end())
-    two.source = "two"
+    two = replace(two, source="two")
     async with debugger("answer", "missing", "two", streams={"two": two}) as user:
         await user.press("f")
         await user.sees("missing: no such file")
@@ -247,7 +249,7 @@ async def test_a_long_file_draws_only_what_is_visible(tmp_path, monkeypatch):
 async def test_stream_text_stays_text():
     nasty = "[b]x[/b] [@click=app.quit]y[/] \x1b[2J"
     source = stream(row([nasty], r="a"), row(c=nasty, name=nasty, args=nasty), end(nasty))
-    source.source = name = "[b]name"
+    source = replace(source, source=(name := "[b]name"))
     async with debugger(name, specs=("qwen3",), streams={name: source}) as user:
         await user.press("j")
         await user.sees("[b]name", "[b]x[/b] [@click=app.quit]y[/] ␛[2J")

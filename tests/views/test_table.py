@@ -2,13 +2,12 @@ import io
 import re
 
 import pytest
+from msgspec.structs import replace
 from rich.cells import cell_len
 
 import streamcheck
-from streamcheck.engines.builtin import reference
-from streamcheck.engines.specs import setup_of
-from streamcheck.judge.analysis import analyse
-from streamcheck.judge.whatif import WhatIf
+from streamcheck.analysis.session import Session
+from streamcheck.model.schedule import Schedule
 from streamcheck.views.console import Terminal
 from streamcheck.views.pages import show_replay
 from tests.streams import end, row, stream
@@ -22,7 +21,8 @@ def drawn(source, width=80, *, fold=True, colour=False, parsers=("qwen3",), **wh
             patch.setenv("FORCE_COLOR", "1")
         out = Terminal()
         out.file = io.StringIO()
-        analysis = analyse(source, None, [reference(setup_of(spec)) for spec in parsers], **what_if)
+        session = Session()
+        analysis = session.analyse(source, None, session.parsers(parsers), **what_if)
         show_replay(out, analysis, fold=fold)
     return out.file.getvalue()
 
@@ -72,7 +72,7 @@ def test_healthy_runs_fold():
 
 
 def test_a_what_if_has_no_server_column():
-    head = table(drawn(streamcheck.load("answer"), what_if=WhatIf(4)))[0]
+    head = table(drawn(streamcheck.load("answer"), what_if=Schedule(interval=4)))[0]
     assert head.split() == ["#", "tokens", "parser", "got", "qwen3"]
 
 
@@ -86,7 +86,8 @@ def test_stream_text_stays_text(colour):
     nasty = "\x1b]0;title\x07\x9b2J[red]x[/red]:smile:\u202e\r"
     rows = [row([nasty], r="a"), row(c=nasty, name=nasty, args=nasty), end(nasty)]
     source = stream(*rows, model=nasty, request={"stop": nasty + "!"}, tail=[{"error": nasty}])
-    source.source = source.server_version = source.tokens.source = nasty
+    source = replace(source, source=nasty, server_version=nasty)
+    source.tokens.source = nasty
     page = re.sub("\x1b\\[[0-9;]*m", "", drawn(source, 300, colour=colour))
     assert page.replace("\n", "").isprintable()
     assert "[red]x[/red]:smile:" in page

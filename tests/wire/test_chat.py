@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from streamcheck.model.reply import Reply
+from streamcheck.model.output import Output
 from streamcheck.wire import Reader
 from tests.streams import sse
 
@@ -28,7 +28,7 @@ def test_many_reads_at_once_keep_their_own_numbers_and_times(size):
         times, one_by_one = range(len(reads)), Reader()
         chunks = Reader().feed_all(reads, times)
         assert chunks == [c for at in times for c in one_by_one.feed(reads[at], at)]
-        assert [(c.number, c.parts[0].chunk) for c in chunks] == [(n, n) for n in (1, 2, 3, 4)]
+        assert [(c.number, c.choices[0].chunk) for c in chunks] == [(n, n) for n in (1, 2, 3, 4)]
         assert (chunks[0].at, chunks[-1].at) == (0, times[-1])
 
 
@@ -50,7 +50,7 @@ CLEAN = sse(event(content="a\u2028\x85日"), event(content="b"), "[DONE]")
     ],
 )
 def test_framing(data):
-    assert [(c.number, c.parts[0].delta.content) for c in read(data)] == [
+    assert [(c.number, c.choices[0].delta.content) for c in read(data)] == [
         (1, "a\u2028\x85日"),
         (2, "b"),
     ]
@@ -66,7 +66,7 @@ def test_framing(data):
     ],
 )
 def test_spellings_of_the_channels(delta):
-    assert read(sse(event(**delta)))[0].parts[0].delta == ("a", "b", ())
+    assert read(sse(event(**delta)))[0].choices[0].delta == ("a", "b", ())
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_calls_are_put_together_by_index_and_id():
         part(0, "}", "a", "f"),
         part(0, "{}", "c", "h"),
     ]
-    reply = Reply(0, [chunk.parts[0] for chunk in read(sse(*events))])
+    reply = Output(0, [chunk.choices[0] for chunk in read(sse(*events))])
     assert [(c.id, c.name, c.arguments.text) for c in reply.calls] == [
         ("a", "f", "{}"),
         ("b", "g", "{}"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from msgspec import structs
+from msgspec.structs import replace
 
 from streamcheck import StreamcheckError, check
 from streamcheck.model.request import Request
@@ -47,8 +48,8 @@ def test_text_completions():
     first = {"text": "a", "token_ids": [3], "prompt_token_ids": [1, 2]}
     last = {"text": "", "finish_reason": "stop", "logprobs": {"tokens": ["b", "bytes:\\xe6\\x97"]}}
     stream = saved({"choices": [first]}, {"choices": [last]})
-    assert (stream.dialect, stream.prompt_ids, stream.excerpt) == ("completions", [1, 2], False)
-    assert stream.choices[0][1].logprobs == (Token(-1, b"b"), Token(-1, b"\xe6\x97"))
+    assert (stream.dialect, stream.prompt_ids, stream.is_excerpt) == ("completions", [1, 2], False)
+    assert stream.by_choice[0][1].logprobs == (Token(-1, b"b"), Token(-1, b"\xe6\x97"))
     assert reply_of(check(stream)) == ("", "a", [])
 
 
@@ -88,14 +89,14 @@ def test_what_other_servers_put_in_a_delta(delta, expected):
 )
 @pytest.mark.parametrize("field", ["content", "reasoning_content"])
 def test_logprobs(field, entry, token):
-    assert saved(chat(choice={"logprobs": {field: [entry]}})).choices[0][0].logprobs == (token,)
+    assert saved(chat(choice={"logprobs": {field: [entry]}})).by_choice[0][0].logprobs == (token,)
 
 
 def test_sglang():
     ending = {"choices": [], "sglext": {"input_ids": [1], "output_ids": [[2, 3]]}}
     stream = saved(ROLE, chat("stop", choice={"matched_stop": "X"}), ending)
-    assert (stream.prompt_ids, stream.late_ids) == ([1], {0: (2, 3)})
-    assert stream.choices[0][-1].stop_reason == "X"
+    assert (stream.prompt_ids, stream.final_ids) == ([1], {0: (2, 3)})
+    assert stream.by_choice[0][-1].stop_reason == "X"
 
 
 def test_a_plain_chunk_is_read_as_any_other():
@@ -126,7 +127,7 @@ TWINS = {
 def test_twins(dialect, port):
     stream = saved(*STREAMS[dialect], request={"temperature": 0})
     body = json.dumps(TWINS[dialect]).replace("A", port)
-    stream.twin = DIALECTS[dialect].decode_reply(body.encode())
+    stream = replace(stream, twin=DIALECTS[dialect].decode_reply(body.encode()))
     report = check(stream)
     assert "twin-mismatch" not in [skip.rule for skip in report.skipped]
     assert [f.rule for f in report.findings].count("twin-mismatch") == (port == "B")

@@ -10,7 +10,7 @@ from typing import Any
 from streamcheck.capture.apis import MODES, Api
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import STDIN, parse_json, read_utf8
-from streamcheck_parsers.setups import suggest
+from streamcheck_parsers.names import suggest
 
 _JSON_STRING = re.compile(rb'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 _STORED_INPUT = {"prompt", "previous_response_id", "conversation"}

@@ -4,39 +4,39 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from streamcheck.analysis.parser_io import make_context
+from streamcheck.analysis.session import Session
 from streamcheck.capture.local_failures import explain_failure
-from streamcheck.engines.pool import Pool
+from streamcheck.detect.family import Clues, added_token_texts, detect_family
+from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.engines.specs import EngineName
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.detection import infer_family
-from streamcheck.judge.replaying import Candidate, context_of
-from streamcheck.model.keys import without_key_fields
-from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Local, Stream
+from streamcheck.model.credentials import mask_credentials
+from streamcheck.model.inputs import RecordedStep
 from streamcheck.model.tokens import TokenTable
-from streamcheck.recording.reader import step_chunk
+from streamcheck.recording.reader import recorded_step
 from streamcheck.recording.records import End, Prompt, RequestBody, StepRecord, new_header
 from streamcheck.recording.writer import Writer
-from streamcheck_parsers.boundary import Context, Delta, Live, Step, Token, Unreplayable
+from streamcheck_parsers.boundary import Delta, LiveParser, ParserContext, Step, Token, Unreplayable
 from streamcheck_parsers.worker.local_engine import News
 
 _START_SECONDS = 24 * 3600.0
 """Starting includes the download of the model, and Ctrl-C is always there."""
 
-Show = Callable[[Sequence[Chunk], TokenTable, Sequence[Sequence[Delta | None]]], None]
+Show = Callable[[Sequence[RecordedStep], TokenTable, Sequence[Sequence[Delta | None]]], None]
 
 
 class _Follower:
     """One parser's live column. Whatever goes wrong with it, the recording goes on."""
 
-    def __init__(self, candidate: Candidate, context: Context) -> None:
-        self._parser = candidate.parser
+    def __init__(self, parser: ParserUnderTest, context: ParserContext) -> None:
+        self._parser = parser.parser
         self._context = context
-        self._lives: dict[int, Live] = {}
+        self._lives: dict[int, LiveParser] = {}
         self._failed = False
 
     def delta(self, choice: int, step: Step) -> Delta | None:
@@ -52,20 +52,20 @@ class _Follower:
 
 @dataclass
 class LocalCapture:
-    pool: Pool
+    session: Session
     engine: EngineName
     model: str
     arguments: Sequence[str]
-    candidates: Sequence[Candidate]
+    parsers: Sequence[ParserUnderTest]
     timeout: float
     stop: threading.Event
 
     def __post_init__(self) -> None:
-        self._version = self.pool.offer(self.engine).version
-        self._worker = self.pool.worker(self.engine)
+        self._version = self.session.pool.engine_info(self.engine).version
+        self._worker = self.session.pool.worker(self.engine)
         try:
-            with self.pool.progress(f"starting {self.model}"):
-                start = "start_local", self.model, list(self.arguments), self.pool.plugins
+            with self.session.pool.progress(f"starting {self.model}"):
+                start = "start_local", self.model, list(self.arguments), self.session.pool.plugins
                 self._introduction: News = self._worker.call(*start, patience=_START_SECONDS)
         except Unreplayable as error:
             why = explain_failure(self.model, str(error), self._worker.log())
@@ -76,26 +76,23 @@ class LocalCapture:
     def run(self, body: dict[str, Any], path: Path, overwrite: bool, show: Show) -> bool:
         """Record one reply, and say whether the user let it finish."""
         body = {**body, "model": self._name, "stream": True}
-        stream = Stream("", [], Request(body), tokenizer=self._introduction.tokenizer)
-        stream.tokens = TokenTable(f"tokenizer {self._name}")
-        stream.tokens.add(self._introduction.tokens)
+        table = TokenTable(f"tokenizer {self._name}")
+        table.add(self._introduction.tokens)
         try:
-            news = self._call("generate", body, self._a_parser_reads_special_tokens(stream))
+            keep_special_tokens = self._a_parser_reads_special_tokens(self._context(body, table))
+            news = self._call("generate", body, keep_special_tokens)
         except Unreplayable as error:
             raise StreamcheckError(f"vLLM refused the request: {error}") from error
         with Writer(path, overwrite=overwrite) as writer:
             writer.write(new_header(server_version=self._version, model=self._name))
-            writer.write(RequestBody(without_key_fields(body)))
+            writer.write(RequestBody(mask_credentials(body)))
             writer.write(Prompt(news.prompt_ids, news.skips_special_tokens))
-            writer.write_tokens(stream.tokens.source or "", self._introduction.tokens)
-            self._record_tokens(news.tokens, stream, writer)
-            # A new stream, since the first has already settled that it has no prompt.
-            stream = replace(
-                stream, local=Local(news.prompt_ids, news.skips_special_tokens, self._name)
-            )
+            writer.write_tokens(table.source or "", self._introduction.tokens)
+            self._record_tokens(news.tokens, table, writer)
+            context = self._context(body, table, news.prompt_ids)
             started = time.monotonic()
             try:
-                failure = self._follow(stream, writer, show)
+                failure = self._follow(context, table, writer, show)
             except KeyboardInterrupt:
                 writer.write(End("client", round(time.monotonic() - started, 6), "Ctrl-C"))
                 return False
@@ -106,25 +103,33 @@ class LocalCapture:
         news: News = self._worker.call(method, *arguments, patience=self.timeout)
         return news
 
-    def _context(self, stream: Stream) -> Context:
-        return context_of(stream, infer_family(stream, [])[0])
+    def _context(
+        self, body: dict[str, Any], table: TokenTable, prompt_ids: Sequence[int] = ()
+    ) -> ParserContext:
+        """Return what the parsers know before the reply starts."""
+        prompt, families = table.decode_prompt(prompt_ids), self.session.families
+        vocabulary = added_token_texts(table)
+        clues = Clues(
+            families, "", prompt=prompt.text or "", vocabulary=vocabulary, model=self._name
+        )
+        family = detect_family(clues).family
+        return make_context(body, prompt, table, self._introduction.tokenizer, family, families)
 
-    def _a_parser_reads_special_tokens(self, stream: Stream) -> bool:
-        for candidate in self.candidates:
+    def _a_parser_reads_special_tokens(self, context: ParserContext) -> bool:
+        for each in self.parsers:
             with suppress(Unreplayable):
-                if not candidate.parser.skips_special_tokens(self._context(stream)):
+                if not each.parser.skips_special_tokens(context):
                     return True
         return False
 
-    def _record_tokens(self, tokens: list[Token], stream: Stream, writer: Writer) -> None:
-        new = [token for token in tokens if token.id not in stream.tokens.by_id]
-        stream.tokens.add(new)
-        writer.write_tokens(stream.tokens.source or "", new)
+    def _record_tokens(self, tokens: list[Token], table: TokenTable, writer: Writer) -> None:
+        new = [token for token in tokens if token.id not in table.by_id]
+        table.add(new)
+        writer.write_tokens(table.source or "", new)
 
-    def _follow(self, stream: Stream, writer: Writer, show: Show) -> str:
+    def _follow(self, context: ParserContext, table: TokenTable, writer: Writer, show: Show) -> str:
         """Return what ended the reply early, if anything did."""
-        context = self._context(stream)
-        followers = [_Follower(candidate, context) for candidate in self.candidates]
+        followers = [_Follower(parser, context) for parser in self.parsers]
         count, heard = 0, time.monotonic()
         while time.monotonic() - heard < self.timeout:
             if self.stop.is_set():
@@ -133,16 +138,16 @@ class LocalCapture:
                 news = self._call("poll")
             except Unreplayable as error:
                 return str(error)
-            self._record_tokens(news.tokens, stream, writer)
-            chunks = []
+            self._record_tokens(news.tokens, table, writer)
+            steps = []
             for choice, (ids, text, finish_reason), stop_reason, at in news.steps:
                 record = StepRecord(at, ids, text, choice, finish_reason, stop_reason)
                 writer.write(record)
                 count += 1
-                chunks.append(step_chunk(count, record))
-            if chunks:
+                steps.append(recorded_step(count, record))
+            if steps:
                 deltas = [[f.delta(s.choice, s.step) for f in followers] for s in news.steps]
-                show(chunks, stream.tokens, deltas)
+                show(steps, table, deltas)
                 heard = time.monotonic()
             if news.done:
                 return news.error or ""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from streamcheck.capture.secrets import Secrets
-from streamcheck.model.keys import without_key_fields
+from streamcheck.model.credentials import mask_credentials
 from streamcheck.recording.records import Header, RequestBody
 from streamcheck.recording.writer import Writer
 
@@ -16,5 +16,5 @@ def write_opening(
 ) -> None:
     writer.write(msgspec.structs.replace(header, url=secrets.mask_message(header.url or "")))
     if body is not None:
-        masked = secrets.mask(msgspec.json.encode(without_key_fields(body)))
+        masked = secrets.mask(msgspec.json.encode(mask_credentials(body)))
         writer.write(RequestBody(msgspec.json.decode(masked)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from streamcheck.model.keys import MASK, key_fields
+from streamcheck.model.credentials import MASK, credentials_in
 
 _SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
 _SHORTEST_IN_MESSAGE = 4
@@ -28,7 +28,7 @@ class Secrets:
             *url.params.multi_items(),
         ]
         values = [value for name, value in named if _SECRET_NAME.search(name)]
-        values += key_fields(body)
+        values += credentials_in(body)
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.builtin import STEP_SECONDS
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import read_engine, setup_of
+from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import read_tools
 from streamcheck.views.console import working
@@ -158,12 +157,13 @@ def capture(
     if local and api.dialect != "chat":
         raise StreamcheckError(f"--local takes a chat request, and this one is for {api.path}")
     address = None if local else find_address(url, api, given)
-    engine_name = read_engine(engine or "vllm")
+    engine_name = parse_engine_name(engine or "vllm")
     if engine_name.engine != "vllm":
         raise StreamcheckError("--local runs only vLLM")
     if prompts and prompt is not None:
         raise StreamcheckError("give a PROMPT or --prompts, not both")
-    setup = None if server_parser is None else setup_of(server_parser)
+    session = Session(plugin or (), progress=working)
+    server_config = session.server_config(server_parser)
     headers = {} if local else build_headers(header or (), api)
 
     values: dict[str, Any] = {"model": model, "system": system, "tool_choice": tool_choice or None}
@@ -181,14 +181,14 @@ def capture(
 
     stopped = threading.Event()
 
-    def record(pool: Pool, watcher: Watcher | None = None) -> int:
-        candidates = pool.candidates(parser or ())
-        jobs = Jobs(work, force, candidates, output is options.Format.JSON, stopped, watcher)
+    def record(watcher: Watcher | None = None) -> int:
+        parsers = session.parsers(parser or ())
+        jobs = Jobs(session, work, force, parsers, output is options.Format.JSON, stopped, watcher)
         if address is None:
             arguments = context.meta[_ENGINE_ARGUMENTS]
             return jobs.from_engine(
                 LocalCapture(
-                    pool, engine_name, local or "", arguments, candidates, timeout, stopped
+                    session, engine_name, local or "", arguments, parsers, timeout, stopped
                 )
             )
         return jobs.from_server(
@@ -197,14 +197,14 @@ def capture(
             headers,
             timeout=timeout,
             tokenizer=tokenizer,
-            server_parser=setup.name if setup else None,
+            server_parser=server_config.name if server_config else None,
             twin=twin,
             recorded_model=recorded_model,
         )
 
-    with Pool(plugin or (), STEP_SECONDS, working) as pool:
+    with session:
         if in_tui:
             from streamcheck.commands.tui import watch_capture
 
-            raise typer.Exit(watch_capture(record, stopped, pool, parser or ()))
-        raise typer.Exit(record(pool))
+            raise typer.Exit(watch_capture(record, stopped, session, parser or ()))
+        raise typer.Exit(record())

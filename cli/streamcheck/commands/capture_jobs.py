@@ -10,24 +10,24 @@ from typing import Any, NamedTuple, Protocol
 
 from rich.text import Text
 
+from streamcheck.analysis.report import to_report
+from streamcheck.analysis.result import Analysis
+from streamcheck.analysis.session import Session
 from streamcheck.capture.address import Address
 from streamcheck.capture.apis import Api
 from streamcheck.capture.local import LocalCapture
+from streamcheck.capture.remote import Capture
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
-from streamcheck.capture.session import Capture
-from streamcheck.engines.specs import recorded_setup
+from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import Analysis, analyse
-from streamcheck.judge.publish import publish
-from streamcheck.judge.replaying import Candidate
-from streamcheck.model.stream import Stream
+from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.wording import count, visible
-from streamcheck.sources.loading import load_stream
+from streamcheck.sources.loading import Loader
 from streamcheck.views.console import Terminal, complain
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.live import LiveView
-from streamcheck.views.pages import show_check, show_verdicts
+from streamcheck.views.pages import show_check, show_replay_verdicts
 
 _INTERRUPTED = 130
 
@@ -49,16 +49,18 @@ class Watcher(Protocol):
 
 @dataclass
 class Jobs:
+    session: Session
     jobs: Sequence[Job]
     overwrite: bool
-    candidates: Sequence[Candidate]
+    parsers: Sequence[ParserUnderTest]
     as_json: bool
     stop: threading.Event
     watcher: Watcher | None = None
 
     def __post_init__(self) -> None:
         self._out = Terminal()
-        self._load: Callable[[Job], Stream] = lambda job: load_stream(str(job.path))
+        loader = Loader(self.session.families)
+        self._load: Callable[[Job], LoadedInput] = lambda job: loader.load(str(job.path))
 
     def from_server(
         self,
@@ -81,6 +83,7 @@ class Jobs:
                     recorded_model=recorded_model,
                     path=job.path,
                     overwrite=self.overwrite,
+                    families=self.session.families,
                     tokenizer=tokenizer,
                     server_parser=server_parser,
                     twin=twin,
@@ -94,7 +97,7 @@ class Jobs:
         return self._run(record)
 
     def from_engine(self, engine: LocalCapture) -> int:
-        names = [candidate.name for candidate in self.candidates]
+        names = [parser.name for parser in self.parsers]
         return self._run(
             lambda job: engine.run(job.body, job.path, self.overwrite, self._live(job, names))
         )
@@ -102,7 +105,10 @@ class Jobs:
     def _live(self, job: Job, parsers: Sequence[str] | None) -> Callable[..., None]:
         if watcher := self.watcher:
             return lambda *_: watcher.grew(str(job.path), whole=False)
-        return (lambda *_: None) if self.as_json else LiveView(self._out, parsers=parsers).show
+        if self.as_json:
+            return lambda *_: None
+        view = LiveView(self._out, parsers=parsers)
+        return view.show_chunks if parsers is None else view.show_steps
 
     def _run(self, record: Callable[[Job], bool]) -> int:
         code = 0
@@ -118,9 +124,8 @@ class Jobs:
             if self.watcher:
                 self.watcher.grew(str(job.path), whole=True)
             else:
-                stream = self._load(job)
-                candidates = self.candidates if finished else ()
-                recorded.append(analyse(stream, recorded_setup(stream), candidates))
+                parsers = self.parsers if finished else ()
+                recorded.append(self.session.analyse(self._load(job), parsers=parsers))
                 self._show(recorded[-1])
             if not finished:
                 code = _INTERRUPTED
@@ -131,15 +136,15 @@ class Jobs:
 
     def _show(self, analysis: Analysis) -> None:
         if self.as_json:
-            show_json(self._out, publish(analysis))
+            show_json(self._out, to_report(analysis))
             return
         self._out.line()
         show_check(self._out, analysis)
-        show_verdicts(self._out, analysis)
+        show_replay_verdicts(self._out, analysis)
         self._out.line()
 
     def _say_where(self, recorded: Sequence[Analysis]) -> None:
-        source, family = recorded[0].server.stream.source, recorded[0].setup.family
+        source, family = recorded[0].loaded.source, recorded[0].config.family
         if len(self.jobs) > 1:
             self._out.say(
                 f"{count(len(recorded), 'recording')} in {Path(source).parent}. To see one:"

@@ -1,12 +1,13 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
+from streamcheck.analysis.result import Analysis
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
-from streamcheck.engines.specs import recorded_setup, setup_of
-from streamcheck.judge.analysis import Analysis, analyse
-from streamcheck.model.stream import Stream
+from streamcheck.model.inputs import LoadedInput
 from streamcheck.views.pages import show_check
 from streamcheck.views.summary import Summary
 
@@ -31,27 +32,23 @@ def check(
 
     Example: streamcheck check stop-leak
     """
-    given = None if server_parser is None else setup_of(server_parser)
+    session, summary = Session(), Summary()
+    server_config = session.server_config(server_parser)
     ignored = {options.rule_named(name).name for names in ignore or () for name in names.split(",")}
-    summary = Summary()
 
-    def judge(stream: Stream) -> Analysis:
-        analysis = analyse(stream, given or recorded_setup(stream))
-        server = analysis.server
-        kept = [finding for finding in server.findings if finding.rule not in ignored]
-        summary.ignored += len(server.findings) - len(kept)
-        summary.add(stream.source, kept)
-        server.findings = kept
-        server.skipped = [skip for skip in server.skipped if skip.rule not in ignored]
-        return analysis
+    def analyse(loaded: LoadedInput) -> Analysis:
+        analysis = session.analyse(loaded, server_config)
+        result = analysis.result.without_rules(ignored)
+        summary.ignored += len(analysis.result.findings) - len(result.findings)
+        summary.add(loaded.source, result.findings)
+        return replace(analysis, result=result)
 
     for_each_file(
         files,
-        request_file=request,
-        tokenizer=tokenizer,
-        output=output,
-        analyse=judge,
+        options.loader(session.families, files, request, tokenizer),
+        output,
+        analyse=analyse,
         show=show_check,
-        verdict=lambda analysis: int(fail_on.is_met_by(analysis.server.findings)),
-        conclude=summary.show,
+        exit_code=lambda analysis: int(fail_on.is_met_by(analysis.result.findings)),
+        show_summary=summary.show,
     )

@@ -3,17 +3,17 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import read_engine
+from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import visible
 from streamcheck.rules import RULES
 from streamcheck.sources.samples import SAMPLES
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
-from streamcheck_parsers.families import FAMILIES
-from streamcheck_parsers.setups import NONE
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import NONE
 
 
 def explain(
@@ -55,10 +55,10 @@ def parsers(
     Example: streamcheck parsers --engine vllm
     """
     if engine is None:
-        _list(_reference_parsers(), output)
+        _list(_reference_parsers(Session().families), output)
         return
-    with Pool(plugin or (), progress=working) as pool:
-        _, reasoning, tool = pool.offer(read_engine(engine))
+    with Session(plugin or (), progress=working) as session:
+        _, reasoning, tool = session.pool.engine_info(parse_engine_name(engine))
     if not reasoning and not tool:
         raise StreamcheckError(
             f"{engine} has no named parsers: --parser {engine} is the whole spec"
@@ -76,9 +76,9 @@ def samples(output: options.FormatOption = options.Format.TEXT) -> None:
     _list(SAMPLES, output)
 
 
-def _reference_parsers() -> dict[str, str]:
+def _reference_parsers(families: FamilyTable) -> dict[str, str]:
     listed = {}
-    for family in FAMILIES:
+    for family in families:
         reasoning = family.reasoning[0].names[0] if family.reasoning else NONE
         specs = dict.fromkeys(f"{reasoning}+{form.names[0]}" for form in family.calls)
         listed[family.name] = f"{family.title}: {' or '.join(specs)}"

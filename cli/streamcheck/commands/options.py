@@ -1,17 +1,19 @@
 """The options that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.findings import SEVERITIES, Finding
-from streamcheck.judge.whatif import WhatIf, read_sizes
+from streamcheck.model.finding import SEVERITIES, Finding
+from streamcheck.model.schedule import Schedule, parse_sizes
 from streamcheck.rules import RULES
 from streamcheck.rules.rule import Rule
-from streamcheck_parsers.setups import suggest
+from streamcheck.sources.loading import Loader, load_request
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.names import suggest
 
 
 class Format(StrEnum):
@@ -99,18 +101,29 @@ MaxTokens = Annotated[
 
 def what_if(
     interval: int | None, stops: list[str] | None, steps: str | None, max_tokens: int | None
-) -> WhatIf:
+) -> Schedule:
     if steps is not None and interval:
         raise StreamcheckError("give --steps or --stream-interval, not both")
-    sizes = None if steps is None else read_sizes(steps)
-    return WhatIf(interval, stops, sizes=sizes, max_tokens=max_tokens)
+    return Schedule(
+        sizes=None if steps is None else parse_sizes(steps),
+        interval=interval,
+        stop=None if stops is None else tuple(stops),
+        max_tokens=max_tokens,
+    )
 
 
-def raw_specs(raw: bool, files: list[str] | None, specs: list[str] | None) -> list[str] | None:
-    """Return what `load_stream` takes as `raw`."""
+def loader(
+    families: FamilyTable,
+    files: Sequence[str] | None,
+    request: str | None,
+    tokenizer: str | None,
+    raw: bool = False,
+    parser_specs: Sequence[str] | None = None,
+) -> Loader:
+    """Return the loader for `--request`, `--tokenizer` and `--raw`."""
     if raw and not files:
         raise StreamcheckError("--raw needs a FILE, or - for standard input")
-    return (specs or []) if raw else None
+    return Loader(families, load_request(request), tokenizer, raw, parser_specs or ())
 
 
 def rule_named(name: str) -> Rule:

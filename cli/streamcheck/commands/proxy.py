@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.specs import setup_of
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import count
 from streamcheck.sources.files import user_path
-from streamcheck.vocabulary.pretrained import load_tokenizer
+from streamcheck.tokens.pretrained import load_tokenizer
 
 
 def proxy(
@@ -53,7 +53,7 @@ def proxy(
     from streamcheck.proxy.upstream import Upstream
 
     upstream, client = Upstream(url), new_client()
-    setup = None if server_parser is None else setup_of(server_parser).name
+    server_config = Session().server_config(server_parser)
     if tokenizer is not None:
         load_tokenizer(tokenizer)  # So that a wrong name is said now.
     with (
@@ -61,7 +61,14 @@ def proxy(
         closing(Log(as_json=output is options.Format.JSON)) as log,
         closing(Judge(tokenizer)) as judge,
     ):
-        recorder = Recorder(_private_folder(folder), only_faulty, setup, judge, log.show, log.tell)
+        recorder = Recorder(
+            _private_folder(folder),
+            only_faulty,
+            server_config.name if server_config else None,
+            judge,
+            log.show,
+            log.tell,
+        )
         bound, port = listener.getsockname()[:2]
 
         def announce() -> None:

@@ -1,24 +1,20 @@
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Annotated
 
 import typer
 
+from streamcheck.analysis.result import Analysis
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
-from streamcheck.engines.builtin import STEP_SECONDS, references
-from streamcheck.engines.specs import read_spec, recorded_setup, setup_of
+from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import Analysis, analyse
-from streamcheck.judge.findings import Column
-from streamcheck.judge.replaying import Candidate
+from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.wording import visible
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import complain, working
 from streamcheck.views.pages import show_replay
-from streamcheck_parsers.setups import Setup
 
 
 def replay(
@@ -56,54 +52,39 @@ def replay(
 
     Example: streamcheck replay answer --parser qwen3 --stream-interval 4
     """
-    given = None if server_parser is None else setup_of(server_parser)
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
-    raw_specs = options.raw_specs(raw, files, parser)
     what_if = options.what_if(stream_interval, stop, steps, max_tokens)
-    with _parsers(parser or (), plugin or (), step_timeout) as (candidates, printed):
+    with Session(plugin or (), step_timeout, working) as session:
+        server_config = session.server_config(server_parser)
+        loader = options.loader(session.families, files, request, tokenizer, raw, parser)
+        named = session.parsers(parser or ())
+
+        def analyse(loaded: LoadedInput) -> Analysis:
+            parsers = named
+            if not parsers and isinstance(loaded, RawText):
+                parsers = session.parsers([loaded.family.name])
+            return session.analyse(loaded, server_config, parsers, what_if, trace)
+
         for_each_file(
             files or [DEFAULT],
-            request_file=request,
-            tokenizer=tokenizer,
-            output=output,
-            analyse=lambda stream: analyse(
-                stream,
-                given or recorded_setup(stream),
-                candidates or references(stream.written_as[:1] if stream.written_as else ()),
-                what_if=what_if,
-                trace=trace,
-            ),
+            loader,
+            output,
+            analyse=analyse,
             show=partial(show_replay, fold=not show_all, trace=trace),
-            verdict=partial(_verdict, printed, fail_on),
-            raw=raw_specs,
+            exit_code=partial(_finish_file, session, fail_on),
         )
 
 
-@contextmanager
-def _parsers(
-    specs: Sequence[str], plugins: Sequence[str], step_seconds: float
-) -> Iterator[tuple[list[Candidate], Callable[[], str]]]:
-    """Also yield a way to get what they print. The reference parsers start without the workers."""
-    if not plugins and all(isinstance(read_spec(spec), Setup) for spec in specs):
-        yield references(specs), str
-        return
-    from streamcheck.engines.pool import Pool
-
-    with Pool(plugins, step_seconds, working) as pool:
-        yield pool.candidates(specs), pool.printed
-
-
-def _verdict(printed: Callable[[], str], fail_on: options.FailOn | None, analysis: Analysis) -> int:
-    """A gate must not pass because its parser never ran. With no parser, it gates the server."""
-    for line in printed().splitlines():
+def _finish_file(session: Session, fail_on: options.FailOn | None, analysis: Analysis) -> int:
+    """Print what the parsers printed and any failure to run them, and return the exit code."""
+    for line in session.take_printed().splitlines():
         print(visible(line), file=sys.stderr)
-    refused = [
-        replay for replay in analysis.replays if replay.failed or (fail_on and replay.refusal)
-    ]
-    for replay in refused:
-        complain(f"{analysis.server.stream.source}: cannot replay {replay.name}: {replay.refusal}")
-    if refused:
+    # With `--fail-on` this is a gate, which must not pass because its parser never ran.
+    not_run = [each for each in analysis.replays if each.failed or (fail_on and each.not_replayed)]
+    for each in not_run:
+        complain(f"{analysis.loaded.source}: cannot replay {each.parser}: {each.not_replayed}")
+    if not_run:
         return 2
-    columns: Sequence[Column] = analysis.replays or [analysis.server]
-    return int(bool(fail_on and any(fail_on.is_met_by(column.findings) for column in columns)))
+    results = [each.result for each in analysis.replays] or [analysis.result]
+    return int(bool(fail_on and any(fail_on.is_met_by(result.findings) for result in results)))

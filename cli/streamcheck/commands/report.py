@@ -1,19 +1,16 @@
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.builtin import STEP_SECONDS
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import recorded_setup, setup_of
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import analyse
 from streamcheck.reporting.documents import as_html, as_markdown, sections_of
-from streamcheck.reporting.redaction import redact
 from streamcheck.sources.files import write_new
-from streamcheck.sources.loading import load_stream, request_in
 from streamcheck.views.console import Terminal, working
 
 _WRITERS = {".md": as_markdown, ".html": as_html}
@@ -45,23 +42,18 @@ def report(
     """
     if path.suffix.lower() not in _WRITERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
-    stream = load_stream(
-        file, request_in(request), tokenizer, raw=options.raw_specs(raw, [file], parser)
-    )
-    setup = recorded_setup(stream) if server_parser is None else setup_of(server_parser)
-    # The report travels, so it names files without the way to them.
-    stream.source = Path(file).name if Path(file).is_file() else file
-    with Pool(plugin or (), STEP_SECONDS, working) as pool:
-        analysis = analyse(
-            stream,
-            setup,
-            pool.candidates(parser or ()),
-            what_if=options.what_if(stream_interval, stop, steps, max_tokens),
+    with Session(plugin or (), progress=working) as session:
+        loader = options.loader(session.families, [file], request, tokenizer, raw, parser)
+        # A report gets shared, so it has the names of files and not their paths.
+        source = Path(file).name if os.path.isfile(file) else file  # noqa: PTH113
+        analysis = session.analyse(
+            replace(loader.load(file), source=source),
+            session.server_config(server_parser),
+            session.parsers(parser or ()),
+            options.what_if(stream_interval, stop, steps, max_tokens),
         )
-    if redacted:
-        redact(analysis)
     given = {
-        "--parser": [replay.name for replay in analysis.replays],
+        "--parser": [replay.parser for replay in analysis.replays],
         "--plugin": [Path(each).name for each in plugin or ()],
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
         "--stop": ["x" * len(each) if redacted else each for each in stop or ()],
@@ -74,7 +66,7 @@ def report(
         else [],
     }
     words = [word for flag, values in given.items() for value in values for word in (flag, value)]
-    command = shlex.join(["streamcheck", "replay", stream.source, *["--raw"] * raw, *words])
+    command = shlex.join(["streamcheck", "replay", source, *["--raw"] * raw, *words])
     sections = sections_of(analysis, command, redacted=redacted)
     write_new(path, _WRITERS[path.suffix.lower()](sections), force=force)
     Terminal().say(

@@ -8,24 +8,23 @@ from typing import Annotated
 
 import typer
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.builtin import STEP_SECONDS
-from streamcheck.engines.pool import Pool
+from streamcheck.engines.parser_under_test import STEP_SECONDS, EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.replaying import Candidate
-from streamcheck.model.request import Request
 from streamcheck.model.wording import count
 from streamcheck.sources.files import streams_in, write_new
-from streamcheck.sources.loading import load_stream, request_in
+from streamcheck.sources.loading import Loader
 from streamcheck.sources.scenarios import scenarios_of
-from streamcheck.sweeping.baseline import compare, read_baseline, write_baseline
-from streamcheck.sweeping.export import exportable, exported_tests
-from streamcheck.sweeping.publish import publish_sweep
-from streamcheck.sweeping.search import Sweep, sweep_stream
+from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
+from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.report import to_sweep_report
+from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck.views.console import Terminal, complain, counting, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
+from streamcheck_parsers.family_table import FamilyTable
 
 _WATCH_SECONDS = 0.3
 
@@ -76,42 +75,33 @@ def sweep(
         "--request": [request],
         "--tokenizer": [tokenizer],
     }
-    again = [
+    replay_options = [
         word
         for flag, values in given.items()
         for value in values or ()
         if value
         for word in (flag, value)
     ]
-    again += ["--raw"] * raw
-    body = request_in(request)
-    job = _Job(
-        names,
-        options.raw_specs(raw, files, [parser]),
-        body,
-        tokenizer,
-        seed,
-        budget,
-        export,
-        baseline,
-        again,
-        output,
-    )
-    with Pool(plugin or (), step_timeout, working) as pool:
-        [candidate] = pool.candidates([parser])
+    replay_options += ["--raw"] * raw
+    with Session(plugin or (), step_timeout, working) as session:
+        loader = options.loader(session.families, files, request, tokenizer, raw, [parser])
+        command = _SweepCommand(
+            names, loader, seed, budget, export, baseline, replay_options, output
+        )
+        [under_test] = session.parsers([parser])
         if not watch:
-            raise typer.Exit(job.run(candidate))
-        if not isinstance(candidate.parser, RemoteParser):
+            raise typer.Exit(command.run(under_test))
+        if not isinstance(under_test.parser, RemoteParser):
             raise StreamcheckError("--watch is for an engine's parser or your own")
-        _watch(job, pool, parser, candidate.parser.sources())
+        _watch(command, session, parser, under_test.parser.sources())
 
 
-@dataclass
-class _Job:
+@dataclass(frozen=True)
+class _SweepCommand:
+    """The command's options. `--watch` runs it again after each change."""
+
     names: list[str]
-    raw: list[str] | None
-    request: Request | None
-    tokenizer: str | None
+    loader: Loader
     seed: int
     budget: float | None
     export: Path | None
@@ -119,66 +109,69 @@ class _Job:
     replay_options: list[str]
     output: options.Format
 
-    def run(self, candidate: Candidate) -> int:
+    def run(self, parser: ParserUnderTest) -> int:
+        """Sweep every input, show the results, and return the exit code."""
         out, aside = Terminal(), Terminal(stderr=True)
         has_baseline = self.baseline and os.path.lexists(self.baseline)
         known = read_baseline(self.baseline) if self.baseline and has_baseline else set()
-        names = self.names or _scenarios(candidate)
-        sweeps = self._sweep_all(names, candidate)
-        reports = [publish_sweep(each, self.replay_options) for each in sweeps]
-        whole = len(sweeps) == len(names) and all(s.ran == s.planned for s in sweeps)
-        if self.baseline and not has_baseline and not whole:
+        names = self.names or _scenarios(parser, self.loader.families)
+        results = self._sweep_all(names, parser)
+        reports = [to_sweep_report(result, self.replay_options) for result in results]
+        is_complete = len(reports) == len(names) and all(r.schedules == r.planned for r in reports)
+        if self.baseline and not has_baseline and not is_complete:
             aside.say(f"{self.baseline} is not written: a baseline needs a whole sweep")
         elif self.baseline and not has_baseline:
             known = write_baseline(self.baseline, reports)
             aside.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
-        compare(reports, known)
+        reports = apply_baseline(reports, known)
         if self.output is options.Format.JSON:
             for report in reports:
                 show_json(out, report)
         elif reports:
             show_sweeps(out, reports)
-        faults = exportable([fault for each in sweeps for fault in each.faults])
-        if self.export and faults and candidate.origin:
-            write_new(
-                self.export, exported_tests(faults, candidate.origin, self.export), force=True
-            )
+        faults = exportable([fault for result in results for fault in result.faults])
+        if self.export and faults and parser.origin:
+            write_new(self.export, export_tests(faults, parser.origin, self.export), force=True)
             aside.say(f"wrote {count(len(faults), 'test')} in {self.export}")
         elif self.export:
-            aside.say(f"{self.export} is not written: no fault that a test can show was found")
-        if len(sweeps) < len(names):
+            aside.say(f"{self.export} is not written: no fault was found that a test can show")
+        if len(results) < len(names):
             return 2
         return int(any(not fault.known for report in reports for fault in report.faults))
 
-    def _sweep_all(self, names: Sequence[str], candidate: Candidate) -> list[Sweep]:
-        sweeps, started = [], time.monotonic()
+    def _sweep_all(self, names: Sequence[str], parser: ParserUnderTest) -> list[SweepResult]:
+        """Each input gets an equal share of the budget that is left."""
+        results, started = [], time.monotonic()
         for n, name in enumerate(names):
             try:
-                stream = load_stream(name, self.request, self.tokenizer, raw=self.raw)
+                loaded = self.loader.load(name)
                 left = None if self.budget is None else self.budget - (time.monotonic() - started)
-                share = None if left is None else left / (len(names) - n)
                 with counting(f"sweeping {name}") as progress:
-                    sweeps.append(
-                        sweep_stream(
-                            stream, candidate, seed=self.seed, budget=share, progress=progress
-                        )
+                    result = sweep_input(
+                        loaded,
+                        parser,
+                        self.loader.families,
+                        seed=self.seed,
+                        budget=None if left is None else left / (len(names) - n),
+                        progress=progress,
                     )
+                results.append(result)
             except StreamcheckError as error:
                 complain(str(error))
-        return sweeps
+        return results
 
 
-def _scenarios(candidate: Candidate) -> list[str]:
-    origin = candidate.origin
-    named = origin and origin.kind in ("vllm", "sglang") and any(origin.names)
-    if named and not candidate.home.family:
+def _scenarios(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
+    origin = parser.origin
+    has_names = isinstance(origin, EngineParsers) and origin.engine != "hf" and any(origin.names)
+    if has_names and not parser.formats.family:
         raise StreamcheckError(
-            f"there are no built-in scenarios in the format of {candidate.name}: give a FILE"
+            f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
         )
-    return list(scenarios_of(candidate.home))
+    return list(scenarios_of(parser.formats, families))
 
 
-def _watch(job: _Job, pool: Pool, spec: str, sources: Sequence[str]) -> None:
+def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequence[str]) -> None:
     def stamps() -> dict[Path, int]:
         files = [file for source in map(Path, sources) for file in (source, *source.rglob("*.py"))]
         found = {}
@@ -190,11 +183,11 @@ def _watch(job: _Job, pool: Pool, spec: str, sources: Sequence[str]) -> None:
     while True:
         before = stamps()
         try:
-            job.run(*pool.candidates([spec]))
+            command.run(*session.parsers([spec]))
         except StreamcheckError as error:
             complain(str(error))
         Terminal(stderr=True).say("watching the parser's source (Ctrl-C ends it)", "dim")
         while stamps() == before:
             time.sleep(_WATCH_SECONDS)
         time.sleep(_WATCH_SECONDS)
-        pool.forget_parsers()
+        session.pool.forget_parsers()

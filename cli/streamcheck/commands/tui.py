@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.engines.builtin import STEP_SECONDS
-from streamcheck.engines.pool import Pool
-from streamcheck.engines.specs import read_spec, setup_of
+from streamcheck.engines.parser_under_test import STEP_SECONDS
+from streamcheck.engines.specs import parse_spec
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import RawText
 from streamcheck.sources.files import STDIN
-from streamcheck.sources.loading import load_stream, request_in
+from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import DEFAULT
 from streamcheck.views.console import Terminal, complain
 
@@ -41,42 +42,41 @@ def tui(
     Example: streamcheck tui stop-leak broken-call --parser qwen3
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
-    raw_specs = options.raw_specs(raw, files, parser)
-    _need_terminal(parser or (), "use streamcheck replay", reads_stdin=STDIN in names)
-    from streamcheck.tui.app import Debugger
-    from streamcheck.tui.folders import files_in
-    from streamcheck.tui.session import Session, Settings
+    with Session(plugin or (), step_timeout) as session:
+        loader = options.loader(session.families, files, request, tokenizer, raw, parser)
+        _need_terminal(session, parser or (), "use streamcheck replay", reads_stdin=STDIN in names)
+        from streamcheck.tui.app import Debugger
+        from streamcheck.tui.background import Background, Settings
+        from streamcheck.tui.folders import files_in
 
-    body = request_in(request)
-    setup = None if server_parser is None else setup_of(server_parser)
-    read_now = [name for name in names if raw or name == STDIN]
-    specs = tuple(parser or ())
-    loaded = {n: load_stream(n, body, tokenizer, raw=raw_specs) for n in read_now}
-    own = [stream.written_as[0] for stream in loaded.values() if stream.written_as]
-    _keys_from_terminal()
-    with Pool(plugin or (), step_timeout) as pool:
+        server_config = session.server_config(server_parser)
+        # Standard input can be read only once, and plain output decides the default parser.
+        loaded = {name: loader.load(name) for name in names if raw or name == STDIN}
+        own_families = [each.family.name for each in loaded.values() if isinstance(each, RawText)]
+        _keys_from_terminal()
         settings = Settings(
-            specs=specs or tuple(own[:1]),
+            specs=tuple(parser or own_families[:1]),
             what_if=options.what_if(stream_interval, stop, steps, max_tokens),
         )
-        session = Session(pool, body, tokenizer, setup, loaded)
-        app = Debugger(session, files_in(names), settings, list(filter(os.path.isdir, names)))
+        background = Background(session, loader, server_config, loaded)
+        app = Debugger(background, files_in(names), settings, list(filter(os.path.isdir, names)))
         if failure := app.run():
             raise StreamcheckError(failure)
     raise typer.Exit(app.return_code or 0)
 
 
 def watch_capture(
-    record: Callable[[Pool, Any], int], stopped: threading.Event, pool: Pool, specs: Sequence[str]
+    record: Callable[[Any], int], stopped: threading.Event, session: Session, specs: Sequence[str]
 ) -> int:
-    _need_terminal(specs, "leave --tui out, then use streamcheck replay", reads_stdin=True)
+    """Run a capture on a thread, with the debugger showing its recording, and return its code."""
+    _need_terminal(session, specs, "leave --tui out, then use streamcheck replay", reads_stdin=True)
     from streamcheck.tui.app import Debugger
-    from streamcheck.tui.session import Session, Settings
+    from streamcheck.tui.background import Background, Settings
     from streamcheck.tui.watching import Watch
 
     _keys_from_terminal()
-    app = Debugger(Session(pool), [], Settings(specs=tuple(specs)))
-    watch = Watch(app, lambda watcher: record(pool, watcher))
+    app = Debugger(Background(session, Loader(session.families)), [], Settings(specs=tuple(specs)))
+    watch = Watch(app, record)
     app.run()
     stopped.set()
     watch.wait()
@@ -87,9 +87,11 @@ def watch_capture(
     return app.return_code or watch.code
 
 
-def _need_terminal(specs: Sequence[str], otherwise: str, *, reads_stdin: bool) -> None:
+def _need_terminal(
+    session: Session, specs: Sequence[str], otherwise: str, *, reads_stdin: bool
+) -> None:
     for spec in specs:
-        read_spec(spec)
+        parse_spec(spec, session.families)
     if not (sys.stdout.isatty() and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())):
         raise StreamcheckError(f"the debugger needs a terminal: {otherwise}")
 

@@ -1,110 +1,116 @@
-"""Turns specs into parsers, keeping one worker for each environment while a command runs."""
+"""Keeps one worker for each Python environment, so that an engine is imported only once."""
 
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Self
 
-from streamcheck.engines.builtin import STEP_SECONDS, reference
 from streamcheck.engines.environments import Environment, Progress, locate
+from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
-from streamcheck.engines.specs import (
-    PACKAGES,
-    EngineName,
-    EngineSpec,
-    UserSpec,
-    home_of,
-    read_spec,
-    setup_of,
-)
+from streamcheck.engines.specs import PACKAGES, EngineName, EngineSpec, UserSpec, parse_config_spec
 from streamcheck.engines.worker import Worker
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.replaying import Candidate, Origin
 from streamcheck.sources.files import user_path
-from streamcheck_parsers.boundary import Offer, Unreplayable
-from streamcheck_parsers.setups import Setup
+from streamcheck_parsers.boundary import EngineInfo, ParserNames, Unreplayable
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig, known_config
 
 _IMPORT_SECONDS = 600.0
-_OWN = Environment(sys.executable)
+_OWN_ENVIRONMENT = Environment(sys.executable)
+"""Where a user's class runs."""
 
 
-class Pool:
-    def __init__(
-        self,
-        plugins: Sequence[str] = (),
-        step_seconds: float = STEP_SECONDS,
-        progress: Progress = nullcontext,
-    ) -> None:
-        self.plugins = [_existing(user_path(plugin)) for plugin in plugins]
+class WorkerPool:
+    def __init__(self, plugins: Sequence[str], step_seconds: float, progress: Progress) -> None:
+        self.plugins = [_existing_file(user_path(plugin)) for plugin in plugins]
         self.progress = progress
         self._step_seconds = step_seconds
         self._environments: dict[EngineName, Environment] = {}
         self._workers: dict[Environment, Worker] = {}
-        self._offers: dict[tuple[Environment, str], Offer] = {}
-        self._stack = ExitStack()
+        self._engine_infos: dict[tuple[Environment, str], EngineInfo] = {}
+        self._cleanup = ExitStack()
         self._has_user_parser = False
-        self._printed = ""
+        self._log_seen = ""
         self._starting = threading.Lock()
 
-    def __enter__(self) -> Self:
-        return self
+    def close(self) -> None:
+        self._cleanup.close()
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def candidates(self, specs: Sequence[str]) -> list[Candidate]:
-        read = [read_spec(spec) for spec in specs]
-        for spec in read:
+    def start_importing(self, specs: Sequence[EngineSpec | UserSpec]) -> None:
+        """Check that all the specs can be found, and then let the engines import in parallel."""
+        for spec in specs:
             if isinstance(spec, UserSpec):
-                _existing(spec.path)
-        names = [spec.name for spec in read if isinstance(spec, EngineSpec)]
+                _existing_file(spec.path)
+        names = [spec.name for spec in specs if isinstance(spec, EngineSpec)]
         for name in names:
             self._environment(name)
-        for name in names:  # Several engines import side by side.
+        for name in names:
             self.worker(name).send("offer", name.engine, self.plugins)
-        candidates = []
-        for text, spec in zip(specs, read, strict=True):
-            try:
-                candidates.append(self._candidate(spec))
-            except Unreplayable as error:
-                raise StreamcheckError(f"{text}: {error}") from error
-        return candidates
 
-    def printed(self) -> str:
+    def open_parser(self, spec: EngineSpec | UserSpec, families: FamilyTable) -> ParserUnderTest:
+        """Load a parser in its worker. Raises Unreplayable if that fails."""
+        if isinstance(spec, UserSpec):
+            return self._open_user_parser(spec, families)
+        engine = spec.name.engine
+        release = f"{engine}@{self.engine_info(spec.name).version}"
+        open_call = "open_engine_parser", engine, spec.parsers, self.plugins
+        parser = RemoteParser(partial(self.worker, spec.name), open_call, _IMPORT_SECONDS)
+        names: ParserNames = parser.description
+        return ParserUnderTest(
+            release if engine == "hf" else f"{release}:{names.spec}",
+            parser,
+            formats=known_config(names.spec, families) or ParserConfig(),
+            origin=EngineParsers(engine, names, self.plugins),
+        )
+
+    def take_printed(self) -> str:
         """Return what the user's own parsers have printed since the last call."""
-        log = self._workers[_OWN].log() if self._has_user_parser and _OWN in self._workers else ""
-        log = log.partition("Fatal Python error")[0]
-        new, self._printed = log.removeprefix(self._printed), log
+        worker = self._workers.get(_OWN_ENVIRONMENT) if self._has_user_parser else None
+        log = (worker.log() if worker else "").partition("Fatal Python error")[0]
+        new, self._log_seen = log.removeprefix(self._log_seen), log
         return new
 
     def forget_parsers(self) -> None:
-        """Have the next `candidates` read the parsers' source again, but not their engines'."""
-        self._offers.clear()
+        """Make the workers read the parsers' source again. The rest of each engine stays loaded."""
+        self._engine_infos.clear()
         for worker in self._workers.values():
             worker.send("forget_parsers")
 
     def worker(self, name: EngineName) -> Worker:
         return self._worker_in(self._environment(name))
 
-    def offer(self, name: EngineName) -> Offer:
+    def engine_info(self, name: EngineName) -> EngineInfo:
+        """Return the engine's version and parser names, importing it if that is still to do."""
         key = self._environment(name), name.engine
-        if key not in self._offers:
+        if key not in self._engine_infos:
             worker = self.worker(name)
             where = f" from {name.where}" if name.where else ""
             try:
                 with self.progress(f"importing {PACKAGES[name.engine]}{where}"):
-                    offer = worker.call(
-                        "offer", name.engine, self.plugins, patience=_IMPORT_SECONDS
-                    )
+                    info = worker.call("offer", name.engine, self.plugins, patience=_IMPORT_SECONDS)
             except Unreplayable as error:
                 raise StreamcheckError(f"{'@'.join(filter(None, name))}: {error}") from error
-            self._offers[key] = offer
-        return self._offers[key]
+            self._engine_infos[key] = info
+        return self._engine_infos[key]
+
+    def _open_user_parser(self, spec: UserSpec, families: FamilyTable) -> ParserUnderTest:
+        self._has_user_parser = True
+        path = _existing_file(spec.path)
+        open_call = "open_user_parser", path, spec.class_name
+        worker = partial(self._worker_in, _OWN_ENVIRONMENT)
+        parser = RemoteParser(worker, open_call, 3 * self._step_seconds)
+        name, origin = f"{spec.path.name}:{spec.class_name}", UserSpec(Path(path), spec.class_name)
+        setup: str | None = parser.description
+        if setup is None:
+            return ParserUnderTest(name, parser, ParserConfig(), origin, infers_config=True)
+        try:
+            return ParserUnderTest(name, parser, parse_config_spec(setup, families), origin)
+        except StreamcheckError as error:
+            raise Unreplayable(f"its `setup`: {error}") from error
 
     def _environment(self, name: EngineName) -> Environment:
         if name not in self._environments:
@@ -112,49 +118,15 @@ class Pool:
         return self._environments[name]
 
     def _worker_in(self, environment: Environment) -> Worker:
+        """Return the environment's worker, starting a new one if the last has died."""
         with self._starting:
             if environment not in self._workers or not self._workers[environment].alive:
                 self._workers[environment] = Worker(environment, self._step_seconds)
-                self._stack.callback(self._workers[environment].close)
+                self._cleanup.callback(self._workers[environment].close)
             return self._workers[environment]
 
-    def _candidate(self, spec: Setup | EngineSpec | UserSpec) -> Candidate:
-        if isinstance(spec, Setup):
-            return reference(spec)
-        if isinstance(spec, UserSpec):
-            self._has_user_parser = True
-            opening = "open_user_parser", _existing(spec.path), spec.class_name
-            parser = RemoteParser(partial(self._worker_in, _OWN), opening, 3 * self._step_seconds)
-            name = f"{spec.path.name}:{spec.class_name}"
-            origin = Origin("file", opening[1:])
-            if parser.description is None:
-                return Candidate(name, parser, roles=None, origin=origin)
-            try:
-                return replace(
-                    reference(setup_of(parser.description)), name=name, parser=parser, origin=origin
-                )
-            except StreamcheckError as error:
-                raise Unreplayable(f"its `setup`: {error}") from error
-        engine = spec.name.engine
-        name = f"{engine}@{self.offer(spec.name).version}"
-        parser = RemoteParser(
-            partial(self.worker, spec.name),
-            ("open_engine_parser", engine, spec.parsers, self.plugins),
-            _IMPORT_SECONDS,
-        )
-        roles = parser.description
-        return Candidate(
-            name if engine == "hf" else f"{name}:{roles.name}",
-            parser,
-            roles=(bool(roles.reasoning), bool(roles.tool)),
-            needs_ids=engine == "vllm",
-            uses_tokenizer=True,
-            origin=Origin(engine, (roles.reasoning, roles.tool), self.plugins),
-            home=home_of(roles.reasoning, roles.tool),
-        )
 
-
-def _existing(path: Path) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113 - never raises
+def _existing_file(path: Path) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113 - pathlib can raise for an odd name.
         raise StreamcheckError(f"{path}: no such file")
     return str(path.absolute())

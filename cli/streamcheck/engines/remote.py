@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streamcheck.engines.worker import Worker
-from streamcheck_parsers.boundary import Context, Live, Run, Step
+from streamcheck_parsers.boundary import LiveParser, ParserContext, ParserRun, Step
 
 
 class RemoteParser:
@@ -21,18 +21,18 @@ class RemoteParser:
     def sources(self) -> list[str]:
         return list(self._call("sources"))
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         return bool(self._call("skips_special_tokens", context))
 
     def run(
         self,
-        context: Context,
+        context: ParserContext,
         schedules: Sequence[Sequence[Step]],
         trace: tuple[int, int] | None = None,
-    ) -> list[Run]:
+    ) -> list[ParserRun]:
         return list(self._call("run", context, schedules, trace))
 
-    def follow(self, context: Context) -> Live:
+    def follow(self, context: ParserContext) -> LiveParser:
         number = self._call("follow", context)
         return _RemoteLive(self._worker, number, self._patience)
 
@@ -49,6 +49,6 @@ class _RemoteLive(NamedTuple):
     number: int
     patience: float
 
-    def advance(self, steps: Sequence[Step]) -> Run:
-        run: Run = self.worker.call("advance", self.number, steps, patience=self.patience)
+    def advance(self, steps: Sequence[Step]) -> ParserRun:
+        run: ParserRun = self.worker.call("advance", self.number, steps, patience=self.patience)
         return run

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.stream import Stream
 from streamcheck.sources.files import user_path
-from streamcheck_parsers.setups import NONE, Setup, SpecError, resolve, suggest
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.names import suggest
+from streamcheck_parsers.parser_config import ParserConfig, SpecError, parse_config
 
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
+"""The Python package of each engine."""
 
 
 class EngineName(NamedTuple):
@@ -20,6 +22,7 @@ class EngineName(NamedTuple):
 class EngineSpec(NamedTuple):
     name: EngineName
     parsers: str
+    """`REASONING[+TOOL]` as it was typed. Only the engine knows which names it has."""
 
 
 class UserSpec(NamedTuple):
@@ -27,7 +30,8 @@ class UserSpec(NamedTuple):
     class_name: str
 
 
-def read_spec(spec: str) -> Setup | EngineSpec | UserSpec:
+def parse_spec(spec: str, families: FamilyTable) -> ParserConfig | EngineSpec | UserSpec:
+    """Read a `--parser` spec. One that names no engine and no file is for the reference parser."""
     spec = spec.strip()
     if ".py:" in spec:
         path, _, class_name = spec.rpartition(":")
@@ -36,44 +40,28 @@ def read_spec(spec: str) -> Setup | EngineSpec | UserSpec:
         raise StreamcheckError(f"name the class too, as in {spec}:MyParser")
     head = spec.partition("@")[0]
     if head == "hf":
-        return EngineSpec(read_engine(spec), "")
+        return EngineSpec(parse_engine_name(spec), "")
     if head in PACKAGES and not spec.rpartition(":")[0]:
         raise StreamcheckError(f"name the parsers too, as in {spec}:qwen3+hermes")
     if ":" in spec:
         engine, _, parsers = spec.rpartition(":")
-        return EngineSpec(read_engine(engine), parsers)
-    return setup_of(spec)
+        return EngineSpec(parse_engine_name(engine), parsers)
+    return parse_config_spec(spec, families)
 
 
-def read_engine(text: str) -> EngineName:
+def parse_engine_name(text: str) -> EngineName:
     engine, _, where = text.strip().removesuffix(":").partition("@")
     if engine.lower() not in PACKAGES:
         raise StreamcheckError(f"unknown engine {engine!r}: {suggest(engine, PACKAGES)}")
     return EngineName(engine.lower(), where)
 
 
-def setup_of(spec: str) -> Setup:
-    """Read the spec of a set-up. An engine before it changes nothing in what should be sent."""
+def parse_config_spec(spec: str, families: FamilyTable) -> ParserConfig:
+    """Read a `--server-parser` spec. It may name an engine, which makes no difference."""
     engine, _, names = spec.rpartition(":")
     if engine:
-        read_engine(engine)
+        parse_engine_name(engine)
     try:
-        return resolve(names)
+        return parse_config(names, families)
     except SpecError as error:
         raise StreamcheckError(str(error)) from error
-
-
-def home_of(reasoning: str | None, tool: str | None) -> Setup:
-    """Return the formats that an engine's parser names stand for. Empty if one is not known."""
-    try:
-        return resolve(f"{reasoning or NONE}+{tool or NONE}")
-    except SpecError:
-        return Setup()
-
-
-def recorded_setup(stream: Stream) -> Setup | None:
-    """Return the set-up that the capture was told of. None leaves it to be inferred."""
-    try:
-        return resolve(stream.server_parser) if stream.server_parser else None
-    except SpecError:  # A later release may have recorded a family that this one lacks.
-        return None

@@ -16,7 +16,7 @@ from typing import Any
 
 import streamcheck_parsers
 from streamcheck.engines.environments import Environment
-from streamcheck.judge.replaying import Stuck
+from streamcheck.engines.parser_under_test import WorkerFailed
 from streamcheck.model.wording import shorten
 from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
@@ -109,7 +109,7 @@ class Worker:
                 place, since = now, time.monotonic()
             limit = self._step_seconds if place[0] >= 0 else patience
             if not alive:
-                raise Stuck("its process died", self._last_words(), *place)
+                raise WorkerFailed("its process died", self._last_words(), *place)
             if time.monotonic() - since > limit:
                 # On this signal the worker prints where it is, even from inside a C loop.
                 self._process.send_signal(
@@ -119,7 +119,7 @@ class Worker:
                     self._process.wait(_GRACE_SECONDS)
                 self._kill()
                 detail = f"ended after {limit:g} s{self._last_frame()}"
-                raise Stuck("it hung", detail, *place)
+                raise WorkerFailed("it hung", detail, *place)
 
     def _last_frame(self) -> str:
         frames = _FRAME.findall(self.log().rpartition("Fatal Python error")[2])

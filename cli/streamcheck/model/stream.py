@@ -1,216 +1,195 @@
-"""A stream, chunk by chunk, with all that is known about how it came to be."""
+"""What a server sent over the wire, decoded from whichever dialect it was in."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-import msgspec
+from msgspec import Struct, field
 
+from streamcheck.model.finding import Finding
 from streamcheck.model.request import Request
-from streamcheck.model.tokens import TokenTable
+from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
 from streamcheck_parsers.boundary import Delta, Token
 
 EndedBy = Literal["server", "client", "network"]
-Severity = Literal["error", "warning", "note"]
+
+_TRAILING_CHUNKS = 8
+"""The usage and SGLang's token IDs come within this many chunks of the end."""
 
 
-class Part(msgspec.Struct, frozen=True, gc=False):
-    """What one chunk carries for one choice."""
+class ChunkChoice(Struct, frozen=True, gc=False):
+    """One entry of a chunk's `choices`: a delta, and what came with it."""
 
     chunk: int
     choice: int
     delta: Delta
     token_ids: tuple[int, ...] | None = None
     finish_reason: str | None = None
-    """In the words of chat completions, whatever the dialect."""
+    """As chat completions would name it, whatever the dialect."""
     stop_reason: str | int | None = None
     logprobs: tuple[Token, ...] | None = None
-    """The tokens that the logprobs name. The ID is -1 where they give none, and Ollama puts
-    U+FFFD in the place of a split character's bytes."""
+    """The tokens that the logprobs name. The ID is -1 where the server gives none. Ollama gives
+    U+FFFD in place of the bytes of a split character."""
 
 
-class Flaw(NamedTuple):
-    """What only the dialect can see is wrong with an event. The rule that it names reports it."""
+class Chunk(Struct, frozen=True, gc=False):
+    """One data event of a stream."""
 
-    rule: str
-    severity: Severity
-    message: str
-
-
-class Chunk(msgspec.Struct, frozen=True, gc=False):
     number: int
-    parts: tuple[Part, ...] = ()
+    """Chunks are counted from 1."""
+    choices: tuple[ChunkChoice, ...] = ()
     at: float | None = None
     """Seconds since the request was sent."""
-    error: str | None = None
-    """The message of an error event."""
-    unreadable: str | None = None
-    """Why the event could not be decoded."""
-    completion_tokens: int | None = None
-    model: str | None = None
-    prompt_ids: Sequence[int] | None = None
     raw: bytes = b""
     """The event's data, as it was sent."""
-    opens: bool = False
-    """It is how a stream begins: it gives the role, for example."""
-    closes: bool = False
-    """It is the event that must end a Responses or Messages stream."""
-    late_ids: Sequence[Sequence[int]] | None = None
-    """All the IDs of each choice."""
-    flaws: tuple[Flaw, ...] = ()
+    model: str | None = None
+    error: str | None = None
+    """The server's message, if this is an error event."""
+    unreadable: str | None = None
+    """Why the event could not be decoded, if it could not."""
+    completion_tokens: int | None = None
     reasoning_tokens: int | None = None
-    other_output: bool = False
-    """It has output that is in no channel, such as audio or a call that the server runs itself."""
+    prompt_ids: Sequence[int] | None = None
+    final_ids: Sequence[Sequence[int]] | None = None
+    """All the token IDs of each choice, as SGLang sends them at the end."""
+    opens_stream: bool = False
+    """It has what only the start of a stream has, such as the role."""
+    closes_stream: bool = False
+    """It is the event that must end a Responses or Messages stream."""
+    has_other_output: bool = False
+    """It has output that is in no channel, such as audio or a tool that the server runs itself."""
+    findings: tuple[Finding, ...] = ()
+    """Problems that only the dialect's decoder can see, such as events in the wrong order."""
 
 
 class Ending(NamedTuple):
+    """Who ended a recorded stream, and why."""
+
     by: EndedBy
     detail: str = ""
 
 
-class Local(NamedTuple):
-    """The stream came straight from an engine: each part's content is a true step's text."""
-
-    prompt_ids: Sequence[int]
-    skips_special_tokens: bool
-    model: str | None
-    what_if: str | None = None
-    """Set if no engine made the steps: what they are instead, such as a saved what-if."""
-
-
-@dataclass(repr=False)
-class Stream:
-    """A loaded stream. Pass it to `check` or `replay`; only `source` is public."""
+class Stream(Struct, frozen=True, dict=True):
+    """A server's streamed reply, with its request. In the Python API only `source` is public."""
 
     source: str
-    chunks: list[Chunk]
+    """The name of the file or the sample."""
+    chunks: Sequence[Chunk]
     request: Request
+    """In the shape of chat completions, whatever the dialect."""
     tokens: TokenTable = field(default_factory=TokenTable)
-    recorded: bool = False
-    """A recording holds all that arrived. A saved stream may be an excerpt."""
+    tokenizer: UserTokenizer | None = None
+    dialect: str = "chat"
+    """A key of `wire.DIALECTS`."""
+    sent_done: bool = False
+    """The server sent the `[DONE]` that ends a stream of completions."""
+    twin: Chunk | None = None
+    """The non-streamed reply to the same request, decoded as one chunk."""
+
+    # Only a recording, which `capture` or `proxy` wrote, has these.
+    is_recording: bool = False
+    """A recording holds all that arrived, while a saved or pasted stream may be incomplete."""
     ending: Ending | None = None
     server_version: str | None = None
     server_parser: str | None = None
-    rendered_ids: Sequence[int] = ()
-    """The prompt, as the server's own endpoints gave it."""
-    local: Local | None = None
-    tokenizer: str | None = None
-    """The tokenizer that the user named for it."""
-    written_as: tuple[str, str] | None = None
-    """If we made its prompt and tokens up: in which family's format, and why in that one."""
-    twin: Chunk | None = None
-    """The non-streamed reply, as if it were one chunk."""
-    dialect: str = "chat"
-    """A key of `wire.DIALECTS`. The request is in the shape of chat completions all the same."""
-    excerpt: bool = False
-    """It is a saved stream that lacks its beginning or its middle. What is missing from it, such
-    as a call's name or the start of its arguments, proves no fault."""
+    """The `--server-parser` that was given when it was recorded."""
+    rendered_prompt_ids: Sequence[int] = ()
+    """The prompt from the server's own endpoints, for a server that does not stream it."""
+
+    # These describe how a saved or pasted stream was read.
+    is_excerpt: bool = False
+    """Its beginning or its middle is missing, so that something absent proves no fault."""
     only_deltas: bool = False
-    """Someone printed just the deltas, which have no place for a finish reason."""
-    lines_passed_over: int = 0
-    """The lines of the file, or of a recorded body, that hold no part of the stream."""
-    sent_done: bool = False
-    """It has the `[DONE]` that ends a stream of completions."""
+    """Only the deltas were printed, and a delta has no finish reason."""
+    ignored_lines: int = 0
+    """How many lines of the file, or of a recorded body, are no part of the stream."""
 
     def __repr__(self) -> str:
         return f"<Stream {self.source!r}, {len(self.chunks)} chunks>"
 
     @cached_property
-    def choices(self) -> dict[int, list[Part]]:
-        """Each choice's parts. A stream that died before its first still has choice 0."""
-        choices: dict[int, list[Part]] = {}
-        for chunk in self.chunks:
-            for part in chunk.parts:
-                choices.setdefault(part.choice, []).append(part)
-        return dict(sorted(choices.items())) or {0: []}
+    def by_choice(self) -> Mapping[int, Sequence[ChunkChoice]]:
+        """What each choice got, in order. A stream with no choice at all has an empty choice 0."""
+        return group_by_choice(chain.from_iterable(map(attrgetter("choices"), self.chunks)))
 
     @cached_property
     def model(self) -> str | None:
-        if self.local:
-            return self.local.model
         return next((chunk.model for chunk in self.chunks if chunk.model), None)
 
     @cached_property
     def prompt_ids(self) -> Sequence[int]:
-        if self.local:
-            return self.local.prompt_ids
-        return next(
-            (chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids), self.rendered_ids
-        )
+        streamed = (chunk.prompt_ids for chunk in self.chunks if chunk.prompt_ids)
+        return next(streamed, self.rendered_prompt_ids)
 
     @cached_property
-    def prompt(self) -> str | None:
-        known = self.prompt_ids and self.prompt_ids[-1] in self.tokens.by_id
-        return self.tokens.decode(self.prompt_ids) if known else None
+    def prompt(self) -> Prompt:
+        return self.tokens.decode_prompt(self.prompt_ids)
 
     @cached_property
-    def late_ids(self) -> dict[int, tuple[int, ...]]:
-        """Each choice's IDs, if they came all at the end, as SGLang's do."""
-        late = next((c.late_ids for c in reversed(self.chunks[-8:]) if c.late_ids), ())
-        return {index: tuple(ids) for index, ids in enumerate(late) if ids}
+    def chunk_ids(self) -> Mapping[int, tuple[int, ...]]:
+        """Each choice's token IDs, as far as they came in its chunks."""
+        return {choice: joined_token_ids(sent) for choice, sent in self.by_choice.items()}
+
+    @cached_property
+    def final_ids(self) -> Mapping[int, tuple[int, ...]]:
+        """Each choice's token IDs, if they all came at the end."""
+        trailing = reversed(self.chunks[-_TRAILING_CHUNKS:])
+        final = next((chunk.final_ids for chunk in trailing if chunk.final_ids), ())
+        return {choice: tuple(ids) for choice, ids in enumerate(final) if ids}
+
+    def token_ids(self, choice: int) -> tuple[int, ...]:
+        """Return a choice's token IDs, whether they came in its chunks or at the end."""
+        return self.chunk_ids[choice] or self.final_ids.get(choice, ())
 
     @cached_property
     def completion_tokens(self) -> int | None:
-        """The usage's count for all choices together, if it was sent after they had ended."""
+        """The usage's count for all choices together, if it was sent after the last token."""
         for chunk in reversed(self.chunks):
             if chunk.completion_tokens is not None:
-                # With several choices, a count beside a delta is that choice's alone.
-                alone = len(self.choices) == 1 or not chunk.parts
-                return chunk.completion_tokens if alone else None
-            if any(part.token_ids for part in chunk.parts):
+                # With several choices, a count that comes with a delta is that choice's alone.
+                is_total = len(self.by_choice) == 1 or not chunk.choices
+                return chunk.completion_tokens if is_total else None
+            if any(sent.token_ids for sent in chunk.choices):
                 break
         return None
 
     @cached_property
     def reasoning_tokens(self) -> int:
-        """How many of those the usage puts down to reasoning, which a server may keep to itself."""
-        return max((chunk.reasoning_tokens or 0 for chunk in self.chunks[-8:]), default=0)
+        """The usage's count of reasoning tokens, which a server may count without sending them."""
+        trailing = self.chunks[-_TRAILING_CHUNKS:]
+        return max((chunk.reasoning_tokens or 0 for chunk in trailing), default=0)
 
     @cached_property
     def has_other_output(self) -> bool:
-        return any(chunk.other_output for chunk in self.chunks)
+        return any(map(attrgetter("has_other_output"), self.chunks))
 
     @cached_property
-    def troubled(self) -> list[Chunk]:
-        """The chunks that are errors, cannot be read or have flaws."""
-        return [c for c in self.chunks if c.flaws or c.unreadable or c.error is not None]
+    def problem_chunks(self) -> Sequence[Chunk]:
+        """The chunks that are errors, cannot be read, or have findings from the decoder."""
+        return [c for c in self.chunks if c.findings or c.unreadable or c.error is not None]
 
-    @cached_property
-    def flaws(self) -> dict[str, list[tuple[int, Flaw]]]:
-        """For each rule, its flaws and their chunks."""
-        flaws: dict[str, list[tuple[int, Flaw]]] = {}
-        for chunk in self.troubled:
-            for flaw in chunk.flaws:
-                flaws.setdefault(flaw.rule, []).append((chunk.number, flaw))
-        return flaws
+    @property
+    def has_error_event(self) -> bool:
+        return any(chunk.error is not None for chunk in self.problem_chunks)
 
-    @cached_property
-    def failed(self) -> bool:
-        return any(chunk.error is not None for chunk in self.troubled)
+    @property
+    def first_unreadable(self) -> Chunk | None:
+        return next((chunk for chunk in self.problem_chunks if chunk.unreadable), None)
 
-    def ids_of(self, choice: int) -> tuple[int, ...]:
-        """Return a choice's IDs, whether they came with its chunks or at the end."""
-        return self._early_ids[choice] or self.late_ids.get(choice, ())
+    def decoder_findings(self, rule: str) -> list[Finding]:
+        """Return what the dialect's decoder found for this rule."""
+        return [f for chunk in self.problem_chunks for f in chunk.findings if f.rule == rule]
 
-    @cached_property
-    def _early_ids(self) -> dict[int, tuple[int, ...]]:
-        return {
-            index: tuple(chain.from_iterable(filter(None, map(attrgetter("token_ids"), parts))))
-            for index, parts in self.choices.items()
-        }
 
-    def is_first(self, choice: int) -> bool:
-        """What concerns the whole stream is said once, of its first choice."""
-        return choice == next(iter(self.choices))
+def group_by_choice(entries: Iterable[ChunkChoice]) -> dict[int, list[ChunkChoice]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.choice].append(entry)
+    return dict(sorted(groups.items())) or {0: []}
 
-    @cached_property
-    def output_ids(self) -> list[int]:
-        return list(chain.from_iterable(self._early_ids.values()))
 
-    @cached_property
-    def generated(self) -> str:
-        """The text of those IDs."""
-        return self.tokens.decode(self.output_ids)
+def joined_token_ids(entries: Iterable[ChunkChoice]) -> tuple[int, ...]:
+    return tuple(chain.from_iterable(filter(None, map(attrgetter("token_ids"), entries))))

@@ -1,31 +1,34 @@
-"""Stream text as it appears inside messages and views: visible, inert and on one line."""
+"""Helpers for showing stream text to a person: on one line, and unable to control the terminal."""
 
 import re
 import unicodedata
 
-_PICTURES = {"\n": "⏎", "\t": "⇥", "\r": "␍", "\x1b": "␛"}
-_NOT_PLAIN = re.compile(r"[^ -~]")
-# Control and format characters act on a terminal or on their neighbours.
-_ACTIVE_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
-# Terminals disagree on how wide an emoji is with a variation selector or a skin tone.
-_MODIFIERS = re.compile("[\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")
-_QUOTED_LENGTH = 60
+QUOTE_LENGTH = 60
+
+_SYMBOLS = {"\n": "⏎", "\t": "⇥", "\r": "␍", "\x1b": "␛"}
+_NOT_PRINTABLE_ASCII = re.compile(r"[^ -~]")
+# Control and format characters act on the terminal, or on the characters around them.
+_CONTROL_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+# Terminals disagree on the width of an emoji that has a variation selector or a skin tone.
+_EMOJI_MODIFIERS = re.compile("[\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")
 
 
 def visible(text: str) -> str:
-    return _NOT_PLAIN.sub(_picture, text)
+    """Replace each control or invisible character with a symbol or an escape sequence."""
+    return _NOT_PRINTABLE_ASCII.sub(_escape, text)
 
 
-def _picture(found: re.Match[str]) -> str:
+def _escape(found: re.Match[str]) -> str:
     char = found[0]
-    if char in _PICTURES:
-        return _PICTURES[char]
-    if unicodedata.category(char) in _ACTIVE_CATEGORIES or _MODIFIERS.match(char):
+    if char in _SYMBOLS:
+        return _SYMBOLS[char]
+    if unicodedata.category(char) in _CONTROL_CATEGORIES or _EMOJI_MODIFIERS.match(char):
         return ascii(char)[1:-1]
     return char
 
 
-def shorten(text: str, length: int = _QUOTED_LENGTH) -> str:
+def shorten(text: str, length: int = QUOTE_LENGTH) -> str:
+    """Make the text visible, and leave out its middle if it is longer than `length`."""
     if len(text) > length:
         text = f"{text[: length // 2]}…{text[1 - length // 2 :]}"
     return visible(text)
@@ -36,11 +39,11 @@ def quote(text: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return, for example, "1 token" or "2,000 tokens"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def shared_start(one: str, other: str) -> int:
-    """Return the length of the start that two texts have in common."""
+def common_prefix_length(one: str, other: str) -> int:
     if one == other:
         return len(one)
     differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)

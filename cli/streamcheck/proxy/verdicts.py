@@ -7,23 +7,24 @@ from itertools import chain
 from typing import NamedTuple
 
 import httpx
+from msgspec.structs import replace
 from rich.text import Text
 
+from streamcheck.analysis.report import Report, to_report
+from streamcheck.analysis.session import Session
 from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Model, Server
-from streamcheck.capture.speller import Speller, token_ids
-from streamcheck.engines.specs import recorded_setup
+from streamcheck.capture.token_resolver import TokenResolver, token_ids
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import analyse
-from streamcheck.judge.evidence import NO_BYTES
-from streamcheck.judge.publish import publish
-from streamcheck.judge.report import Report
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import count, shorten
-from streamcheck.sources.loading import load_stream
+from streamcheck.rules import aborted
+from streamcheck.sources.loading import Loader
+from streamcheck.tokens.verify import NO_TOKEN_TEXT
 from streamcheck.views.findings import tally
+from streamcheck_parsers.family_table import FamilyTable
 
 _SIDE_SECONDS = 10
 
@@ -54,11 +55,12 @@ def unjudged(case: Case, why: str) -> Verdict:
 def serve(tokenizer: str | None = None) -> None:
     """Answer each case on standard input, until its end raises EOFError."""
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    spellers = _Spellers(tokenizer)
+    session = Session()
+    resolvers = _Resolvers(tokenizer, session.families)
     while True:
         case = pickle.load(sys.stdin.buffer)
         try:
-            verdict = _judge(case, spellers)
+            verdict = _judge(case, session, resolvers)
         except StreamcheckError as error:
             verdict = unjudged(case, str(error))
         except Exception as error:
@@ -67,43 +69,45 @@ def serve(tokenizer: str | None = None) -> None:
         answers.flush()
 
 
-def _judge(case: Case, spellers: "_Spellers") -> Verdict:
-    stream = load_stream(case.file)
-    stream.source, stream.tokens = case.source, spellers.tokens_of(stream, case)
-    report = publish(analyse(stream, recorded_setup(stream)))
-    faults = dict.fromkeys(f.rule for f in report.findings if f.severity != "note")
+def _judge(case: Case, session: Session, resolvers: "_Resolvers") -> Verdict:
+    stream = Loader(session.families).load(case.file)
+    assert isinstance(stream, Stream)
+    stream = replace(stream, source=case.source, tokens=resolvers.tokens_of(stream, case))
+    analysis = session.analyse(stream)
+    result = analysis.result
+    faults = dict.fromkeys(f.rule for f in result.findings if f.severity != "note")
     facts = [stream.dialect, count(len(stream.chunks), "chunk")]
-    if gaps := {skip.why for skip in report.skipped if skip.rule == "lost-text"}:
-        facts.append(NO_BYTES if NO_BYTES in gaps else "text unchecked")
+    if reasons := result.unchecked_text_reasons:
+        facts.append(str(NO_TOKEN_TEXT) if NO_TOKEN_TEXT in reasons else "text unchecked")
     # Clients also leave on the last event, before the server has closed.
-    cut = any(finding.rule == "aborted" for finding in report.findings)
+    cut = any(finding.rule == aborted.RULE.name for finding in result.findings)
     if cut and stream.ending and stream.ending.by == "client":
         facts.append(stream.ending.detail)
     rules = f": {', '.join(faults)}" if faults else ""
-    words = Text.assemble(tally(report.findings), rules, (f" ({', '.join(facts)})", "dim"))
-    return Verdict(case.source, words, bool(faults), stream.tokens, report)
+    words = Text.assemble(tally(result.findings), rules, (f" ({', '.join(facts)})", "dim"))
+    return Verdict(case.source, words, bool(faults), stream.tokens, to_report(analysis))
 
 
-class _Spellers:
+class _Resolvers:
     """One for each model, so that a token is looked up once."""
 
-    def __init__(self, tokenizer: str | None) -> None:
-        self._tokenizer = tokenizer
-        self._by_model: dict[str, Speller] = {}
+    def __init__(self, tokenizer: str | None, families: FamilyTable) -> None:
+        self._tokenizer, self._families = tokenizer, families
+        self._by_model: dict[str, TokenResolver] = {}
 
     def tokens_of(self, stream: Stream, case: Case) -> TokenTable:
         ids = set(chain.from_iterable(token_ids(stream.chunks).values()))
         if not ids:
             return TokenTable()
         name = str(stream.request.body.get("model") or stream.model)
-        speller = self._by_model.pop(name, None) or self._new(name, case)
-        speller.finish(stream.chunks)
-        if not speller.missing:  # Otherwise the next stream tries afresh.
-            self._by_model[name] = speller
-        known = speller.table.by_id.values()
-        return TokenTable(speller.table.source, {t.id: t for t in known if t.added or t.id in ids})
+        resolver = self._by_model.pop(name, None) or self._new(name, case)
+        resolver.finish(stream.chunks)
+        if not resolver.missing:  # Otherwise the next stream tries afresh.
+            self._by_model[name] = resolver
+        known = resolver.table.by_id.values()
+        return TokenTable(resolver.table.source, {t.id: t for t in known if t.added or t.id in ids})
 
-    def _new(self, name: str, case: Case) -> Speller:
+    def _new(self, name: str, case: Case) -> TokenResolver:
         headers = {n: v for n, v in case.headers if not n.startswith(("content-", "accept"))}
         secrets = Secrets(headers, httpx.URL(case.url), {})
         server = Server(parse_address(case.url), headers, _SIDE_SECONDS, secrets)
@@ -112,4 +116,4 @@ class _Spellers:
             models = server.models()
         server.identify(models)
         model = next((model for model in models if model.name == name), Model(name))
-        return Speller(server, model, self._tokenizer)
+        return TokenResolver(server, model, self._tokenizer, self._families)

@@ -1,1 +1,6 @@
-"""The recording: versioned JSON lines, described in docs/recording-format.md."""
+"""Reads and writes recordings, the JSON-lines files that `capture` and `proxy` make.
+
+A recording holds the raw bytes of a response, or the steps of a local engine, together with the
+request and the bytes of each token. `records.py` defines the lines, and docs/recording-format.md
+describes them. The format is released: every later version must open these files.
+"""

@@ -1,19 +1,20 @@
 """Reads a recording's bytes into a stream. It does no I/O and runs nothing that the file names."""
 
 import re
-from collections.abc import Iterator
-from itertools import groupby
-from typing import Any, NamedTuple, get_args
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
 
 import msgspec
 
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import RecordedStep, StepRecording
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Ending, Local, Part, Stream
+from streamcheck.model.stream import Chunk, Ending, Stream
+from streamcheck.model.tokens import TokenTable
 from streamcheck.recording import records
 from streamcheck.wire import DIALECTS, Reader
 from streamcheck.wire.payloads import check_depth
-from streamcheck_parsers.boundary import Delta, Token
+from streamcheck_parsers.boundary import Step, Token
 
 _HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
@@ -41,50 +42,73 @@ def is_recording(data: bytes) -> bool:
     return bool(_HEADER.match(data[:4096]))
 
 
-def read_recording(data: bytes, source: str) -> Stream:
-    stream = Stream(source, [], Request(known=False), recorded=True)
-    wire, dialect = Reader(), DIALECTS["chat"]
-    at = None
-    origin: tuple[str | None, str | None] = None, None
+def read_recording(data: bytes, source: str) -> Stream | StepRecording:
+    """Return the stream or the steps that a recording holds. A truncated last line is ignored."""
+    header = records.Header(records.FORMAT, "chat")
+    wire, table, request = Reader(), TokenTable(), Request(known=False)
+    chunks: list[Chunk] = []
+    steps: list[RecordedStep] = []
+    rendered_prompt_ids: Sequence[int] = ()
+    prompt = twin = ending = last_read_at = None
     for record in _records(data):
         match record:
             case _Reads(reads, times):
-                stream.chunks += wire.feed_all(reads, times)
-                at = times[-1]
+                chunks += wire.feed_all(reads, times)
+                last_read_at = times[-1]
             case records.StepRecord():
-                stream.chunks.append(step_chunk(len(stream.chunks) + 1, record))
+                steps.append(recorded_step(len(steps) + 1, record))
             case records.Prompt():
-                stream.local = Local(record.token_ids, record.skip_special_tokens, *origin)
+                prompt = record
             case records.Header():
-                origin = record.model, record.what_if
                 if record.dialect not in DIALECTS:
                     raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
-                wire, dialect = Reader(record.dialect), DIALECTS[record.dialect]
-                stream.server_version = record.server_version
-                stream.server_parser = record.server_parser
+                header, wire = record, Reader(record.dialect)
             case records.RequestBody():
                 check_depth(msgspec.json.encode(record.body))
-                stream.request = Request(dialect.as_chat(record.body))
+                request = Request(DIALECTS[header.dialect].as_chat(record.body))
             case records.Tokens():
-                stream.tokens.source = record.source
-                stream.tokens.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
+                table.source = record.source
+                table.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
             case records.Rendered():
-                stream.rendered_ids = record.token_ids
+                rendered_prompt_ids = record.token_ids
             case records.Twin():
-                stream.twin = dialect.decode_reply(record.data)
+                twin = DIALECTS[header.dialect].decode_reply(record.data)
             case records.End():
-                stream.ending = Ending(record.by, record.detail)
-    stream.chunks += wire.finish(at)
-    stream.lines_passed_over = wire.strays
-    stream.dialect, stream.sent_done = wire.dialect.name, wire.sent_done
-    return stream
+                ending = Ending(record.by, record.detail)
+    if prompt or steps:
+        return StepRecording(
+            source,
+            steps,
+            request,
+            table,
+            prompt_ids=prompt.token_ids if prompt else (),
+            skips_special_tokens=not prompt or prompt.skip_special_tokens,
+            model=header.model,
+            engine_version=header.server_version,
+            ending=ending,
+            saved_what_if=header.what_if,
+        )
+    chunks += wire.finish(last_read_at)
+    return Stream(
+        source,
+        chunks,
+        request,
+        table,
+        dialect=wire.dialect.name,
+        sent_done=wire.sent_done,
+        twin=twin,
+        is_recording=True,
+        ending=ending,
+        server_version=header.server_version,
+        server_parser=header.server_parser,
+        rendered_prompt_ids=rendered_prompt_ids,
+        ignored_lines=wire.strays,
+    )
 
 
-def step_chunk(number: int, step: records.StepRecord) -> Chunk:
-    """An engine has no parser of its own, so a step's text is its content."""
-    delta = Delta(content=step.text)
-    part = Part(number, step.choice, delta, step.token_ids, step.finish_reason, step.stop_reason)
-    return Chunk(number, (part,), step.at)
+def recorded_step(number: int, record: records.StepRecord) -> RecordedStep:
+    step = Step(record.token_ids, record.text, record.finish_reason)
+    return RecordedStep(number, record.choice, step, record.stop_reason, record.at)
 
 
 def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
@@ -101,13 +125,16 @@ def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
             lines, counted = lines + data.count(b"\n", counted, at), at
             is_last = not _WORD.search(data, stop)
             found = list(_line_by_line(batch, lines, is_first=not at, is_last=is_last))
-        for run in [list(run) for _, run in groupby(found, type)]:
-            yield from [_reads(run)] if isinstance(run[0], records.Wire) else run
+        # The order matters only among the reads, so those are handed over together.
+        wires = [record for record in found if isinstance(record, records.Wire)]
+        yield from (record for record in found if not isinstance(record, records.Wire))
+        if wires:
+            yield _reads(wires)
         at = stop
 
 
-def _reads(wires: list[Any]) -> _Reads:
-    reads = [wire.data for wire in wires]
+def _reads(wires: list[records.Wire]) -> _Reads:
+    reads = [wire.text.encode() if wire.text else wire.data for wire in wires]
     for wire in () if all(reads) else wires:
         if wire.text is None and wire.base64 is None:
             raise StreamcheckError(f"the recording is damaged: no bytes at {wire.at} s")

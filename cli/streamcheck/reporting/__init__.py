@@ -1,1 +1,1 @@
-"""Writes a stream's findings as something to attach to a bug report."""
+"""Writes an analysis as a Markdown or HTML file to attach to a bug report, redacted if asked."""

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from streamcheck.judge.analysis import Analysis
-from streamcheck.model.keys import without_key_fields
+from streamcheck.analysis.result import Analysis
+from streamcheck.model.credentials import mask_credentials
 from streamcheck.model.wording import shorten, visible
+from streamcheck.reporting.redaction import Masker, redact_analysis, redact_layers
 from streamcheck.views.console import Terminal
-from streamcheck.views.pages import LEGEND, show_check, show_verdicts
+from streamcheck.views.facts import server_version
+from streamcheck.views.layers import layers_of
+from streamcheck.views.pages import LEGEND, show_check, show_replay_verdicts
 from streamcheck.views.table import Table
 
 _WIDTH = 110
@@ -43,15 +46,19 @@ def _section(title: str) -> Section:
 def sections_of(analysis: Analysis, command: str, *, redacted: bool) -> list[Section]:
     from importlib.metadata import version
 
-    stream = analysis.server.stream
+    layers = layers_of(analysis)
+    if redacted:
+        masker = Masker(analysis)
+        analysis, layers = redact_analysis(analysis, masker), redact_layers(layers, masker)
+    loaded = analysis.loaded
     findings, rows, again, versions, request = sections = list(
         map(_section, ("Findings", "The chunks around them", "To reproduce", "Versions", "Request"))
     )
     show_check(findings.out, analysis)
-    show_verdicts(findings.out, analysis)
-    if analysis.what_if:
-        rows.out.say(f"what if: {analysis.what_if}")
-    for line in Table(analysis).lines(_WIDTH, fold=True):
+    show_replay_verdicts(findings.out, analysis)
+    if analysis.has_what_if:
+        rows.out.say(f"what if: {analysis.what_if.describe()}")
+    for line in Table(layers, analysis.divergence).lines(_WIDTH, fold=True):
         rows.out.put(line)
     rows.out.say(LEGEND, "dim")
     if redacted:
@@ -61,16 +68,17 @@ def sections_of(analysis: Analysis, command: str, *, redacted: bool) -> list[Sec
     if redacted and "--stop" in command:
         again.out.say("# The stop string is masked: put the real one back if it matches.", "dim")
     facts = {
-        "server": stream.server_version or "not known",
-        "model": stream.model or "not known",
-        "set-up": analysis.setup.name + (" (inferred)" if analysis.inferred_from else ""),
-        "parsers": ", ".join(replay.name for replay in analysis.replays) or "none replayed",
+        "server": server_version(loaded) or "not known",
+        "model": loaded.model or "not known",
+        "its parsers": analysis.config.name
+        + (" (inferred)" if analysis.config_inferred_from else ""),
+        "replayed": ", ".join(replay.parser for replay in analysis.replays) or "no parser",
         "streamcheck": f"{version('llm-streamcheck')} on Python {platform.python_version()}",
     }
     for name, value in facts.items():
         versions.out.say(shorten(value, 300), lead=Text(name.ljust(13), "dim"))
-    body = json.dumps(without_key_fields(stream.request.body), indent=2, ensure_ascii=False)
-    for text in body.split("\n") if stream.request.known else ["not known"]:
+    body = json.dumps(mask_credentials(loaded.request.body), indent=2, ensure_ascii=False)
+    for text in body.split("\n") if loaded.request.known else ["not known"]:
         request.out.put(Text(visible(text)))
     return sections
 

@@ -1,50 +1,50 @@
-"""Masks a stream's text, keeping its markers, its lengths and its findings.
+"""Masks the user's text in a report, and keeps its markers, its lengths and its findings.
 
-It masks an analysis that is already made, so no finding can come or go.
+It is applied after the analysis, so it cannot add or remove a finding. A report shows stream text
+in two places: in the messages and the request (`redact_analysis`), and in the table of chunks
+(`redact_layers`).
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, count, groupby, pairwise
 
-from streamcheck.judge.analysis import Analysis
-from streamcheck.judge.findings import Column, Finding
+from msgspec.structs import replace
+
+from streamcheck.analysis.result import Analysis
+from streamcheck.model.finding import Skipped
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.message import Message
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Part, Stream
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.model.tokens import TokenTable
-from streamcheck.rules import RULES
+from streamcheck.rules.running import CheckResult
+from streamcheck.views.highlights import RowKey
+from streamcheck.views.layers import Layers, Row
 from streamcheck_parsers.boundary import Delta, Token
-from streamcheck_parsers.families import MARKERS
 
-_QUOTE_ONLY_TEXT = (
-    "desync",
-    "lost-text",
-    "misrouted-text",
-    "stop-string",
-    "finish-reason",
-    "not-separated",
-)
-_SETTINGS = re.compile(
+_HARMLESS_FIELDS = re.compile(
     r"n|seed|stream(_options|_interval)?|temperature|top_[pk]|min_(p|tokens)|(top_)?logprobs"
     r"|messages"
     r"|max_(completion_)?tokens|\w+_penalty|tools|tool_choice|parallel_tool_calls|response_format"
     r"|return_token_ids|include_(usage|reasoning|stop_str_in_output)|skip_special_tokens|ignore_eos"
     r"|chat_template_kwargs|(enable_)?thinking"
 )
-"""The fields whose names, and whose numbers and switches, say nothing about the user."""
-_QUOTING = re.compile("schema|is no reply")
-"""The reasons for a skip that repeat an error's words, which may be the user's."""
-_FINISHES = (None, "stop", "length", "tool_calls", "abort", "error", "content_filter")
+"""The request fields whose names, numbers and switches say nothing about the user."""
+_FINISH_REASONS = (None, "stop", "length", "tool_calls", "abort", "error", "content_filter")
 
 
-class _Masker:
-    def __init__(self, tokens: TokenTable) -> None:
-        whole = {token.text for token in tokens.by_id.values() if token.special}
-        # A leak is often only the head or the tail of a marker.
-        parts = {part for m in MARKERS for n in range(2, len(m) + 1) for part in (m[:n], m[-n:])}
-        kept = sorted(filter(None, whole | parts), key=len, reverse=True)
-        self._pattern = re.compile(f"({'|'.join(map(re.escape, kept))})|" + r'[^\s{}\[\]":,<>⏎…]')
+class Masker:
+    """Replaces each character with x, except in markers, whitespace and JSON's punctuation."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        markers = analysis.families.marker_tokens
+        self._known_words = analysis.families.all_markup.union(filter(None, _FINISH_REASONS))
+        # A leak is often only the head or the tail of a marker, so those are kept too.
+        fragments = {end for m in markers for n in range(2, len(m) + 1) for end in (m[:n], m[-n:])}
+        kept = filter(None, fragments | analysis.tokens.table.special_texts())
+        longest_first = "|".join(map(re.escape, sorted(kept, key=len, reverse=True)))
+        self._pattern = re.compile(rf'({longest_first})|[^\s{{}}\[\]":,<>]')
 
     def text(self, text: str) -> str:
         return self._pattern.sub(lambda found: found[1] or "x", text)
@@ -54,92 +54,129 @@ class _Masker:
         masked = self.text("".join(texts))
         return [masked[start:end] for start, end in pairwise([0, *accumulate(map(len, texts))])]
 
-
-def redact(analysis: Analysis) -> None:
-    masker = _Masker(analysis.server.stream.tokens)
-    columns: list[Column] = [analysis.server, *analysis.replays]
-    if analysis.stepped is not analysis.server:
-        columns.append(analysis.stepped)
-    for column in columns:
-        column.stream = _masked_stream(column.stream, masker)
-        column.findings = [_masked_finding(finding, masker) for finding in column.findings]
-        column.skipped = [skip for skip in column.skipped if not _QUOTING.search(skip.why)]
-        for evidence in column.evidence.values():
-            if generation := evidence.generation:
-                shown = masker.text(generation.shown)
-                evidence.generation = replace(generation, shown=shown)
-    for replay in analysis.replays:
-        replay.refusal = replay.refusal and "see the command's own output"
-    analysis.what_if = re.sub('".*"', lambda found: masker.text(found[0]), analysis.what_if)
+    def message(self, message: Message) -> Message:
+        """Mask each quotation, unless all of it is a known marker or a finish reason."""
+        return message.masked(lambda text: text if text in self._known_words else self.text(text))
 
 
-def _masked_finding(finding: Finding, masker: _Masker) -> Finding:
-    """Where a message may hold text outside quotation marks, the rule's summary takes its place."""
-    of_a_channel = finding.rule in ("marker-leak", "extra-text") and not re.search(
-        "arguments of|the call to", finding.message
+def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
+    """Mask what is shown of an analysis outside the table."""
+    stop = analysis.what_if.stop
+    loaded: LoadedInput = replace(
+        analysis.loaded, request=_masked_request(analysis.loaded.request, masker)
     )
-    message = RULES[finding.rule].summary
-    if finding.rule in _QUOTE_ONLY_TEXT or of_a_channel:
-        message = finding.message
-        if finding.rule != "finish-reason":
-            message = re.sub('".*"', lambda found: masker.text(found[0]), message)
-    return replace(finding, message=message, traceback=None)
-
-
-def _masked_stream(stream: Stream, masker: _Masker) -> Stream:
-    tokens = TokenTable(stream.tokens.source, inferred=stream.tokens.inferred)
-    # An ID would give its text away, so all but the added tokens are numbered as they come.
-    numbers = (n for n in count(1) if not stream.tokens[n].added)
-
-    def renumbered(token_id: int) -> int:
-        token = stream.tokens[token_id]
-        if not token.added:
-            data = None if token.data is None else re.sub(r"\S", "x", token.text).encode()
-            token = Token(next(numbers), data)
-        tokens.add([token])
-        return token.id
-
-    masked: dict[tuple[int, int], Part] = {}
-    for parts in stream.choices.values():
-        reasoning = masker.fragments([part.delta.reasoning for part in parts])
-        content = masker.fragments([part.delta.content for part in parts])
-        arguments = iter(
-            masker.fragments([c.arguments for part in parts for c in part.delta.tool_calls])
+    replays = [
+        replace(
+            replay,
+            result=_masked_result(replay.result, masker),
+            not_replayed=replay.not_replayed and Message("see the command's own output"),
         )
-        for n, part in enumerate(parts):
-            calls = tuple(
-                call._replace(name=call.name and masker.text(call.name), arguments=next(arguments))
-                for call in part.delta.tool_calls
-            )
-            ids = part.token_ids and tuple(map(renumbered, part.token_ids))
-            delta = Delta(reasoning[n], content[n], calls)
-            finish = part.finish_reason if part.finish_reason in _FINISHES else "(other)"
-            masked[part.chunk, part.choice] = Part(part.chunk, part.choice, delta, ids, finish)
-    chunks = [
-        Chunk(
-            chunk.number,
-            tuple(masked[part.chunk, part.choice] for part in chunk.parts),
-            error=chunk.error and masker.text(chunk.error),
-            unreadable=chunk.unreadable,
-            completion_tokens=chunk.completion_tokens,
-            model=chunk.model,
-        )
-        for chunk in stream.chunks
+        for replay in analysis.replays
     ]
     return replace(
-        stream, chunks=chunks, tokens=tokens, request=_masked_request(stream.request, masker)
+        analysis,
+        loaded=loaded,
+        result=_masked_result(analysis.result, masker),
+        step_result=analysis.step_result and _masked_result(analysis.step_result, masker),
+        what_if=replace(analysis.what_if, stop=stop and tuple(map(masker.text, stop))),
+        replays=replays,
     )
 
 
-def _masked_request(request: Request, masker: _Masker) -> Request:
-    def settings(fields: Mapping[str, object]) -> dict[str, object]:
-        return {name: masked(value) for name, value in fields.items() if _SETTINGS.fullmatch(name)}
+def redact_layers(layers: Layers, masker: Masker) -> Layers:
+    """Mask the table's tokens, steps and deltas."""
+    table, token_ids = _renumbered_tokens(layers)
+    step_texts: dict[RowKey, str] = {}
+    for keys in _keys_by_choice(layers.step_texts):
+        masked = masker.fragments([layers.step_texts[key] for key in keys])
+        step_texts.update(zip(keys, masked, strict=True))
+    return replace(
+        layers,
+        rows=[_masked_row(row, masker) for row in layers.rows],
+        table=table,
+        token_ids=token_ids,
+        step_texts=step_texts,
+        columns=[replace(c, deltas=_masked_deltas(c.deltas, masker)) for c in layers.columns],
+    )
+
+
+def _masked_result(result: CheckResult, masker: Masker) -> CheckResult:
+    findings = [
+        replace(finding, description=masker.message(finding.description), traceback=None)
+        for finding in result.findings
+    ]
+    skipped = [Skipped(rule, masker.message(reason)) for rule, reason in result.skipped]
+    return replace(result, findings=findings, skipped=skipped)
+
+
+def _masked_request(request: Request, masker: Masker) -> Request:
+    def harmless(fields: Mapping[str, object]) -> dict[str, object]:
+        return {k: masked(value) for k, value in fields.items() if _HARMLESS_FIELDS.fullmatch(k)}
 
     def masked(value: object) -> object:
         if isinstance(value, dict):
-            return settings(value) or "(left out)"
-        is_plain = isinstance(value, int | float) or value in (None, "auto", "none", "required")
-        return value if is_plain else "(left out)"
+            return harmless(value) or "(left out)"
+        is_setting = isinstance(value, int | float) or value in (None, "auto", "none", "required")
+        return value if is_setting else "(left out)"
 
-    stops = {"stop": [masker.text(stop) for stop in request.stops]} if request.stops else {}
-    return Request({**settings(request.body), **stops}, request.known)
+    stops = [masker.text(stop) for stop in request.stop_strings]
+    return Request(harmless(request.body) | ({"stop": stops} if stops else {}), request.known)
+
+
+def _renumbered_tokens(layers: Layers) -> tuple[TokenTable, dict[RowKey, list[int]]]:
+    """An ID would give its text away, so each token that is not an added one gets a new number."""
+    table = TokenTable(layers.table.source)
+    unused_ids = (n for n in count(1) if not layers.table[n].added)
+
+    def renumber(token_id: int) -> int:
+        token = layers.table[token_id]
+        if not token.added:
+            data = None if token.data is None else re.sub(r"\S", "x", token.text).encode()
+            token = Token(next(unused_ids), data)
+        table.add([token])
+        return token.id
+
+    return table, {key: list(map(renumber, ids)) for key, ids in layers.token_ids.items()}
+
+
+def _keys_by_choice(by_row: Mapping[RowKey, object]) -> list[list[RowKey]]:
+    in_order = sorted(by_row, key=lambda key: key[::-1])
+    return [list(keys) for _, keys in groupby(in_order, key=lambda key: key[1])]
+
+
+def _masked_deltas(
+    deltas: Mapping[RowKey, ChunkChoice], masker: Masker
+) -> dict[RowKey, ChunkChoice]:
+    masked = {}
+    for keys in _keys_by_choice(deltas):
+        plain = [deltas[key].delta for key in keys]
+        reasoning = masker.fragments([delta.reasoning for delta in plain])
+        content = masker.fragments([delta.content for delta in plain])
+        arguments = iter(
+            masker.fragments([c.arguments for delta in plain for c in delta.tool_calls])
+        )
+        for n, key in enumerate(keys):
+            calls = tuple(
+                call._replace(name=call.name and masker.text(call.name), arguments=next(arguments))
+                for call in plain[n].tool_calls
+            )
+            finish = deltas[key].finish_reason
+            masked[key] = ChunkChoice(
+                *key,
+                Delta(reasoning[n], content[n], calls),
+                finish_reason=finish if finish in _FINISH_REASONS else "(other)",
+            )
+    return masked
+
+
+def _masked_row(row: Row, masker: Masker) -> Row:
+    """Keep only what the table shows of a chunk that has no choices."""
+    if not (event := row.event):
+        return row
+    note = Chunk(
+        event.number,
+        error=event.error and masker.text(event.error),
+        unreadable=event.unreadable,
+        completion_tokens=event.completion_tokens,
+    )
+    return row._replace(event=note)

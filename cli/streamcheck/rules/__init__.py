@@ -1,4 +1,11 @@
-"""The rules, one a file."""
+"""The rules: `Evidence` about one choice goes in, and findings come out. No I/O.
+
+Each rule is one file, with its check, its properties and the text that `explain` and the docs show.
+Most rules read the `ReplyDiff` in the evidence. If there is none, because the tokens are not known,
+they report that they were skipped and check what they can from the text alone.
+
+`running.py` runs the rules, and collects their findings in a `CheckResult`.
+"""
 
 from streamcheck.rules import (
     aborted,
@@ -23,11 +30,10 @@ from streamcheck.rules import (
     twin_mismatch,
     wrong_arguments,
 )
-from streamcheck.rules.excerpts import sparing_excerpts
-from streamcheck.rules.flaws import with_flaws
+from streamcheck.rules.rule import Rule
 
-RULES = {
-    module.RULE.name: sparing_excerpts(with_flaws(module.RULE))
+RULES: dict[str, Rule] = {
+    module.RULE.name: module.RULE
     for module in (
         desync,
         marker_leak,

@@ -1,69 +1,79 @@
+"""The rule for a stream that ends early or carries an error."""
+
 from collections.abc import Iterator
 
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.stream import Stream
-from streamcheck.model.wording import shorten
-from streamcheck.rules.flaws import said_once
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import message
+from streamcheck.model.stream import Ending, Stream
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule, merge_repeats
 
 
-def check(evidence: Evidence) -> Verdicts:
-    stream, reply = evidence.stream, evidence.reply
-    if stream.is_first(reply.index):
-        yield from said_once(_bad_events(stream))
-    if reply.finished or stream.failed:
+def check(evidence: Evidence) -> Results:
+    source, stream, output = evidence.source, evidence.stream, evidence.output
+    if stream and evidence.is_first_choice:
+        yield from merge_repeats(_bad_events(stream))
+    if not source or output.finished or (stream and stream.has_error_event):
         return
-    last = stream.chunks[-1].number if stream.chunks else 0
-    ending = stream.ending
-    if reply.finish_reason:
-        message = f'the server gave up with "{reply.finish_reason}": its log should say why'
-        yield Hit("error", reply.last_chunk, message)
+    last = len(source.chunks if isinstance(source, Stream) else source.steps)
+    if output.finish_reason:
+        text = f'the finish reason is "{output.finish_reason}": the server\'s log should say why'
+        yield RULE.error(output.last_chunk, text)
+    elif not stream or stream.is_recording:
+        yield _recorded_ending(source.ending, last)
     elif stream.only_deltas:
-        yield Skip("a delta has no finish reason: print the whole chunks")
-    elif not stream.recorded and stream.sent_done:
-        message = "[DONE] comes with no finish reason: the server gave up, or a chunk was left out"
-        yield Hit("warning", last, message)
-    elif not stream.recorded:
-        yield Hit("warning", last, "no finish reason: the stream broke off, or this is an excerpt")
-    elif not ending:
-        yield Hit("warning", last, "no finish reason: the capture was killed, or is still running")
-    elif ending.by == "client":
-        yield Hit("note", last, f"the client ended the stream: {shorten(ending.detail, 120)}")
-    elif ending.by == "server" and ending.detail:
-        yield Hit("error", last, f"the engine failed: {shorten(ending.detail, 300)}")
-    elif ending.by == "network":
-        yield Hit("error", last, f"the stream broke off: {shorten(ending.detail, 120)}")
+        yield RULE.skipped("a delta has no finish reason: print the whole chunks")
+    elif stream.sent_done:
+        text = "[DONE] comes with no finish reason: the server gave up, or a chunk was left out"
+        yield RULE.warning(last, text)
     else:
-        message = (
-            "the server ended the stream without a finish reason: look in its log, and at the "
-            "time-outs of any proxy before it"
-        )
-        yield Hit("error", last, message)
+        text = "there is no finish reason: the stream broke off, or this is an excerpt"
+        yield RULE.warning(last, text)
 
 
-def _bad_events(stream: Stream) -> Iterator[Hit]:
-    for chunk in stream.troubled:
+def _recorded_ending(ending: Ending | None, last: int) -> Finding:
+    """A recording says who ended the stream."""
+    if not ending:
+        text = "there is no finish reason: the capture was killed, or is still running"
+        return RULE.warning(last, text)
+    by, detail = ending
+    if by == "client":
+        return RULE.note(last, message("the client ended the stream: $detail", 120, detail=detail))
+    if by == "network":
+        return RULE.error(last, message("the stream broke off: $detail", 120, detail=detail))
+    if detail:
+        return RULE.error(last, message("the engine failed: $detail", 300, detail=detail))
+    return RULE.error(
+        last,
+        "the server ended the stream without a finish reason: look in its log, and at the "
+        "time-outs of any proxy in front of it",
+    )
+
+
+def _bad_events(stream: Stream) -> Iterator[Finding]:
+    for chunk in stream.problem_chunks:
         if chunk.error is not None:
-            message = f"the server sent an error: {shorten(chunk.error or 'no message', 300)}"
-            yield Hit("error", chunk.number, message)
+            sent = message("the server sent an error: $error", 300, error=chunk.error or "(empty)")
+            yield RULE.error(chunk.number, sent)
         elif chunk.unreadable:
-            message = f"a client cannot read this event: {shorten(chunk.unreadable, 120)}"
-            if stream.recorded:
-                yield Hit("error", chunk.number, message)
+            text = message("a client cannot read this event: $why", 120, why=chunk.unreadable)
+            if stream.is_recording:
+                yield RULE.error(chunk.number, text)
             else:
-                yield Hit("warning", chunk.number, f"{message}; it may have been cut in the saving")
+                doubt = "; it may have been truncated when it was saved"
+                yield RULE.warning(chunk.number, text.followed_by(doubt))
 
 
 RULE = Rule(
     "aborted",
-    "An error event, a finish of `abort` or `error`, or a stream that ends with no finish.",
+    "The stream has an error event, finishes with `abort` or `error`, or has no finish reason.",
     """\
-An error when the server or the network ended the reply early, or sent an event that is not a chunk.
-vLLM reports a dead engine with HTTP 200 and an error event, so look in the server's log. A failed
-or cancelled Responses stream counts too.
+It is an error when the server or the network ended the reply early, or when an event is not a valid
+chunk. vLLM reports a dead engine with HTTP 200 and an error event, so look in the server's log. A
+failed or cancelled Responses stream counts too.
 
-A warning when it is not known who ended it: a saved stream may be an excerpt, and a capture may
-have been killed. A note after Ctrl-C.""",
+It is a warning when it is not known who ended the stream: a saved stream may be an excerpt, and a
+capture may have been killed. It is a note when the client ended it, with Ctrl-C for example.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER, Sender.ENGINE),
 )

@@ -1,85 +1,97 @@
+"""The rule for characters that were damaged in decoding."""
+
 import re
 
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.wording import count, quote
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+from streamcheck.model.message import message
+from streamcheck.model.output import StreamedText
+from streamcheck.model.wording import count
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.reference.quoting import unquoted
 
-_MARK = "\ufffd"
+_REPLACEMENT = "\ufffd"
 _CAUSE = "the server probably decoded a character's tokens one at a time"
-_UNDECODED = {
+_CAUSE_BY_PATTERN = {
     r"[a-z,.]Ġ[a-z]+|(?<![\w｜])▁\w+▁\w+(?![\w｜])|(?:<0x[0-9A-F]{2}>){2}": (
-        "the server sends tokens as its vocabulary spells them, so its tokenizer is set up wrongly"
+        "the server sends raw vocabulary entries instead of decoding them, "
+        "so its tokenizer is configured wrongly"
     ),
-    r"Ã[\xa1-\xbf]|â€[™œ”“]|ðŸ.": "UTF-8 was read as another encoding, by the server or in saving",
+    r"Ã[\xa1-\xbf]|â€[™œ”“]|ðŸ.": (
+        "UTF-8 was read as another encoding, by the server or when the stream was saved"
+    ),
 }
 
 
-def check(evidence: Evidence) -> Verdicts:
-    stream, reply = evidence.stream, evidence.reply
-    tracks = [*reply.tracks.items(), *(("arguments", call.arguments) for call in reply.calls)]
-    if not evidence.account:
-        yield from _undecoded(evidence)
-    marked = [(where, track) for where, track in tracks if _MARK in track.text]
-    # After bytes that are not UTF-8 the marks are of our own making, and a flaw says why.
-    if not marked or RULE.name in stream.flaws:
+def check(evidence: Evidence) -> Results:
+    if not evidence.diff:
+        yield from _wrongly_decoded(evidence)
+    # If an event was not UTF-8, we put the U+FFFD there ourselves, and the decoder reports it.
+    if not (evidence.stream and evidence.stream.decoder_findings(RULE.name)):
+        yield from _replacement_characters(evidence)
+
+
+def _wrongly_decoded(evidence: Evidence) -> Results:
+    for channel, sent in evidence.output.channels.items():
+        if sent.text.isascii() and "<0x" not in sent.text:
+            continue
+        for pattern, cause in _CAUSE_BY_PATTERN.items():
+            if found := next(unquoted(re.compile(pattern), sent.text), None):
+                text = message(f'the {channel} has "$text": {cause}', text=found[0])
+                yield RULE.warning(sent.chunk_at(found.start()), text, channel=channel)
+
+
+def _replacement_characters(evidence: Evidence) -> Results:
+    output = evidence.output
+    fields: list[tuple[str, StreamedText]] = [*output.channels.items()]
+    fields += [("arguments", call.arguments) for call in output.calls]
+    last_chunk = max((sent.chunks[-1] for _, sent in fields if sent.chunks), default=0)
+    firsts, total = [], 0
+    for name, sent in fields:
+        text = sent.text
+        # The token limit may fall inside a character, whose start then ends the reply.
+        if evidence.hit_token_limit and sent.chunks and sent.chunks[-1] == last_chunk:
+            text = text.rstrip(_REPLACEMENT)
+        if (at := text.find(_REPLACEMENT)) >= 0:
+            firsts.append((sent.chunk_at(at), name, text[max(at - 12, 0) : at + 8]))
+            total += text.count(_REPLACEMENT)
+    if not total:
         return
-    held = _held_by_tokens(evidence)
-    last = max(track.chunks[-1] for _, track in tracks if track.chunks)
-    found = []
-    for where, track in marked:
-        # The limit may fall inside a character, and what there is of it ends the reply.
-        is_cut = evidence.cut and track.chunks[-1] == last
-        text = track.text.rstrip(_MARK) if is_cut else track.text
-        if (at := text.find(_MARK)) >= 0:
-            around = quote(text[max(at - 12, 0) : at + 8])
-            found.append((track.chunk_at(at), text.count(_MARK), f"the {where}, at {around}"))
-    sent = sum(number for _, number, _ in found)
-    if sent <= (held or 0) or (held is None and _MARK in repr(evidence.request.body)):
-        return
-    chunk, _, place = min(found)
-    marks = f"{count(sent, 'replacement character')} (U+FFFD)"
-    if held is None:
-        message = f"{marks} in {place}: {_CAUSE}, unless the model wrote it so"
-        yield Hit("warning", chunk, message)
-    else:
-        yield Hit("error", chunk, f"{marks} in {place}, and the tokens hold {held:,}: {_CAUSE}")
+    generated = _count_in_tokens(evidence)
+    chunk, name, around = min(firsts)
+    found = f'{count(total, "replacement character")} (U+FFFD), the first in the {name} at "$text"'
+    if generated is None and _REPLACEMENT not in repr(evidence.request.body):
+        text = f"{found}: {_CAUSE}, unless the model itself generated U+FFFD"
+        yield RULE.warning(chunk, message(text, text=around))
+    elif generated is not None and total > generated:
+        text = f"{found}, while the tokens have {generated:,}: {_CAUSE}"
+        yield RULE.error(chunk, message(text, text=around))
 
 
-def _undecoded(evidence: Evidence) -> Verdicts:
-    for channel, track in evidence.reply.tracks.items():
-        for pattern, cause in (
-            _UNDECODED.items() if not track.text.isascii() or "<0x" in track.text else ()
-        ):
-            if found := next(unquoted(re.compile(pattern), track.text), None):
-                message = f"the {channel} has {quote(found[0])}: {cause}"
-                yield Hit("warning", track.chunk_at(found.start()), message)
-
-
-def _held_by_tokens(evidence: Evidence) -> int | None:
-    """Count the marks that the tokens themselves spell, if they are known."""
-    stream, index = evidence.stream, evidence.reply.index
-    ids = stream.ids_of(index)
-    if ids and not stream.tokens.unknown(ids):
-        return None if stream.excerpt else stream.tokens.decode(ids).count(_MARK)
-    tokens = [token for part in stream.choices[index] for token in part.logprobs or ()]
-    spelled = b"".join(token.data or b"" for token in tokens).decode(errors="replace")
-    # A mark in logprobs proves nothing: some servers put one there for each part of a character.
-    is_whole = bool(tokens) and len(tokens) + 1 >= (stream.completion_tokens or len(tokens) + 2)
-    return 0 if is_whole and _MARK not in spelled else None
+def _count_in_tokens(evidence: Evidence) -> int | None:
+    """Count the U+FFFD in the generated text, or return None if that text is not known."""
+    ids, table = evidence.token_ids, evidence.table
+    if ids and not table.unknown(ids):
+        return None if evidence.is_excerpt else table.decode(ids).count(_REPLACEMENT)
+    logprobs = [token for sent in evidence.output.deltas for token in sent.logprobs or ()]
+    usage = evidence.stream.completion_tokens if evidence.stream else None
+    if not (logprobs and usage and len(logprobs) >= usage - 1):  # The stop token may have none.
+        return None
+    # U+FFFD in logprobs proves nothing, as some servers put it there for each part of a character.
+    text = b"".join(token.data or b"" for token in logprobs).decode(errors="replace")
+    return None if _REPLACEMENT in text else 0
 
 
 RULE = Rule(
     "bad-encoding",
-    "Invalid UTF-8, or U+FFFD that the tokens do not hold.",
+    "An event is not valid UTF-8, or the text has a U+FFFD that the tokens do not have.",
     """\
-Many characters take several tokens. A server that decodes those one at a time sends U+FFFD, the
-replacement character, or bytes that are not UTF-8, or half of a surrogate pair.
+Many characters take several tokens. A server that decodes those tokens one at a time sends U+FFFD
+(the replacement character), or bytes that are not UTF-8, or half of a surrogate pair.
 
-Those are errors, except that without the tokens U+FFFD is a warning, since the model may have
-written it. It is healthy where the token limit fell inside a character.
+Each of these is an error. If the tokens are not known, U+FFFD is only a warning, since the model
+may have generated it. It is not reported where the token limit fell inside a character.
 
-Without tokens, `Ġ` or `▁` for a space, `<0xF0>` for a byte and text such as `Ã©` are warnings
-too.""",
+If the tokens are not known, these are warnings too: `Ġ` or `▁` in place of a space, `<0xF0>` in
+place of a byte, and text such as `Ã©`.""",
     check,
 )

@@ -1,103 +1,113 @@
+"""The rule for streams that are legal, but that some clients cannot handle."""
+
 from collections.abc import Iterator
 from itertools import pairwise
 
-from streamcheck.judge.evidence import NO_REQUEST, Evidence
-from streamcheck.model.wording import count, shorten
-from streamcheck.rules.flaws import said_once
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import Output
+from streamcheck.model.stream import Stream
+from streamcheck.model.wording import count
+from streamcheck.rules.evidence import NO_REQUEST, Evidence, Sender
+from streamcheck.rules.rule import Results, Rule, merge_repeats
 
-_COMPLETIONS = ("chat", "completions")
 
-
-def check(evidence: Evidence) -> Verdicts:
-    stream, reply = evidence.stream, evidence.reply
-    if stream.local or not stream.chunks:
+def check(evidence: Evidence) -> Results:
+    stream, output = evidence.stream, evidence.output
+    if not (stream and stream.chunks):
         return
-    if stream.dialect == "chat" and reply.calls:
-        yield from said_once(Hit("note", *shape) for shape in _call_shapes(evidence))
-    is_whole = reply.finished and not stream.excerpt and stream.is_first(reply.index)
-    if is_whole and stream.dialect in _COMPLETIONS:
-        yield from (Hit("note", *shape) for shape in _stream_shapes(evidence))
-    if not evidence.request.known:
-        yield Skip(NO_REQUEST)
+    if stream.dialect == "chat" and output.calls:
+        yield from merge_repeats(_awkward_calls(stream, output))
+    is_whole = output.finished and not stream.is_excerpt and evidence.is_first_choice
+    if is_whole and stream.dialect in ("chat", "completions"):
+        yield from _awkward_framing(stream)
+    if not stream.request.known:
+        yield RULE.skipped(NO_REQUEST)
         return
-    for field, sign in (*_disobeyed(evidence), *(_unanswered(evidence) if is_whole else ())):
-        yield Hit("note", reply.last_chunk, f"the server ignored {field}: {sign}")
+    ignored = [*_contradicted_fields(stream, output)]
+    ignored += _unanswered_fields(stream, output) if is_whole else ()
+    for text in ignored:
+        yield RULE.note(output.last_chunk, message("the server ignored $what", what=text))
 
 
-def _call_shapes(evidence: Evidence) -> Iterator[tuple[int, str]]:
-    ids: dict[int | None, str | None] = {}
-    for part in evidence.stream.choices[evidence.reply.index]:
-        calls = part.delta.tool_calls
+def _awkward_calls(stream: Stream, output: Output) -> Iterator[Finding]:
+    id_by_index: dict[int | None, str | None] = {}
+    for sent in output.deltas:
+        calls = sent.delta.tool_calls
         if any(one.index == other.index and not other.id for one, other in pairwise(calls)):
-            yield part.chunk, "one delta has two fragments of a call, and some clients keep one"
+            text = "one delta has two fragments of the same call, and some clients keep only one"
+            yield RULE.note(sent.chunk, text)
         for call in calls:
-            is_new = call.index not in ids
-            if is_new and call.index not in (None, len(ids)) and not evidence.stream.excerpt:
-                message = "the calls are not numbered 0, 1, 2, which breaks clients that use a list"
-                yield part.chunk, message
-            elif call.id and call.id == ids.get(call.index):
-                yield part.chunk, "a call's ID comes again, and some clients join the copies"
-            ids[call.index] = call.id or ids.get(call.index)
+            is_new = call.index not in id_by_index
+            if is_new and call.index not in (None, len(id_by_index)) and not stream.is_excerpt:
+                text = "the calls are not numbered 0, 1, 2, which breaks clients that use a list"
+                yield RULE.note(sent.chunk, text)
+            elif call.id and call.id == id_by_index.get(call.index):
+                text = "a call's ID is sent again, and some clients join the copies"
+                yield RULE.note(sent.chunk, text)
+            id_by_index[call.index] = call.id or id_by_index.get(call.index)
 
 
-def _stream_shapes(evidence: Evidence) -> Iterator[tuple[int, str]]:
-    stream, request = evidence.stream, evidence.request
+def _awkward_framing(stream: Stream) -> Iterator[Finding]:
     if stream.ending and stream.ending.by == "server" and not stream.sent_done:
-        yield stream.chunks[-1].number, "no [DONE] ends the stream, and some clients wait for it"
-    first = next((chunk for chunk in stream.chunks if chunk.parts), None)
-    if stream.recorded and stream.dialect == "chat" and first and not first.opens:
-        yield first.number, "the first delta has no role, which some clients need"
-    if request.known and not request.wants_usage:
-        for chunk in (*stream.chunks[:1], *stream.chunks[-1:]):
-            if not (chunk.parts or chunk.late_ids or chunk.unreadable or chunk.error is not None):
-                yield chunk.number, '"choices" is empty, which breaks clients that read choices[0]'
+        text = "the stream does not end with [DONE], and some clients wait for it"
+        yield RULE.note(stream.chunks[-1].number, text)
+    first = next((chunk for chunk in stream.chunks if chunk.choices), None)
+    if stream.is_recording and stream.dialect == "chat" and first and not first.opens_stream:
+        yield RULE.note(first.number, "the first delta has no role, which some clients need")
+    if stream.request.known and not stream.request.wants_usage:
+        for chunk in (stream.chunks[0], stream.chunks[-1]):
+            is_failure = chunk.unreadable or chunk.error is not None
+            if not (chunk.choices or chunk.final_ids or is_failure):
+                text = '"choices" is empty, which breaks clients that read choices[0]'
+                yield RULE.note(chunk.number, text)
 
 
-def _disobeyed(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Yield each field that the reply goes against, and the sign of it."""
-    reply, request = evidence.reply, evidence.request
-    if reply.calls and request.body.get("tool_choice") == "none":
-        yield 'tool_choice "none"', "it sent a call"
-    if request.named_tool and (others := {c.name for c in reply.calls} - {request.named_tool, ""}):
-        yield "tool_choice", f"it called {shorten(min(others))}"
-    if len(reply.calls) > 1 and request.is_set("parallel_tool_calls", False):
-        yield "parallel_tool_calls", f"it sent {count(len(reply.calls), 'call')}"
-    if reply.reasoning.strip() and request.is_set("include_reasoning", False):
-        yield "include_reasoning", "it sent reasoning"
-    elif reply.reasoning.strip() and reply.content and request.turns_thinking_off:
-        yield "the switch that turns thinking off", "it sent reasoning"
+def _contradicted_fields(stream: Stream, output: Output) -> Iterator[Message]:
+    """Name each request field that the output goes against, and say how."""
+    request = stream.request
+    if output.calls and request.body.get("tool_choice") == "none":
+        yield Message('tool_choice "none": it sent a call')
+    if request.named_tool and (others := {c.name for c in output.calls} - {request.named_tool, ""}):
+        yield message("tool_choice: it called $name", name=min(others))
+    if len(output.calls) > 1 and request.is_set("parallel_tool_calls", False):
+        yield Message(f"parallel_tool_calls: it sent {count(len(output.calls), 'call')}")
+    if output.reasoning.strip() and request.is_set("include_reasoning", False):
+        yield Message("include_reasoning: it sent reasoning")
+    elif output.reasoning.strip() and output.content and request.turns_thinking_off:
+        yield Message("the switch that turns thinking off: it sent reasoning")
 
 
-def _unanswered(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Yield each field that asks for something which the stream lacks."""
-    stream, request = evidence.stream, evidence.request
-    parts = stream.choices[evidence.reply.index]
-    if len(stream.choices) < (asked := request.number("n") or 1):
-        yield "n", f"it sent {count(len(stream.choices), 'choice')} of {asked:,}"
+def _unanswered_fields(stream: Stream, output: Output) -> Iterator[Message]:
+    """Name each request field that asks for something which the whole stream does not have."""
+    request, choices = stream.request, len(stream.by_choice)
+    if choices < (asked := request.number("n") or 1):
+        yield Message(f"n: it sent {count(choices, 'choice')} of {asked:,}")
     used = (stream.completion_tokens or 0) - stream.reasoning_tokens
-    if request.max_tokens and used > (request.max_tokens + 1) * len(stream.choices):
-        yield f"the limit of {count(request.max_tokens, 'token')}", f"the usage counts {used:,}"
-    if request.body.get("logprobs") and not any(part.logprobs for part in parts):
-        yield "logprobs", "it sent none"
-    if request.is_set("return_token_ids", True) and not stream.ids_of(evidence.reply.index):
-        yield "return_token_ids", "it sent no IDs"
-    counted = any(chunk.completion_tokens is not None for chunk in reversed(stream.chunks))
-    if request.wants_usage and not counted and (stream.sent_done or stream.ending):
-        yield "include_usage", "it sent no usage"
+    if (limit := request.max_tokens) and used > (limit + 1) * choices:
+        yield Message(f"the limit of {count(limit, 'token')}: the usage counts {used:,}")
+    if request.body.get("logprobs") and not any(sent.logprobs for sent in output.deltas):
+        yield Message("logprobs: it sent none")
+    if request.is_set("return_token_ids", True) and not stream.token_ids(output.choice):
+        yield Message("return_token_ids: it sent no IDs")
+    has_usage = any(chunk.completion_tokens is not None for chunk in reversed(stream.chunks))
+    if request.wants_usage and not has_usage and (stream.sent_done or stream.ending):
+        yield Message("include_usage: it sent no usage")
 
 
 RULE = Rule(
     "compat",
-    "A legal shape known to break common clients, or a request field that the server ignored.",
+    "The stream is legal but known to break common clients, or the server ignored a request field.",
     """\
-Notes, for when the stream is healthy and a client still fails on it. The shapes: content as a list
-of parts, arguments as an object, an empty `tool_calls` beside reasoning, a call with no `type`, a
-repeated ID, calls not numbered from 0, empty `choices` with no usage asked for, no role, no
-`[DONE]`, NaN, overlapping blocks, and a missing or repeated `output_index`.
+These are notes. They help when a stream is healthy and a client still fails on it.
 
-The fields: `n`, `tool_choice`, `parallel_tool_calls`, the token limit, the thinking switches,
-`logprobs`, `return_token_ids` and `include_usage`.""",
+The shapes that break clients are: content as a list of parts, arguments as an object, an empty
+`tool_calls` beside reasoning, a call with no `type`, a repeated call ID, calls not numbered from 0,
+empty `choices` when no usage was asked for, no role, no `[DONE]`, NaN, overlapping blocks, and a
+missing or repeated `output_index`.
+
+The request fields that are checked are `n`, `tool_choice`, `parallel_tool_calls`, the token limit,
+the thinking switches, `logprobs`, `return_token_ids` and `include_usage`.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER,),
 )

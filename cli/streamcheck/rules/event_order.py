@@ -1,42 +1,49 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+"""The rule for the order of events in the Responses and Messages dialects."""
 
-_FIRST = {"responses": "response.created", "messages": "message_start"}
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule
+
+_FIRST_EVENT = {"responses": "response.created", "messages": "message_start"}
 
 
-def check(evidence: Evidence) -> Verdicts:
-    """Only the two ends are judged here: wire/blocks.py follows all between them."""
-    stream, parts = evidence.stream, evidence.stream.choices.get(0)
-    if stream.dialect not in _FIRST or not parts:
+def check(evidence: Evidence) -> Results:
+    """Check the first and the last event. The decoders in `wire` check all those in between."""
+    stream, output = evidence.stream, evidence.output
+    if not stream or stream.dialect not in _FIRST_EVENT or not output.deltas:
         return
-    first = next(chunk for chunk in stream.chunks if chunk.parts)
-    lacking = []
-    if not first.opens:
-        lacking.append((first.number, f"the stream does not start with {_FIRST[stream.dialect]}"))
-    cut_off = stream.ending.by != "server" if stream.ending else stream.recorded
-    ended = cut_off or stream.failed or any(chunk.closes for chunk in reversed(stream.chunks))
-    if evidence.reply.finished and not ended:
-        lacking.append((parts[-1].chunk, "the stream does not end with message_stop"))
-    for chunk, message in lacking:
-        if stream.recorded:
-            yield Hit("error", chunk, f"{message}, which clients need")
+    missing = []
+    first = next(chunk for chunk in stream.chunks if chunk.choices)
+    if not first.opens_stream:
+        missing.append((first.number, f"does not start with {_FIRST_EVENT[stream.dialect]}"))
+    was_interrupted = stream.ending.by != "server" if stream.ending else stream.is_recording
+    has_last_event = any(chunk.closes_stream for chunk in reversed(stream.chunks))
+    # In Responses the finish and the last event are one, so this can only happen in Messages.
+    if output.finished and not (has_last_event or was_interrupted or stream.has_error_event):
+        missing.append((output.deltas[-1].chunk, "does not end with message_stop"))
+    for chunk, problem in missing:
+        if stream.is_recording:
+            yield RULE.error(chunk, f"the stream {problem}, which clients need")
         else:
-            yield Hit("warning", chunk, f"{message}: the server left it out, or this is an excerpt")
+            doubt = "the server left it out, or this is an excerpt"
+            yield RULE.warning(chunk, f"the stream {problem}: {doubt}")
 
 
 RULE = Rule(
     "event-order",
-    "Responses or Messages events break their life cycle.",
+    "The events of a Responses or Messages stream are in an order that clients cannot follow.",
     """\
-Such a stream begins, then each item or block opens, gets deltas of its own kind and closes, and
-then the stream ends. The official SDKs raise, or drop text, on anything else: a delta for a block
-that is not open, text in a call's block, a block that closes twice or never, an event after the
-end. These are errors in the layer of the server that turns deltas into events, so the same request
-to `/v1/chat/completions` may well be healthy.
+Such a stream has an opening event. Then each item or block opens, gets deltas of its own type and
+closes. Then the stream has a closing event. On anything else the official SDKs raise an exception
+or drop text: a delta for a block that is not open, text in a tool call's block, a block that closes
+twice or never, or an event after the end.
 
-A block that the token limit or a refusal cut may stay open.
-In a saved stream a missing first or last event is a warning, since it may be an excerpt.
-Overlapping blocks and a missing or repeated `output_index` are `compat` notes.""",
+These are errors in the part of the server that turns deltas into events, so the same request to
+`/v1/chat/completions` may well be healthy.
+
+A block may stay open if the token limit or a refusal ended it. In a saved stream, a missing first
+or last event is a warning, since the stream may be an excerpt. Overlapping blocks and a missing or
+repeated `output_index` are `compat` notes.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER,),
+    needs_whole_stream=True,
 )

@@ -1,83 +1,98 @@
+"""The rule for text and calls that the model did not generate, or that were sent twice."""
+
 from itertools import pairwise
 
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.reply import Track
-from streamcheck.model.wording import quote, shorten
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
-from streamcheck.rules.sightings import pattern_of, special_tokens
+from streamcheck.model.message import message
+from streamcheck.model.output import Output, StreamedText
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.marker_search import own_markup_pattern
+from streamcheck.rules.rule import Results, Rule
 
-_NEARBY = 1000
-_TELLING_LETTERS = 4
-_TELLING_WORDS = 3
+_SEARCH_DISTANCE = 1000
+"""How far around extra text the generated text is searched for an original."""
+_FEWEST_DISTINCT_LETTERS = 4
+_FEWEST_WORDS = 3
+"""Shorter text than these two limits may be repeated by chance."""
 
 
-def check(evidence: Evidence) -> Verdicts:
-    account = evidence.account
-    if not account:
-        yield Skip(evidence.gap)
-        yield from _restated(evidence)
+def check(evidence: Evidence) -> Results:
+    diff = evidence.diff
+    if not diff:
+        yield RULE.skipped(evidence.no_diff_reason)
+        yield from _repeats(evidence.output)
         return
-    markers = pattern_of({*evidence.setup.markers, *special_tokens(evidence)})
-    for channel, at, end, near in account.extras:
-        track = evidence.reply.tracks[channel]
-        text = track.text[at:end]
-        if text.strip() and not markers.sub("", text).strip():
-            continue  # That is a marker-leak.
-        earlier = account.generation.text[max(near - len(text) - _NEARBY, 0) : near + _NEARBY]
-        how = (
-            "was sent twice"
-            if len(text.strip()) > 1 and text.strip() in earlier
-            else "is not in the tokens"
+    markup, generated = own_markup_pattern(evidence), diff.steps.generation.text
+    for channel, start, end, near in diff.extra_text:
+        sent = evidence.output.channels[channel]
+        text = sent.text[start:end]
+        words = text.strip()
+        if words and not markup.sub("", text).strip():
+            continue  # It is only markers, which `marker-leak` reports.
+        nearby = generated[max(near - len(text) - _SEARCH_DISTANCE, 0) : near + _SEARCH_DISTANCE]
+        problem = "was sent twice" if len(words) > 1 and words in nearby else "is not in the tokens"
+        yield RULE.error(
+            sent.chunk_at(start),
+            message(f'{channel} "$text" {problem}', text=text),
+            channel=channel,
+            place=f"the {channel}",
+            cause_chunk=diff.cause_chunk(near, near),
         )
-        message = f"{channel} {quote(text)} {how}"
-        yield Hit(
-            "error", track.chunk_at(at), message, evidence.cause(near, near), place=f"the {channel}"
+    # After a malformed call, the server may have found a call that the reference parser missed.
+    if all(call.well_formed for call in diff.expected.calls):
+        for call in diff.extra_calls:
+            extra = message("the call to $name is one more than the model made", name=call.name)
+            yield RULE.error(call.chunk, extra)
+
+
+def _repeats(output: Output) -> Results:
+    """Find the two kinds of repetition that can be recognised without the tokens."""
+    for channel, sent in output.channels.items():
+        if start := _start_of_cumulative_delta(sent):
+            text = (
+                f'a delta repeats all the {channel} so far, "$text": '
+                "the server sends its whole buffer instead of only the new text"
+            )
+            repeat = message(text, text=sent.text[:start])
+            yield RULE.warning(sent.chunk_at(start), repeat, channel=channel)
+    reasoning = output.reasoning.strip()
+    if len(reasoning.split()) >= _FEWEST_WORDS and (at := output.content.find(reasoning)) >= 0:
+        text = (
+            'the content repeats all the reasoning, "$text": a parser that never sees the '
+            "reasoning end may send it again at the finish"
         )
-    # A call that the model garbled may have swallowed the next, for us but not for the server.
-    if all(call.well_formed for call in account.truth.calls):
-        for call in account.invented:
-            message = f"the call to {shorten(call.name)} is one more than the model made"
-            yield Hit("error", call.chunk, message)
+        chunk = output.channels["content"].chunk_at(at)
+        yield RULE.warning(chunk, message(text, text=reasoning), channel="content")
 
 
-def _restated(evidence: Evidence) -> Verdicts:
-    reply = evidence.reply
-    for channel, track in reply.tracks.items():
-        if start := _restating(track):
-            message = f"a delta restates the {channel} so far, {quote(track.text[:start])}"
-            cause = "the server sends its whole buffer where it should send what is new"
-            yield Hit("warning", track.chunk_at(start), f"{message}: {cause}")
-    thought = reply.reasoning.strip()
-    if len(thought.split()) >= _TELLING_WORDS and (at := reply.content.find(thought)) >= 0:
-        message = f"the content repeats all the reasoning, {quote(thought)}"
-        cause = "a parser that sees no end of the reasoning may send it again at the finish"
-        yield Hit("warning", reply.tracks["content"].chunk_at(at), f"{message}: {cause}")
+def _start_of_cumulative_delta(sent: StreamedText) -> int | None:
+    """Find a delta that starts with all the text before it.
 
-
-def _restating(track: Track) -> int | None:
-    """Find a delta that starts with all the text before it. A model may write one word twice."""
-    text, edges = track.text, [*track.starts, track.length]
-    for n, (start, end) in enumerate(pairwise(edges)):
-        if n and end >= 2 * start and text.startswith(text[:start], start):
-            before, again = text[:start], text.startswith(text[start:end], end)
-            grows = end > 2 * start
-            is_telling = len(set(filter(str.isalnum, before))) >= _TELLING_LETTERS
-            if (grows and again and before.isalnum()) or (is_telling and (grows or not again)):
+    A model may really write one word twice. So the repeat counts only if the deltas keep growing
+    in that way, or if the text is too varied to be repeated by chance.
+    """
+    text = sent.text
+    for start, end in pairwise([*sent.starts[1:], len(text)]):
+        if end >= 2 * start and text.startswith(text[:start], start):
+            before, grows = text[:start], end > 2 * start
+            happens_again = text.startswith(text[start:end], end)
+            is_varied = len(set(filter(str.isalnum, before))) >= _FEWEST_DISTINCT_LETTERS
+            if grows and happens_again and before.isalnum():
+                return start
+            if is_varied and (grows or not happens_again):
                 return start
     return None
 
 
 RULE = Rule(
     "extra-text",
-    "Text or a call was repeated or invented.",
+    "Text or a tool call was sent twice, or was never generated.",
     """\
-An error when a delta holds text that the tokens do not, or holds it a second time. A parser that
-sends its buffer again after a marker does this. So does one that sends a call which the reasoning
-only drafted.
+It is an error when a delta has text that the tokens do not have, or has it a second time. This
+happens when a parser sends its buffer again after a marker, or sends a call that the reasoning only
+drafted. Added whitespace next to a marker is not reported.
 
-Added whitespace beside a marker is healthy.
-
-Without tokens, a warning when a delta restates all the text before it, or the content repeats all
-the reasoning.""",
+If the tokens are not known, it is a warning when a delta repeats all the text before it, or when
+the content repeats all the reasoning.""",
     check,
+    needs_whole_stream=True,
 )

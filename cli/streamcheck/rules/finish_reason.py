@@ -1,93 +1,110 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.stream import Part
-from streamcheck.model.wording import count, quote, shorten
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+"""The rule for a finish reason that contradicts the rest of the reply."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from streamcheck.model.message import Message, message
+from streamcheck.model.stream import ChunkChoice
+from streamcheck.model.wording import count
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
 from streamcheck.wire import DIALECTS
 from streamcheck.wire.sse import is_json
 
+_KNOWN_REASONS = ("stop", "length", "tool_calls")
 
-def check(evidence: Evidence) -> Verdicts:
-    reply, request, generation = evidence.reply, evidence.request, evidence.generation
-    stream, reason, chunk = evidence.stream, reply.finish_reason, reply.last_chunk
+
+def check(evidence: Evidence) -> Results:
+    output, request = evidence.output, evidence.request
+    reason, chunk = output.finish_reason, output.last_chunk
     if not reason:
         return
+    # Messages use the dialect's own names, such as "end_turn" for "stop".
+    names = {name: name for name in _KNOWN_REASONS} | {**DIALECTS[evidence.dialect].finishes}
 
-    def word(reason: str | None) -> str:
-        return quote(DIALECTS[stream.dialect].finishes.get(reason or "", reason or ""))
+    def but(problem: str, sent: str = reason, **quoted: str) -> Message:
+        shown = Message(names[sent]) if sent in names else sent
+        return message(f'the finish reason is "$reason", but {problem}', reason=shown, **quoted)
 
-    says, limit = f"it says {word(reason)}", count(request.max_tokens or 0, "token")
-    if early := _early_finish(stream.choices.get(reply.index, [])):
-        finish, more = early
-        message = (
-            f"it says {word(finish.finish_reason)}, but the reply goes on in chunk {more.chunk}: "
-            "a client that stops here loses the rest"
+    limit = f"the limit of {count(request.max_tokens or 0, 'token')}"
+    should_be_length = f'it should be "{names["length"]}"'
+    ended_normally = reason in ("stop", "tool_calls")
+    if early := _early_finish(output.deltas):
+        finish, later = early
+        problem = (
+            f"the reply goes on in chunk {later.chunk}: a client that stops here loses the rest"
         )
-        yield Hit("error", finish.chunk, message)
-    elif reason in ("stop", "tool_calls") and evidence.cut:
-        message = f"{says}, but the limit of {limit} cut the reply: it should say {word('length')}"
-        yield Hit("error", chunk, message)
-    elif reason in ("stop", "tool_calls") and _looks_cut(evidence):
-        message = (
-            f"{says}, but the reply breaks off at the limit of {limit}: "
-            f"it should say {word('length')}"
+        yield RULE.error(finish.chunk, but(problem, finish.finish_reason or ""))
+    elif ended_normally and evidence.hit_token_limit:
+        yield RULE.error(chunk, but(f"{limit} truncated the reply: {should_be_length}"))
+    elif ended_normally and _looks_truncated(evidence):
+        problem = f"the reply breaks off at {limit}: {should_be_length}"
+        yield RULE.finding("error" if output.calls else "warning", chunk, but(problem))
+    elif reason == "tool_calls" and not output.calls:
+        if not (evidence.is_excerpt or evidence.has_other_output):
+            problem = "no call was sent: the tool parser saw one start, and dropped it"
+            yield RULE.error(chunk, but(problem))
+    elif reason == "stop" and output.calls and not _may_stop_after_call(evidence):
+        problem = (
+            f'a call was sent: a client that waits for "{names["tool_calls"]}" will not run it'
         )
-        yield Hit("error" if reply.calls else "warning", chunk, message)
-    elif reason == "tool_calls" and not (reply.calls or stream.excerpt or stream.has_other_output):
-        message = f"{says}, but no call was sent: the tool parser saw one start, and dropped it"
-        yield Hit("error", chunk, message)
-    elif reason == "stop" and reply.calls and not _may_stop_after_call(evidence):
-        message = (
-            f"{says} after a call, so a client that waits for {word('tool_calls')} will not run it"
-        )
-        yield Hit("error" if request.known else "warning", chunk, message)
-    elif reason == "length" and generation and generation.tokens:
-        last, spare = generation.tokens[-1], (request.max_tokens or 0) - len(generation.tokens)
-        ended = last.special and last.text not in evidence.setup.markers
-        if ended and spare > 0 and not request.is_set("ignore_eos", True):
-            message = f"{says}, but the model ended the reply with {shorten(last.text)}"
-            yield Hit("warning", chunk, message)
+        yield RULE.finding("error" if request.known else "warning", chunk, but(problem))
+    elif reason == "length" and (token := _stop_token_before_limit(evidence)) is not None:
+        yield RULE.warning(chunk, but("the model ended the reply with $token", token=token))
 
 
-def _early_finish(parts: list[Part]) -> tuple[Part, Part] | None:
-    """Return a finish, and the first part after it that has more of the reply."""
-    rest = iter(parts)
-    finish = next((part for part in rest if part.finish_reason), None)
-    for part in rest:
-        reasoning, content, calls = part.delta
+def _early_finish(deltas: Sequence[ChunkChoice]) -> tuple[ChunkChoice, ChunkChoice] | None:
+    """Return the first finish and the next delta after it, if that has more of the reply."""
+    rest = iter(deltas)
+    finish = next(filter(attrgetter("finish_reason"), rest), None)
+    for sent in rest:
+        reasoning, content, calls = sent.delta
         if finish and ((reasoning + content).strip() or any(c.name or c.arguments for c in calls)):
-            return finish, part
+            return finish, sent
     return None
 
 
-def _looks_cut(evidence: Evidence) -> bool:
-    """Without IDs, a reply that stops short just as the usage meets the limit was cut."""
-    stream, reply, limit = evidence.stream, evidence.reply, evidence.request.max_tokens
-    if not limit or stream.completion_tokens != limit:
+def _looks_truncated(evidence: Evidence) -> bool:
+    """Without IDs, a reply was truncated if it breaks off just as the usage hits the limit."""
+    stream, output, limit = evidence.stream, evidence.output, evidence.request.max_tokens
+    if not (stream and limit and stream.completion_tokens == limit):
         return False
-    has_ids = evidence.generation and stream.ids_of(reply.index)
-    if has_ids or reply.stop_reason or stream.excerpt or len(stream.choices) > 1:
+    has_ids = evidence.steps and evidence.token_ids
+    if has_ids or output.stop_reason or stream.is_excerpt or len(stream.by_choice) > 1:
         return False
-    if reply.calls:
-        return not is_json(reply.calls[-1].arguments.text.encode())
-    return not reply.content.strip() or reply.content.rstrip()[-1].isalpha()
+    if output.calls:
+        return not is_json(output.calls[-1].arguments.text.encode())
+    return not output.content.strip() or output.content.rstrip()[-1].isalpha()
 
 
 def _may_stop_after_call(evidence: Evidence) -> bool:
-    named = evidence.request.named_tool
-    return bool(named or evidence.reply.stop_reason) or evidence.stream.dialect == "ollama"
+    is_expected = evidence.request.named_tool or evidence.output.stop_reason
+    return bool(is_expected) or evidence.dialect == "ollama"
+
+
+def _stop_token_before_limit(evidence: Evidence) -> str | None:
+    """Return the last token if it is an end-of-turn token, and the limit had not been reached."""
+    request, generation = evidence.request, evidence.steps.generation if evidence.steps else None
+    if not (generation and 0 < len(generation.token_ids) < (request.max_tokens or 0)):
+        return None
+    last = generation.table[generation.token_ids[-1]]
+    ends_turn = last.special and last.text not in evidence.config.markers
+    return last.text if ends_turn and not request.is_set("ignore_eos", True) else None
 
 
 RULE = Rule(
     "finish-reason",
-    "The finish reason contradicts the stream.",
+    "The finish reason contradicts the rest of the stream.",
     """\
-An error for `tool_calls` with no call, for anything but `length` when the token limit cut the
-reply, for `stop` after a call, and for a finish that more of the reply follows. An agent acts on
-this field: it runs half a call, or misses a whole one.
+An agent acts on this field, so a wrong one makes it run half a call or miss a whole one. These are
+errors: `tool_calls` with no call, `stop` after a call, `stop` or `tool_calls` when the token limit
+truncated the reply, and a finish reason that more of the reply follows.
 
-`stop` is right after a named `tool_choice`, a stop string, or any call on Ollama's native API, so
-without the request `stop` after a call is a warning. So is `length` when the model had ended the
-reply with tokens to spare, and `stop` on text that breaks off just as the usage meets the limit.
-Unknown finish reasons are healthy.""",
+`stop` after a call is correct with a named `tool_choice`, after a stop string, and on Ollama's
+native API. So if the request is not known, it is only a warning. Two more cases are warnings:
+`length` when the model ended the reply before the limit, and `stop` on text that breaks off just as
+the usage reaches the limit. An unknown finish reason is not reported.""",
     check,
+    sweep_place="the finish",
+    is_about_parser=False,
 )

@@ -1,54 +1,66 @@
+"""The rule for a tool call that the client should have got, and did not."""
+
 import re
 from bisect import bisect_left
 
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.truth import Role
-from streamcheck.model.wording import quote, shorten
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
-from streamcheck.rules.sightings import any_markup
+from streamcheck.diff.expected import Label
+from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.message import message
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.marker_search import any_markup_pattern
+from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.reference.quoting import unquoted
 
-_FENCED = re.compile(r"\s*```\w*\n[^`]*```\s*")
+_ONLY_A_CODE_BLOCK = re.compile(r"\s*```\w*\n[^`]*```\s*")
 
 
-def check(evidence: Evidence) -> Verdicts:
-    account, reply = evidence.account, evidence.reply
-    if not account:
-        yield Skip(evidence.gap)
+def check(evidence: Evidence) -> Results:
+    diff, output, request = evidence.diff, evidence.output, evidence.request
+    if diff:
+        yield from _missing_calls(evidence, diff)
+        yield from _renamed_calls(diff)
     else:
-        as_text = sorted(account.sent(Role.CALL), key=lambda match: match.start)
-        for call in account.undelivered:
-            if not call.closed and (evidence.cut or account.generation.stop):
-                continue
-            chunk = account.generation.chunk_releasing(call.end - 1)
-            message = f"the call to {shorten(call.name)} never arrived"
-            n = bisect_left(as_text, call.start, key=lambda match: match.start)
-            if n < len(as_text) and (match := as_text[n]).start < call.end:
-                chunk = reply.tracks[match.channel].chunk_at(match.at)
-                message = f"the call to {shorten(call.name)} was sent as {match.channel}"
-            if call.well_formed:
-                yield Hit("error", chunk, message, evidence.cause(call.start, call.end))
-            else:
-                yield Hit("warning", chunk, f"{message}: the model garbled it")
-        for made, sent in account.delivered:
-            if made.name != sent.name:
-                message = f"the call to {shorten(made.name)} arrived as {quote(sent.name)}"
-                yield Hit("error", sent.name_chunk or sent.chunk, message)
-        if account.truth.calls:
-            return
-    if reply.calls or evidence.stream.has_other_output:
+        yield RULE.skipped(evidence.no_diff_reason)
+    if output.calls or evidence.has_other_output or (diff and diff.expected.calls):
         return
-    if evidence.request.forces_call and reply.finished and not evidence.cut:
-        message = "the request's tool_choice demands a call, and none arrived"
-        yield Hit("error", reply.last_chunk, message)
-    elif evidence.request.invites_calls:
-        yield from _bare_call(evidence)
+    if request.forces_call and not evidence.is_incomplete:
+        text = "the request's tool_choice requires a call, and none arrived"
+        yield RULE.error(output.last_chunk, text)
+    elif request.allows_calls:
+        yield from _call_without_marker(evidence)
 
 
-def _bare_call(evidence: Evidence) -> Verdicts:
-    """A call with no marker can be known by its shape, and by the name of a tool on offer."""
-    request, content = evidence.request, evidence.reply.tracks["content"]
-    if request.body.get("response_format") or any_markup().search(content.text):
+def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
+    sent_as_text = sorted(diff.sent(Label.CALL), key=lambda match: match.start)
+    for call in diff.missing_calls:
+        if not call.closed and (evidence.hit_token_limit or diff.steps.stop):
+            continue
+        chunk, problem = diff.steps.chunk_releasing(call.end - 1), "never arrived"
+        index = bisect_left(sent_as_text, call.start, key=lambda match: match.start)
+        if index < len(sent_as_text) and (match := sent_as_text[index]).start < call.end:
+            chunk = evidence.output.channels[match.channel].chunk_at(match.sent_start)
+            problem = f"was sent as {match.channel}"
+        text = message(f"the call to $name {problem}", name=call.name)
+        if call.well_formed:
+            yield RULE.error(chunk, text, cause_chunk=diff.cause_chunk(call.start, call.end))
+        else:
+            yield RULE.warning(chunk, text.followed_by(": the model generated a malformed call"))
+
+
+def _renamed_calls(diff: ReplyDiff) -> Results:
+    for sent, generated in diff.paired_calls.items():
+        if sent.name != generated.name:
+            text = message(
+                'the call to $name arrived as "$sent"', name=generated.name, sent=sent.name
+            )
+            yield RULE.error(sent.name_chunk or sent.chunk, text)
+
+
+def _call_without_marker(evidence: Evidence) -> Results:
+    """Look in the content for the name of an offered tool, in the shape of a call."""
+    request, content = evidence.request, evidence.output.channels["content"]
+    has_markers = any_markup_pattern(evidence.families).search(content.text)
+    if has_markers or request.body.get("response_format"):
         return
     names = "|".join(map(re.escape, request.tools))
     shapes = (
@@ -57,29 +69,33 @@ def _bare_call(evidence: Evidence) -> Verdicts:
         rf"\[\s*({names})\((?:\w+=|\)\s*[\],])",
     )
     pattern = re.compile("|".join(shapes))
-    # An example in code is no call, unless the reply is nothing else.
-    only_code = _FENCED.fullmatch(content.text)
-    if (
-        found := pattern.search(content.text)
-        if only_code
-        else next(unquoted(pattern, content.text), None)
-    ):
-        message = (
-            f"the content has a call to {shorten(found[found.lastindex or 0])} with no marker: the "
-            "server's tool parser is off or is for another format, or the model left the marker out"
+    # A call in Markdown code is only an example, unless the reply has nothing else.
+    if _ONLY_A_CODE_BLOCK.fullmatch(content.text):
+        found = pattern.search(content.text)
+    else:
+        found = next(unquoted(pattern, content.text), None)
+    if found:
+        text = (
+            "the content has a call to $name with no marker: the server's tool parser is off or is "
+            "for another format, or the model left the marker out"
         )
-        yield Hit("warning", content.chunk_at(found.start()), message)
+        name = found[found.lastindex or 0]
+        yield RULE.warning(content.chunk_at(found.start()), message(text, name=name))
 
 
 RULE = Rule(
     "lost-call",
-    "A generated or required call never arrives as a call.",
+    "A tool call that was generated, or that the request requires, never arrives as a call.",
     """\
-An error when the tokens hold a whole call and the client gets none, gets it as text, or gets it
-under another name. Also when `tool_choice` demands a call and the reply finishes without one.
+It is an error when the tokens have a complete call and the client does not get it, gets it as text,
+or gets it under another name. It is also an error when `tool_choice` requires a call and the reply
+finishes without one.
 
-A warning when the model garbled the call, or when the content has a call with no marker to a tool
-on offer. A call that the token limit cut may be dropped, and so may every call but the first
-under `parallel_tool_calls: false`.""",
+It is a warning when the model generated a malformed call, or when the content has a call to one of
+the request's tools with no marker around it. A parser may drop a call that the token limit
+truncated, and under `parallel_tool_calls: false` every call but the first.""",
     check,
+    senders=(Sender.SERVER, Sender.PARSER),
+    needs_whole_stream=True,
+    is_about_calls=True,
 )

@@ -1,72 +1,86 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.token_sources import written
-from streamcheck.judge.truth import Role
-from streamcheck.model.wording import count, quote
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+"""The rule for generated text that never reached the client."""
 
-_EMPTY_REPLY = 6
-"""The tokens of an empty block of reasoning and a stop token."""
-_LEEWAY = 1.25
-"""A model need not choose the tokens that its tokenizer would."""
+from streamcheck.diff.expected import Label
+from streamcheck.model.message import message
+from streamcheck.model.stream import Stream
+from streamcheck.model.wording import count
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
+from streamcheck.tokens.rewrite import write_output
+
+_TOKENS_IN_EMPTY_REPLY = 6
+"""An empty block of reasoning and a stop token."""
+_TOKEN_COUNT_MARGIN = 1.25
+"""A model need not choose the same tokens that its tokenizer would."""
 
 
-def check(evidence: Evidence) -> Verdicts:
-    account = evidence.account
-    if not account:
-        yield Skip(evidence.gap)
-        yield from _against_usage(evidence)
+def check(evidence: Evidence) -> Results:
+    diff = evidence.diff
+    if not diff:
+        yield RULE.skipped(evidence.no_diff_reason)
+        if evidence.stream:
+            yield from _compare_with_usage(evidence, evidence.stream)
         return
-    calls = account.truth.calls
-    for gap in account.gaps:
-        span = gap.span
-        chunk = account.generation.chunk_releasing(gap.start)
-        message = f"{span.channel} {quote(account.text(gap))} never reached the client"
-        if span.role is not Role.TEXT:
-            yield Hit(
-                "warning", chunk, f"{message}: the model wrote this marker as part of its text"
-            )
-        elif calls and calls[0].end <= gap.start == span.start and gap.end == span.end:
-            yield Hit(
-                "error",
-                chunk,
-                f"{message}: the parser drops text that follows a call",
-                at=gap.start,
-            )
+    calls = diff.expected.calls
+    for missing in diff.missing_text:
+        span, start, end = missing
+        chunk, channel = diff.steps.chunk_releasing(start), span.channel
+        text = message(f'{channel} "$text" never reached the client', text=diff.text(missing))
+        is_whole_span = (start, end) == (span.start, span.end)
+        if span.label is not Label.TEXT:
+            text = text.followed_by(": the model generated this marker as part of its text")
+            yield RULE.warning(chunk, text, channel=channel, span=(start, end))
+        elif is_whole_span and calls and calls[0].end <= start:
+            text = text.followed_by(": the parser drops text that follows a call")
+            yield RULE.error(chunk, text, channel=channel, span=(start, end))
         else:
-            yield Hit("error", chunk, message, evidence.cause(gap.start, gap.end), at=gap.start)
+            cause = diff.cause_chunk(start, end)
+            yield RULE.error(chunk, text, channel=channel, span=(start, end), cause_chunk=cause)
 
 
-def _against_usage(evidence: Evidence) -> Verdicts:
-    stream, reply = evidence.stream, evidence.reply
-    hides = evidence.request.is_set("include_reasoning", False)
-    ended = reply.finish_reason in ("stop", "length", "tool_calls")
-    if hides or not ended or stream.excerpt or len(stream.choices) > 1 or stream.has_other_output:
+def _compare_with_usage(evidence: Evidence, stream: Stream) -> Results:
+    """Without tokens, only a reply that is much shorter than its usage shows a loss."""
+    output = evidence.output
+    usage_covers_more = (
+        stream.request.is_set("include_reasoning", False)
+        or stream.is_excerpt
+        or len(stream.by_choice) > 1
+        or stream.has_other_output
+    )
+    if usage_covers_more or output.finish_reason not in ("stop", "length", "tool_calls"):
         return
-    used = (stream.completion_tokens or 0) - (0 if reply.reasoning else stream.reasoning_tokens)
-    cause = "a parser held them back and never sent them, or could not read a call"
-    if not (reply.reasoning.strip() or reply.content.strip() or reply.calls):
-        if used > _EMPTY_REPLY:
-            message = f"the reply is empty, but the usage counts {count(used, 'token')}: {cause}"
-            yield Hit("warning", reply.last_chunk, message)
-    elif stream.tokens.encode and (text := written(reply, evidence.setup)):
-        sent = len(stream.tokens.encode(text))
-        if used > sent * _LEEWAY + 2 * _EMPTY_REPLY:
-            message = f"the reply makes about {sent:,} tokens, but the usage counts {used:,}"
-            yield Hit("warning", reply.last_chunk, f"{message}: text is probably missing")
+    used = (stream.completion_tokens or 0) - (0 if output.reasoning else stream.reasoning_tokens)
+    if not (output.reasoning.strip() or output.content.strip() or output.calls):
+        if used > _TOKENS_IN_EMPTY_REPLY:
+            yield RULE.warning(
+                output.last_chunk,
+                f"the reply is empty, but the usage counts {count(used, 'token')}: a parser "
+                "buffered them and never sent them, or could not read a call",
+            )
+    elif stream.tokenizer and (text := write_output(output, evidence.config, evidence.families)):
+        sent = len(stream.tokenizer.encode(text))
+        if used > sent * _TOKEN_COUNT_MARGIN + 2 * _TOKENS_IN_EMPTY_REPLY:
+            yield RULE.warning(
+                output.last_chunk,
+                f"the reply is about {sent:,} tokens long, but the usage counts {used:,}: "
+                "text is probably missing",
+            )
 
 
 RULE = Rule(
     "lost-text",
     "Generated text never reached the client.",
     """\
-An error when the tokens spell text that is in no delta. Its chunk is the step in which the parser
-got that text. Most often it is the end of the reasoning, in the step that also holds `</think>`.
+It is an error when the tokens decode to text that is in no delta. The finding's chunk is that of
+the step in which the parser got the text. Most often the text is the end of the reasoning, in the
+step that also has `</think>`.
 
-Whitespace beside a marker or at either end of the reply may be trimmed, and a character that the
-token limit cut in two may be dropped. A stray marker that was dropped is a warning. In a stream
-that never finished, text counts as lost only if later text overtook it.
+A parser may trim whitespace next to a marker or at either end of the reply, and may drop a
+character that the token limit split. Dropping a marker that the model wrote as part of its text is
+a warning. In a stream that never finished, text counts as lost only if later text was sent.
 
-Without tokens, a warning when the reply is empty although the usage is not or, with `--tokenizer`,
-when it makes far fewer tokens than the usage counts.""",
+If the tokens are not known, it is a warning when the reply is empty although the usage is not. With
+`--tokenizer`, it is also a warning when the reply has far fewer tokens than the usage counts.""",
     check,
+    needs_whole_stream=True,
 )

@@ -1,219 +1,270 @@
+"""The rule for markup that reached the client.
+
+With a diff, it is known where each leaked character came from. Without one, the sent text is
+searched for whole markers, for fragments at the edges of the channels, and for header words.
+"""
+
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 
-from streamcheck.judge.account import Account
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.findings import Severity
-from streamcheck.judge.truth import GeneratedCall, Role
-from streamcheck.model.reply import Reply, SentCall, Track
-from streamcheck.model.wording import quote, shorten
-from streamcheck.rules.rule import Hit, Rule, Verdicts
-from streamcheck.rules.sightings import any_markup, families, pattern_of, sightings, special_tokens
-from streamcheck_parsers.families import FAMILIES
+from streamcheck.diff.expected import GeneratedCall, Label
+from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.finding import Channel, Finding, Severity
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import Output, SentCall
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.marker_search import (
+    any_markup_pattern,
+    find_markers,
+    own_markup_pattern,
+    possible_families,
+)
+from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.reference.quoting import unquoted
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"?', re.DOTALL)
 _SYNTAX_IN_NAME = re.compile(r'[{}"\n]|:\d+$')
-_TELLING = 4
-"""A shorter fragment of a marker can be ordinary text."""
-_UNMISTAKABLE = 6
-_CLOSERS = {
-    marker for family in FAMILIES for form in family.calls for marker in form.closing_markers
-}
+_SHORTEST_SURE_FRAGMENT = 4
+"""A shorter fragment of a marker can be ordinary text, even where the marker is expected."""
+_SHORTEST_UNEXPECTED_FRAGMENT = 6
+"""A fragment this long is reported even where the reply has no need of the marker."""
 
 
-def check(evidence: Evidence) -> Verdicts:
-    if evidence.account:
-        yield from _against_tokens(evidence, evidence.account)
+def check(evidence: Evidence) -> Results:
+    if evidence.diff:
+        yield from _generated_markers(evidence, evidence.diff)
+        yield from _added_markers(evidence, evidence.diff)
     else:
         yield from _whole_markers(evidence)
-        # Several families' markers may share a fragment.
-        yield from {hit.chunk: hit for hit in reversed(list(_fragments(evidence)))}.values()
+        # The markers of several families can share a fragment, so keep the first in each chunk.
+        yield from {found.chunk: found for found in reversed(list(_fragments(evidence)))}.values()
         yield from _header_words(evidence)
-    yield from _in_calls(evidence)
+    for call in evidence.output.calls:
+        generated = evidence.diff.paired_calls.get(call) if evidence.diff else None
+        yield from _in_name(evidence, call, generated)
+        yield from islice(_in_arguments(evidence, call, generated), 1)
 
 
-def _describe(leaked: str, marker: str) -> str:
+def _was_sent(leaked: str, marker: str, channel: Channel) -> Message:
     if leaked == marker:
-        return shorten(marker)
+        return message(f"$marker was sent as {channel}", marker=marker)
     part = "head" if marker.startswith(leaked) else "tail" if marker.endswith(leaked) else "middle"
-    return f"{quote(leaked)}, the {part} of {shorten(marker)},"
+    text = f'"$text", the {part} of $marker, was sent as {channel}'
+    return message(text, text=leaked, marker=marker)
 
 
-def _against_tokens(evidence: Evidence, account: Account) -> Verdicts:
-    tracks = evidence.reply.tracks
-    lost = account.undelivered
-    told: set[int | None] = set()
-    sent = account.sent(Role.MARKER, Role.STRAY, Role.SPECIAL)
+def _generated_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
+    """Report each generated marker that was sent as text, whole or in part."""
+    lost_calls = diff.missing_calls
+    reported_calls: set[int] = set()
+    sent = diff.sent(Label.MARKER, Label.STRAY_MARKER, Label.SPECIAL_TOKEN)
     for (span, channel), group in groupby(sent, key=lambda match: (match.span, match.channel)):
         matches = list(group)
-        leaked = "".join(map(account.text, matches))
-        what = _describe(leaked, account.text(span))
-        if span.start >= account.generation.end and leaked != account.text(span):
-            what = f"{quote(leaked)}, a piece of markup,"  # Many markers start as the stop token.
-        chunk = tracks[channel].chunk_at(matches[0].at)
-        n = bisect_right(lost, span.start, key=lambda call: call.start) - 1
-        in_lost_call = n >= 0 and span.start < lost[n].end
-        if in_lost_call and n in told:  # A call that was sent as text is one fault, not five.
-            continue
-        told.add(n if in_lost_call else None)
-        # The markup of a call that the model cut or garbled has nowhere better to go.
-        if span.role is Role.MARKER and (not in_lost_call or lost[n].well_formed):
-            cause = evidence.cause(span.start, span.end)
-            yield Hit("error", chunk, f"{what} was sent as {channel}", cause, at=span.start)
+        index = bisect_right(lost_calls, span.start, key=lambda call: call.start) - 1
+        in_lost_call = index >= 0 and span.start < lost_calls[index].end
+        if in_lost_call and index in reported_calls:
+            continue  # A call that was sent as text is one leak, and not one for each marker.
+        if in_lost_call:
+            reported_calls.add(index)
+
+        leaked, marker = "".join(map(diff.text, matches)), diff.text(span)
+        text = _was_sent(leaked, marker, channel)
+        if span.start >= diff.steps.reply_end and leaked != marker:
+            # Many markers start like the stop token, so it may be part of another one.
+            text = message(f'"$text", a piece of markup, was sent as {channel}', text=leaked)
+        chunk = evidence.output.channels[channel].chunk_at(matches[0].sent_start)
+        # A parser can do nothing better with the markup of a malformed or truncated call.
+        if span.label is Label.MARKER and (not in_lost_call or lost_calls[index].well_formed):
+            cause = diff.cause_chunk(span.start, span.end)
+            yield RULE.error(chunk, text, channel=channel, span=span[:2], cause_chunk=cause)
         else:
-            message = f"{what} was sent as {channel}: the model itself wrote it there"
-            yield Hit("warning", chunk, message)
-    pattern = pattern_of({*evidence.setup.markers, *special_tokens(evidence)})
-    for channel, at, end, near in account.extras:
-        for found in pattern.finditer(tracks[channel].text, at, end):
-            chunk = tracks[channel].chunk_at(found.start())
-            message = f"{shorten(found[0])} was sent as {channel}"
-            yield Hit("error", chunk, message, evidence.cause(near, near), place=found[0])
+            text = text.followed_by(": the model itself generated it there")
+            yield RULE.warning(chunk, text, channel=channel, span=span[:2])
 
 
-def _whole_markers(evidence: Evidence) -> Verdicts:
-    for seen in sightings(evidence):
-        if seen.parsed or seen.purpose in ("turn", None):
-            message = f"{shorten(seen.marker)} was sent as {seen.channel}"
-            sure = seen.parsed and not seen.in_prose
-            if not sure:
-                message += ": only token IDs can tell whether the model meant it as text"
-            chunk = evidence.reply.tracks[seen.channel].chunk_at(seen.at)
-            yield Hit("error" if sure else "warning", chunk, message)
+def _added_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
+    """Report the markers in text that the model did not generate there, or that was repeated."""
+    pattern = own_markup_pattern(evidence)
+    for channel, start, end, near in diff.extra_text:
+        sent = evidence.output.channels[channel]
+        for found in pattern.finditer(sent.text, start, end):
+            yield RULE.error(
+                sent.chunk_at(found.start()),
+                _was_sent(found[0], found[0], channel),
+                channel=channel,
+                place=found[0],
+                cause_chunk=diff.cause_chunk(near, near),
+            )
 
 
-def _header_words(evidence: Evidence) -> Verdicts:
-    for channel, track in evidence.reply.tracks.items():
-        for family in FAMILIES:
-            pattern = re.compile("|".join(family.residue) or "(?!)")
-            found = next(unquoted(pattern, track.text), None) if family.residue else None
-            if found and not family.holds_token(track.text):
-                message = (
-                    f"{quote(found[0])} was sent as {channel}: it is what is left of "
-                    f"{family.name}'s markup when its special tokens are skipped, so serve with "
+def _whole_markers(evidence: Evidence) -> Results:
+    for found in find_markers(evidence):
+        if not found.has_parser and found.use in ("reasoning", "calls"):
+            continue  # That is for `not-separated`.
+        chunk = evidence.output.channels[found.channel].chunk_at(found.at)
+        text = _was_sent(found.marker, found.marker, found.channel)
+        if found.has_parser and not found.in_sentence:
+            yield RULE.error(chunk, text, channel=found.channel)
+        else:
+            text = text.followed_by(": only token IDs can tell whether the model meant it as text")
+            yield RULE.warning(chunk, text, channel=found.channel)
+
+
+def _header_words(evidence: Evidence) -> Results:
+    """Find what remains of markup whose special tokens were skipped, such as "assistantfinal"."""
+    for channel, sent in evidence.output.channels.items():
+        for family in (family for family in evidence.families if family.residue):
+            found = next(unquoted(re.compile("|".join(family.residue)), sent.text), None)
+            if found and not family.holds_token(sent.text):
+                text = (
+                    f'"$text" was sent as {channel}: it is what remains of {family.name}\'s markup '
+                    "when its special tokens are skipped, so serve with "
                     f"--reasoning-parser {family.reasoning[0].names[0]}"
                 )
-                was_parsed = family is evidence.setup.family and evidence.reply.reasoning
-                severity: Severity = "error" if was_parsed else "warning"
-                yield Hit(severity, track.chunk_at(found.start()), message)
+                had_parser = family is evidence.config.family and evidence.output.reasoning
+                yield RULE.finding(
+                    "error" if had_parser else "warning",
+                    sent.chunk_at(found.start()),
+                    message(text, text=found[0]),
+                    channel=channel,
+                )
 
 
-def _fragments(evidence: Evidence) -> Iterator[Hit]:
-    """Look for part of a marker at the edges of the channels, where the whole one stood."""
-    reply = evidence.reply
-    thoughts = [form for family in families(evidence) for form in family.reasoning]
-    calls = [form for family in families(evidence) for form in family.calls]
-    closed = bool(reply.reasoning and (reply.content or reply.calls))
-    may_call = bool(reply.calls) or evidence.request.invites_calls
-    # Each marker, and whether the reply has a place for it.
-    closers = {form.close: closed for form in thoughts}
-    openers = {form.open: may_call for form in calls}
-    heads = {"reasoning": closers, "content": openers}
-    tails = {
-        "reasoning": {form.open: True for form in thoughts},
-        "content": closers | openers | {form.close: may_call for form in calls},
-    }
-    for channel, track in reply.tracks.items():
-        text = track.text.rstrip()
-        is_cut = (evidence.cut or not reply.finished) and track.chunks[-1:] == [_last_word(reply)]
-        for marker, due in () if is_cut else heads[channel].items():
-            parts = (marker[:n] for n in range(len(marker) - 1, 1, -1))
-            if head := next(filter(text.endswith, parts), None):
-                yield from _fragment(head, marker, due, channel, track, len(text) - len(head))
-        text = track.text.lstrip()
-        is_cut = evidence.stream.excerpt and any(t.channel == channel for t in reply.turns[:1])
-        for marker, due in () if is_cut else tails[channel].items():
-            parts = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
-            if tail := next(filter(text.startswith, parts), None):
-                yield from _fragment(tail, marker, due, channel, track, track.length - len(text))
+def _fragments(evidence: Evidence) -> Iterator[Finding]:
+    """Look for part of a marker at the edge of a channel, where the whole marker stood."""
+    output, families = evidence.output, possible_families(evidence)
+    reasoning_formats = [each for family in families for each in family.reasoning]
+    call_formats = [each for family in families for each in family.calls]
+    # Each of these maps a marker to whether this reply is expected to have had it.
+    left_reasoning = bool(output.reasoning and (output.content or output.calls))
+    may_call = bool(output.calls) or evidence.request.allows_calls
+    reasoning_ends = {each.close: left_reasoning for each in reasoning_formats}
+    call_starts = {each.open: may_call for each in call_formats}
+    call_ends = {each.close: may_call for each in call_formats}
+    reasoning_starts = {each.open: True for each in reasoning_formats}
+    yield from _heads_at_end(evidence, "reasoning", reasoning_ends)
+    yield from _tails_at_start(evidence, "reasoning", reasoning_starts)
+    yield from _heads_at_end(evidence, "content", call_starts)
+    yield from _tails_at_start(evidence, "content", reasoning_ends | call_starts | call_ends)
 
 
-def _last_word(reply: Reply) -> int:
-    tracks = [*reply.tracks.values(), *(call.arguments for call in reply.calls)]
-    return max((track.chunks[-1] for track in tracks if track.chunks), default=0)
+def _heads_at_end(
+    evidence: Evidence, channel: Channel, markers: Mapping[str, bool]
+) -> Iterator[Finding]:
+    sent = evidence.output.channels[channel]
+    if not sent.chunks:
+        return
+    if evidence.is_incomplete and sent.chunks[-1] == _last_chunk_with_text(evidence.output):
+        return  # The reply broke off here, perhaps in the middle of a marker.
+    text = sent.text.rstrip()
+    for marker, is_expected in markers.items():
+        heads = (marker[:n] for n in range(len(marker) - 1, 1, -1))
+        if head := next(filter(text.endswith, heads), None):
+            yield from _fragment(
+                evidence, channel, len(text) - len(head), head, marker, is_expected
+            )
+
+
+def _tails_at_start(
+    evidence: Evidence, channel: Channel, markers: Mapping[str, bool]
+) -> Iterator[Finding]:
+    output = evidence.output
+    if evidence.is_excerpt and output.runs and output.runs[0].channel == channel:
+        return  # The excerpt starts here, perhaps in the middle of a marker.
+    text = output.channels[channel].text.lstrip()
+    start = len(output.channels[channel].text) - len(text)
+    for marker, is_expected in markers.items():
+        tails = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
+        if tail := next(filter(text.startswith, tails), None):
+            yield from _fragment(evidence, channel, start, tail, marker, is_expected)
+
+
+def _last_chunk_with_text(output: Output) -> int:
+    fields = [*output.channels.values(), *(call.arguments for call in output.calls)]
+    return max((sent.chunks[-1] for sent in fields if sent.chunks), default=0)
 
 
 def _fragment(
-    part: str, marker: str, due: bool, channel: str, track: Track, at: int
-) -> Iterator[Hit]:
-    is_whole = any_markup().search(part)  # Then it has been reported.
-    if not is_whole and (due or len(part) >= _UNMISTAKABLE):
-        severity: Severity = "error" if due and len(part) >= _TELLING else "warning"
-        message = f"{_describe(part, marker)} was sent as {channel}"
-        yield Hit(severity, track.chunk_at(at), message)
+    evidence: Evidence, channel: Channel, at: int, fragment: str, marker: str, is_expected: bool
+) -> Iterator[Finding]:
+    if any_markup_pattern(evidence.families).search(fragment):
+        return  # It holds a whole marker, which has been reported.
+    if is_expected or len(fragment) >= _SHORTEST_UNEXPECTED_FRAGMENT:
+        is_sure = is_expected and len(fragment) >= _SHORTEST_SURE_FRAGMENT
+        yield RULE.finding(
+            "error" if is_sure else "warning",
+            evidence.output.channels[channel].chunk_at(at),
+            _was_sent(fragment, marker, channel),
+            channel=channel,
+        )
 
 
-def _in_calls(evidence: Evidence) -> Verdicts:
-    for call in evidence.reply.calls:
-        made = evidence.account.generated_as(call) if evidence.account else None
-        own = made is not None and made.name == call.name
-        if found := any_markup(frozenset(special_tokens(evidence))).search(call.name):
-            message = f"{shorten(found[0])} is in the tool name {quote(call.name)}"
-            yield Hit("warning" if own else "error", call.name_chunk, message)
-        elif not made and _SYNTAX_IN_NAME.search(call.name):
-            message = f"some of the call's syntax is in the tool name {quote(call.name)}"
-            yield Hit("warning", call.name_chunk, message)
-        yield from islice(_in_arguments(evidence, call, made), 1)
+def _in_name(evidence: Evidence, call: SentCall, generated: GeneratedCall | None) -> Results:
+    if found := any_markup_pattern(evidence.families, evidence.special_tokens).search(call.name):
+        is_models_own = generated is not None and generated.name == call.name
+        text = message('$marker is in the tool name "$name"', marker=found[0], name=call.name)
+        yield RULE.finding("warning" if is_models_own else "error", call.name_chunk, text)
+    elif not generated and _SYNTAX_IN_NAME.search(call.name):
+        text = message('some of the call\'s syntax is in the tool name "$name"', name=call.name)
+        yield RULE.warning(call.name_chunk, text)
 
 
-def _in_arguments(evidence: Evidence, call: SentCall, made: GeneratedCall | None) -> Verdicts:
-    text, specials = call.arguments.text, special_tokens(evidence)
+def _in_arguments(evidence: Evidence, call: SentCall, generated: GeneratedCall | None) -> Results:
+    """A marker inside a JSON string may be the model's own text, unless the tokens show not."""
+    text = call.arguments.text
     if not any(char in text for char in "<[]｜◁"):
         return
-    pattern = any_markup(frozenset(specials))
-    generated = set(pattern.findall(made.arguments)) if made else set()
+    pattern = any_markup_pattern(evidence.families, evidence.special_tokens)
 
-    def hit(severity: Severity, what: str, at: int) -> Hit:
-        message = f"{shorten(what)} is in the arguments of {shorten(call.name)}"
-        return Hit(severity, call.arguments.chunk_at(at), message)
+    def finding(severity: Severity, what: str | Message, at: int) -> Finding:
+        words = message("$what is in the arguments of $name", what=what, name=call.name)
+        return RULE.finding(severity, call.arguments.chunk_at(at), words)
 
+    in_generated = set(pattern.findall(generated.arguments)) if generated else set()
     outside_strings = _JSON_STRING.sub(lambda string: " " * len(string[0]), text)
     for found in pattern.finditer(text):
-        if found[0] in generated:
-            continue
-        if outside_strings[found.start()] != " " or made:
-            yield hit(
-                "warning" if made and found[0] in specials else "error", found[0], found.start()
-            )
-    for string in () if made else _JSON_STRING.finditer(text):
-        words = string[0][1:].removesuffix('"').replace('\\"', '"')
+        if found[0] not in in_generated and (generated or outside_strings[found.start()] != " "):
+            # Whether a special token stays in a value depends on `skip_special_tokens`.
+            may_stay = generated and found[0] in evidence.special_tokens
+            yield finding("warning" if may_stay else "error", found[0], found.start())
+    if generated:
+        return
+    closers = {m for f in evidence.families for each in f.calls for m in each.closing_markers}
+    for string in _JSON_STRING.finditer(text):
+        value = string[0][1:].removesuffix('"').replace('\\"', '"')
         is_key = text.startswith(":", string.end())
         opened: set[str] = set()
-        for found in pattern.finditer(words):
-            if is_key or _closes(found[0], opened):
-                yield hit("warning", found[0], string.start() + found.start())
-        tail = words[words.rfind("<") :] if "<" in words and string[0].endswith('"') else ""
-        if tail not in ("", "<", "</", "<t") and any(
-            m != tail and m.startswith(tail) for m in _CLOSERS
-        ):
-            yield hit("warning", f"{quote(tail)}, the head of a closing tag,", string.end() - 1)
-
-
-def _closes(marker: str, opened: set[str]) -> bool:
-    """Say whether it ends an argument or a call that the same string has not begun."""
-    word = "".join(re.findall(r"[A-Za-z_]+", marker)[:1])
-    if marker not in _CLOSERS and not marker.startswith("</｜"):
-        opened.add(word)
-        return False
-    return word not in opened
+        for found in pattern.finditer(value):
+            tag_name = "".join(re.findall(r"[A-Za-z_]+", found[0])[:1])
+            is_closer = found[0] in closers or found[0].startswith("</｜")
+            if is_key or (is_closer and tag_name not in opened):
+                yield finding("warning", found[0], string.start() + found.start())
+            elif not is_closer:
+                opened.add(tag_name)
+        last_tag = value[value.rfind("<") :] if "<" in value and string[0].endswith('"') else ""
+        is_head = any(closer != last_tag and closer.startswith(last_tag) for closer in closers)
+        if is_head and last_tag not in ("", "<", "</", "<t"):
+            head = message('"$text", the head of a closing tag,', text=last_tag)
+            yield finding("warning", head, string.end() - 1)
 
 
 RULE = Rule(
     "marker-leak",
-    "A marker or special token, whole or a fragment, is in a channel, a tool name or arguments.",
+    "A marker or special token, or a fragment of one, is in the text, a tool name or arguments.",
     """\
-An error when markup that frames the reply reaches the client, such as `</think>` in the answer. The
-usual cause is a `desync` that the parser does not cope with: see the finding's `cause_chunk`.
+It is an error when markup that gives the reply its structure reaches the client, such as `</think>`
+in the answer. The usual cause is a `desync` that the parser does not cope with: see the finding's
+`cause_chunk`.
 
-A warning when the model itself wrote a stray marker, since then no parser is at fault. A marker
-quoted in Markdown code or inside a string argument is healthy, and so is a call drafted in the
-reasoning.
+It is a warning when the model itself generated a marker where it has no function, since then no
+parser is at fault. A marker in Markdown code or inside a string argument is not reported, and nor
+is a call that the reasoning only drafts.
 
-Without tokens, whole markers are found anywhere and fragments only at the edges of a channel. These
-are then warnings: a marker that stands like a word in a sentence, a short fragment, what closes an
-argument inside its value, and the words of a header whose special tokens were skipped.""",
+If the tokens are not known, whole markers are found anywhere, and fragments only at the start and
+end of a channel. These cases are then warnings: a marker that stands like a word in a sentence, a
+short fragment, a closing tag inside an argument's value, and the words that remain of a header
+whose special tokens were skipped.""",
     check,
 )

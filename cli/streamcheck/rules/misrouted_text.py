@@ -1,48 +1,59 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.truth import json_object
-from streamcheck.model.wording import quote
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+"""The rule for text that arrived in the wrong channel."""
+
+from streamcheck.model.arguments import json_object
+from streamcheck.model.message import message
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
 
 
-def check(evidence: Evidence) -> Verdicts:
-    account = evidence.account
-    if not account:
-        yield Skip(evidence.gap)
-        yield from _no_answer(evidence)
+def check(evidence: Evidence) -> Results:
+    diff = evidence.diff
+    if not diff:
+        yield RULE.skipped(evidence.no_diff_reason)
+        yield from _all_sent_as_reasoning(evidence)
         return
-    for match in account.misrouted:
-        chunk = evidence.reply.tracks[match.channel].chunk_at(match.at)
-        message = f"{match.span.channel} {quote(account.text(match))} was sent as {match.channel}"
+    for match in diff.misrouted:
+        text = f'{match.span.channel} "$text" was sent as {match.channel}'
         if match.channel == "reasoning" and evidence.request.turns_thinking_off:
-            message += ": the parser missed that the request turns thinking off"
-        yield Hit("error", chunk, message, evidence.cause(match.start, match.end), at=match.start)
+            text += ": the parser missed that the request turns thinking off"
+        yield RULE.error(
+            evidence.output.channels[match.channel].chunk_at(match.sent_start),
+            message(text, text=diff.text(match)),
+            channel=match.span.channel,
+            span=(match.start, match.end),
+            cause_chunk=diff.cause_chunk(match.start, match.end),
+        )
 
 
-def _no_answer(evidence: Evidence) -> Verdicts:
-    reply, request = evidence.reply, evidence.request
-    stopped = reply.stop_reason or request.stops  # That is for stop-string.
-    if not evidence.only_reasons or stopped or evidence.generation:
+def _all_sent_as_reasoning(evidence: Evidence) -> Results:
+    output, request = evidence.output, evidence.request
+    may_have_stopped = output.stop_reason or request.stop_strings  # That is for `stop-string`.
+    if not evidence.has_only_reasoning or may_have_stopped or evidence.steps:
         return
-    chunk, message = reply.tracks["reasoning"].chunks[0], "the whole reply was sent as reasoning"
+    chunk, text = output.channels["reasoning"].chunks[0], "the whole reply was sent as reasoning"
     if request.turns_thinking_off:
-        yield Hit("error", chunk, f"{message}: the parser missed that thinking is turned off")
-    elif request.body.get("response_format") and json_object(reply.reasoning) is not None:
-        cause = "under response_format the model cannot close the reasoning that the parser awaits"
-        yield Hit("error", chunk, f"{message}: {cause}")
+        cause = "the parser missed that thinking is turned off"
+        yield RULE.error(chunk, f"{text}: {cause}", channel="content")
+    elif request.body.get("response_format") and json_object(output.reasoning) is not None:
+        cause = "the parser waits for the reasoning to close, which response_format rules out"
+        yield RULE.error(chunk, f"{text}: {cause}", channel="content")
     else:
-        cause = "the parser takes every reply to start in the reasoning, or missed its end"
-        yield Hit("warning", chunk, f"{message}, and there is no answer: probably {cause}")
+        cause = "the parser assumes that every reply starts in the reasoning, or missed its end"
+        text = f"{text}, and there is no answer: probably {cause}"
+        yield RULE.warning(chunk, text, channel="content")
 
 
 RULE = Rule(
     "misrouted-text",
     "Generated text arrived in the wrong channel.",
     """\
-An error when reasoning is sent as content, or content as reasoning. A parser that switches channel
-on a token ID does the first whenever text lags. One that takes every reply to start in the
-reasoning does the second when thinking is turned off.
+It is an error when reasoning is sent as content, or content as reasoning. A parser that switches
+channel on a token ID does the first whenever the text lags the IDs. A parser that assumes that
+every reply starts in the reasoning does the second when thinking is turned off.
 
-Without tokens, it fires when a reply that ended by itself is all reasoning: an error if the request
-turned thinking off or asked for the JSON that the reasoning holds, and otherwise a warning.""",
+If the tokens are not known, the rule fires when a reply finishes with `stop` and has only
+reasoning. That is an error if the request turned thinking off, or if it asked for JSON and the
+reasoning is that JSON. Otherwise it is a warning.""",
     check,
+    needs_whole_stream=True,
 )

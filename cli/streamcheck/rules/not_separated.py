@@ -1,63 +1,67 @@
-from streamcheck.judge.detection import written_call
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.truth import Role
-from streamcheck.model.reply import Channel
-from streamcheck.model.wording import shorten
-from streamcheck.rules.rule import Hit, Rule, Verdicts
-from streamcheck.rules.sightings import Purpose, purpose_of, sightings
+"""The rule for a server that has no parser for the model's markup."""
+
+from streamcheck.detect.markup import call_format_in
+from streamcheck.diff.expected import Label
+from streamcheck.model.finding import Channel
+from streamcheck.model.message import message
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.marker_search import MarkerUse, find_markers, use_of
+from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.family import Family
 
 
-def check(evidence: Evidence) -> Verdicts:
-    if evidence.stream.dialect == "completions":  # Its text is meant to be raw.
+def check(evidence: Evidence) -> Results:
+    if evidence.dialect == "completions":  # Text completions are meant to be unparsed.
         return
-    family, tracks = evidence.setup.family, evidence.reply.tracks
-    first: dict[Purpose | None, tuple[Channel, int, str, Family]] = {}
-    if (account := evidence.account) and family:
-        for match in account.sent(Role.UNPARSED):
-            marker = account.text(match.span)
-            first.setdefault(purpose_of(family, marker), (match.channel, match.at, marker, family))
-    elif not account:
-        for seen in sightings(evidence):
-            if seen.family and seen.purpose != "turn" and not (seen.parsed or seen.in_prose):
-                first.setdefault(seen.purpose, (seen.channel, seen.at, seen.marker, seen.family))
-    for purpose, (channel, at, marker, owner) in first.items():
-        what = "the reasoning" if purpose == "reasoning" else "a call"
-        cure = _cure(evidence, owner, purpose, tracks[channel].text)
-        message = f"{what} is in the {channel}, with {shorten(marker)}: {cure}"
-        yield Hit("warning", tracks[channel].chunk_at(at), message)
-    if account and family and not first:
-        for gap in account.stripped[:1]:
-            marker = account.text(gap.span)
-            cure = _cure(evidence, family, purpose_of(family, marker), account.generation.text)
-            message = (
-                f"the content holds all that was generated but special tokens such as "
-                f"{shorten(marker)}: {cure}"
+    diff, family, channels = evidence.diff, evidence.config.family, evidence.output.channels
+    # One finding for the reasoning and one for the calls, each at its first marker.
+    first: dict[MarkerUse | None, tuple[Channel, int, str, Family]] = {}
+    if diff and family:
+        for match in diff.sent(Label.UNPARSED_MARKER):
+            marker = diff.text(match.span)
+            first.setdefault(
+                use_of(family, marker), (match.channel, match.sent_start, marker, family)
             )
-            yield Hit("warning", account.generation.chunk_releasing(gap.start), message)
+    elif not diff:
+        for found in find_markers(evidence):
+            if found.family and found.use != "turn" and not (found.has_parser or found.in_sentence):
+                first.setdefault(found.use, (found.channel, found.at, found.marker, found.family))
+    for use, (channel, at, marker, owner) in first.items():
+        what = "the reasoning" if use == "reasoning" else "a call"
+        advice = _advice(evidence, owner, use, channels[channel].text)
+        text = message(f"{what} is in the {channel}, with $marker: {advice}", marker=marker)
+        yield RULE.warning(channels[channel].chunk_at(at), text, channel=channel)
+    if diff and family and diff.skipped_markers and not first:
+        skipped = diff.skipped_markers[0]
+        marker = diff.text(skipped.span)
+        advice = _advice(evidence, family, use_of(family, marker), diff.steps.generation.text)
+        problem = "the content has all the generated text except special tokens such as $marker"
+        text = message(f"{problem}: {advice}", marker=marker)
+        yield RULE.warning(diff.steps.chunk_releasing(skipped.start), text, channel="content")
 
 
-def _cure(evidence: Evidence, family: Family, purpose: Purpose | None, text: str) -> str:
-    request, setup = evidence.request, evidence.setup
-    if purpose == "reasoning" and setup.reasoning and family is setup.family:
+def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str) -> str:
+    request, config = evidence.request, evidence.config
+    if use == "reasoning" and config.reasoning and family is config.family:
         return "the model reasoned although the prompt turned thinking off"
-    if purpose == "reasoning":
+    if use == "reasoning":
         return f"serve with --reasoning-parser {family.reasoning[0].names[0]}"
-    if request.known and not request.invites_calls:
+    if request.known and not request.allows_calls:
         return "the request offers no tools, or its tool_choice is none"
-    form = written_call(family, text)[0] or family.calls[0]
-    return f"serve with --enable-auto-tool-choice --tool-call-parser {form.names[0]}"
+    call_format = call_format_in(family, text) or family.calls[0]
+    return f"serve with --enable-auto-tool-choice --tool-call-parser {call_format.names[0]}"
 
 
 RULE = Rule(
     "not-separated",
-    "Whole blocks of markup sit in the content, as from a server with no parser for them.",
+    "Whole blocks of markup are in the content, as when the server has no parser for them.",
     """\
-A warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of the
-answer. The message names the flag of `vllm serve` that is missing. Where the markers are special
-tokens, the server drops those, and only the words between them are left.
+It is a warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of
+the answer. The message names the flag of `vllm serve` that is missing. If the markers are special
+tokens, the server drops them, and only the text between them is left.
 
-If the server does have that parser, say so with `--server-parser`, and the same markup becomes a
-`marker-leak` error.""",
+If the server does have that parser, say so with `--server-parser`. The same markup is then reported
+as a `marker-leak` error.""",
     check,
+    senders=(Sender.SERVER, Sender.PARSER),
 )

@@ -1,20 +1,24 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.wording import shorten
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+"""The rule for an exception in a replayed parser."""
+
+from streamcheck.model.message import message
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
 
 
-def check(evidence: Evidence) -> Verdicts:
-    if crash := evidence.crash:
-        message = f"it raised {shorten(crash.summary, 300)}"
-        yield Hit("error", evidence.crash_chunk, message, traceback=crash.traceback)
+def check(evidence: Evidence) -> Results:
+    if evidence.output.crash:
+        chunk, crash = evidence.output.crash
+        text = message("the parser raised $error", 300, error=crash.summary)
+        yield RULE.error(chunk, text, place=crash.exception_type, traceback=crash.traceback)
 
 
 RULE = Rule(
     "parser-crash",
     "A replayed parser raised an exception.",
     """\
-An error, with the traceback, at the chunk whose step the parser was given. A server would end the
-stream there with an error event, so later steps are not replayed and their text does not count as
-lost. `replay --trace CHUNK` shows the parser's state and the lines that led there.""",
+It is an error, at the chunk whose step the parser was given, and it comes with the traceback. A
+server would end the stream there with an error event. So later steps are not replayed, and their
+text does not count as lost. `replay --trace CHUNK` shows the parser's state, and the lines that it
+ran in that step.""",
     check,
 )

@@ -1,20 +1,24 @@
-from streamcheck.judge.comparing import partings
-from streamcheck.judge.evidence import Evidence
-from streamcheck.rules.rule import Hit, Rule, Verdicts
+"""The rule for a parser whose output depends on how the tokens are divided into steps."""
+
+from streamcheck.diff.outputs import divergent_chunks
+from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.rule import Results, Rule
 
 
-def check(evidence: Evidence) -> Verdicts:
-    plain = evidence.token_by_token
-    if plain and (chunks := list(partings(plain, evidence.reply))):
-        yield Hit("error", min(chunks), "the reply is not the one that it gives token by token")
+def check(evidence: Evidence) -> Results:
+    baseline = evidence.token_by_token
+    if baseline and (chunks := list(divergent_chunks(baseline, evidence.output))):
+        text = "the reply differs from this parser's own output at one token a step"
+        yield RULE.error(min(chunks), text)
 
 
 RULE = Rule(
     "schedule-mismatch",
-    "In a sweep, a parser gives another reply for the same tokens in other steps.",
+    "In a sweep, a parser's output changes when the same tokens come in different steps.",
     """\
-An error: one of the two replies is wrong. Whitespace does not count. It is reported only when no
-other rule explains the difference, so it is what finds faults in formats that the reference parser
-cannot read.""",
+It is an error, because one of the two outputs must be wrong. Whitespace is ignored. It is reported
+only when no other rule explains the difference. It needs no knowledge of the format, so it also
+finds faults in formats that the reference parser cannot read.""",
     check,
+    sweep_place="the reply",
 )

@@ -1,50 +1,64 @@
+"""The rule for a long wait between two chunks."""
+
 from operator import sub
 
-from streamcheck.judge.evidence import Evidence
+from streamcheck.model.inputs import StepRecording
+from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule
 
-_SECONDS = 5
-_TIMES_THE_USUAL = 10
-_BURST = 20
-"""So many chunks do not arrive together by chance."""
+_SHORTEST_STALL_SECONDS = 5
+_TIMES_THE_MEDIAN = 10
+_CHUNKS_IN_BURST = 20
+"""This many chunks do not arrive at the same moment by chance."""
 
 
-def check(evidence: Evidence) -> Verdicts:
-    stream = evidence.stream
-    if not stream.is_first(evidence.reply.index) or not stream.chunks:
+def check(evidence: Evidence) -> Results:
+    source = evidence.source
+    if not (source and evidence.is_first_choice):
         return
-    if stream.chunks[0].at is None:
-        yield Skip("no times: record the stream with capture or proxy")
+    arrivals = source.chunks if isinstance(source, Stream) else source.steps
+    if not arrivals:
         return
-    times = [chunk.at or 0 for chunk in stream.chunks]
-    gaps = list(map(sub, times, [0, *times]))
-    longest = max(gaps)
-    if longest < _SECONDS:
+    if arrivals[0].at is None:
+        yield RULE.skipped("the chunks have no times: record the stream with capture or proxy")
         return
-    least = max(_SECONDS, _TIMES_THE_USUAL * sorted(gaps)[(len(gaps) - 1) // 2])
-    stalls = sum(gap >= least for gap in gaps)
+    times = [arrival.at or 0 for arrival in arrivals]
+    waits = list(map(sub, times, [0, *times]))
+    longest = max(waits)
+    if longest < _SHORTEST_STALL_SECONDS:
+        return
+    median = sorted(waits)[(len(waits) - 1) // 2]
+    threshold = max(_SHORTEST_STALL_SECONDS, _TIMES_THE_MEDIAN * median)
+    stalls = sum(wait >= threshold for wait in waits)
     if not stalls:
         return
-    place = gaps.index(longest)
-    if len(times) - place >= _BURST and times[-1] - times[place] < longest / 1000:
+    index = waits.index(longest)
+    if len(times) - index >= _CHUNKS_IN_BURST and times[-1] - times[index] < longest / 1000:
         cause = "all the rest came at once, so a proxy is probably buffering the stream"
-    elif not any(any(part.delta) for chunk in stream.chunks[:place] for part in chunk.parts):
+    elif not _has_text_in_first(source, index):
         cause = "the request was queued, the prompt is long, or the reasoning is hidden"
     else:
         cause = "the server was busy, or its parser held text back"
-    others = f", and {count(stalls - 1, 'shorter stall')} besides" if stalls > 1 else ""
-    message = f"nothing came for {longest:,.1f} s before this chunk{others}: {cause}"
-    yield Hit("note", stream.chunks[place].number, message)
+    others = f", and there were also {count(stalls - 1, 'shorter stall')}" if stalls > 1 else ""
+    text = f"nothing came for {longest:,.1f} s before this chunk{others}: {cause}"
+    yield RULE.note(arrivals[index].number, text)
+
+
+def _has_text_in_first(source: Stream | StepRecording, chunk_count: int) -> bool:
+    if isinstance(source, StepRecording):
+        return any(recorded.step.text for recorded in source.steps[:chunk_count])
+    return any(any(sent.delta) for chunk in source.chunks[:chunk_count] for sent in chunk.choices)
 
 
 RULE = Rule(
     "stall",
-    "A long gap between chunks.",
+    "There was a long wait between two chunks.",
     f"""\
-A note on the longest gap, if it is at least {_SECONDS} seconds and {_TIMES_THE_USUAL} times the \
-usual one. Clients and
-proxies time out on such gaps. Only a recording has the times.""",
+Clients and proxies time out on long waits. The longest wait gets a note if it is at least
+{_SHORTEST_STALL_SECONDS} seconds and {_TIMES_THE_MEDIAN} times the median wait. Only a recording \
+has the times that this needs.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER, Sender.ENGINE),
 )

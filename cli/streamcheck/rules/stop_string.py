@@ -1,54 +1,73 @@
-from streamcheck.judge.evidence import NO_REQUEST, Evidence
-from streamcheck.judge.truth import Role
-from streamcheck.model.wording import quote
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+"""The rule for a stop string that was sent, or that ended the reply before its answer."""
+
+from streamcheck.diff.expected import Label
+from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.message import message
+from streamcheck.rules.evidence import NO_REQUEST, Evidence
+from streamcheck.rules.rule import Results, Rule
 
 
-def check(evidence: Evidence) -> Verdicts:
-    reply, request, account = evidence.reply, evidence.request, evidence.account
-    if not request.known:
-        yield Skip(NO_REQUEST)
-    fired = reply.stop_reason if isinstance(reply.stop_reason, str) else None
-    if account:
-        stop = account.generation.stop
-        fired = stop.text if stop else None
-        if stop and (sent := account.sent(Role.STOPPED)):
-            chunk = reply.tracks[sent[0].channel].chunk_at(sent[0].at)
-            text = quote("".join(map(account.text, sent)))
-            yield Hit("error", chunk, f"{text} was sent, though stop {quote(stop.text)} had fired")
-            return
-    elif not request.includes_stop and not request.number("min_tokens"):
-        # Some servers look for stop strings in the answer alone, so the reasoning proves nothing.
-        # Only Messages names the stop string and has no way to ask for it.
-        stops = [fired] if fired and evidence.stream.dialect == "messages" else request.stops
-        places = [(at, stop) for stop in stops if (at := reply.content.find(stop)) >= 0]
-        if places:
-            at, text = min(places)
-            chunk = reply.tracks["content"].chunk_at(at)
-            yield Hit("error", chunk, f"the stop string {quote(text)} was sent as content")
-    if fired and reply.reasoning and not reply.content.strip() and not reply.calls:
-        closers = {form.close for form in evidence.setup.reasoning}
-        closed = account and any(
-            span.role is Role.MARKER and account.text(span) in closers
-            for span in account.truth.spans
-        )
-        if not closed:
-            message = f"stop {quote(fired)} fired inside the reasoning, so there is no answer"
-            yield Hit("warning", reply.last_chunk, message)
-    elif not account and request.stops and evidence.only_reasons:
-        which = " or ".join(map(quote, request.stops[:3]))
-        message = f"there is no answer: probably stop {which} fired inside the reasoning"
-        yield Hit("warning", reply.last_chunk, message)
+def check(evidence: Evidence) -> Results:
+    if not evidence.request.known:
+        yield RULE.skipped(NO_REQUEST)
+    if evidence.diff:
+        yield from _with_tokens(evidence, evidence.diff)
+    else:
+        yield from _without_tokens(evidence)
+
+
+def _with_tokens(evidence: Evidence, diff: ReplyDiff) -> Results:
+    if not (stop := diff.steps.stop):
+        return
+    if sent := diff.sent(Label.AFTER_STOP):
+        channel = sent[0].channel
+        chunk = evidence.output.channels[channel].chunk_at(sent[0].sent_start)
+        text = '"$text" was sent, although the stop string "$stop" had matched'
+        leaked = "".join(map(diff.text, sent))
+        yield RULE.error(chunk, message(text, text=leaked, stop=stop.text), channel=channel)
+        return
+    closers = {each.close for each in evidence.config.reasoning}
+    markers = (diff.text(span) for span in diff.expected.spans if span.label is Label.MARKER)
+    if closers.isdisjoint(markers):
+        yield from _matched_in_reasoning(evidence, stop.text)
+
+
+def _without_tokens(evidence: Evidence) -> Results:
+    output, request = evidence.output, evidence.request
+    matched = output.stop_reason if isinstance(output.stop_reason, str) else None
+    if not request.includes_stop and not request.number("min_tokens"):
+        # Messages names the stop string that matched, and has no way to ask for it in the output.
+        stops = [matched] if matched and evidence.dialect == "messages" else request.stop_strings
+        # Some servers look for stop strings only in the content, so the reasoning is not searched.
+        if found := [(at, stop) for stop in stops if (at := output.content.find(stop)) >= 0]:
+            at, stop = min(found)
+            text = message('the stop string "$stop" was sent as content', stop=stop)
+            yield RULE.error(output.channels["content"].chunk_at(at), text, channel="content")
+    if matched and output.reasoning:
+        yield from _matched_in_reasoning(evidence, matched)
+    elif request.stop_strings and evidence.has_only_reasoning:
+        quoted = {f"stop{n}": stop for n, stop in enumerate(request.stop_strings[:3])}
+        which = " or ".join(f'"${name}"' for name in quoted)
+        guess = f"there is no answer: probably the stop string {which} matched inside the reasoning"
+        yield RULE.warning(output.last_chunk, message(guess, **quoted))
+
+
+def _matched_in_reasoning(evidence: Evidence, stop: str) -> Results:
+    output = evidence.output
+    if output.reasoning and not (output.content.strip() or output.calls):
+        text = 'the stop string "$stop" matched inside the reasoning, so there is no answer'
+        yield RULE.warning(output.last_chunk, message(text, stop=stop))
 
 
 RULE = Rule(
     "stop-string",
-    "The stop string or later text was sent, or it fired inside the reasoning.",
+    "The stop string or text after it was sent, or the stop string matched inside the reasoning.",
     """\
-An error when the client gets the stop string, or what follows it, without having asked through
-`include_stop_str_in_output`.
+It is an error when the client gets the stop string, or what follows it, without having asked for
+that with `include_stop_str_in_output`.
 
-A warning when the stop string matched inside the reasoning and left the reply with no answer. vLLM
-looks for stop strings in all the output, so choose one that the reasoning will not hold.""",
+It is a warning when the stop string matched inside the reasoning, and left the reply with no
+answer. vLLM looks for stop strings in all of the generated text, so choose one that will not occur
+in the reasoning.""",
     check,
 )

@@ -1,61 +1,64 @@
-from streamcheck.judge.evidence import NO_IDS, Evidence
+"""The rule that compares the number of token IDs or logprobs with the usage."""
+
+from streamcheck.model.output import Output
+from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule
+from streamcheck.tokens.verify import NO_IDS
 
 
-def check(evidence: Evidence) -> Verdicts:
+def check(evidence: Evidence) -> Results:
     stream = evidence.stream
-    if not stream.is_first(evidence.reply.index):
-        return  # The usage is one count for all the choices.
-    counted = stream.completion_tokens
-    ids = sum(len(stream.ids_of(choice)) for choice in stream.choices)
-    parts = () if ids else (part for parts in stream.choices.values() for part in parts)
-    logprobs = sum(len(part.logprobs or ()) for part in parts)
+    if not (stream and evidence.is_first_choice):  # The usage is one count for all the choices.
+        return
+    usage = stream.completion_tokens
+    ids = sum(len(stream.token_ids(choice)) for choice in stream.by_choice)
+    logprobs = 0 if ids else sum(len(s.logprobs or ()) for c in stream.chunks for s in c.choices)
     if not ids and not logprobs:
-        yield Skip(NO_IDS)
-    elif stream.excerpt or any(chunk.unreadable for chunk in stream.troubled):
-        yield Skip("some chunks are missing: save the whole stream")
-    elif not evidence.reply.finished:
-        yield Skip("the stream did not finish")
-    elif counted is None:
-        yield Skip('no usage: ask for it with "stream_options": {"include_usage": true}')
-    elif ids and ids != counted:
-        message = f"the stream has {count(ids, 'token ID')}, and the usage counts {counted:,}"
-        yield Hit("error", stream.chunks[-1].number, f"{message}: {_cause(ids, counted)}")
-    elif logprobs and not _fewest_logprobs(evidence, counted) <= logprobs <= counted:
-        message = (
-            f"the stream has logprobs for {count(logprobs, 'token')}, and the usage counts "
-            f"{counted:,}: {_cause(logprobs, counted)}"
+        yield RULE.skipped(NO_IDS)
+    elif stream.is_excerpt or stream.first_unreadable:
+        yield RULE.skipped("some chunks are missing: save the whole stream")
+    elif not evidence.output.finished:
+        yield RULE.skipped("the stream did not finish")
+    elif usage is None:
+        yield RULE.skipped(
+            'the stream has no usage: ask for it with "stream_options": {"include_usage": true}'
         )
-        yield Hit("warning", stream.chunks[-1].number, message)
+    elif ids and ids != usage:
+        text = f"the stream has {count(ids, 'token ID')}, and the usage counts {usage:,}"
+        yield RULE.error(stream.chunks[-1].number, f"{text}: {_cause(ids, usage)}")
+    elif logprobs and not _fewest_logprobs(stream, evidence.output, usage) <= logprobs <= usage:
+        text = f"the stream has logprobs for {count(logprobs, 'token')}, and the usage counts"
+        yield RULE.warning(stream.chunks[-1].number, f"{text} {usage:,}: {_cause(logprobs, usage)}")
 
 
-def _fewest_logprobs(evidence: Evidence, counted: int) -> int:
-    """A stop token often has none, nor has hidden reasoning. Responses has them for text alone."""
-    stream, reply = evidence.stream, evidence.reply
+def _fewest_logprobs(stream: Stream, output: Output, usage: int) -> int:
+    """Return how few logprobs a healthy stream with this usage can have."""
     if (stream.server_version or "").startswith(("llama.cpp", "Ollama")):
-        return 0  # `capture` asked them for logprobs, which they give only beside a delta.
-    if stream.dialect == "responses" and (reply.reasoning or reply.calls):
-        return 0
-    return counted - len(stream.choices) - (0 if reply.reasoning else stream.reasoning_tokens)
+        return 0  # `capture` asked for the logprobs, and these servers send them only with a delta.
+    if stream.dialect == "responses" and (output.reasoning or output.calls):
+        return 0  # Responses has logprobs only for the content.
+    # The stop token of each choice often has none, and nor has reasoning that was not sent.
+    return usage - len(stream.by_choice) - (0 if output.reasoning else stream.reasoning_tokens)
 
 
-def _cause(sent: int, counted: int) -> str:
-    if sent > counted:
+def _cause(sent: int, usage: int) -> str:
+    if sent > usage:
         return "some were sent twice, or the usage is wrong"
     return "the server probably leaves out the tokens for which its parser has no delta"
 
 
 RULE = Rule(
     "token-count",
-    "The token IDs or logprobs do not add up to the usage.",
+    "The number of token IDs or logprobs does not match the usage.",
     """\
-An error for IDs: a client that trains on them, or bills by them, gets the wrong ones. A server that
-skips the chunks for which its parser has no delta loses their IDs too. The rules that account for
-text are then skipped, since they would fault healthy text.
+For token IDs it is an error, because a client that trains on them, or bills by them, gets the wrong
+ones. A server that skips the chunks for which its parser has no delta loses their IDs too. The
+rules that compare text with tokens are then skipped, since they would find faults in healthy text.
 
-Logprobs are counted only where there are no IDs. One short of the usage is healthy, since the stop
-token often has none, and a larger gap is a warning.""",
+Logprobs are counted only if there are no IDs. One fewer than the usage is normal, since the stop
+token often has none. A larger difference is a warning.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER,),
 )

@@ -1,77 +1,94 @@
-from streamcheck.judge.evidence import Evidence
-from streamcheck.judge.truth import json_object
-from streamcheck.model.reply import CHANNELS, Reply
-from streamcheck.model.wording import quote, shared_start, shorten
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
+"""The rule that compares a stream with its twin: the non-streamed reply to the same request."""
+
+from collections.abc import Sequence
+
+from streamcheck.model.arguments import json_object
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import Output
+from streamcheck.model.stream import Stream
+from streamcheck.model.wording import common_prefix_length
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule
 
 
-def check(evidence: Evidence) -> Verdicts:
-    stream, reply = evidence.stream, evidence.reply
-    parts = [
-        part for part in (stream.twin.parts if stream.twin else ()) if part.choice == reply.index
-    ]
-    if stream.twin and (trouble := stream.twin.error or stream.twin.unreadable):
-        yield Skip(f"the non-streamed reply is no reply: {shorten(trouble, 120)}")
+def check(evidence: Evidence) -> Results:
+    stream, output = evidence.stream, evidence.output
+    if not stream:
         return
-    if not parts:
-        yield Skip("no non-streamed reply: capture with --twin")
-        return
-    if not reply.finished or stream.excerpt:
-        yield Skip("this is an excerpt" if stream.excerpt else "the stream did not finish")
-        return
-    ids = stream.ids_of(reply.index)
-    if ids and parts[0].token_ids:
-        # A server that drops chunks drops their IDs, so the stream's need only be among them.
-        remaining = iter(parts[0].token_ids)
-        is_short = len(ids) < (stream.completion_tokens or 0) == len(parts[0].token_ids)
-        comparable = ids == parts[0].token_ids or (is_short and all(i in remaining for i in ids))
+    chunk = stream.twin
+    deltas = [sent for sent in chunk.choices if sent.choice == output.choice] if chunk else []
+    if chunk and (failure := chunk.error or chunk.unreadable):
+        yield RULE.skipped(message("the non-streamed request failed: $why", 120, why=failure))
+    elif not deltas:
+        yield RULE.skipped("there is no non-streamed reply to compare with: capture with --twin")
+    elif stream.is_excerpt:
+        yield RULE.skipped("this is an excerpt")
+    elif not output.finished:
+        yield RULE.skipped("the stream did not finish")
+    elif not _is_same_generation(stream, evidence.token_ids, deltas[0].token_ids):
+        yield RULE.skipped(
+            "the model may have generated another reply the second time: "
+            "capture with --temperature 0"
+        )
     else:
-        comparable = evidence.request.body.get("temperature") == 0
-    if not comparable:
-        yield Skip("the twin may be another reply altogether: capture with --temperature 0")
-        return
-    twin = Reply(reply.index, parts)
-    for channel in CHANNELS:
-        track = reply.tracks[channel]
-        streamed, whole = track.text.strip(), twin.tracks[channel].text.strip()
+        twin = Output(output.choice, deltas)
+        yield from _compare_text(output, twin)
+        yield from _compare_calls_and_finish(output, twin)
+
+
+def _is_same_generation(stream: Stream, ids: Sequence[int], twin_ids: Sequence[int] | None) -> bool:
+    if not (ids and twin_ids):
+        return stream.request.body.get("temperature") == 0
+    # A server that drops chunks drops their IDs, so the stream's may be a subsequence.
+    has_dropped_ids = len(ids) < (stream.completion_tokens or 0) == len(twin_ids)
+    remaining = iter(twin_ids)
+    return ids == twin_ids or (has_dropped_ids and all(each in remaining for each in ids))
+
+
+def _compare_text(output: Output, twin: Output) -> Results:
+    for channel, sent in output.channels.items():
+        streamed, whole = sent.text.strip(), twin.channels[channel].text.strip()
         if streamed.split() != whole.split():
-            at = shared_start(streamed, whole)
-            offset = track.text.index(streamed) + at
-            chunk = track.chunk_at(min(offset, track.length - 1)) if streamed else reply.last_chunk
-            start = max(at - 10, 0)
-            message = (
-                f"the {channel} has {quote(streamed[start : at + 20])} where the "
-                f"non-streamed reply has {quote(whole[start : at + 20])}"
+            at = common_prefix_length(streamed, whole)
+            offset = min(sent.text.index(streamed) + at, len(sent.text) - 1)
+            around = slice(max(at - 10, 0), at + 20)
+            text = f'the {channel} has "$streamed" where the non-streamed reply has "$whole"'
+            yield RULE.warning(
+                sent.chunk_at(offset) if streamed else output.last_chunk,
+                message(text, streamed=streamed[around], whole=whole[around]),
+                channel=channel,
             )
-            yield Hit("warning", chunk, message)
-    if _calls(reply) != _calls(twin):
-        listed = ", ".join(f"{call.name}({call.arguments.text})" for call in twin.calls) or "none"
-        chunk = reply.calls[0].chunk if reply.calls else reply.last_chunk
-        yield Hit(
-            "warning", chunk, f"the non-streamed reply has other calls: {shorten(listed, 120)}"
-        )
-    elif twin.finish_reason not in (None, reply.finish_reason):
-        message = (
-            f"it finishes with {quote(reply.finish_reason or '')}, and the non-streamed reply "
-            f"with {quote(twin.finish_reason or '')}"
-        )
-        yield Hit("warning", reply.last_chunk, message)
 
 
-def _calls(reply: Reply) -> list[tuple[str, object]]:
-    texts = [(call.name, call.arguments.text) for call in reply.calls]
+def _compare_calls_and_finish(output: Output, twin: Output) -> Results:
+    if _parsed_calls(output) != _parsed_calls(twin):
+        calls = ", ".join(f"{c.name}({c.arguments.text})" for c in twin.calls) or Message("none")
+        text = message("the non-streamed reply has other calls: $calls", 120, calls=calls)
+        yield RULE.warning(output.calls[0].chunk if output.calls else output.last_chunk, text)
+    elif twin.finish_reason and twin.finish_reason != output.finish_reason:
+        text = message(
+            'the stream finishes with "$streamed", and the non-streamed reply with "$whole"',
+            streamed=output.finish_reason or "",
+            whole=twin.finish_reason,
+        )
+        yield RULE.warning(output.last_chunk, text)
+
+
+def _parsed_calls(output: Output) -> list[tuple[str, object]]:
+    texts = [(call.name, call.arguments.text) for call in output.calls]
     return [(name, text if (value := json_object(text)) is None else value) for name, text in texts]
 
 
 RULE = Rule(
     "twin-mismatch",
-    "The non-streamed reply to the same request differs.",
+    "The non-streamed reply to the same request differs from the stream.",
     """\
-A warning. `capture --twin` sends the request a second time without streaming, which takes another
-path through the server's parsers. It is a second opinion, and at times it is the wrong one.
+It is a warning. `capture --twin` sends the request a second time without streaming, and that reply,
+the twin, takes another path through the server's parsers. Either of the two can be the wrong one.
 
-Their text, calls and finish reasons are compared, whitespace aside, only if they have the same
-token IDs or, without IDs, if the temperature is 0. A saved stream's twin is `NAME.twin.json`.""",
+Their text, calls and finish reasons are compared, ignoring whitespace. That is done only if they
+have the same token IDs or, where there are no IDs, if the temperature is 0. For a saved stream, put
+the twin beside it as `NAME.twin.json`.""",
     check,
-    server_only=True,
+    senders=(Sender.SERVER,),
 )

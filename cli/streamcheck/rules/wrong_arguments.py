@@ -1,13 +1,18 @@
+"""The rule for tool call arguments that are valid JSON, but have the wrong values."""
+
 import json
 import re
 from decimal import Decimal
 from typing import Any
 
-from streamcheck.judge.evidence import NO_REQUEST, Evidence
-from streamcheck.judge.truth import json_object, parse_arguments
-from streamcheck.model.wording import quote, shorten
-from streamcheck.rules.rule import Hit, Rule, Skip, Verdicts
-from streamcheck.rules.sightings import pattern_of, special_tokens
+from streamcheck.diff.expected import GeneratedCall
+from streamcheck.model.arguments import json_object, parse_arguments
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import SentCall
+from streamcheck.rules.evidence import NO_REQUEST, Evidence
+from streamcheck.rules.marker_search import pattern_for
+from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.formats import Tagged
 from streamcheck_parsers.reference.arguments import as_literal
 from streamcheck_parsers.reference.schemas import declared_types
@@ -16,79 +21,31 @@ from streamcheck_parsers.tags import markers_in
 _ABSENT = object()
 
 
-def check(evidence: Evidence) -> Verdicts:
-    account, calls = evidence.account, evidence.reply.calls
-    if calls and not account:
-        yield Skip(evidence.gap)
+def check(evidence: Evidence) -> Results:
+    diff, calls = evidence.diff, evidence.output.calls
+    if calls and not diff:
+        yield RULE.skipped(evidence.no_diff_reason)
     if calls and not evidence.request.known:
-        yield Skip(NO_REQUEST)
+        yield RULE.skipped(NO_REQUEST)
     schemas = evidence.request.tools
     for call in calls:
-        text, name = call.arguments.text, shorten(call.name)
-        sent = json_object(text)
-        made = account.generated_as(call) if account else None
-        if sent is None:  # That is for invalid-arguments, unless the limit cut them.
-            if (
-                made
-                and made.typed
-                and evidence.cut
-                and not _letters(made.arguments).startswith(_letters(text))
-            ):
-                message = f"the cut arguments of {name} do not start as the generated ones do"
-                yield Hit("warning", call.arguments.chunks[-1], f"{message}: {shorten(text)}")
-            continue
-        chunk = call.arguments.chunks[-1]
-        generated = json_object(made.arguments) if made else None
-        if made and generated is not None:
-            if not made.typed:
-                generated = _retyped(generated, sent, schemas.get(made.name))
-            difference = _difference(generated, sent)
-            # Whether a special token inside a value is kept depends on skip_special_tokens.
-            bare = difference and json_object(pattern_of(special_tokens(evidence)).sub("", text))
-            if difference and _difference(generated, bare):
-                cause = evidence.cause(made.start, made.end)
-                message = f"in the call to {name}, {difference}"
-                if not made.typed and _holds_own_tags(made.arguments, evidence):
-                    yield Hit("warning", chunk, f"{message}: a value holds the call's own tags")
-                else:
-                    yield Hit("error", chunk, message, cause)
-                continue
-        whose = " (the model wrote it so)" if generated is not None else ""
-        if schemas and call.name not in schemas:
-            yield Hit("warning", call.chunk, f"the request has no tool {quote(call.name)}{whose}")
-            continue
-        try:
-            violation = _violation(json.loads(text), schemas.get(call.name))
-        except Exception as error:  # The schema is the user's, and may be wrong in any way.
-            yield Skip(
-                f"the schema of {name} cannot be used: {shorten(str(error).splitlines()[0])}"
-            )
-            continue
-        if violation:
-            yield Hit("warning", chunk, f"the call to {name} breaks its schema{whose}: {violation}")
+        sent = json_object(call.arguments.text)
+        generated = diff.paired_calls.get(call) if diff else None
+        if sent is None:  # That is for `invalid-arguments`, unless the token limit truncated them.
+            if generated and evidence.hit_token_limit:
+                yield from _compare_truncated(call, generated)
+        elif generated and (found := _compare_values(evidence, call, sent, generated, schemas)):
+            yield found
+        else:
+            is_models_own = bool(generated and json_object(generated.arguments) is not None)
+            yield from _compare_with_schema(call, schemas, is_models_own)
 
 
-def _retyped(
-    generated: dict[str, object], sent: dict[str, object], schema: Any
-) -> dict[str, object]:
-    """Where neither the syntax nor the schema settles a value's type, the sender's is as good."""
-
-    def alike(text: object, value: object) -> bool:
-        literal = as_literal(text) if isinstance(text, str) else None
-        return literal is not None and not _difference(parse_arguments(literal), value)
-
-    return generated | {
-        key: sent[key]
-        for key, made in generated.items()
-        if key in sent and len(declared_types(schema, key)) != 1
-        if alike(made, sent[key]) or alike(sent[key], made)
-    }
-
-
-def _holds_own_tags(arguments: str, evidence: Evidence) -> bool:
-    """Nothing escapes a tag in a tagged value, so where that value ends is a matter of opinion."""
-    tagged = (form.syntax for form in evidence.setup.calls if isinstance(form.syntax, Tagged))
-    return any(marker in arguments for syntax in tagged for marker in markers_in(syntax.templates))
+def _compare_truncated(call: SentCall, generated: GeneratedCall) -> Results:
+    text = call.arguments.text
+    if generated.has_typed_syntax and not _letters(generated.arguments).startswith(_letters(text)):
+        problem = "the truncated arguments of $name are not the start of the generated ones: $text"
+        yield RULE.warning(call.arguments.chunks[-1], message(problem, name=call.name, text=text))
 
 
 def _letters(arguments: str) -> str:
@@ -96,65 +53,138 @@ def _letters(arguments: str) -> str:
     return re.sub(r"\\u[0-9a-fA-F]{0,4}|\\.?|[^A-Za-z]", "", arguments)
 
 
-def _same(made: object, got: object) -> bool:
-    if isinstance(made, Decimal) and isinstance(got, Decimal):
-        # A client reads a fraction as a double, so digits past that change nothing for it.
-        is_whole = made.as_tuple().exponent == 0
-        return made == got or (not is_whole and float(made) == float(got))
-    return type(made) is type(got) and made == got
+def _compare_values(
+    evidence: Evidence,
+    call: SentCall,
+    sent: dict[str, object],
+    generated: GeneratedCall,
+    schemas: dict[str, Any],
+) -> Finding | None:
+    expected = json_object(generated.arguments)
+    if expected is None or not evidence.diff:
+        return None
+    if not generated.has_typed_syntax:
+        expected = _with_senders_types(expected, sent, schemas.get(generated.name))
+    if not (difference := _first_difference(expected, sent)):
+        return None
+    # Whether a special token stays in a value depends on `skip_special_tokens`.
+    without_special = json_object(pattern_for(evidence.special_tokens).sub("", call.arguments.text))
+    if not _first_difference(expected, without_special):
+        return None
+    chunk = call.arguments.chunks[-1]
+    text = message("in the call to $name, $difference", name=call.name, difference=difference)
+    if not generated.has_typed_syntax and _has_own_tags(generated.arguments, evidence):
+        return RULE.warning(chunk, text.followed_by(": a value contains the call's own tags"))
+    cause = evidence.diff.cause_chunk(generated.start, generated.end)
+    return RULE.error(chunk, text, cause_chunk=cause)
 
 
-def _difference(generated: object, sent: object) -> str | None:
-    """Describe the first value that differs."""
+def _with_senders_types(
+    generated: dict[str, object], sent: dict[str, object], schema: Any
+) -> dict[str, object]:
+    """Accept the sender's type for a value whose type neither the syntax nor the schema fixes."""
+
+    def is_text_of(text: object, value: object) -> bool:
+        literal = as_literal(text) if isinstance(text, str) else None
+        return literal is not None and not _first_difference(parse_arguments(literal), value)
+
+    return generated | {
+        key: sent[key]
+        for key, value in generated.items()
+        if key in sent and len(declared_types(schema, key)) != 1
+        if is_text_of(value, sent[key]) or is_text_of(sent[key], value)
+    }
+
+
+def _has_own_tags(arguments: str, evidence: Evidence) -> bool:
+    """A tag inside a tagged value is not escaped, so parsers may differ on where the value ends."""
+    syntaxes = (each.syntax for each in evidence.config.calls if isinstance(each.syntax, Tagged))
+    return any(marker in arguments for each in syntaxes for marker in markers_in(each.templates))
+
+
+def _first_difference(generated: object, sent: object) -> Message | None:
+    """Describe the first value that differs, by its path in the arguments."""
     pending: list[tuple[str, object, object]] = [("", generated, sent)]
     while pending:
-        path, made, got = pending.pop()
-        if isinstance(made, dict) and isinstance(got, dict):
-            for key in reversed({**made, **got}):
+        path, wanted, got = pending.pop()
+        if isinstance(wanted, dict) and isinstance(got, dict):
+            for key in reversed({**wanted, **got}):
                 inner = f"{path}.{key}" if path else key
-                pending.append((inner, made.get(key, _ABSENT), got.get(key, _ABSENT)))
-        elif isinstance(made, list) and isinstance(got, list) and len(made) == len(got):
-            pending += [(f"{path}[{n}]", made[n], got[n]) for n in reversed(range(len(made)))]
-        elif made is _ABSENT:
-            return f"{quote(path)} was sent but not generated"
+                pending.append((inner, wanted.get(key, _ABSENT), got.get(key, _ABSENT)))
+        elif isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
+            pending += [(f"{path}[{n}]", wanted[n], got[n]) for n in reversed(range(len(wanted)))]
+        elif wanted is _ABSENT:
+            return message('"$path" was sent but not generated', path=path)
         elif got is _ABSENT:
-            return f"{quote(path)} was generated but not sent"
-        elif not _same(made, got):
-            return f"{quote(path)} was generated as {_show(made)} and sent as {_show(got)}"
+            return message('"$path" was generated but not sent', path=path)
+        elif not _is_same_value(wanted, got):
+            text = '"$path" was generated as $wanted and sent as $got'
+            return message(text, path=path, wanted=_as_json(wanted), got=_as_json(got))
     return None
 
 
-def _show(value: object) -> str:
+def _is_same_value(generated: object, sent: object) -> bool:
+    if isinstance(generated, Decimal) and isinstance(sent, Decimal):
+        # A client reads a fraction as a double, so further digits make no difference to it.
+        is_integer = generated.as_tuple().exponent == 0
+        return generated == sent or (not is_integer and float(generated) == float(sent))
+    return type(generated) is type(sent) and generated == sent
+
+
+def _as_json(value: object) -> str:
     if isinstance(value, Decimal):
-        return shorten(str(value))
-    return shorten(json.dumps(value, ensure_ascii=False, default=float))
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=float)
 
 
-def _violation(arguments: Any, schema: Any) -> str | None:
+def _compare_with_schema(call: SentCall, schemas: dict[str, Any], is_models_own: bool) -> Results:
+    remark = " (the model generated it that way)" if is_models_own else ""
+    if schemas and call.name not in schemas:
+        text = message(f'the request has no tool "$name"{remark}', name=call.name)
+        yield RULE.warning(call.chunk, text)
+        return
+    try:
+        violation = _schema_violation(json.loads(call.arguments.text), schemas.get(call.name))
+    except Exception as error:  # The schema is the user's, and may be wrong in any way.
+        why = str(error).partition("\n")[0]
+        yield RULE.skipped(
+            message("the schema of $name is unusable: $why", name=call.name, why=why)
+        )
+        return
+    if violation:
+        problem = f"the call to $name breaks its schema{remark}: $violation"
+        text = message(problem, name=call.name, violation=violation)
+        yield RULE.warning(call.arguments.chunks[-1], text)
+
+
+def _schema_violation(arguments: Any, schema: Any) -> Message | None:
     if not schema:
         return None
     from jsonschema import Draft202012Validator, exceptions, validators
     from referencing import Registry
 
-    kind = validators.validator_for(schema, default=Draft202012Validator)
-    # An empty registry: a `$ref` in a recording must not make us fetch anything.
-    error = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(arguments))
+    validator = validators.validator_for(schema, default=Draft202012Validator)
+    # The registry is empty, so that a `$ref` in a recording cannot make us fetch anything.
+    error = exceptions.best_match(validator(schema, registry=Registry()).iter_errors(arguments))
     if not error:
         return None
-    where = f"{quote('.'.join(map(str, error.absolute_path)))}: " if error.absolute_path else ""
-    return where + shorten(error.message, 100)
+    path = ".".join(map(str, error.absolute_path))
+    return message('"$path": $error' if path else "$error", 100, path=path, error=error.message)
 
 
 RULE = Rule(
     "wrong-arguments",
-    "A call's arguments differ from what was generated, or from the tool's schema.",
+    "A tool call's arguments differ from what was generated, or do not fit the tool's schema.",
     """\
-An error when the arguments are valid JSON but not the values that the tokens spell. Spacing, key
-order and escapes may differ. Whitespace inside a string may not. Tagged and pythonic arguments take
-their types from the tool's schema. Where it names none or several, either reading is right.
+It is an error when the arguments are valid JSON but do not have the values that the model
+generated. Spacing, the order of keys and escapes may differ. Whitespace inside a string may not.
+Arguments that the model writes in tags or as Python take their types from the tool's schema. Where
+the schema names no type or several, either type is accepted.
 
-A warning when the arguments break the tool's schema, or the request has no such tool, since the
-model may have written them so. Also when arguments that the token limit cut are not the start of
-the generated ones.""",
+It is a warning when the arguments break the tool's schema, or when the request has no such tool,
+since the model may have generated them that way. It is also a warning when the token limit
+truncated the arguments, and what was sent is not the start of what was generated.""",
     check,
+    needs_whole_stream=True,
+    is_about_calls=True,
 )

@@ -1,31 +1,22 @@
-"""Makes a stream of plain model output, one token a step."""
+"""Tokenizes plain model output, so that a parser can be replayed on it."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
+from streamcheck.detect.family import Clues, added_token_texts, detect_family
+from streamcheck.detect.markup import call_format_in
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.detection import Clues, Detected, detect, written_call
-from streamcheck.judge.generation import Spelling
-from streamcheck.judge.token_sources import prompt_for, stop_token
-from streamcheck.judge.tokenizing import Tokenizer
+from streamcheck.model.generation import Generation, TokenOrigin
+from streamcheck.model.inputs import RawText
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Local, Part, Stream
-from streamcheck.model.tokens import TokenTable
-from streamcheck.vocabulary.pretrained import load_tokenizer, tokenizer_location
-from streamcheck_parsers.boundary import Delta
-from streamcheck_parsers.families import FAMILIES
+from streamcheck.tokens.pretrained import open_user_tokenizer
+from streamcheck.tokens.recover import ends_with_stop_token
+from streamcheck.tokens.rewrite import guess_prompt, missing_stop_token
+from streamcheck.tokens.tokenizing import Tokenizer
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.setups import SpecError, resolve
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import known_config
 
 MAX_RAW_BYTES = 4 << 20
-
-
-def families_named(specs: Sequence[str]) -> list[Family]:
-    families = []
-    for spec in specs:
-        with suppress(SpecError):
-            families.append(resolve(spec.rpartition(":")[2]).family)
-    return [family for family in families if family]
 
 
 def read_raw(
@@ -33,57 +24,54 @@ def read_raw(
     source: str,
     request: Request,
     tokenizer: str | None,
-    preferred: Collection[Family],
-) -> Stream:
-    # An editor may have changed the line ends, and added the last one.
+    parser_specs: Sequence[str],
+    families: FamilyTable,
+) -> RawText:
+    """Detect the text's family, and give the text a prompt and a stop token that suit it."""
+    # An editor may have changed the line ends, and added one at the end.
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     if not text.strip():
         raise StreamcheckError("it is empty")
-    vocabulary = load_tokenizer(tokenizer).added_tokens() if tokenizer else []
-    clues = Clues(text, vocabulary={token.text for token in vocabulary}, preferred=preferred)
-    detected = detect(clues)
-    family = detected.family or FAMILIES[0]
-    prompt = prompt_for(family, text, thinks=not request.turns_thinking_off)
-    if family.opens_reasoning(prompt) and family.thinking:  # It is in the prompt already.
-        text = text.removeprefix(family.thinking).removeprefix(family.thinking.strip())
-    why = detected.why if detected.family else "nothing: the text has no known marker"
-    called = written_call(family, text)[0] is not None
-    text += stop_token(family, text, called=called)
-    return as_stream(
-        source, Detected(family, why), prompt, text, request, tokenizer, "plain output"
+    configs = (known_config(spec.rpartition(":")[2], families) for spec in parser_specs)
+    clues = Clues(
+        families,
+        text,
+        vocabulary=added_token_texts(open_user_tokenizer(tokenizer)[1]) if tokenizer else (),
+        preferred=[config.family for config in configs if config and config.family],
     )
+    family, reason, _ = detect_family(clues)
+    if not family:
+        family, reason = families.fallback, "nothing: the text has no known marker"
+    prompt = guess_prompt(family, text, thinks=not request.turns_thinking_off)
+    if family.opens_reasoning(prompt) and family.thinking:  # The prompt already has the opener.
+        text = text.removeprefix(family.thinking).removeprefix(family.thinking.strip())
+    text += missing_stop_token(family, text, has_calls=call_format_in(family, text) is not None)
+    return tokenize_reply(source, prompt, text, request, family, reason, tokenizer, families)
 
 
-def as_stream(
+def tokenize_reply(
     source: str,
-    detected: Detected,
     prompt: str,
     reply: str,
     request: Request,
-    tokenizer: str | None,
-    origin: str,
-) -> Stream:
-    """The reply ends with its stop token."""
-    family, why = detected
-    assert family
-    cutter = Tokenizer(family, real_tokens(tokenizer) if tokenizer else TokenTable())
-    prompt_ids, ids, table = cutter.cut(prompt), cutter.cut(reply), cutter.table
+    family: Family,
+    family_reason: str,
+    tokenizer_name: str | None,
+    families: FamilyTable,
+) -> RawText:
+    """Make a generation of a reply, which must end with its stop token."""
+    real, real_tokens = open_user_tokenizer(tokenizer_name) if tokenizer_name else (None, None)
+    tokenizer = Tokenizer(family, families, real, real_tokens)
+    encoded_prompt = tokenizer.encode_prompt(prompt)
+    ids, table = tuple(tokenizer.encode(reply)), tokenizer.table
     if not table[ids[-1]].added:
-        raise StreamcheckError(f"{tokenizer} is not a tokenizer of the {family.name} family")
-    stream = Stream(source, [], request, table, recorded=True, written_as=(family.name, why))
-    stream.tokenizer = tokenizer and tokenizer_location(tokenizer)
-    stream.local = Local(prompt_ids, False, None, origin)
-    texts = Spelling([table[token_id] for token_id in ids[:-1]]).texts
-    for number, (token_id, text) in enumerate(zip(ids, [*texts, ""], strict=True), 1):
-        finish = "stop" if number == len(ids) else None
-        part = Part(number, 0, Delta(content=text), (token_id,), finish)
-        stream.chunks.append(Chunk(number, (part,)))
-    return stream
-
-
-def real_tokens(tokenizer: str) -> TokenTable:
-    """Return a table of the tokenizer's added tokens, which can also cut text into more."""
-    vocabulary = load_tokenizer(tokenizer)
-    table = TokenTable(vocabulary.source, encode=vocabulary.tokens_of)
-    table.add(vocabulary.added_tokens())
-    return table
+        raise StreamcheckError(f"{tokenizer_name} is not a tokenizer of the {family.name} family")
+    generation = Generation(
+        token_ids=ids,
+        table=table,
+        prompt=encoded_prompt,
+        origin=TokenOrigin.RAW_TEXT,
+        finish_reason="stop",
+        last_token_can_stop=ends_with_stop_token(ids, table, request, families),
+    )
+    return RawText(source, generation, request, family, family_reason, real)

@@ -1,11 +1,14 @@
 """Reads a stream that someone saved or pasted."""
 
 import re
+from collections.abc import Sequence
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Part, Stream
+from streamcheck.model.stream import Chunk, ChunkChoice, Stream
 from streamcheck.model.wording import quote
 from streamcheck.wire import Reader
 from streamcheck.wire.dialects import dialect_of
@@ -28,11 +31,11 @@ _LOOKALIKES = {
 
 def read_saved(data: bytes, source: str) -> Stream:
     stream = _read_clean(data, source) or _read_pasted(data, source)
-    seconds = (_second_stream(stream, parts) for parts in stream.choices.values())
+    seconds = (_second_stream(stream, parts) for parts in stream.by_choice.values())
     if second := _other_dialect(stream) or next(filter(None, seconds), None):
         raise StreamcheckError(f"chunk {second} belongs to a second stream: keep one a file")
-    unreadable = any(chunk.unreadable for chunk in stream.troubled)
-    stream.excerpt = stream.excerpt or unreadable or _lacks_beginning(stream)
+    if stream.first_unreadable or _lacks_beginning(stream):
+        return replace(stream, is_excerpt=True)
     return stream
 
 
@@ -47,16 +50,15 @@ def _read_clean(data: bytes, source: str) -> Stream | None:
             return None
         chunks += new
     chunks += reader.finish()
-    stream = _stream(source, reader, chunks)
-    stream.lines_passed_over = reader.strays  # Its last line, if that was cut short.
+    stream = _stream(source, reader, chunks, reader.strays)  # Its last line may be truncated.
     # A JSON line is an event to a client, but in a log it may be anything.
     is_log = start[1] == b'{"' and not all(map(_is_event, chunks))
-    is_log |= any(b"\n" + chunk.raw in data for chunk in stream.troubled[:8] if chunk.error)
+    is_log |= any(b"\n" + chunk.raw in data for chunk in stream.problem_chunks[:8] if chunk.error)
     return stream if reader.recognised and not is_log else None
 
 
 def _is_event(chunk: Chunk) -> bool:
-    return bool(chunk.parts) or chunk.completion_tokens is not None
+    return bool(chunk.choices) or chunk.completion_tokens is not None
 
 
 def _read_pasted(data: bytes, source: str) -> Stream:
@@ -75,34 +77,40 @@ def _read_pasted(data: bytes, source: str) -> Stream:
     if not reader.recognised:
         raise StreamcheckError(why_not_a_stream(data))
     chunks += reader.decode(gathered.events[_FIRST_EVENTS:])
-    stream = _stream(source, reader, chunks)
-    stream.lines_passed_over, stream.excerpt = gathered.passed_over + curls, gathered.has_gap
-    stream.only_deltas = gathered.only_deltas
+    stream = _stream(source, reader, chunks, gathered.passed_over + curls)
     if gathered.request:
-        stream.request = Request(reader.dialect.as_chat(gathered.request))
-    return stream
+        stream = replace(stream, request=Request(reader.dialect.as_chat(gathered.request)))
+    return replace(stream, is_excerpt=gathered.has_gap, only_deltas=gathered.only_deltas)
 
 
-def _stream(source: str, reader: Reader, chunks: list[Chunk]) -> Stream:
-    unknown = Request(known=False)
-    return Stream(source, chunks, unknown, dialect=reader.dialect.name, sent_done=reader.sent_done)
+def _stream(source: str, reader: Reader, chunks: list[Chunk], ignored_lines: int) -> Stream:
+    return Stream(
+        source,
+        chunks,
+        Request(known=False),
+        dialect=reader.dialect.name,
+        sent_done=reader.sent_done,
+        ignored_lines=ignored_lines,
+    )
 
 
 def _lacks_beginning(stream: Stream) -> bool:
-    first = next((chunk for chunk in stream.chunks if chunk.parts), None)
+    first = next((chunk for chunk in stream.chunks if chunk.choices), None)
     if not first:
         return False
-    part = first.parts[0]
+    part = first.choices[0]
     if stream.dialect == "completions":  # Only the prompt's IDs mark its beginning.
-        return bool(part.token_ids) and not first.opens
+        return bool(part.token_ids) and not first.opens_stream
     # Some servers give the role in every chunk.
-    return not first.opens or any(not (call.id or call.name) for call in part.delta.tool_calls[:1])
+    return not first.opens_stream or any(
+        not (call.id or call.name) for call in part.delta.tool_calls[:1]
+    )
 
 
 def _other_dialect(stream: Stream) -> int | None:
     """Return a chunk that gave nothing because it is an event of another dialect."""
     for chunk in stream.chunks:
-        part = chunk.parts[0] if chunk.parts else None
+        part = chunk.choices[0] if chunk.choices else None
         if not (part and (part.token_ids or any(part.delta))):
             found = dialect_of(value_of(chunk.raw))
             if found and found.name != stream.dialect and {found.name, stream.dialect} != _ALIKE:
@@ -110,19 +118,23 @@ def _other_dialect(stream: Stream) -> int | None:
     return None
 
 
-def _second_stream(stream: Stream, parts: list[Part]) -> int | None:
+def _second_stream(stream: Stream, parts: Sequence[ChunkChoice]) -> int | None:
     """Return a chunk after the choice's finish that is of another reply, if there is one."""
     end = next((n for n, part in enumerate(parts) if part.finish_reason), len(parts))
     after = [stream.chunks[part.chunk - 1] for part in parts[end + 1 :]]
     if not any(any(part.delta) for part in parts[end + 1 :]):
-        after = [chunk for chunk in after if any(part.finish_reason for part in chunk.parts)]
+        after = [chunk for chunk in after if any(part.finish_reason for part in chunk.choices)]
     if not after:
         return None
     first, finish = (stream.chunks[parts[n].chunk - 1] for n in (0, end))
-    if after[0].opens and not finish.opens and not any(p.finish_reason for p in after[0].parts):
+    if (
+        after[0].opens_stream
+        and not finish.opens_stream
+        and not any(p.finish_reason for p in after[0].choices)
+    ):
         return after[0].number
     for chunk in after if stream.dialect not in _ALIKE else ():
-        if chunk.opens:
+        if chunk.opens_stream:
             return chunk.number
     # Some servers give every chunk an ID of its own.
     ids = [_id(chunk) for chunk in (first, finish, after[0])]

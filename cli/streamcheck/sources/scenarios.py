@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.detection import Detected
-from streamcheck.judge.token_sources import stop_token
+from streamcheck.model.inputs import RawText
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Stream
-from streamcheck.sources.raw import as_stream
-from streamcheck_parsers.families import FAMILIES
+from streamcheck.sources.raw import tokenize_reply
+from streamcheck.tokens.rewrite import missing_stop_token
 from streamcheck_parsers.family import Family
+from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.formats import CallFormat
-from streamcheck_parsers.setups import Setup, suggest
+from streamcheck_parsers.names import suggest
+from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.writing import Call, write_calls, write_prompt, write_reply
 
 SCENARIO_PREFIX = "scenario:"
@@ -83,33 +83,35 @@ def _scenarios(family: Family, form: CallFormat) -> dict[str, Scenario]:
     return found
 
 
-def scenarios_of(setup: Setup) -> dict[str, Scenario]:
-    """Return those in the set-up's call formats or, if it has none, in its family's first."""
-    family = setup.family or FAMILIES[0]
+def scenarios_of(config: ParserConfig, families: FamilyTable) -> dict[str, Scenario]:
+    """Return the scenarios in the config's call formats or, with none, in its family's first."""
+    family = config.family or families.fallback
     return {
-        f"{SCENARIO_PREFIX}{form.scenarios}/{name}": scenario
-        for form in setup.calls or family.calls[:1]
-        if form.scenarios
-        for name, scenario in _scenarios(family, form).items()
+        f"{SCENARIO_PREFIX}{call_format.scenarios}/{name}": scenario
+        for call_format in config.calls or family.calls[:1]
+        if call_format.scenarios
+        for name, scenario in _scenarios(family, call_format).items()
     }
 
 
-def scenario_setups() -> dict[str, Setup]:
-    """Return, by the name of each set of scenarios, the set-up that a server needs for it."""
+def scenario_configs(families: FamilyTable) -> dict[str, ParserConfig]:
+    """Return, by the name of each set of scenarios, the parsers that a server needs for it."""
     return {
-        form.scenarios: Setup(family, family.reasoning * (family.thinking is not None), (form,))
-        for family in FAMILIES
-        for form in family.calls
-        if form.scenarios
+        call_format.scenarios: ParserConfig(
+            family, () if family.thinking is None else family.reasoning, (call_format,)
+        )
+        for family in families
+        for call_format in family.calls
+        if call_format.scenarios
     }
 
 
-def load_scenario(name: str, tokenizer: str | None) -> Stream:
-    setups = scenario_setups()
-    setup = setups.get(name.removeprefix(SCENARIO_PREFIX).partition("/")[0])
-    known = scenarios_of(setup) if setup else {}
+def load_scenario(name: str, tokenizer: str | None, families: FamilyTable) -> RawText:
+    configs = scenario_configs(families)
+    config = configs.get(name.removeprefix(SCENARIO_PREFIX).partition("/")[0])
+    known = scenarios_of(config, families) if config else {}
     if name not in known:
-        others = known or [f"{SCENARIO_PREFIX}{each}/call" for each in setups]
+        others = known or [f"{SCENARIO_PREFIX}{each}/call" for each in configs]
         raise StreamcheckError(f"there is no {name}: {suggest(name, others)}")
     family, text, reasoning, _, calls = known[name]
     thinks = reasoning is not None
@@ -118,12 +120,7 @@ def load_scenario(name: str, tokenizer: str | None) -> Stream:
         body["tools"] = TOOLS
     if family.thinking is not None:
         body["chat_template_kwargs"] = {"enable_thinking": thinks}
-    return as_stream(
-        name,
-        Detected(family, "the scenario's name"),
-        write_prompt(family, _QUESTION, thinks=thinks),
-        text + stop_token(family, text, called=bool(calls)),
-        Request(body),
-        tokenizer,
-        "a built-in scenario",
-    )
+    prompt = write_prompt(family, _QUESTION, thinks=thinks)
+    text += missing_stop_token(family, text, has_calls=bool(calls))
+    reason = "the scenario's name"
+    return tokenize_reply(name, prompt, text, Request(body), family, reason, tokenizer, families)

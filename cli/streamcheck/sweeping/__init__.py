@@ -1,1 +1,12 @@
-"""Finds the schedules that break a parser, shrinks them, and writes them as tests."""
+"""Finds the schedules that break a parser, shrinks them, and writes them as tests.
+
+A sweep keeps the generated tokens fixed and varies only the schedule. `job.py` prepares one choice
+of an input, and `schedules.py` lists the schedules to try. `runner.py` runs the parser under them
+and checks each output. `search.py` groups the errors into faults, and `shrinking.py` finds the
+simplest schedule for each. `report.py`, `baseline.py` and `export.py` use the result.
+
+Jobs and results are plain data, with no parser or worker in them, so that they can be pickled.
+
+The package is not called `sweep`, because importing it would then replace the public function
+`streamcheck.sweep`.
+"""

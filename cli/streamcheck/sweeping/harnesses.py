@@ -1,6 +1,7 @@
-"""The part of an exported test that runs each kind of parser, as its source.
+"""The source code with which an exported test runs each kind of parser.
 
-Each defines `deltas(steps)`, which yields chat-completions deltas as dicts.
+Each harness defines `deltas(case, steps)`, which yields chat-completions deltas as dicts. The
+export fills in each `$name` with a Python literal.
 """
 
 from typing import NamedTuple
@@ -29,7 +30,7 @@ def tokenizer(case):
 
 '''
 
-HARNESSES = {
+ENGINE_HARNESSES = {
     "vllm": Harness(
         ("import inspect",),
         (
@@ -42,7 +43,7 @@ HARNESSES = {
 def deltas(case, steps):
     request = ChatCompletionRequest(**case["request"])
     parser_class = ParserManager.get_parser(
-        reasoning_parser_name=$first, tool_parser_name=$second, enable_auto_tools=True
+        reasoning_parser_name=$reasoning, tool_parser_name=$tool, enable_auto_tools=True
     )
     options = request.chat_template_kwargs or {}
     parser = parser_class(tokenizer(case), request.tools, chat_template_kwargs=options)
@@ -61,7 +62,7 @@ def deltas(case, steps):
             "from sglang.srt.parser.reasoning_parser import ReasoningParser",
         ),
         """\
-def deltas(case, steps, reasoning=$first, tool=$second):
+def deltas(case, steps, reasoning=$reasoning, tool=$tool):
     tools = [Tool(**each) for each in case["request"].get("tools", [])]
     thinks = case["request"].get("chat_template_kwargs", {}).get("enable_thinking") is not False
     reasoning = reasoning and ReasoningParser(reasoning, force_reasoning=thinks)
@@ -101,14 +102,16 @@ def deltas(case, steps):
             yield {"tool_calls": [{"index": index, "function": function}]}
 """,
     ),
-    "file": Harness(
-        ("import importlib", "import inspect", "import sys", "from pathlib import Path"),
-        (),
-        """\
+}
+
+USER_CLASS_HARNESS = Harness(
+    ("import importlib", "import inspect", "import sys", "from pathlib import Path"),
+    (),
+    """\
 def deltas(case, steps):
-    file = Path(__file__).parent / $first
+    file = Path(__file__).parent / $path
     sys.path.insert(0, str(file.parent))
-    parser_class = getattr(importlib.import_module(file.stem), $second)
+    parser_class = getattr(importlib.import_module(file.stem), $class_name)
     added = case["markers"] + case["special"]
     offered = {**case, "added_tokens": {t: n for n, t in case["tokens"].items() if t in added}}
     named = inspect.signature(parser_class).parameters
@@ -116,10 +119,9 @@ def deltas(case, steps):
     for count, (token_ids, text) in enumerate(steps, 1):
         yield parser.step(text, token_ids, count == len(steps)) or {}
 """,
-    ),
-}
+)
 
-ASSEMBLING = '''\
+ASSEMBLE_REPLY = '''\
 def reply(case, steps, **settings):
     """Put the deltas together as a client does. Whitespace beside a marker may go either way."""
     whole, calls = {"reasoning": "", "content": ""}, {}

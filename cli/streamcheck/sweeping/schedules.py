@@ -1,83 +1,109 @@
-"""The ways in which an engine can step one reply, and which of two is the simpler.
+"""The schedules that a sweep tries for one reply, and which of two schedules is the simpler.
 
-In every schedule the first token goes alone, and the last step finishes the reply.
+In all of them the first token is a step of its own, and the last step finishes the reply.
 """
 
 import random
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
-MOST_HELD = 48
+from msgspec.structs import replace
+
+from streamcheck.model.generation import Generation
+from streamcheck.model.schedule import Schedule
+
+MAX_HOLD_BACK = 48
 INTERVALS = (*range(1, 17), None)
-"""None is the whole reply at once."""
-_BURSTS = 100
-_LONGEST_BURST = 8
+"""None stands for the whole reply in one step."""
+_RANDOM_SCHEDULES = 100
+_LARGEST_RANDOM_STEP = 8
 _LONG_REPLY = 160
-_AROUND_MARKER = 20
-_MOST_MARKERS = 12
+_TOKENS_AROUND_MARKER = 20
+_MARKERS_AT_EACH_END = 6
 
 
-class Schedule(NamedTuple):
-    ends: tuple[int, ...]
-    """How many tokens have come when each step ends."""
-    hold_back: int = 0
-    cut: bool = False
-    """The token limit ends the reply at the last of `ends`."""
+def complexity(schedule: Schedule) -> tuple[int, ...]:
+    """Return the key by which a simpler schedule sorts first.
 
-    @property
-    def sizes(self) -> list[int]:
-        return [end - start for start, end in pairwise((0, *self.ends))]
-
-    def complexity(self) -> tuple[int, ...]:
-        """Simplest is no cut, then the fewest tokens sharing a step, then the least held back."""
-        merged = self.ends[-1] - len(self.ends)
-        return self.cut, merged, self.hold_back, self.ends[-1], *self.sizes
+    A token limit matters most, since it changes the reply itself. Then comes how many tokens share
+    a step, then the hold-back. The remaining entries only make the order total, so that shrinking
+    always ends at the same schedule.
+    """
+    sizes = schedule.sizes or ()
+    token_count = sum(sizes)
+    merged_tokens = token_count - len(sizes)
+    return bool(schedule.max_tokens), merged_tokens, schedule.hold_back, token_count, *sizes
 
 
-class Space:
-    """The schedules of a reply. In a long one, steps end only near its markers and its two ends."""
+def request_fields(schedule: Schedule) -> dict[str, object]:
+    """Return the fields that a request needs to get this hold-back and token limit."""
+    fields = {"stop": list(schedule.stop or ()), "max_tokens": schedule.max_tokens}
+    return {name: value for name, value in fields.items() if value}
 
-    def __init__(self, length: int, markers: Sequence[int]) -> None:
-        self.length = length
-        self.focus: Collection[int] = range(1, length + 1)
+
+class ScheduleSpace:
+    """Builds the schedules for one generation.
+
+    A boundary is a token count at which a step may end. In a short reply that is every count. In a
+    long one it is only those near a marker or an end, since parsers do nothing new in between.
+    """
+
+    def __init__(self, generation: Generation, parser_text: str) -> None:
+        self.token_count = length = len(generation.token_ids)
+        self._allowed: Collection[int] = range(1, length + 1)
         if length > _LONG_REPLY:
-            half = _MOST_MARKERS // 2
-            anchors = {0, length, *markers[:half], *markers[-half:]}
-            near = {at + n for at in anchors for n in range(-_AROUND_MARKER, _AROUND_MARKER + 1)}
-            self.focus = {count for count in near if 0 < count <= length}
-        self.places = sorted(self.focus)
-        self.plain = Schedule(tuple(self.places))
+            markers = [n for n, i in enumerate(generation.token_ids) if generation.table[i].added]
+            centres = {0, length, *markers[:_MARKERS_AT_EACH_END], *markers[-_MARKERS_AT_EACH_END:]}
+            offsets = range(-_TOKENS_AROUND_MARKER, _TOKENS_AROUND_MARKER + 1)
+            self._allowed = {at + n for at in centres for n in offsets if 0 < at + n <= length}
+        self.boundaries = sorted(self._allowed)
+        # A stop string of a character that is not in the text holds back, but never matches.
+        self._unused = next((char for char in "#@~^|§¤" if char not in parser_text), "\ue000")
+        self.token_by_token = self._schedule(self.boundaries, 0, None)
 
-    def ending_at(
-        self, ends: Iterable[int], hold_back: int = 0, cut: int | None = None
+    def with_ends(
+        self, ends: Iterable[int], hold_back: int = 0, max_tokens: int | None = None
     ) -> Schedule:
-        last = cut or self.length
-        kept = {end for end in ends if end < last and end in self.focus}
-        return Schedule(tuple(sorted({1, *kept, last})), hold_back, cut is not None)
+        """Return the schedule whose steps end at these token counts, if they are boundaries."""
+        last = max_tokens or self.token_count
+        kept = {end for end in ends if end < last and end in self._allowed}
+        return self._schedule(sorted({1, *kept, last}), hold_back, max_tokens)
 
-    def regular(self, interval: int | None, hold_back: int) -> Schedule:
-        ends = (end for end in self.places if interval and (end - 1) % interval == 0)
-        return self.ending_at(ends, hold_back)
+    def with_interval(self, interval: int | None) -> Schedule:
+        return self.with_ends(n for n in self.boundaries if interval and (n - 1) % interval == 0)
 
-    def in_full(self, interval: int | None, hold_back: int, cut: int | None) -> Schedule:
-        """Return what a server with these settings really does, also far from any marker."""
-        last = cut or self.length
-        return Schedule((*range(1, last, interval or last), last), hold_back, cut is not None)
+    def with_hold_back(self, schedule: Schedule, hold_back: int) -> Schedule:
+        return replace(schedule, stop=self._stop_strings(hold_back))
 
-    def all(self, seed: int) -> Iterator[Schedule]:
-        """The most telling come first, since a budget may end the sweep."""
-        yield from (self.regular(interval, 0) for interval in INTERVALS)
-        yield from (self.regular(1, held) for held in range(1, MOST_HELD + 1))
-        yield from (self.ending_at([end]) for end in self.places)
-        yield from (self.ending_at(self.places, cut=end) for end in self.places[:-1])
+    def server_setting(self, interval: int, hold_back: int, max_tokens: int | None) -> Schedule:
+        """Return what a real server does with these settings, also far from any marker."""
+        return Schedule(
+            interval=interval, stop=self._stop_strings(hold_back), max_tokens=max_tokens
+        )
+
+    def plan(self, seed: int) -> list[Schedule]:
+        """Return the schedules to run, the most useful first, as a budget may end the sweep."""
+        return list(dict.fromkeys([self.token_by_token, *self._varied(seed)]))
+
+    def _varied(self, seed: int) -> Iterator[Schedule]:
+        hold_backs = range(1, MAX_HOLD_BACK + 1)
+        first, *others = regular = [self.with_interval(interval) for interval in INTERVALS]
+        yield from regular
+        yield from (self.with_hold_back(first, hold_back) for hold_back in hold_backs)
+        yield from (self.with_ends([end]) for end in self.boundaries)
+        yield from (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
         chance = random.Random(seed)
-        for _ in range(_BURSTS):
-            ends, at = [], 0
-            while at < len(self.places):
-                ends.append(self.places[at])
-                at += chance.randint(1, _LONGEST_BURST)
-            yield self.ending_at(ends)
-        grouped = [self.regular(interval, 0) for interval in INTERVALS[1:]]
-        for held in range(1, MOST_HELD + 1):
-            yield from (schedule._replace(hold_back=held) for schedule in grouped)
+        for _ in range(_RANDOM_SCHEDULES):
+            ends, index = [], 0
+            while index < len(self.boundaries):
+                ends.append(self.boundaries[index])
+                index += chance.randint(1, _LARGEST_RANDOM_STEP)
+            yield self.with_ends(ends)
+        yield from (self.with_hold_back(each, n) for n in hold_backs for each in others)
+
+    def _schedule(self, ends: Iterable[int], hold_back: int, max_tokens: int | None) -> Schedule:
+        sizes = tuple(end - start for start, end in pairwise([0, *ends]))
+        return Schedule(sizes=sizes, stop=self._stop_strings(hold_back), max_tokens=max_tokens)
+
+    def _stop_strings(self, hold_back: int) -> tuple[str, ...]:
+        return (self._unused * (hold_back + 1),) if hold_back else ()

@@ -1,156 +1,216 @@
-"""One sweep: run the schedules, group what goes wrong, and shrink each group to one example."""
+"""One sweep: runs the schedules, groups what goes wrong, and shrinks each group to one example."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Literal, get_args
 
-from streamcheck.engines.specs import recorded_setup
-from streamcheck.errors import StreamcheckError
-from streamcheck.judge.analysis import analyse
-from streamcheck.judge.evidence import Evidence, token_gap
-from streamcheck.judge.replaying import Candidate
-from streamcheck.model.stream import Stream
-from streamcheck.rules.rule import Hit
-from streamcheck.sweeping.bench import Bench, Kind
-from streamcheck.sweeping.schedules import INTERVALS, MOST_HELD, Schedule
+from msgspec import Struct
+
+from streamcheck.diff.expected import ExpectedReply
+from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.model.finding import Finding
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.message import Message
+from streamcheck.model.output import Output
+from streamcheck.model.schedule import Schedule
+from streamcheck.model.steps import Steps
+from streamcheck.rules import RULES, schedule_mismatch
+from streamcheck.sweeping.job import SweepJob, prepare_jobs
+from streamcheck.sweeping.runner import ScheduleRunner, Symptom
+from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK, complexity
 from streamcheck.sweeping.shrinking import shrink
+from streamcheck_parsers.family_table import FamilyTable
 
 Trigger = Literal["always", "shared-step", "hold-back", "cut"]
-_TRIGGERS: tuple[Trigger, ...] = ("always", "shared-step", "hold-back", "cut")
+"""The least that a schedule needs to show a fault. "cut" is a token limit."""
+
 _BATCH_SECONDS = 0.5
-_SETTINGS_TRIED = 8
+_SERVER_SETTINGS_TRIED = 8
 
 
-class Setting(NamedTuple):
-    """What brings a fault about on a real server."""
+class Fault(Struct, frozen=True):
+    """One symptom under one trigger, with the simplest schedule found that shows it."""
 
-    interval: int
-    hold_back: int
-    max_tokens: int | None
-
-
-@dataclass
-class Fault:
-    bench: Bench
-    kind: Kind
+    job: SweepJob
+    symptom: Symptom
     trigger: Trigger
     count: int
+    """How many of the sweep's schedules showed it."""
     schedule: Schedule
-    evidence: Evidence
-    hit: Hit
-    setting: Setting | None
+    server_setting: Schedule | None
+    """A stream interval, stop string and token limit that show it on a real server."""
+    steps: Steps
+    finding: Finding
+    output: Output
+    correct_output: Output
+    """The reference parser's output or, if that cannot tell, the parser's own token by token."""
+    expected: ExpectedReply | None
+    """None if `correct_output` is the parser's own."""
 
 
-@dataclass
-class Sweep:
-    benches: list[Bench]
-    """One for each choice."""
-    faults: list[Fault]
-    ran: int
-    planned: int
-    heat: list[list[int | None]]
-    """How many faults each interval and hold-back brings about. None where it was not run."""
+class SweepResult(Struct, frozen=True):
+    source: str
+    parser: str
+    faults: Sequence[Fault]
+    schedules_run: int
+    schedules_planned: int
+    token_count: int
+    boundary_count: int
+    """At how many of the tokens the steps were varied."""
+    heat_map: list[list[int | None]]
+    """For each interval and hold-back, how many symptoms it showed. None if it was not run."""
+    no_diff_reasons: Sequence[Message]
+    """Why the parser could only be compared with itself, if that is so."""
+    parser_seconds: float
 
 
-def sweep_stream(
-    stream: Stream,
-    candidate: Candidate,
+def sweep_input(
+    loaded: LoadedInput,
+    parser: ParserUnderTest,
+    families: FamilyTable,
     *,
     seed: int = 0,
     budget: float | None = None,
     progress: Callable[[int, int], None] = lambda done, planned: None,
-) -> Sweep:
+) -> SweepResult:
+    """Sweep each choice of an input. `budget` is in seconds, and also limits the shrinking.
+
+    Raises StreamcheckError if the input has no tokens, or if the parser cannot be run.
+    """
     deadline = float("inf") if budget is None else time.monotonic() + budget
-    analysis = analyse(stream, recorded_setup(stream), formats=[candidate.home])
-    if gap := token_gap(analysis.server.stream):
-        raise StreamcheckError(f"{stream.source}: cannot sweep it: {gap}")
-    replies = {
-        tuple(token.id for token in evidence.generation.tokens): choice
-        for choice, evidence in reversed(analysis.server.evidence.items())
-        if evidence.generation and evidence.generation.tokens
-    }
-    benches = [Bench(analysis, choice, candidate) for choice in sorted(replies.values())]
-    plans = [list(dict.fromkeys([bench.space.plain, *bench.space.all(seed)])) for bench in benches]
-    planned, ran = sum(map(len, plans)), 0
-    for bench, plan in zip(benches, plans, strict=True):
-        at, size = 0, 1
-        while at < len(plan) and (not at or time.monotonic() < deadline):
-            started, batch = time.monotonic(), plan[at : at + size]
-            bench.run(batch)
-            at, ran = at + len(batch), ran + len(batch)
-            size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
-            progress(ran, planned)
-    heat = _heat(benches)
-    faults = [fault for bench in benches for fault in _faults(bench, deadline)]
-    return Sweep(benches, faults, ran, planned, heat)
-
-
-def _trigger(bench: Bench, kind: Kind, schedule: Schedule) -> Trigger:
-    """Name the least that the schedule needs for it. The same symptom can have several causes."""
-    if kind in bench.results[bench.space.plain]:
-        return "always"
-    if schedule.cut:
-        return "cut"
-    unheld = bench.results.get(schedule._replace(hold_back=0), ())
-    return "shared-step" if kind in unheld or not schedule.hold_back else "hold-back"
-
-
-def _faults(bench: Bench, deadline: float) -> list[Fault]:
-    groups: dict[tuple[Trigger, Kind], list[Schedule]] = defaultdict(list)
-    for schedule, kinds in bench.results.items():
-        for kind in kinds:
-            groups[_trigger(bench, kind, schedule), kind].append(schedule)
-    faults = []
-    for (trigger, kind), schedules in groups.items():
-
-        def failing(
-            tried: list[Schedule], kind: Kind = kind, trigger: Trigger = trigger
-        ) -> list[Schedule]:
-            if time.monotonic() < deadline:
-                bench.run(tried)
-                bench.run(s._replace(hold_back=0) for s in tried if kind in bench.results[s])
-            shown = (s for s in tried if kind in bench.results.get(s, ()))
-            return [s for s in shown if _trigger(bench, kind, s) == trigger]
-
-        simplest = shrink(min(schedules, key=Schedule.complexity), bench.space, failing)
-        evidence = bench.examine(simplest)
-        hit = bench.hits(evidence).get(kind)
-        if not hit:  # A parser that keeps state between streams, or is random, may not repeat it.
-            hit = Hit("error", 0, "it did not happen again: the parser is not deterministic")
-        setting = _setting(bench, kind, simplest, set(schedules))
-        faults.append(Fault(bench, kind, trigger, len(schedules), simplest, evidence, hit, setting))
-    return sorted(
-        faults, key=lambda fault: (_TRIGGERS.index(fault.trigger), fault.hit.chunk, fault.kind)
+    runners = [ScheduleRunner(job, parser) for job in prepare_jobs(loaded, parser, families)]
+    plans = [runner.space.plan(seed) for runner in runners]
+    planned, done = sum(map(len, plans)), 0
+    for runner, plan in zip(runners, plans, strict=True):
+        for batch_size in _run_in_batches(runner, plan, deadline):
+            done += batch_size
+            progress(done, planned)
+    heat_map = _heat_map(runners)  # Before shrinking adds its own schedules to the results.
+    without_diff = (runner.token_by_token for runner in runners if not runner.token_by_token.diff)
+    return SweepResult(
+        source=loaded.source,
+        parser=parser.name,
+        faults=[fault for runner in runners for fault in _faults(runner, deadline)],
+        schedules_run=done,
+        schedules_planned=planned,
+        token_count=sum(runner.space.token_count for runner in runners),
+        boundary_count=sum(len(runner.space.boundaries) for runner in runners),
+        heat_map=heat_map,
+        no_diff_reasons=list(dict.fromkeys(each.no_diff_reason for each in without_diff)),
+        parser_seconds=sum(runner.parser_seconds for runner in runners),
     )
 
 
-def _setting(
-    bench: Bench, kind: Kind, simplest: Schedule, failing: set[Schedule]
-) -> Setting | None:
-    """Find the mildest settings that show it, and try them on the whole reply."""
-    space = bench.space
-    settings = [Setting(1, 0, simplest.ends[-1])] if simplest.cut else []
-    for interval in () if simplest.cut else INTERVALS:
-        grouped = space.regular(interval, 0)
-        held = [h for h in range(MOST_HELD + 1) if grouped._replace(hold_back=h) in failing]
-        settings += [Setting(interval or space.length, h, None) for h in held]
-    for setting in settings[:_SETTINGS_TRIED]:
-        schedule = space.in_full(*setting)
-        bench.run([schedule])
-        if kind in bench.results[schedule]:
+def _run_in_batches(runner: ScheduleRunner, plan: list[Schedule], deadline: float) -> Iterator[int]:
+    """Run the plan until the deadline, and yield the size of each batch when it is done.
+
+    A batch is one call to the worker. Batches grow while they are quick, so that a fast parser
+    needs few calls and a slow one still keeps to the budget. The first schedule always runs.
+    """
+    done, size = 0, 1
+    while done < len(plan) and (not done or time.monotonic() < deadline):
+        started, batch = time.monotonic(), plan[done : done + size]
+        runner.run(batch)
+        done += len(batch)
+        size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
+        yield len(batch)
+
+
+def _trigger(runner: ScheduleRunner, symptom: Symptom, schedule: Schedule) -> Trigger:
+    """One symptom can have several causes, so its schedules are grouped by what they need."""
+    if symptom in runner.results[runner.space.token_by_token]:
+        return "always"
+    if schedule.max_tokens:
+        return "cut"
+    without_hold_back = runner.results.get(runner.space.with_hold_back(schedule, 0), ())
+    return "shared-step" if symptom in without_hold_back else "hold-back"
+
+
+def _faults(runner: ScheduleRunner, deadline: float) -> list[Fault]:
+    groups: dict[tuple[Symptom, Trigger], list[Schedule]] = defaultdict(list)
+    for schedule, symptoms in runner.results.items():
+        for symptom in symptoms:
+            groups[symptom, _trigger(runner, symptom, schedule)].append(schedule)
+    faults = [_fault(runner, *key, schedules, deadline) for key, schedules in groups.items()]
+    triggers = get_args(Trigger)
+    return sorted(faults, key=lambda f: (triggers.index(f.trigger), f.finding.chunk, f.symptom))
+
+
+def _fault(
+    runner: ScheduleRunner,
+    symptom: Symptom,
+    trigger: Trigger,
+    schedules: Sequence[Schedule],
+    deadline: float,
+) -> Fault:
+    still_failing = partial(_with_same_fault, runner, symptom, trigger, deadline)
+    simplest = shrink(min(schedules, key=complexity), runner.space, still_failing)
+    evidence = runner.examine(simplest)
+    assert evidence.steps
+    finding = runner.parser_errors(evidence).get(symptom) or RULES[symptom.rule].error(
+        0, "it did not happen again, so the parser is random or keeps state between streams"
+    )
+    diff = None if symptom.rule == schedule_mismatch.RULE.name else evidence.diff
+    return Fault(
+        job=runner.job,
+        symptom=symptom,
+        trigger=trigger,
+        count=len(schedules),
+        schedule=simplest,
+        server_setting=_server_setting(runner, symptom, simplest, set(schedules)),
+        steps=evidence.steps,
+        finding=finding,
+        output=evidence.output,
+        correct_output=runner.reference_output(simplest) if diff else runner.token_by_token.output,
+        expected=diff.expected if diff else None,
+    )
+
+
+def _with_same_fault(
+    runner: ScheduleRunner,
+    symptom: Symptom,
+    trigger: Trigger,
+    deadline: float,
+    schedules: list[Schedule],
+) -> list[Schedule]:
+    """Return the schedules that show this fault. After the deadline, only known results count."""
+    if time.monotonic() < deadline:
+        runner.run(schedules)
+        failing = (each for each in schedules if symptom in runner.results[each])
+        runner.run(runner.space.with_hold_back(each, 0) for each in failing)  # For `_trigger`.
+    known = (each for each in schedules if symptom in runner.results.get(each, ()))
+    return [each for each in known if _trigger(runner, symptom, each) == trigger]
+
+
+def _server_setting(
+    runner: ScheduleRunner, symptom: Symptom, simplest: Schedule, failing: Collection[Schedule]
+) -> Schedule | None:
+    """Find the mildest settings of a real server that show the symptom, and confirm them."""
+    space = runner.space
+    settings = (
+        space.server_setting(interval or space.token_count, hold_back, None)
+        for interval, regular in ((each, space.with_interval(each)) for each in INTERVALS)
+        for hold_back in range(MAX_HOLD_BACK + 1)
+        if space.with_hold_back(regular, hold_back) in failing
+    )
+    only_limit = [space.server_setting(1, 0, simplest.max_tokens)]
+    for setting in only_limit if simplest.max_tokens else islice(settings, _SERVER_SETTINGS_TRIED):
+        runner.run([setting])
+        if symptom in runner.results[setting]:
             return setting
     return None
 
 
-def _heat(benches: list[Bench]) -> list[list[int | None]]:
+def _heat_map(runners: Sequence[ScheduleRunner]) -> list[list[int | None]]:
+    """With several choices, each cell has the count of the worst."""
     rows: list[list[int | None]] = []
     for interval in INTERVALS:
-        grouped = [(bench, bench.space.regular(interval, 0)) for bench in benches]
+        regular = [(runner, runner.space.with_interval(interval)) for runner in runners]
         rows.append([])
-        for held in range(MOST_HELD + 1):
-            results = (b.results.get(schedule._replace(hold_back=held)) for b, schedule in grouped)
-            counts = [len(kinds) for kinds in results if kinds is not None]
-            rows[-1].append(max(counts, default=None))
+        for hold_back in range(MAX_HOLD_BACK + 1):
+            results = (r.results.get(r.space.with_hold_back(s, hold_back)) for r, s in regular)
+            rows[-1].append(max((len(each) for each in results if each is not None), default=None))
     return rows

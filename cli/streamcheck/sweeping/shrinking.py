@@ -1,62 +1,77 @@
-"""Shrinks a schedule that shows a fault, by named passes, until none finds a simpler one."""
+"""Shrinks a schedule that shows a fault to the simplest schedule that still shows it.
 
-from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
+Each pass proposes simpler schedules of one kind. When one of them still fails, it becomes the
+current schedule and the passes start again. Shrinking ends when no pass finds one. It always ends,
+because every accepted schedule is strictly simpler by `complexity`.
+"""
 
-from streamcheck.sweeping.schedules import Schedule, Space
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice, pairwise
 
-_BATCH = 32
-_WIDEST_WINDOW = 4
+from streamcheck.model.schedule import Schedule
+from streamcheck.sweeping.schedules import ScheduleSpace, complexity
+
+_BATCH_SIZE = 32
+_LARGEST_SHORT_STEP = 4
 
 
 def shrink(
-    schedule: Schedule, space: Space, failing: Callable[[list[Schedule]], list[Schedule]]
+    schedule: Schedule,
+    space: ScheduleSpace,
+    still_failing: Callable[[list[Schedule]], list[Schedule]],
 ) -> Schedule:
-    """`failing` returns those of the schedules that show the very same fault."""
+    """`still_failing` gets a batch of schedules, and returns those that show the same fault."""
     while True:
-        for simplify in (_one_merged_step, _split_a_step, _hold_less, _cut_sooner):
-            simpler = (
-                s for s in simplify(schedule, space) if s.complexity() < schedule.complexity()
-            )
+        current = complexity(schedule)
+        for propose in PASSES:
+            simpler = (each for each in propose(schedule, space) if complexity(each) < current)
             found: list[Schedule] = []
-            while not found and (batch := list(islice(simpler, _BATCH))):
-                found = failing(batch)
+            while not found and (batch := list(islice(simpler, _BATCH_SIZE))):
+                found = still_failing(batch)
             if found:
-                schedule = min(found, key=Schedule.complexity)
+                schedule = min(found, key=complexity)
                 break
         else:
             return schedule
 
 
-def _with_ends(schedule: Schedule, space: Space, ends: Iterator[int] | list[int]) -> Schedule:
-    return space.ending_at(ends, schedule.hold_back, schedule.ends[-1] if schedule.cut else None)
+def keep_one_shared_step(schedule: Schedule, space: ScheduleSpace) -> Iterator[Schedule]:
+    """Go token by token, except for one step: none, a short one anywhere, or a current one."""
+    boundaries = space.boundaries
+    yield _with_ends(schedule, space, boundaries)
+    for removed in range(1, _LARGEST_SHORT_STEP):
+        for at in reversed(range(1, len(boundaries) - removed)):
+            yield _with_ends(schedule, space, boundaries[:at] + boundaries[at + removed :])
+    for start, end in pairwise(_ends(schedule)):
+        yield _with_ends(schedule, space, [at for at in boundaries if not start < at < end])
 
 
-def _one_merged_step(schedule: Schedule, space: Space) -> Iterator[Schedule]:
-    """Try token by token, then each short run in one step, then each present step alone."""
-    places = space.places
-    yield _with_ends(schedule, space, places)
-    for joints in range(1, _WIDEST_WINDOW):
-        for at in reversed(range(1, len(places) - joints)):
-            yield _with_ends(schedule, space, places[:at] + places[at + joints :])
-    for start, end in pairwise(schedule.ends):
-        yield _with_ends(schedule, space, [at for at in places if not start < at < end])
+def split_a_step(schedule: Schedule, space: ScheduleSpace) -> Iterator[Schedule]:
+    """Split one step into single tokens, or else in two."""
+    ends = _ends(schedule)
+    for start, end in pairwise(ends):
+        inside = [at for at in space.boundaries if start < at < end]
+        yield _with_ends(schedule, space, ends + inside)
+    for at in space.boundaries:
+        yield _with_ends(schedule, space, [*ends, at])
 
 
-def _split_a_step(schedule: Schedule, space: Space) -> Iterator[Schedule]:
-    for start, end in pairwise(schedule.ends):
-        yield _with_ends(
-            schedule, space, [*schedule.ends, *(at for at in space.places if start < at < end)]
-        )
-    for at in space.places:
-        yield _with_ends(schedule, space, [*schedule.ends, at])
+def hold_back_less(schedule: Schedule, space: ScheduleSpace) -> Iterator[Schedule]:
+    return (space.with_hold_back(schedule, fewer) for fewer in range(schedule.hold_back))
 
 
-def _hold_less(schedule: Schedule, _: Space) -> Iterator[Schedule]:
-    return (schedule._replace(hold_back=held) for held in range(schedule.hold_back))
+def truncate_sooner(schedule: Schedule, space: ScheduleSpace) -> Iterator[Schedule]:
+    for limit in space.boundaries:
+        if schedule.max_tokens and limit < schedule.max_tokens:
+            yield space.with_ends(_ends(schedule), schedule.hold_back, limit)
 
 
-def _cut_sooner(schedule: Schedule, space: Space) -> Iterator[Schedule]:
-    for end in space.places if schedule.cut else ():
-        if end < schedule.ends[-1]:
-            yield space.ending_at(schedule.ends, schedule.hold_back, end)
+PASSES = (keep_one_shared_step, split_a_step, hold_back_less, truncate_sooner)
+
+
+def _ends(schedule: Schedule) -> list[int]:
+    return list(accumulate(schedule.sizes or ()))
+
+
+def _with_ends(schedule: Schedule, space: ScheduleSpace, ends: Iterable[int]) -> Schedule:
+    return space.with_ends(ends, schedule.hold_back, schedule.max_tokens)

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from streamcheck.engines.specs import read_spec
+from streamcheck.engines.specs import parse_spec
 from streamcheck.errors import StreamcheckError
+from streamcheck_parsers.family_table import FamilyTable
 
 _ESCAPES = {"\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
@@ -16,13 +17,13 @@ def read_number(typed: str) -> int:
     return int(digits)
 
 
-def read_specs(typed: str) -> tuple[str, ...]:
+def read_specs(typed: str, families: FamilyTable) -> tuple[str, ...]:
     try:
         specs = tuple(dict.fromkeys(shlex.split(typed)))
     except ValueError as error:
         raise StreamcheckError(str(error).lower()) from error
     for spec in specs:
-        read_spec(spec)
+        parse_spec(spec, families)
     return specs
 
 

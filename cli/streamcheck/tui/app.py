@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
@@ -14,13 +14,14 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.judge.whatif import AS_IT_WAS
+from streamcheck.model.schedule import UNCHANGED
 from streamcheck.model.wording import visible
+from streamcheck.steps.editing import merge_with_next, split_first_token
 from streamcheck.tui import answers
+from streamcheck.tui.background import Background, Broke, Busy, Found, Settings, Shown, Told, Traced
 from streamcheck.tui.dialogs import Help, Question
 from streamcheck.tui.folders import Arrived, Grew, watch
-from streamcheck.tui.session import Broke, Busy, Found, Session, Settings, Shown, Told, Traced
-from streamcheck.tui.stage import Stage
+from streamcheck.tui.main_view import MainView
 from streamcheck.tui.title import Title
 
 
@@ -30,23 +31,23 @@ def _key(key: str, action: str, does: str, label: str = "") -> Binding:
 
 
 KEYS = [
-    _key("n", "stage('finding', 1)", "Next finding", "next"),
-    _key("N", "stage('finding', -1)", "Previous finding"),
-    _key("c", "stage('cause')", "Go to the finding's cause", "cause"),
+    _key("n", "view('finding', 1)", "Next finding", "next"),
+    _key("N", "view('finding', -1)", "Previous finding"),
+    _key("c", "view('cause')", "Go to the finding's cause", "cause"),
     _key("slash", "search", "Search for text or a token ID"),
     _key("colon", "go_to", "Go to a chunk"),
-    _key("space", "stage('play')", "Play at the recorded pace, or pause"),
-    _key("1", "stage('pane', 1)", "The chunk's pane; again, to scroll it"),
-    _key("2", "stage('pane', 2)", "The reply so far", "reply"),
-    _key("3", "stage('pane', 3)", "The findings", "findings"),
-    _key("v", "stage('sender')", "Show the next sender's reply"),
-    _key("t", "stage('lines')", "Show the source lines that ran, or the state"),
+    _key("space", "view('play')", "Play at the recorded pace, or pause"),
+    _key("1", "view('pane', 1)", "The chunk's pane; again, to scroll it"),
+    _key("2", "view('pane', 2)", "The reply so far", "reply"),
+    _key("3", "view('pane', 3)", "The findings", "findings"),
+    _key("v", "view('sender')", "Show the next sender's reply"),
+    _key("t", "view('lines')", "Show the source lines that ran, or the state"),
     _key("p", "parsers", "Add or switch parsers", "parsers"),
     _key("r", "reload", "Reload the parsers' source"),
     _key("i", "interval", "What if: another stream interval"),
     _key("s", "stop", "What if: another stop string, or none", "stop"),
-    _key("m", "edit('merging')", "What if: merge this step with the next"),
-    _key("x", "edit('splitting')", "What if: split its first token off"),
+    _key("m", "edit('merge')", "What if: merge this step with the next"),
+    _key("x", "edit('split')", "What if: split its first token off"),
     _key("u", "undo", "Undo the what-if"),
     _key("w", "save", "Save the steps as a recording"),
     _key("f", "file(1)", "Next file"),
@@ -67,15 +68,15 @@ class Debugger(App[str | None]):
 
     def __init__(
         self,
-        session: Session,
+        background: Background,
         files: Sequence[str],
         settings: Settings,
         folders: Sequence[str] = (),
     ) -> None:
         """With `folders`, it opens the last of `files`, and watches them for more."""
         super().__init__()
-        self.session, self.files, self.settings = session, list(files), settings
-        self._stage, self._title = Stage(session), Title()
+        self.background, self.files, self.settings = background, list(files), settings
+        self._view, self._title = MainView(background), Title()
         self._shown = replace(settings, specs=())
         self._given = settings.what_if
         """That of the command line, under which each file opens."""
@@ -87,11 +88,11 @@ class Debugger(App[str | None]):
         self.on_ready_to_watch: Callable[[], None] = lambda: None
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self._stage, Footer(compact=True, show_command_palette=False))
+        yield from (self._title, self._view, Footer(compact=True, show_command_palette=False))
 
     def on_mount(self) -> None:
-        self.session.post = self.post_message
-        self._stage.table.lines.focus()
+        self.background.post = self.post_message
+        self._view.table.lines.focus()
         if self.files:
             self._open(self.files[-1 if self._folders else 0])
         elif self._folders:
@@ -106,7 +107,7 @@ class Debugger(App[str | None]):
 
     async def on_event(self, event: events.Event) -> None:
         by_hand = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
-        if isinstance(event, by_hand) and not event.is_forwarded and self._stage.outline:
+        if isinstance(event, by_hand) and not event.is_forwarded and self._view.outline:
             self._following = False
         await super().on_event(event)
 
@@ -115,7 +116,7 @@ class Debugger(App[str | None]):
         if not any(key.action.partition("(")[0] == action for key in KEYS):
             return True
         ready = (
-            action in ("quit", "help", "file", "open", "choice") or self._stage.outline is not None
+            action in ("quit", "help", "file", "open", "choice") or self._view.outline is not None
         )
         return ready and len(self.screen_stack) == 1
 
@@ -125,20 +126,20 @@ class Debugger(App[str | None]):
             yield SystemCommand(key.tooltip, shown, partial(self.run_action, key.action))
         yield from (c for c in super().get_system_commands(screen) if c.title == "Theme")
 
-    # What the session sends
+    # What the background sends
 
     def on_shown(self, message: Shown) -> None:
         self._shown = message.settings
-        self._stage.show(message.outline)
+        self._view.show(message.outline)
         self.refresh_bindings()
         self._title.show(message.outline, self.files)
         for replay in message.outline.analysis.replays:
-            if replay.refusal and message.outline.whole:
-                self._tell(f"{replay.name} was not replayed: {replay.refusal}", failed=True)
-        self.call_after_refresh(self.session.drawn)
+            if replay.not_replayed and message.outline.is_complete:
+                self._tell(f"{replay.parser} was not replayed: {replay.not_replayed}", failed=True)
+        self.call_after_refresh(self.background.drawn)
 
     def on_traced(self, message: Traced) -> None:
-        self._stage.traced(message)
+        self._view.traced(message)
 
     def on_busy(self, message: Busy) -> None:
         self._title.busy(message.doing)
@@ -146,11 +147,11 @@ class Debugger(App[str | None]):
     def on_found(self, message: Found) -> None:
         if message.row is None:
             self._tell(f"{message.wanted!r} is not in this stream")
-        elif message.outline is self._stage.outline:
-            self._stage.table.lines.go(message.row)
+        elif message.outline is self._view.outline:
+            self._view.table.lines.go(message.row)
 
     def on_told(self, message: Told) -> None:
-        if message.failed and not (self._stage.outline or self.files[1:] or self._folders):
+        if message.failed and not (self._view.outline or self.files[1:] or self._folders):
             self.exit(message.words)
             return
         self._tell(message.words, failed=message.failed)
@@ -163,23 +164,23 @@ class Debugger(App[str | None]):
         self.files += message.files
         if self._following:
             self._open(self.files[-1])
-        elif self._stage.outline:
-            self._title.show(self._stage.outline, self.files)
+        elif self._view.outline:
+            self._title.show(self._view.outline, self.files)
 
     def on_grew(self, message: Grew) -> None:
         if message.file not in self.files:
             self.files.append(message.file)
-            self.settings = replace(self.settings, file=message.file, what_if=AS_IT_WAS)
+            self.settings = replace(self.settings, file=message.file, what_if=UNCHANGED)
         if message.file == self.settings.file:
-            self.session.show(self.settings, reread=True)
+            self.background.show(self.settings, reread=True)
 
     def on_broke(self, message: Broke) -> None:
         raise message.error
 
     # The keys
 
-    def action_stage(self, action: str, *arguments: int) -> None:
-        getattr(self._stage, f"action_{action}")(*arguments)
+    def action_view(self, action: str, *arguments: int) -> None:
+        getattr(self._view, f"action_{action}")(*arguments)
 
     def action_help(self) -> None:
         self.push_screen(Help([(self.get_key_display(key), key.tooltip) for key in KEYS]))
@@ -187,23 +188,28 @@ class Debugger(App[str | None]):
     async def action_search(self) -> None:
         def search(typed: str) -> None:
             self._wanted = typed
-            if typed and self._stage.outline:
-                self.session.search(self._stage.outline, answers.read_text(typed), self._stage.row)
+            if typed and self._view.outline:
+                self.background.search(self._view.outline, answers.read_text(typed), self._view.row)
 
         await self._ask(Question("Search for text or a token ID", self._wanted), search)
 
     async def action_go_to(self) -> None:
         await self._ask(
-            Question("Go to chunk"), lambda n: self._stage.go_to_chunk(answers.read_number(n))
+            Question("Go to chunk"), lambda n: self._view.go_to_chunk(answers.read_number(n))
         )
 
     async def action_parsers(self) -> None:
         asked = "Parsers, with spaces between: qwen3, vllm@VENV:qwen3+hermes, my.py:MyParser"
         question = Question(asked, answers.write_specs(self.settings.specs), replacing=False)
-        await self._ask(question, lambda typed: self._change(specs=answers.read_specs(typed)))
+        await self._ask(
+            question,
+            lambda typed: self._change(
+                specs=answers.read_specs(typed, self.background.session.families)
+            ),
+        )
 
     def action_reload(self) -> None:
-        self.session.forget_parsers()
+        self.background.forget_parsers()
         self._change()
         self._reloading = True
 
@@ -219,28 +225,27 @@ class Debugger(App[str | None]):
         )
 
     async def action_stop(self) -> None:
-        stops = (
-            self._stage.outline.analysis.stepped.stream.request.stops if self._stage.outline else []
-        )
+        stops = self._view.outline.analysis.request.stop_strings if self._view.outline else []
         now = answers.write_text(max(stops, key=len, default=""))
         question = Question("Stop string (empty: none; \\n is a newline)", now)
-        await self._ask(question, lambda typed: self._what_if(stops=(answers.read_text(typed),)))
+        await self._ask(question, lambda typed: self._what_if(stop=(answers.read_text(typed),)))
 
     def action_edit(self, how: str) -> None:
-        if (outline := self._stage.outline) and outline.rows and self._shown == self.settings:
+        if (outline := self._view.outline) and outline.rows and self._shown == self.settings:
             with self._telling_failure():
-                edit = getattr(self.settings.what_if, how)
-                self._change(
-                    what_if=edit(outline.analysis.stepped.stream, *outline.rows[self._stage.row][1])
-                )
+                edit = merge_with_next if how == "merge" else split_first_token
+                steps = outline.analysis.ids_by_chunk(outline.choice)
+                chunk = outline.chunk_of(self._view.row)
+                self._change(what_if=edit(self.settings.what_if, steps, chunk, outline.choice))
 
     def action_undo(self) -> None:
-        self._change(what_if=AS_IT_WAS)
+        self._change(what_if=UNCHANGED)
 
     async def action_save(self) -> None:
-        if outline := self._stage.outline:
+        if outline := self._view.outline:
             await self._ask(
-                Question("Save the steps in", "what-if.jsonl"), partial(self.session.save, outline)
+                Question("Save the steps in", "what-if.jsonl"),
+                partial(self.background.save, outline),
             )
 
     def action_file(self, step: int) -> None:
@@ -274,7 +279,7 @@ class Debugger(App[str | None]):
 
     def _change(self, **changes: Any) -> None:
         self.settings, self._reloading = replace(self.settings, **changes), False
-        self.session.show(self.settings)
+        self.background.show(self.settings)
 
     def _what_if(self, **changes: Any) -> None:
         self._change(what_if=replace(self.settings.what_if, **changes))

@@ -31,13 +31,13 @@ class ChunkTable(Vertical):
         titles = (Text.assemble(" ", line) for line in heading(outline.slots, widths))
         self._heading.update(Text("\n").join(titles))
         self.lines.fill(len(outline.rows), partial(outline.line, widths=widths))
-        self._whole_strip = outline.strip(self.size.width)
+        self._whole_strip = outline.overview(self.size.width)
         self.mark_cursor()
 
     def mark_cursor(self) -> None:
         if self._outline:
             strip = self._whole_strip.copy()
-            columns = self._outline.columns_of(self.lines.cursor, self.size.width)
+            columns = self._outline.overview_columns(self.lines.cursor, self.size.width)
             strip.stylize("reverse", columns.start, columns.stop)
             self._strip.update(strip, layout=False)
 
@@ -47,4 +47,6 @@ class ChunkTable(Vertical):
 
     def on_click(self, event: events.Click) -> None:
         if self._outline and event.widget is self._strip:
-            self.lines.go(self._outline.row_under(event.screen_x - self.region.x, self.size.width))
+            self.lines.go(
+                self._outline.overview_row(event.screen_x - self.region.x, self.size.width)
+            )

@@ -10,8 +10,8 @@ from streamcheck.rules import RULES
 from streamcheck.tui.lines import Lines
 from streamcheck.views.cells import MARKS, SEVERITY_STYLES
 from streamcheck.views.findings import tally
-from streamcheck.views.outline import Listed, Outline
-from streamcheck.views.pages import verdict_line
+from streamcheck.views.outline import ListedFinding, Outline
+from streamcheck.views.pages import replay_verdict
 
 
 class TextPane(VerticalScroll):
@@ -27,7 +27,7 @@ class TextPane(VerticalScroll):
         self._text.update(text)
 
 
-def finding_line(listed: Listed) -> Text:
+def finding_line(listed: ListedFinding) -> Text:
     finding, sender = listed
     return Text.assemble(
         (f"{MARKS[finding.severity]} {finding.rule}", SEVERITY_STYLES[finding.severity]),
@@ -49,7 +49,7 @@ class FindingsPane(Vertical):
         yield VerticalScroll(self._explanation, id="explanation")
 
     @property
-    def selected(self) -> Listed | None:
+    def selected(self) -> ListedFinding | None:
         findings = self._outline.findings if self._outline else []
         return findings[self.lines.cursor] if findings else None
 
@@ -72,9 +72,9 @@ class FindingsPane(Vertical):
             paragraphs = RULES[listed.finding.rule].explanation.split("\n\n")
             lines += [Text(" ".join(paragraph.split())) for paragraph in paragraphs]
         analysis = self._outline.analysis
-        lines += map(verdict_line, analysis.replays)
+        lines += map(replay_verdict, analysis.replays)
         lines += [
-            Text(visible(f"skipped {skip.rule}: {skip.why}"), "dim")
-            for skip in analysis.server.skipped
+            Text(visible(f"skipped {skip.rule}: {skip.reason}"), "dim")
+            for skip in analysis.result.skipped
         ]
         self._explanation.update(Text("\n").join(lines))

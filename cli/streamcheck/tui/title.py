@@ -26,18 +26,19 @@ class Title(Static):
 
     def show(self, outline: Outline, files: Sequence[str]) -> None:
         analysis = outline.analysis
-        stream = analysis.stepped.stream
-        inferred = " (inferred)" if analysis.inferred_from else ""
+        source, choices = analysis.loaded.source, analysis.choices
+        chunks = count(len({row.chunk for row in outline.layers.rows}), "chunk")
+        inferred = " (inferred)" if analysis.config_inferred_from else ""
         facts = [
-            f"file {files.index(stream.source) + 1} of {len(files)}" if len(files) > 1 else "",
-            f"choice {outline.choice} of {outline.choices}" if len(outline.choices) > 1 else "",
-            f"what if: {analysis.what_if}" if analysis.what_if else "",
-            count(len(stream.chunks), "chunk") + ("" if outline.whole else " so far"),
-            "" if analysis.what_if or stream.local else f"set-up {analysis.setup.name}{inferred}",
-            "tokens inferred" if stream.tokens.inferred else "",
+            f"file {files.index(source) + 1} of {len(files)}" if len(files) > 1 else "",
+            f"choice {outline.choice} of {choices}" if len(choices) > 1 else "",
+            f"what if: {analysis.what_if.describe()}" if analysis.has_what_if else "",
+            chunks if outline.is_complete else f"{chunks} so far",
+            f"server parsers {analysis.config.name}{inferred}" if outline.layers.server else "",
+            "" if analysis.tokens.origin.has_recorded_ids else "tokens inferred",
         ]
         self._facts = Text.assemble(
-            (shorten(stream.source, 30), "bold"), "  ", " · ".join(filter(None, facts))
+            (shorten(source, 30), "bold"), "  ", " · ".join(filter(None, facts))
         )
         self._draw()
 

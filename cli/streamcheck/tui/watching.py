@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.tui.app import Debugger
+from streamcheck.tui.background import Broke, Busy, Told
 from streamcheck.tui.folders import Grew
-from streamcheck.tui.session import Broke, Busy, Told
 
 _CLOSING_SECONDS = 5
 
@@ -22,9 +22,9 @@ class Watch:
         app.on_ready_to_watch = self._thread.start
 
     def grew(self, path: str, *, whole: bool) -> None:
-        session = self._app.session
-        session.captured.add(path)
-        (session.growing.discard if whole else session.growing.add)(path)
+        background = self._app.background
+        background.captured.add(path)
+        (background.growing.discard if whole else background.growing.add)(path)
         self._app.post_message(Grew(path))
 
     def tell(self, message: str) -> None:
@@ -36,7 +36,7 @@ class Watch:
 
     def wait(self) -> None:
         """Give a capture that was told to stop the time to record that."""
-        if self._app.session.growing or self.failures:
+        if self._app.background.growing or self.failures:
             self._thread.join(_CLOSING_SECONDS)
 
     def _run(self) -> None:

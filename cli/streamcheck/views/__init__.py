@@ -1,1 +1,5 @@
-"""Views of an analysis. Stream text enters them only through `visible`, never as markup."""
+"""Draws an analysis or a sweep as text, for the terminal, the debugger and reports.
+
+Stream text enters a view only through `wording.visible`, and never as Rich markup, so it cannot
+control the terminal.
+"""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.text import Text
 
-from streamcheck.model.reply import CHANNELS
-from streamcheck.model.stream import Part
+from streamcheck.model.finding import CHANNELS
+from streamcheck.model.stream import ChunkChoice
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import visible
 
@@ -48,7 +48,7 @@ def tokens_cell(ids: Iterable[int], table: TokenTable, id_width: int) -> Cell:
     return cell
 
 
-def delta_cell(part: Part, faults: Mapping[str, Ranges] | None = None) -> Cell:
+def delta_cell(part: ChunkChoice, faults: Mapping[str, Ranges] | None = None) -> Cell:
     cell = []
     for channel, text in zip(CHANNELS, part.delta[:2], strict=True):
         if text:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from streamcheck.judge.findings import SEVERITIES, Finding, Skipped
+from streamcheck.model.finding import SEVERITIES, Finding, Skipped
 from streamcheck.model.wording import count, visible
 from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal
@@ -33,7 +33,7 @@ def show_findings(out: Terminal, findings: Sequence[Finding], *, several_choices
 def show_skipped(out: Terminal, skipped: Sequence[Skipped]) -> None:
     rules = defaultdict(list)
     for skip in skipped:
-        rules[skip.why].append(skip.rule)
+        rules[str(skip.reason)].append(skip.rule)
     for why, names in rules.items():
         out.say(f"{', '.join(names)}: {why}", "dim", lead=Text("skipped  ", "dim"))
 

@@ -11,7 +11,8 @@ from rich.segment import Segment, Segments
 from rich.style import StyleType
 from rich.text import Span, Text
 
-from streamcheck.model.stream import Chunk, Part
+from streamcheck.model.inputs import RecordedStep
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.model.tokens import TokenTable
 from streamcheck.views.cells import Cell, delta_cell, fragment, tokens_cell
 from streamcheck.views.console import Terminal
@@ -29,7 +30,6 @@ class LiveView:
     def __init__(self, out: Terminal, *, parsers: Sequence[str] | None = None) -> None:
         """With `parsers`, it shows an engine's steps and a column for each parser."""
         self._out = out
-        self._of_steps = parsers is not None
         shared = [Slot("server sent", hang=2)] if parsers is None else [Slot("parser got", gap=2)]
         shared += [Slot(title_of(name), hang=2, gap=2) for name in parsers or ()]
         room = out.width - len(_PLACE.format("", "")) - _TOKENS_WIDTH - 2
@@ -41,34 +41,45 @@ class LiveView:
         self._heading += self._lines(heading(self._slots, self._widths))
         self._seen: dict[object, str] = {}
 
-    def show(
-        self,
-        chunks: Sequence[Chunk],
-        tokens: TokenTable,
-        deltas: Sequence[Sequence[Delta | None]] = (),
-    ) -> None:
-        """`deltas` has, for each chunk, what each parser made of it."""
-        rows, self._heading = [self._heading], ""
-        for n, chunk in enumerate(chunks):
-            time = f"{chunk.at or 0:.2f}s"
-            parsed = tuple(deltas[n]) if deltas else ()
-            for part in chunk.parts:
-                key = part.delta, part.token_ids, part.logprobs, part.finish_reason, parsed
+    def show_chunks(self, chunks: Sequence[Chunk], tokens: TokenTable) -> None:
+        rows = []
+        for chunk in chunks:
+            for sent in chunk.choices:
+                key = sent.delta, sent.token_ids, sent.logprobs, sent.finish_reason
                 if key not in self._seen:
-                    self._seen[key] = self._row(self._cells(part, tokens, parsed))
-                number = f"{chunk.number}/{part.choice}" if part.choice else chunk.number
-                rows += self._place.format(number, time), self._seen[key]
-            if not chunk.parts:
-                rows += self._place.format(chunk.number, time), self._row([[], chunk_note(chunk)])
-        self._out.print(Segments([Segment("".join(rows))]), crop=False)
+                    ids = tokens_cell(sent.token_ids or (), tokens, _ID_WIDTH)
+                    ids = ids or [_logprob(token) for token in sent.logprobs or ()]
+                    self._seen[key] = self._row([ids, delta_cell(sent)])
+                rows.append(self._start(chunk.number, sent.choice, chunk.at) + self._seen[key])
+            if not chunk.choices:
+                rows.append(
+                    self._start(chunk.number, 0, chunk.at) + self._row([[], chunk_note(chunk)])
+                )
+        self._print(rows)
 
-    def _cells(self, part: Part, tokens: TokenTable, deltas: Sequence[Delta | None]) -> list[Cell]:
-        ids = tokens_cell(part.token_ids or (), tokens, _ID_WIDTH)
-        ids = ids or [_logprob(token) for token in part.logprobs or ()]
-        if not self._of_steps:
-            return [ids, delta_cell(part)]
-        parsed = [delta_cell(Part(0, 0, delta)) if delta and any(delta) else [] for delta in deltas]
-        return [ids, [fragment(part.delta.content)], *parsed]
+    def show_steps(
+        self,
+        steps: Sequence[RecordedStep],
+        tokens: TokenTable,
+        deltas: Sequence[Sequence[Delta | None]],
+    ) -> None:
+        """`deltas` has, for each step, what each parser made of it."""
+        rows = []
+        for (number, choice, step, _, at), parsed in zip(steps, deltas, strict=True):
+            key = step, *parsed
+            if key not in self._seen:
+                cells = [tokens_cell(step.token_ids, tokens, _ID_WIDTH), [fragment(step.text)]]
+                cells += [delta_cell(ChunkChoice(0, 0, d)) if d and any(d) else [] for d in parsed]
+                self._seen[key] = self._row(cells)
+            rows.append(self._start(number, choice, at) + self._seen[key])
+        self._print(rows)
+
+    def _start(self, number: int, choice: int, at: float | None) -> str:
+        return self._place.format(f"{number}/{choice}" if choice else number, f"{at or 0:.2f}s")
+
+    def _print(self, rows: Sequence[str]) -> None:
+        heading, self._heading = self._heading, ""
+        self._out.print(Segments([Segment(heading + "".join(rows))]), crop=False)
 
     def _row(self, cells: Sequence[Cell]) -> str:
         row = ""

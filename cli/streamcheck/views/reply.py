@@ -1,4 +1,4 @@
-"""The reply as the client had it at some chunk, with leaked and lost text marked in place."""
+"""Shows the reply as the client had it at some chunk, with leaked and lost text marked in place."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -6,77 +6,76 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from streamcheck.judge.evidence import Evidence
-from streamcheck.model.reply import CHANNELS, Channel, Track
+from streamcheck.model.finding import CHANNELS, Channel
+from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import shorten, visible
+from streamcheck.rules.evidence import Evidence
 from streamcheck.views.cells import FAULT
-from streamcheck.views.marks import wrongly_sent
+from streamcheck.views.highlights import wrongly_sent_ranges
 
-_TAIL = 1500
-_MOST_CALLS = 20
+_CHARACTERS_SHOWN = 1500
+_CALLS_SHOWN = 20
 
 
-class _Fault(NamedTuple):
-    """A range of a channel's text that is wrong, or a place in it where text is lost."""
+class _Damage(NamedTuple):
+    """A range of a channel's text that should not be there, or a point where text was lost."""
 
     end: int
     start: int
-    lost: str = ""
-    chunk: int = 0
+    lost_text: str = ""
+    lost_in_chunk: int = 0
 
 
 class ReplySoFar:
     def __init__(self, evidence: Evidence) -> None:
-        self._reply = evidence.reply
-        self._faults: dict[Channel, list[_Fault]] = {channel: [] for channel in CHANNELS}
-        if not (account := evidence.account):
+        self._output = evidence.output
+        self._damage: dict[Channel, list[_Damage]] = {channel: [] for channel in CHANNELS}
+        if not (diff := evidence.diff):
             return
-        for channel, start, end in wrongly_sent(account):
-            self._faults[channel].append(_Fault(end, start))
-        for channel, faults in self._faults.items():
-            matches = [match for match in account.matches if match.channel == channel]
-            for gap in (gap for gap in account.gaps if gap.span.channel == channel):
-                before = bisect_right(matches, gap.start, key=lambda match: match.end)
-                last = matches[before - 1] if before else None
-                at = last.at + last.end - last.start if last else 0
-                faults.append(
-                    _Fault(at, at, account.text(gap), account.generation.chunk_releasing(gap.start))
-                )
-            faults.sort()
+        for channel, start, end in wrongly_sent_ranges(diff):
+            self._damage[channel].append(_Damage(end, start))
+        for channel, damage in self._damage.items():
+            matches = [match for match in diff.matches if match.channel == channel]
+            for missing in (each for each in diff.missing_text if each.span.channel == channel):
+                before = bisect_right(matches, missing.start, key=lambda match: match.end)
+                at = matches[before - 1].sent_end if before else 0
+                chunk = diff.steps.chunk_releasing(missing.start)
+                damage.append(_Damage(at, at, diff.text(missing), chunk))
+            damage.sort()
 
     def at(self, chunk: int) -> Text:
         lines = []
-        for channel in CHANNELS:
-            if text := _so_far(self._reply.tracks[channel], self._faults[channel], chunk):
+        for channel, sent in self._output.channels.items():
+            if text := _text_up_to(chunk, sent, self._damage[channel]):
                 lines.append(Text.assemble((f"{channel}  ", "dim"), text))
-        calls = self._reply.calls[: bisect_right(self._reply.calls, chunk, key=lambda c: c.chunk)]
-        for call in calls[-_MOST_CALLS:]:
-            name = (shorten(call.name), "bold")
-            lines.append(
-                Text.assemble(("call  ", "dim"), name, " ", _so_far(call.arguments, [], chunk))
-            )
+        calls = self._output.calls
+        started = calls[: bisect_right(calls, chunk, key=lambda call: call.chunk)]
+        for call in started[-_CALLS_SHOWN:]:
+            name, arguments = (shorten(call.name), "bold"), _text_up_to(chunk, call.arguments, [])
+            lines.append(Text.assemble(("call  ", "dim"), name, " ", arguments))
         return Text("\n").join(lines) or Text("nothing yet", "dim")
 
 
-def _so_far(track: Track, faults: list[_Fault], chunk: int) -> Text:
-    count = bisect_right(track.chunks, chunk)
-    end = track.starts[count] if count < len(track.starts) else track.length
-    start = max(end - _TAIL, 0)
-    return Text.assemble("…" if start else "", *_marked(track.text, start, end, faults, chunk))
+def _text_up_to(chunk: int, sent: StreamedText, damage: list[_Damage]) -> Text:
+    count = bisect_right(sent.chunks, chunk)
+    end = sent.starts[count] if count < len(sent.starts) else len(sent.text)
+    start = max(end - _CHARACTERS_SHOWN, 0)
+    return Text.assemble("…" if start else "", *_marked(sent.text, start, end, damage, chunk))
 
 
 def _marked(
-    text: str, at: int, end: int, faults: list[_Fault], chunk: int
+    text: str, at: int, end: int, damage: list[_Damage], chunk: int
 ) -> Iterator[tuple[str, str]]:
-    """The brackets say without colour what the styles say with it."""
-    for n in range(bisect_left(faults, at, key=lambda fault: fault.end), len(faults)):
-        fault = faults[n]
-        if fault.start > end or (fault.start == end and not fault.lost) or fault.chunk > chunk:
+    """Yield pieces of text with their styles. Brackets mark the damage where there is no colour."""
+    for index in range(bisect_left(damage, at, key=lambda each: each.end), len(damage)):
+        each = damage[index]
+        is_later = each.start > end or (each.start == end and not each.lost_text)
+        if is_later or each.lost_in_chunk > chunk:
             break
-        yield visible(text[at : fault.start]), ""
-        if fault.lost:
-            yield f"⟦lost {shorten(fault.lost, 200)}⟧", "bold red reverse"
+        yield visible(text[at : each.start]), ""
+        if each.lost_text:
+            yield f"⟦lost {shorten(each.lost_text, 200)}⟧", "bold red reverse"
         else:
-            yield f"⟪{visible(text[max(at, fault.start) : min(fault.end, end)])}⟫", FAULT
-        at = max(at, min(fault.end, end))
+            yield f"⟪{visible(text[max(at, each.start) : min(each.end, end)])}⟫", FAULT
+        at = max(at, min(each.end, end))
     yield visible(text[at:end]), ""

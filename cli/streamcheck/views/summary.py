@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from streamcheck.judge.findings import SEVERITIES, Finding, Severity
+from streamcheck.model.finding import SEVERITIES, Finding, Severity
 from streamcheck.model.wording import count, visible
 from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal

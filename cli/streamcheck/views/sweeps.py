@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from streamcheck.model.wording import count, quote, visible
-from streamcheck.sweeping.publish import SweepFault, SweepReport
-from streamcheck.sweeping.schedules import INTERVALS, MOST_HELD
+from streamcheck.sweeping.report import FaultReport, SweepReport
+from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck.views.console import Terminal
 
 _WHEN = {
@@ -28,7 +28,7 @@ def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     for line in _heat_map(reports):
         out.put(line)
     out.say("· safe   - no more faults than token by token   1-9 more   ? not run", "dim")
-    groups: dict[tuple[bool, str, str, str], list[tuple[str, SweepFault]]] = defaultdict(list)
+    groups: dict[tuple[bool, str, str, str], list[tuple[str, FaultReport]]] = defaultdict(list)
     for report in reports:
         for fault in report.faults:
             source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
@@ -65,7 +65,7 @@ def _summary(report: SweepReport) -> Text:
 
 def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
     always = [report.heat_map[0][0] or 0 for report in reports]
-    ruler = "".join(str(held).ljust(8) for held in range(0, MOST_HELD + 1, 8))
+    ruler = "".join(str(held).ljust(8) for held in range(0, MAX_HOLD_BACK + 1, 8))
     yield Text(f"{'':9}characters held back", "dim")
     yield Text(f"interval {ruler}", "dim")
     for n, interval in enumerate(INTERVALS):
@@ -82,11 +82,11 @@ def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
         yield line
 
 
-def _title(fault: SweepFault) -> str:
+def _title(fault: FaultReport) -> str:
     return f"{fault.rule} at {fault.place}, {_WHEN[fault.trigger]}"
 
 
-def _show_fault(out: Terminal, examples: Sequence[tuple[str, SweepFault]]) -> None:
+def _show_fault(out: Terminal, examples: Sequence[tuple[str, FaultReport]]) -> None:
     fault = examples[0][1]
     schedules = count(sum(each.count for _, each in examples), "schedule")
     out.say(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
@@ -99,7 +99,7 @@ def _show_fault(out: Terminal, examples: Sequence[tuple[str, SweepFault]]) -> No
         out.say(", ".join(others), "dim", lead=Text("  also in   ", "dim"))
 
 
-def _simplest(fault: SweepFault) -> str:
+def _simplest(fault: FaultReport) -> str:
     distance = {n: abs(n - fault.step) for n, s in enumerate(fault.steps) if len(s.token_ids) > 1}
     near = [fault.steps[n] for n in sorted(sorted(distance, key=distance.__getitem__)[:3])]
     shared = [
@@ -112,7 +112,7 @@ def _simplest(fault: SweepFault) -> str:
     return ", ".join(shared + held + cut)
 
 
-def _on_server(fault: SweepFault) -> str:
+def _on_server(fault: FaultReport) -> str:
     if not fault.server:
         return "no setting brings it about, but load or speculative decoding can"
     flags = [f"vllm serve {' '.join(fault.server.flags)}"] if fault.server.flags else []

@@ -5,21 +5,22 @@ from pathlib import Path
 
 from rich.text import Text
 
-from streamcheck.judge.replaying import Replayed
+from streamcheck.analysis.result import Replay
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.views.console import Terminal
-from streamcheck_parsers.boundary import Line, Trace
+from streamcheck_parsers.boundary import Trace, TracedLine
 
 _MOST_LINES = 300
 _LONGEST_LINE = 200
 
 
-def show_trace(out: Terminal, replay: Replayed, chunk: int) -> None:
-    title = Text(f"{visible(replay.name)} at chunk {chunk}", "bold")
+def show_trace(out: Terminal, replay: Replay, chunk: int) -> None:
+    title = Text(f"{visible(replay.parser)} at chunk {chunk}", "bold")
     if not replay.trace:
         out.say(Text.assemble(title, ": it had crashed before that step"))
         return
-    step = next(step for (number, _), step in replay.steps.items() if number == chunk)
+    steps = next(each for each in replay.steps.values() if chunk in each.chunks)
+    step = steps.items[steps.chunks.index(chunk)]
     out.say(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
     for lead, words in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
         out.say(words, lead=lead)
@@ -39,7 +40,7 @@ def state_lines(trace: Trace) -> Iterator[tuple[Text, Text]]:
         yield Text("  "), Text(visible(", ".join(kept)), "dim")
 
 
-def source_lines(lines: Sequence[Line]) -> Iterator[tuple[Text, Text]]:
+def source_lines(lines: Sequence[TracedLine]) -> Iterator[tuple[Text, Text]]:
     yield Text(), Text("lines that ran", "underline")
     if (hidden := len(lines) - _MOST_LINES) > 0:
         yield Text("  "), Text(f"⋮ {count(hidden, 'line')} (--format json has them)", "dim")

@@ -5,13 +5,16 @@ close, and the stream ends. A breach is noted as a flaw, and its text is still d
 forgiving client would deliver it. What one event adds is gathered until `take`.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from streamcheck.model.stream import Flaw, Severity
-from streamcheck.model.wording import shorten
+from streamcheck.model.finding import Finding, Severity
+from streamcheck.model.message import Message, message
 from streamcheck.wire.payloads import value_of
 from streamcheck_parsers.boundary import CallDelta, Delta
+
+_EVENT_TYPE = re.compile(r"[a-z_.]{1,60}")
 
 Kind = Literal["reasoning", "content", "call", "other"]
 WORDS = {"reasoning": "reasoning", "content": "text", "call": "a call", "other": "something else"}
@@ -19,7 +22,7 @@ WORDS = {"reasoning": "reasoning", "content": "text", "call": "a call", "other":
 
 @dataclass(eq=False)
 class Block:
-    label: str
+    label: Message
     kind: Kind
     adopted: bool = False
     """Its opening was not seen, so nor perhaps were its first deltas."""
@@ -38,6 +41,7 @@ class Blocks:
     def __init__(self) -> None:
         self.event = ""
         """The type of the event that is being read."""
+        self._chunk = 0
         self.begun = False
         self.has_other = False
         """Some block is in no channel."""
@@ -46,22 +50,30 @@ class Blocks:
         self._ended_by = ""
         self._texts = {"reasoning": "", "content": ""}
         self._deltas: list[CallDelta] = []
-        self._flaws: list[Flaw] = []
+        self._findings: list[Finding] = []
 
-    def take(self) -> tuple[Delta, tuple[Flaw, ...]]:
+    def take(self) -> tuple[Delta, tuple[Finding, ...]]:
         delta = Delta(self._texts["reasoning"], self._texts["content"], tuple(self._deltas))
-        flaws = tuple(self._flaws)
-        self._texts, self._deltas, self._flaws = {"reasoning": "", "content": ""}, [], []
-        return delta, flaws
+        findings = tuple(self._findings)
+        self._texts, self._deltas, self._findings = {"reasoning": "", "content": ""}, [], []
+        return delta, findings
 
-    def flaw(self, rule: str, severity: Severity, message: str) -> None:
-        self._flaws.append(Flaw(rule, severity, message))
+    def report(self, rule: str, severity: Severity, description: Message) -> None:
+        self._findings.append(Finding(rule, severity, self._chunk, description))
 
-    def breach(self, what: str, severity: Severity = "error") -> None:
-        self.flaw("event-order", severity, f"{shorten(self.event)} {what}")
+    def breach(self, what: str, severity: Severity = "error", **quoted: str | Message) -> None:
+        """Report that the current event is out of order. `what` follows the event's name."""
+        self.report(
+            "event-order", severity, message(f"$event {what}", event=self.event_name, **quoted)
+        )
 
-    def start_event(self, event: str) -> None:
-        self.event = event
+    @property
+    def event_name(self) -> str | Message:
+        """A name that is shaped like an event type is no user data, so redaction keeps it."""
+        return Message(self.event) if _EVENT_TYPE.fullmatch(self.event) else self.event
+
+    def start_event(self, event: str, chunk: int) -> None:
+        self.event, self._chunk = event, chunk
         if self._ended_by:
             self.breach(f"comes after {self._ended_by}, where clients stop reading")
 
@@ -70,19 +82,21 @@ class Blocks:
             self.breach("comes a second time, so clients start the reply anew")
         self.begun = True
 
-    def start(self, label: str, kind: Kind) -> Block:
+    def start(self, label: Message, kind: Kind) -> Block:
         if self.open:
-            message = "a block opens before the last has closed, which some clients cannot follow"
-            self.flaw("compat", "note", message)
+            text = "a block opens before the last has closed, which some clients cannot follow"
+            self.report("compat", "note", Message(text))
         block = Block(label, kind)
         self.has_other |= kind == "other"
         self.open[block] = None
         return block
 
-    def adopt(self, label: str, kind: Kind) -> Block:
+    def adopt(self, label: Message, kind: Kind) -> Block:
         """Make up the block for an event that names one which never opened."""
         if self.begun:
-            self.breach(f"is for {label}, which was never opened, so clients fail or drop it")
+            self.breach(
+                "is for $block, which was never opened, so clients fail or drop it", block=label
+            )
         return Block(label, kind, adopted=True)
 
     def start_call(self, block: Block, call_id: str | None, name: str | None, given: str) -> None:
@@ -95,14 +109,18 @@ class Blocks:
         if block.kind == "other":
             return
         if block not in self.open and not block.adopted:
-            self.breach(f"is for {block.label}, which has closed, so clients fail or drop it")
+            self.breach(
+                "is for $block, which has closed, so clients fail or drop it", block=block.label
+            )
         self.expect(block, kind)
         if text:
             self.send(block, kind, text)
 
     def expect(self, block: Block, kind: Kind) -> bool:
         if block.kind != kind:
-            self.breach(f"treats {block.label} as {WORDS[kind]}, but it is {WORDS[block.kind]}")
+            self.breach(
+                f"treats $block as {WORDS[kind]}, but it is {WORDS[block.kind]}", block=block.label
+            )
         return block.kind == kind
 
     def send(
@@ -125,7 +143,7 @@ class Blocks:
 
     def close(self, block: Block) -> None:
         if block not in self.open and not block.adopted:
-            self.breach(f"closes {block.label} a second time")
+            self.breach("closes $block a second time", block=block.label)
         self.open.pop(block, None)
         self._release(block)
 
@@ -133,7 +151,9 @@ class Blocks:
         """A reply that is not whole may leave its blocks open."""
         if self.open and whole:
             label = next(iter(self.open)).label
-            self.breach(f"comes while {label} is open, so clients that wait for its end lose it")
+            self.breach(
+                "comes while $block is open, so clients that wait for its end lose it", block=label
+            )
         for block in self.open:
             self._release(block)
         self.open = {}

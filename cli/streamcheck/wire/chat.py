@@ -1,11 +1,13 @@
 """OpenAI's chat completions, with the fields that other servers add."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from streamcheck.model.stream import Chunk, Flaw, Part
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.dialects import Decode
 from streamcheck.wire.payloads import (
     NO_ID,
@@ -95,18 +97,7 @@ class _Event(msgspec.Struct, gc=False):
     sglext: _SGLang | None = None
 
 
-class _MoreText(msgspec.Struct, gc=False):
-    """Nearly every chunk is only this: a little more text for one choice."""
-
-    choice: int
-    delta: Delta
-    token_ids: tuple[int, ...] | None
-    model: str | None
-    raw: bytes
-
-
 _read = msgspec.json.Decoder(_Event).decode
-_MOST_KNOWN = 20_000
 _EMPTY = _Message()
 _FINISHES = {
     "function_call": "tool_calls",
@@ -119,48 +110,7 @@ _FINISHES = {
 
 
 def decoder() -> Decode:
-    # A server sends the same bytes whenever a token comes again, so those are decoded once.
-    known: dict[bytes, _MoreText] = {}
-
-    def decode(number: int, data: bytes, at: float | None) -> Chunk:
-        if not (more := known.get(data)):
-            event = _read(data)
-            if not (more := _more_text(event, data)):
-                return _chunk(number, event, data, at)
-            if len(known) == _MOST_KNOWN:
-                known.clear()
-            known[data] = more
-        part = Part(number, more.choice, more.delta, more.token_ids)
-        return Chunk(number, (part,), at, model=more.model, raw=more.raw)
-
-    return decode
-
-
-def _more_text(event: _Event, data: bytes) -> _MoreText | None:
-    match event.choices:
-        case [choice] if (message := choice.delta) and not (
-            message.role
-            or message.tool_calls is not None
-            or message.function_call
-            or message.refusal
-            or message.audio
-            or message.images
-            or message.reasoning_details
-            or isinstance(message.content, list)
-            or choice.finish_reason
-            or choice.logprobs
-            or choice.error
-            or choice.text
-            or event.usage
-            or event.error
-            or event.prompt_token_ids
-            or event.x_groq
-            or event.sglext
-        ):
-            reasoning = message.reasoning or message.reasoning_content or ""
-            delta = Delta(reasoning, message.content or "")
-            return _MoreText(choice.index or 0, delta, choice.token_ids, event.model, data)
-    return None
+    return lambda number, data, at: _chunk(number, _read(data), data, at)
 
 
 def decode_reply(body: bytes) -> Chunk:
@@ -187,10 +137,9 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
-    parts = []
-    flaws: tuple[Flaw, ...] = ()
-    failed = event.error or event.object == "error"
-    prompt_ids, opens = event.prompt_token_ids, False
+    """Build the chunk. This runs for every event, so rare fields are only read where present."""
+    choices = []
+    rare: dict[str, Any] = {}
     for choice in event.choices or ():
         message = choice.delta or _EMPTY
         # A server that sends both reasoning fields sends the same text in each.
@@ -201,47 +150,56 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
             reasoning = _details(message.reasoning_details)
         if not isinstance(content, str):
             reasoning += "".join(text_of(p.get("thinking")) for p in content if isinstance(p, dict))
-            content, flaws = text_of(content), (*flaws, _PARTS)
+            content = text_of(content)
+            _add_notes(rare, number, [_CONTENT_IS_LIST])
         if message.tool_calls is not None or message.function_call:
-            calls, flaws = _calls(message), flaws + _call_flaws(message)
-        finish = choice.finish_reason or None
-        parts.append(
-            Part(
-                number,
-                choice.index or 0,
-                Delta(reasoning, content, calls),
-                choice.token_ids,
-                finish and _FINISHES.get(finish, finish),
-                choice.matched_stop if choice.stop_reason is None else choice.stop_reason,
-                _tokens(choice.logprobs) if choice.logprobs else None,
-            )
+            calls = _calls(message)
+            _add_notes(rare, number, dict.fromkeys(_call_notes(message)))
+            if any(call.custom for call in message.tool_calls or ()):
+                rare["has_other_output"] = True
+        if message.audio or message.images:
+            rare["has_other_output"] = True
+        if message.role:
+            rare["opens_stream"] = True
+        if choice.prompt_token_ids:
+            rare.setdefault("prompt_ids", choice.prompt_token_ids)
+            rare["opens_stream"] = True
+        if choice.error:
+            rare["error"] = error_message(data)
+        sent = ChunkChoice(
+            number, choice.index or 0, Delta(reasoning, content, calls), choice.token_ids
         )
-        failed = failed or choice.error
-        prompt_ids = prompt_ids or choice.prompt_token_ids
-        opens = opens or bool(message.role)
-    usage = event.usage or (event.x_groq.usage if event.x_groq else None)
-    details, sglang = usage.completion_tokens_details if usage else None, event.sglext
-    return Chunk(
-        number,
-        tuple(parts),
-        at,
-        error_message(data) if failed else None,
-        None,
-        usage.completion_tokens if usage else None,
-        event.model,
-        prompt_ids or (sglang.input_ids if sglang else None),
-        data,
-        opens or bool(prompt_ids),
-        False,
-        sglang.output_ids if sglang else None,
-        flaws,
-        details.reasoning_tokens if details else None,
-        any(_has_other_output(choice.delta or _EMPTY) for choice in event.choices or ()),
+        if choice.finish_reason or choice.logprobs:
+            sent = _with_finish_and_logprobs(sent, choice)
+        choices.append(sent)
+    if event.error or event.object == "error":
+        rare["error"] = error_message(data)
+    if event.prompt_token_ids:
+        rare.update(prompt_ids=event.prompt_token_ids, opens_stream=True)
+    if event.sglext:
+        rare.setdefault("prompt_ids", event.sglext.input_ids)
+        rare["final_ids"] = event.sglext.output_ids
+    if usage := event.usage or (event.x_groq and event.x_groq.usage):
+        details = usage.completion_tokens_details
+        rare["completion_tokens"] = usage.completion_tokens
+        rare["reasoning_tokens"] = details.reasoning_tokens if details else None
+    return Chunk(number, tuple(choices), at, data, event.model, **rare)
+
+
+def _with_finish_and_logprobs(sent: ChunkChoice, choice: _Choice) -> ChunkChoice:
+    finish = choice.finish_reason or None
+    stop_reason = choice.matched_stop if choice.stop_reason is None else choice.stop_reason
+    return msgspec.structs.replace(
+        sent,
+        finish_reason=finish and _FINISHES.get(finish, finish),
+        stop_reason=stop_reason,
+        logprobs=_tokens(choice.logprobs) if choice.logprobs else None,
     )
 
 
-def _has_other_output(message: _Message) -> bool:
-    return bool(message.audio or message.images or any(c.custom for c in message.tool_calls or ()))
+def _add_notes(fields: dict[str, Any], number: int, notes: Iterable[Message]) -> None:
+    findings = (Finding("compat", "note", number, note) for note in notes)
+    fields["findings"] = (*fields.get("findings", ()), *findings)
 
 
 def _details(details: object) -> str:
@@ -268,26 +226,18 @@ def _call(call: _Call) -> CallDelta:
     return CallDelta(call.index, call.id or None, function.name or None, arguments)
 
 
-def _note(message: str) -> Flaw:
-    return Flaw("compat", "note", message)
+_CONTENT_IS_LIST = Message("the content is a list of parts, which breaks clients that join strings")
 
 
-_PARTS = _note("the content is a list of parts, which breaks clients that join strings")
-_NO_CALLS = _note('reasoning comes with "tool_calls": [], which some clients take for its end')
-_OBJECT = _note("the arguments are an object, where clients expect JSON text")
-_UNTYPED = _note('a call starts without "type": "function", which clients that validate it refuse')
-
-
-def _call_flaws(message: _Message) -> tuple[Flaw, ...]:
-    if message.tool_calls == []:
-        return (_NO_CALLS,) if message.reasoning or message.reasoning_content else ()
-    flaws: tuple[Flaw, ...] = ()
+def _call_notes(message: _Message) -> Iterator[Message]:
+    """Yield the `compat` notes on a delta's tool calls."""
+    if message.tool_calls == [] and (message.reasoning or message.reasoning_content):
+        yield Message('reasoning comes with "tool_calls": [], which some clients take for its end')
     for call in message.tool_calls or ():
         if call.function and not isinstance(call.function.arguments, str | None):
-            flaws += (_OBJECT,) if _OBJECT not in flaws else ()
+            yield Message("the arguments are an object, where clients expect JSON text")
         if call.id and call.function and call.function.name and not call.type:
-            flaws += (_UNTYPED,) if _UNTYPED not in flaws else ()
-    return flaws
+            yield Message('a call starts without "type": "function", which strict clients refuse')
 
 
 def encode_delta(delta: Delta) -> dict[str, Any]:

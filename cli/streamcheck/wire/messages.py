@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from streamcheck.model.stream import Chunk, Part
+from streamcheck.model.message import Message
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.blocks import Block, Blocks, Kind
 from streamcheck.wire.dialects import Decode
 from streamcheck.wire.payloads import arguments_text, error_message, text_of
@@ -84,7 +85,7 @@ class _Decoder:
         if not event.type.startswith(("message_", "content_block_")):
             return Chunk(number, at=at, raw=data)
         blocks, piece = self._blocks, event.delta or _NOTHING
-        blocks.start_event(event.type)
+        blocks.start_event(event.type, number)
         finish = None
         match event.type:
             case "content_block_delta":
@@ -102,18 +103,18 @@ class _Decoder:
                 if not self._finish and blocks.begun:
                     blocks.breach("comes with no stop_reason in a message_delta before it")
                 blocks.end(whole=self._finish not in ("error", "length", "content_filter"))
-        delta, flaws = blocks.take()
+        delta, findings = blocks.take()
         return Chunk(
             number,
-            (Part(number, 0, delta, None, finish, piece.stop_sequence),),
+            (ChunkChoice(number, 0, delta, None, finish, piece.stop_sequence),),
             at,
             completion_tokens=event.usage.output_tokens if event.usage else None,
             model=event.message.model if isinstance(event.message, _Message) else None,
             raw=data,
-            opens=event.type == "message_start",
-            closes=event.type == "message_stop",
-            flaws=flaws,
-            other_output=blocks.has_other,
+            opens_stream=event.type == "message_start",
+            closes_stream=event.type == "message_stop",
+            findings=findings,
+            has_other_output=blocks.has_other,
         )
 
     def _start(self, index: int | None, piece: _Piece) -> None:
@@ -123,7 +124,7 @@ class _Decoder:
         elif blocks.begun and index != len(self._by_index):
             due = len(self._by_index)
             blocks.breach(f"has index {index} where clients expect {due}", "warning")
-        self._by_index[index] = _open(blocks, f"block {index}", piece)
+        self._by_index[index] = _open(blocks, Message(f"block {index}"), piece)
 
     def _add(self, index: int | None, piece: _Piece) -> None:
         kind = _KINDS.get(piece.type)
@@ -133,11 +134,11 @@ class _Decoder:
 
     def _block(self, index: int | None, kind: Kind) -> Block:
         if index not in self._by_index:
-            self._by_index[index] = self._blocks.adopt(f"block {index}", kind)
+            self._by_index[index] = self._blocks.adopt(Message(f"block {index}"), kind)
         return self._by_index[index]
 
 
-def _open(blocks: Blocks, label: str, piece: _Piece) -> Block:
+def _open(blocks: Blocks, label: Message, piece: _Piece) -> Block:
     block = blocks.start(label, _KINDS.get(piece.type, "other"))
     if block.kind == "call":
         blocks.start_call(block, piece.id, piece.name, arguments_text(piece.input))
@@ -155,11 +156,11 @@ def decode_reply(body: bytes) -> Chunk:
     if message.error:
         return Chunk(0, error=error_message(body))
     for piece in message.content or ():
-        blocks.close(_open(blocks, "", piece))
+        blocks.close(_open(blocks, Message(""), piece))
     finish = _FINISHES.get(message.stop_reason, message.stop_reason)
     delta = blocks.take()[0]
     tokens = message.usage.output_tokens if message.usage else None
-    part = Part(0, 0, delta, None, finish, message.stop_sequence)
+    part = ChunkChoice(0, 0, delta, None, finish, message.stop_sequence)
     return Chunk(0, (part,), completion_tokens=tokens, model=message.model, raw=body)
 
 

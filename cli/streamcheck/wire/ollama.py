@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamcheck.model.stream import Chunk, Part
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.dialects import Decode
 from streamcheck.wire.payloads import NO_ID, Logprob, arguments_text, error_message, logprob_tokens
 from streamcheck.wire.requests import renamed, set_thinking
@@ -58,7 +58,7 @@ class _Decoder:
             CallDelta(index, call.id or NO_ID, call.function.name or None, _arguments(call))
             for index, call in enumerate(message.tool_calls or (), self._calls)
         )
-        part = Part(
+        part = ChunkChoice(
             number,
             0,
             Delta(message.thinking or "", message.content or "", calls),
@@ -68,7 +68,13 @@ class _Decoder:
         self._calls += len(calls)
         opens, self._open = not self._open, not line.done
         return Chunk(
-            number, (part,), at, None, None, line.eval_count, line.model, None, data, opens
+            number,
+            (part,),
+            at,
+            raw=data,
+            model=line.model,
+            completion_tokens=line.eval_count,
+            opens_stream=opens,
         )
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.stream import Chunk, Flaw
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
+from streamcheck.model.stream import Chunk
 from streamcheck_parsers.boundary import Token
 
 MAX_EVENT_BYTES = 64 << 20
@@ -75,23 +77,25 @@ def leniently(
         chunk = decode(msgspec.json.encode(json.loads(text)))
     except (ValueError, RecursionError):
         return unreadable
-    return msgspec.structs.replace(chunk, raw=data, flaws=(*chunk.flaws, _flaw(data, halves)))
+    findings = *chunk.findings, _why_not_strict(data, halves, number)
+    return msgspec.structs.replace(chunk, raw=data, findings=findings)
 
 
-def _flaw(data: bytes, halves: int) -> Flaw:
+def _why_not_strict(data: bytes, halves: int, number: int) -> Finding:
     try:
         data.decode()
     except UnicodeDecodeError as error:
-        found = data[error.start : error.end].hex(" ")
-        message = (
-            f"the event is not UTF-8 (bytes {found}): the server cut a character in two, or "
+        text = (
+            "the event is not UTF-8 (bytes $bytes): the server split a character in two, or "
             "the stream was saved in another encoding"
         )
-        return Flaw("bad-encoding", "error", message)
+        found = data[error.start : error.end].hex(" ")
+        return Finding("bad-encoding", "error", number, message(text, bytes=found))
     if halves:
-        message = "the event has half of a surrogate pair: the server cut a character in two"
-        return Flaw("bad-encoding", "error", message)
-    return Flaw("compat", "note", "the event has NaN or Infinity, which strict JSON readers refuse")
+        text = "the event has half of a surrogate pair: the server split a character in two"
+        return Finding("bad-encoding", "error", number, Message(text))
+    text = "the event has NaN or Infinity, which strict JSON readers refuse"
+    return Finding("compat", "note", number, Message(text))
 
 
 def error_message(body: bytes) -> str:
@@ -102,14 +106,14 @@ def error_message(body: bytes) -> str:
 def error_words(value: object) -> str | None:
     match value:
         case (
-            {"error": {"message": str(message)}}
-            | {"error": str(message)}
-            | {"message": str(message)}
-            | {"detail": str(message)}
-            | {"choices": [{"error": {"message": str(message)}}, *_]}
-            | {"response": {"error": {"message": str(message)}}}
+            {"error": {"message": str(words)}}
+            | {"error": str(words)}
+            | {"message": str(words)}
+            | {"detail": str(words)}
+            | {"choices": [{"error": {"message": str(words)}}, *_]}
+            | {"response": {"error": {"message": str(words)}}}
         ):
-            return _SURROGATE.sub("\ufffd", message)
+            return _SURROGATE.sub("\ufffd", words)
     return None
 
 

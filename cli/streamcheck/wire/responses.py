@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from streamcheck.model.stream import Chunk, Part
-from streamcheck.model.wording import quote, shorten
+from streamcheck.model.message import Message, message
+from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.blocks import Block, Blocks, Kind
 from streamcheck.wire.dialects import Decode
 from streamcheck.wire.payloads import (
@@ -112,13 +112,13 @@ class _Decoder:
         if not event.type.startswith("response."):
             return Chunk(number, at=at, raw=data)
         response = event.response or _Response()
-        self._blocks.start_event(event.type)
+        self._blocks.start_event(event.type, number)
         finish = None
         if ends := _ENDS.get(event.type):
             finish = self._end(response, response.status if ends == "completed" else ends)
         else:
             self._follow(event)
-        delta, flaws = self._blocks.take()
+        delta, findings = self._blocks.take()
         self._sent["reasoning"].append(delta.reasoning)
         self._sent["content"].append(delta.content)
         # A done event repeats the logprobs of the deltas.
@@ -126,16 +126,16 @@ class _Decoder:
         usage = (response.usage if ends else None) or _Usage()
         return Chunk(
             number,
-            (Part(number, 0, delta, None, finish, None, logprobs or None),),
+            (ChunkChoice(number, 0, delta, None, finish, None, logprobs or None),),
             at,
-            error_message(data) if response.error else None,
+            error=error_message(data) if response.error else None,
             completion_tokens=usage.output_tokens,
             model=response.model,
             raw=data,
-            opens=event.type == "response.created",
-            closes=bool(ends),
-            flaws=flaws,
-            other_output=self._blocks.has_other,
+            opens_stream=event.type == "response.created",
+            closes_stream=bool(ends),
+            findings=findings,
+            has_other_output=self._blocks.has_other,
             reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
         )
 
@@ -163,10 +163,14 @@ class _Decoder:
     def _start(self, item: _Item, place: int | None) -> Block:
         blocks, key = self._blocks, item.id or item.call_id
         if key in self._by_id and item.kind != "other":
-            blocks.breach(f"opens {_label(key, place)} a second time, so clients mix the two up")
+            blocks.breach(
+                "opens $item a second time, so clients mix the two up", item=_label(key, place)
+            )
         if place is None or place in self._by_place:
             what = "no output_index" if place is None else "the output_index of an earlier one"
-            blocks.flaw("compat", "note", f"an item has {what}, and some clients find items by it")
+            blocks.report(
+                "compat", "note", Message(f"an item has {what}, and some clients find items by it")
+            )
         block = self._by_place[place] = blocks.start(_label(key, place), item.kind)
         block.place = place
         self._by_id |= {name: block for name in (item.call_id, item.id) if name}
@@ -200,7 +204,7 @@ class _Decoder:
         part = block, event.content_index or 0
         if kind == block.kind and block in blocks.open:
             if self._parts.get(part):
-                blocks.breach(f"comes after its done event, for {block.label}")
+                blocks.breach("comes after its done event, for $item", item=block.label)
             elif kind == "content" and part not in self._parts:
                 self._parts[part] = False
                 blocks.breach(
@@ -209,7 +213,7 @@ class _Decoder:
             elif (
                 None not in (event.output_index, block.place) and event.output_index != block.place
             ):
-                blocks.breach(f"has another output_index than {block.label}", "warning")
+                blocks.breach("has another output_index than $item", "warning", item=block.label)
         blocks.add(block, kind, text_of(event.delta))
 
     def _close(self, event: _Event, item: _Item) -> None:
@@ -228,8 +232,8 @@ class _Decoder:
             ("ID", block.call_id, item.call_id),
         ):
             if first and last and first != last:
-                message = f"a call's {what} changes from {quote(first)} to {quote(last)} at its end"
-                self._blocks.flaw("call-identity", "error", message)
+                text = f'a call\'s {what} changes from "$first" to "$last" at its end'
+                self._blocks.report("call-identity", "error", message(text, first=first, last=last))
         call_id = None if block.call_id else item.call_id
         name = None if block.name else item.name
         if call_id or name:
@@ -242,10 +246,12 @@ class _Decoder:
             if stated:
                 blocks.send(block, block.kind, stated)
         elif not (block.adopted or self._differed) and (
-            found := difference(block.kind, "".join(block.fragments[since:]), stated, blocks.event)
+            found := difference(
+                block.kind, "".join(block.fragments[since:]), stated, blocks.event_name
+            )
         ):
             self._differed = True
-            blocks.flaw(found[0], "error", found[1])
+            blocks.report(found[0], "error", found[1])
         self._stated[block] = len(block.fragments)
 
     def _end(self, response: _Response, status: str | None) -> str:
@@ -253,13 +259,13 @@ class _Decoder:
         finish = _finish(response, status, bool(blocks.calls))
         blocks.end(whole=finish in ("stop", "tool_calls"))
         if blocks.begun and response.output and not self._differed and finish != "error":
-            for rule, message in self._differences(response.output):
+            for rule, description in self._differences(response.output):
                 # Servers parse the reply again for this event, so it may be the wrong one.
-                blocks.flaw(rule, "warning", message)
+                blocks.report(rule, "warning", description)
         return finish
 
-    def _differences(self, output: list[_Item]) -> Iterator[tuple[str, str]]:
-        event, sent = self._blocks.event, self._blocks.calls
+    def _differences(self, output: list[_Item]) -> Iterator[tuple[str, Message]]:
+        event, sent = self._blocks.event_name, self._blocks.calls
         for kind, fragments in self._sent.items():
             items = [item for item in output if item.kind == kind]
             if kind == "reasoning" and (not any(fragments) or any(i.summary for i in items)):
@@ -269,17 +275,22 @@ class _Decoder:
                 yield found
         calls = [item for item in output if item.kind == "call"]
         if len(calls) > len(sent):
-            name = shorten(calls[len(sent)].name or "a tool")
-            yield "lost-call", f"{event} has a call to {name} that was never streamed"
+            name = calls[len(sent)].name or Message("a tool")
+            text = "$event has a call to $name that was never streamed"
+            yield "lost-call", message(text, event=event, name=name)
         for block, item in zip(sent, calls, strict=False) if len(calls) == len(sent) else ():
             if block.call_id and item.call_id and block.call_id != item.call_id:
-                self._blocks.flaw("compat", "note", f"{event} gives a call another ID than it had")
+                self._blocks.report(
+                    "compat",
+                    "note",
+                    message("$event gives a call another ID than it had", event=event),
+                )
             if found := difference("call", "".join(block.fragments), item.text, event):
                 yield found
 
 
-def _label(key: str | None, place: int | None) -> str:
-    return f"item {quote(key) if key else place}"
+def _label(key: str | None, place: int | None) -> Message:
+    return message('item "$id"', id=key) if key else Message(f"item {place}")
 
 
 def _finish(response: _Response, status: str | None, has_calls: bool) -> str:
@@ -301,8 +312,10 @@ def decode_reply(body: bytes) -> Chunk:
         return Chunk(0, error=error_message(body))
     for item in response.output or ():
         if item.kind != "other":
-            blocks.send(Block("", item.kind), item.kind, item.text, item.call_id, item.name)
-    part = Part(
+            blocks.send(
+                Block(Message(""), item.kind), item.kind, item.text, item.call_id, item.name
+            )
+    part = ChunkChoice(
         0, 0, blocks.take()[0], None, _finish(response, response.status, bool(blocks.calls))
     )
     tokens = response.usage.output_tokens if response.usage else None
@@ -315,7 +328,7 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
         given, system = chat.pop("input"), chat.pop("instructions", None)
         items = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
         items[:0] = [{"role": "system", "content": system}] if system else []
-        chat["messages"] = [message for item in items if (message := _message(item))]
+        chat["messages"] = [each for item in items if (each := _message(item))]
     tools = objects(body.get("tools"))
     functions = [tool for tool in tools if tool.get("type", "function") == "function"]
     if tools:

@@ -7,37 +7,29 @@ from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from streamcheck_parsers.boundary import CallDelta, Delta, Unreplayable
+from streamcheck_parsers.boundary import CallDelta, Delta, ParserNames, Unreplayable
+from streamcheck_parsers.names import suggest
+from streamcheck_parsers.parser_config import NONE
 from streamcheck_parsers.running import crash_of
-from streamcheck_parsers.setups import NONE, suggest
 
 _Result = TypeVar("_Result")
 
 
-class Roles(NamedTuple):
-    reasoning: str | None
-    tool: str | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.reasoning or NONE}+{self.tool or NONE}" if any(self) else NONE
-
-
-def resolve_roles(names: str, reasoning: Collection[str], tool: Collection[str]) -> Roles:
+def resolve_roles(names: str, reasoning: Collection[str], tool: Collection[str]) -> ParserNames:
     """A bare name fills each role that the engine has it for."""
     first, plus, second = (part.strip() for part in names.partition("+"))
     if not plus:
         if first != NONE and first not in reasoning and first not in tool:
             known = sorted({*reasoning, *tool})
             raise Unreplayable(f"there is no parser {first!r}: {suggest(first, known)}")
-        return Roles(first if first in reasoning else None, first if first in tool else None)
+        return ParserNames(first if first in reasoning else None, first if first in tool else None)
     for name, known_names, role in ((first, reasoning, "reasoning"), (second, tool, "tool")):
         if name != NONE and name not in known_names:
             nearest = suggest(name, sorted(known_names))
             raise Unreplayable(f"there is no {role} parser {name!r}: {nearest}")
-    return Roles(None if first == NONE else first, None if second == NONE else second)
+    return ParserNames(None if first == NONE else first, None if second == NONE else second)
 
 
 def call_with(function: Callable[..., _Result], *arguments: Any, **offered: Any) -> _Result:

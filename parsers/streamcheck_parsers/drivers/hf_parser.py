@@ -8,18 +8,18 @@ from typing import Any
 
 from streamcheck_parsers.boundary import (
     CallDelta,
-    Context,
     Delta,
-    Offer,
-    Session,
+    EngineInfo,
+    ParserContext,
+    ParserInstance,
+    ParserNames,
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import Roles
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 
 
-def offer(plugins: Sequence[str]) -> Offer:
+def offer(plugins: Sequence[str]) -> EngineInfo:
     import transformers
 
     version = transformers.__version__
@@ -30,7 +30,7 @@ def offer(plugins: Sequence[str]) -> Offer:
             f"transformers {version} has an API that is not known ({error}): 5.25 and 5.27 work"
         )
         raise Unreplayable(message) from error
-    return Offer(version, [], [])
+    return EngineInfo(version, [], [])
 
 
 def _serving() -> Any:
@@ -40,17 +40,17 @@ def _serving() -> Any:
 
 
 class HfDriver:
-    roles = Roles("template", "template")
+    roles = ParserNames("template", "template")
 
-    def __init__(self, names: str, offered: Offer, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
         import transformers
 
         self.sources = [str(Path(transformers.__file__).parent / "utils/chat_parsing")]
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         return False
 
-    def prepare(self, context: Context) -> Callable[[], Session]:
+    def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         tokenizer = tokenizer_for(context, load_pretrained)
         # For a tokenizer with no template of its own, transformers keeps some by model type.
         template = _serving().template(tokenizer, SimpleNamespace(model_type=context.family))

@@ -7,14 +7,15 @@ from typing import Any
 
 from streamcheck_parsers.boundary import (
     CallDelta,
-    Context,
     Delta,
-    Offer,
-    Session,
+    EngineInfo,
+    ParserContext,
+    ParserInstance,
+    ParserNames,
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import Roles, import_file, resolve_roles, valid_request
+from streamcheck_parsers.drivers.common import import_file, resolve_roles, valid_request
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 from streamcheck_parsers.running import crash_of
 
@@ -31,7 +32,7 @@ _READ_SPECIAL_TOKENS = {
 }
 
 
-def offer(plugins: Sequence[str]) -> Offer:
+def offer(plugins: Sequence[str]) -> EngineInfo:
     import sglang
 
     version = str(getattr(sglang, "__version__", "?"))
@@ -46,27 +47,27 @@ def offer(plugins: Sequence[str]) -> Offer:
     except (ImportError, AttributeError) as error:
         message = f"SGLang {version} has an API that is not known ({error}): SGLang 1.0.1 works"
         raise Unreplayable(message) from error
-    return Offer(version, *names)
+    return EngineInfo(version, *names)
 
 
 class SglangDriver:
-    def __init__(self, names: str, offered: Offer, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
         import sglang
 
-        self.roles: Roles = resolve_roles(names, offered.reasoning, offered.tool)
+        self.roles: ParserNames = resolve_roles(names, offered.reasoning, offered.tool)
         folder = Path(sglang.__file__).parent / "srt"
         self.sources = [str(folder / "parser"), str(folder / "function_call"), *plugins]
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         request = self._request(context)
         has_tools = request.tools and request.tool_choice != "none"
         kept = has_tools or self.roles.reasoning in _READ_SPECIAL_TOKENS
         return request.skip_special_tokens is not False and not kept
 
-    def prepare(self, context: Context) -> Callable[[], Session]:
+    def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
 
-        def start() -> Session:
+        def start() -> ParserInstance:
             tool = self._tool_parser(request, tokenizer, context.prompt or "")
             reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
             return _Chain(reasoning, tool, request.tools or [])
@@ -77,7 +78,7 @@ class SglangDriver:
             raise Unreplayable(f"it cannot be built: {crash_of(error, 0).summary}") from error
         return start
 
-    def _request(self, context: Context) -> Any:
+    def _request(self, context: ParserContext) -> Any:
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
 
         return valid_request(ChatCompletionRequest, context.request)

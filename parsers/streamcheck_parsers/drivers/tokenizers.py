@@ -9,18 +9,15 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from streamcheck_parsers.boundary import Context, Token, Unreplayable
-from streamcheck_parsers.families import FAMILIES
-from streamcheck_parsers.spelling import BYTE_LETTERS
+from streamcheck_parsers.boundary import ParserContext, Token, Unreplayable
+from streamcheck_parsers.token_bytes import BYTE_LETTERS
 
-_MARKERS = [token for family in FAMILIES if not family.special for token in family.tokens]
-"""A parser refuses to start without these. By special tokens it may also tell a model's version."""
 _UNKNOWN = "<|streamcheck_unknown|>"
 
 
-def tokenizer_for(context: Context, load: Callable[[str], Any]) -> Any:
+def tokenizer_for(context: ParserContext, load: Callable[[str], Any]) -> Any:
     if context.tokenizer is None:
-        return _stand_in(tuple(context.vocabulary))
+        return _stand_in(tuple(context.vocabulary), tuple(context.extra_markers))
     return _real(load, context.tokenizer)
 
 
@@ -40,7 +37,7 @@ def _real(load: Callable[[str], Any], name: str) -> Any:
 
 
 @lru_cache(maxsize=4)
-def _stand_in(tokens: Sequence[Token]) -> Any:
+def _stand_in(tokens: Sequence[Token], extra_markers: Sequence[str]) -> Any:
     """A real transformers tokenizer whose vocabulary is the recorded tokens, at their own IDs."""
     from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
@@ -51,7 +48,7 @@ def _stand_in(tokens: Sequence[Token]) -> Any:
         if token.data
     }
     unused = count(max(vocabulary.values(), default=0) + 1)
-    for spelling in (*_MARKERS, *BYTE_LETTERS, _UNKNOWN):
+    for spelling in (*extra_markers, *BYTE_LETTERS, _UNKNOWN):
         if spelling not in vocabulary:
             vocabulary[spelling] = next(unused)
     # With no merges to go by, text is cut into the longest recorded tokens, which WordPiece does.
@@ -61,7 +58,7 @@ def _stand_in(tokens: Sequence[Token]) -> Any:
     built = Tokenizer(model)
     built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     built.decoder = decoders.ByteLevel()
-    added = dict.fromkeys(_MARKERS, False) | {t.text: t.special for t in tokens if t.added}
+    added = dict.fromkeys(extra_markers, False) | {t.text: t.special for t in tokens if t.added}
     built.add_tokens(
         [AddedToken(t, special=special, normalized=False) for t, special in added.items()]
     )

@@ -6,9 +6,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from streamcheck_parsers.boundary import Context, Delta, Session, Step, Unreplayable
+from streamcheck_parsers.boundary import Delta, ParserContext, ParserInstance, Step, Unreplayable
 from streamcheck_parsers.drivers.common import call_with, import_file, read_delta
-from streamcheck_parsers.setups import suggest
+from streamcheck_parsers.names import suggest
 
 _KEYS = {"role", "reasoning", "reasoning_content", "content", "tool_calls"}
 
@@ -28,11 +28,11 @@ class UserDriver:
         beside = (str(file) for file in Path(path).parent.glob("*.py"))
         self.sources = [path, *beside]
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         asked = context.request.get("skip_special_tokens") is not False
         return asked and bool(getattr(self._class, "skip_special_tokens", True))
 
-    def prepare(self, context: Context) -> Callable[[], Session]:
+    def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         added = {token.text: token.id for token in context.vocabulary if token.added}
         return lambda: _Steps(
             call_with(

@@ -4,9 +4,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamcheck_parsers.boundary import Context, Offer, Session, Unreplayable
+from streamcheck_parsers.boundary import (
+    EngineInfo,
+    ParserContext,
+    ParserInstance,
+    ParserNames,
+    Unreplayable,
+)
 from streamcheck_parsers.drivers.common import (
-    Roles,
     call_with,
     import_file,
     resolve_roles,
@@ -20,7 +25,7 @@ from streamcheck_parsers.running import crash_of
 _HARMONY = {"openai", "openai_gptoss"}
 
 
-def offer(plugins: Sequence[str]) -> Offer:
+def offer(plugins: Sequence[str]) -> EngineInfo:
     """Import vLLM and the plugins, and list the parsers that are then registered."""
     release = installed()
     try:
@@ -52,7 +57,7 @@ def offer(plugins: Sequence[str]) -> Offer:
         if missing and not missing.startswith("vllm"):
             raise Unreplayable(f"vLLM {release.version} cannot be imported: {error}") from error
         raise unknown_api(release.version, error) from error
-    return Offer(release.version, *names)
+    return EngineInfo(release.version, *names)
 
 
 def _processor_class() -> Any:
@@ -72,22 +77,22 @@ def template_arguments(request: Any) -> dict[str, Any]:
 
 
 class VllmDriver:
-    def __init__(self, names: str, offered: Offer, plugins: Sequence[str] = ()) -> None:
-        self.roles: Roles = resolve_roles(names, offered.reasoning, offered.tool)
+    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
+        self.roles: ParserNames = resolve_roles(names, offered.reasoning, offered.tool)
         self._release = installed()
         folders = ("parser", "reasoning", "tool_parsers")
         processor = "entrypoints/openai/chat_completion/stream_processor.py"
         self.sources = [*(str(self._release.folder / f) for f in (*folders, processor)), *plugins]
 
-    def skips_special_tokens(self, context: Context) -> bool:
+    def skips_special_tokens(self, context: ParserContext) -> bool:
         return self._ready(context)[0].skip_special_tokens is not False  # Unset, it is on.
 
-    def prepare(self, context: Context) -> Callable[[], Session]:
+    def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._ready(context)
         arguments, prompt_ids = template_arguments(request), list(context.prompt_ids)
         kind = self._parser_class(tokenizer)
 
-        def start() -> Session:
+        def start() -> ParserInstance:
             # A parser may change its request, and the next schedule must not see that.
             own = request.model_copy()
             parser = kind(tokenizer, own.tools, chat_template_kwargs=arguments) if kind else None
@@ -138,7 +143,7 @@ class VllmDriver:
         own = {"__module__": getattr(kind, "__module__", None)}
         return kind and type(kind.__name__, (kind,), own | {r: getattr(kind, r) for r in roles})
 
-    def _ready(self, context: Context) -> tuple[Any, Any]:
+    def _ready(self, context: ParserContext) -> tuple[Any, Any]:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
         request = valid_request(ChatCompletionRequest, context.request)

@@ -1,7 +1,6 @@
-"""The families that the reference parser knows, one maker a file.
+"""The built-in families, with one file for each model maker."""
 
-Where a reply fits several alike, the first is taken.
-"""
+from functools import cache
 
 from streamcheck_parsers.families import (
     deepseek,
@@ -14,28 +13,29 @@ from streamcheck_parsers.families import (
     mistral,
     qwen,
 )
+from streamcheck_parsers.family_table import FamilyTable
 
-FAMILIES = (
-    qwen.QWEN3,
-    deepseek.R1,
-    deepseek.V3,
-    deepseek.V31,
-    deepseek.V32,
-    deepseek.V4,
-    deepseek.V41,
-    glm.GLM45,
-    glm.GLM47,
-    kimi.K2,
-    kimi.K3,
-    minimax.M2,
-    gemma.GEMMA4,
-    gpt_oss.GPT_OSS,
-    mistral.OLDER,
-    mistral.MISTRAL,
-    llama.LLAMA3,
-    llama.LLAMA4,
-)
-MARKERS = tuple(
-    dict.fromkeys(t for family in FAMILIES for t in family.tokens if t not in family.turn_ends)
-)
-"""The added tokens that can stand inside a reply."""
+
+@cache
+def builtin_families() -> FamilyTable:
+    members = (
+        qwen.QWEN3,
+        deepseek.R1,
+        deepseek.V3,
+        deepseek.V31,
+        deepseek.V32,
+        deepseek.V4,
+        deepseek.V41,
+        glm.GLM45,
+        glm.GLM47,
+        kimi.K2,
+        kimi.K3,
+        minimax.M2,
+        gemma.GEMMA4,
+        gpt_oss.GPT_OSS,
+        mistral.OLDER,
+        mistral.MISTRAL,
+        llama.LLAMA3,
+        llama.LLAMA4,
+    )
+    return FamilyTable(members, fallback=qwen.QWEN3)

@@ -7,7 +7,7 @@ from typing import Protocol
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Pythonic, Tagged
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.json_call import JsonArguments, JsonCall
-from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind
 from streamcheck_parsers.reference.pythonic_call import PythonicCall
 from streamcheck_parsers.reference.tagged_call import TaggedCall
 from streamcheck_parsers.tags import finder
@@ -39,6 +39,9 @@ def tag_pieces(grammar: Grammar, form: CallFormat, text: str) -> Iterator[Piece]
     at = 0
     for found in finder(form.markers).finditer(text):
         if finder(grammar.tokens).search(found[0]):
-            yield from (Piece(Kind.SYNTAX, text[at : found.start()]), Piece(Kind.TAG, found[0]))
+            yield from (
+                Piece(PieceKind.SYNTAX, text[at : found.start()]),
+                Piece(PieceKind.TAG, found[0]),
+            )
             at = found.end()
-    yield Piece(Kind.SYNTAX, text[at:])
+    yield Piece(PieceKind.SYNTAX, text[at:])

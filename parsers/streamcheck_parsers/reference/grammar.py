@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, ReasoningFormat
+from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.schemas import tool_schemas
-from streamcheck_parsers.setups import Setup
 from streamcheck_parsers.tags import Tag, finder
 
 # What a server's own constraint makes of the reply under a named or a required tool choice.
@@ -132,7 +132,7 @@ def named_tool(request: Mapping[str, Any]) -> str | None:
     return None
 
 
-def grammar_for(setup: Setup, request: Mapping[str, Any], prompt: str | None) -> Grammar:
+def grammar_for(setup: ParserConfig, request: Mapping[str, Any], prompt: str | None) -> Grammar:
     choice = request.get("tool_choice")
     family = setup.family
     return Grammar(

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind
 from streamcheck_parsers.tags import Tag
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
@@ -70,10 +70,10 @@ class JsonArguments:
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
         if not self._value:
             if space := _SPACE.match(text, at):
-                pieces.append(Piece(Kind.SYNTAX, space[0]))
+                pieces.append(Piece(PieceKind.SYNTAX, space[0]))
                 at = space.end()
             if any(tag.whole.match(text, at) for tag in self._closers):
-                pieces += [Piece(Kind.ARGUMENTS, "", "{}"), Piece(Kind.COMPLETE, "")]
+                pieces += [Piece(PieceKind.ARGUMENTS, "", "{}"), Piece(PieceKind.COMPLETE, "")]
                 self.outcome = Outcome.WHOLE
                 return at
             if at == len(text) or any(tag.cut.match(text, at) for tag in self._closers):
@@ -83,10 +83,10 @@ class JsonArguments:
                 return at
             self._value = _Value(text[at])
         end = self._value.scan(text, at)
-        pieces.append(Piece(Kind.ARGUMENTS, text[at:end], text[at:end]))
+        pieces.append(Piece(PieceKind.ARGUMENTS, text[at:end], text[at:end]))
         self.outcome = self._value.outcome
         if self.outcome is Outcome.WHOLE:
-            pieces.append(Piece(Kind.COMPLETE, ""))
+            pieces.append(Piece(PieceKind.COMPLETE, ""))
         return end
 
 
@@ -131,17 +131,17 @@ class JsonCall:
     def _scan_between(self, text: str, at: int, pieces: list[Piece]) -> int:
         space = _SPACE.match(text, at)
         if space and space[0]:
-            pieces.append(Piece(Kind.SYNTAX, space[0]))
+            pieces.append(Piece(PieceKind.SYNTAX, space[0]))
             return space.end()
         char = text[at]
         if following := _PUNCTUATION.get((self._expect, char)):
             self._expect = following
-            pieces.append(Piece(Kind.SYNTAX, char))
+            pieces.append(Piece(PieceKind.SYNTAX, char))
             return at + 1
         if char == "}" and self._expect in (_Expect.KEY, _Expect.COMMA):
             if not self._has_arguments:
                 self._end_arguments("{}", pieces)
-            pieces.append(Piece(Kind.SYNTAX, char))
+            pieces.append(Piece(PieceKind.SYNTAX, char))
             self.outcome = Outcome.WHOLE
             return at + 1
         starts_key = self._expect is _Expect.KEY and char == '"'
@@ -161,9 +161,9 @@ class JsonCall:
         )
         streamed = is_arguments and value.first in "{["
         if streamed:
-            pieces.append(Piece(Kind.ARGUMENTS, part, part))
+            pieces.append(Piece(PieceKind.ARGUMENTS, part, part))
         else:
-            pieces.append(Piece(Kind.SYNTAX, part))
+            pieces.append(Piece(PieceKind.SYNTAX, part))
             self._parts.append(part)
         if value.outcome is Outcome.BROKEN:
             self.outcome = Outcome.BROKEN
@@ -189,7 +189,7 @@ class JsonCall:
 
     def _end_arguments(self, rest: str, pieces: list[Piece]) -> None:
         self._has_arguments = True
-        pieces += [Piece(Kind.ARGUMENTS, "", rest), Piece(Kind.COMPLETE, "")]
+        pieces += [Piece(PieceKind.ARGUMENTS, "", rest), Piece(PieceKind.COMPLETE, "")]
 
 
 def _string(raw: str) -> str | None:

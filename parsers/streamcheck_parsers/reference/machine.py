@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 from streamcheck_parsers.reference.calls import CallReader, start_call, tag_pieces
 from streamcheck_parsers.reference.grammar import Grammar, Move, Option
-from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece, joined
+from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind, joined
 from streamcheck_parsers.reference.prose import Prose
 from streamcheck_parsers.tags import Tag, finder
 
@@ -48,7 +48,7 @@ class Machine:
         self._bare = False
         self._closers: tuple[Tag, ...] = ()
         """What may still close the last call and its section."""
-        self._enter(Kind.CONTENT)
+        self._enter(PieceKind.CONTENT)
 
     def feed(self, text: str) -> list[Piece]:
         self._text, self._at = self._text[self._at :] + text, 0
@@ -65,7 +65,7 @@ class Machine:
         self._finished = True
         pieces = self.feed("")
         while self._call:
-            self._pending.append(Piece(Kind.SYNTAX, self._take(len(self._text))))
+            self._pending.append(Piece(PieceKind.SYNTAX, self._take(len(self._text))))
             self._end_call(cut=True)
             pieces += self.feed("")
         return pieces + self._out.finish(drafts_are_calls=bool(self._grammar.calls))
@@ -132,7 +132,9 @@ class Machine:
             self._reasoning.close if self._reasoning else ""
         ]
         place = finder(tuple(leads), cut=not self._finished).search(self._text, self._at)
-        self._out.add([Piece(Kind.SYNTAX, self._take(place.start() if place else len(self._text)))])
+        self._out.add(
+            [Piece(PieceKind.SYNTAX, self._take(place.start() if place else len(self._text)))]
+        )
         if place and place[0] in leads:
             self._state = self._after_call
         return self._state == self._after_call
@@ -147,7 +149,7 @@ class Machine:
         if found := self._next(options, is_markup=True):
             self._move(*found)
         elif self._closers and self._text.startswith(("}", "]"), self._at):  # A brace too many.
-            self._out.add([Piece(Kind.SYNTAX, self._take(self._at + 1))])
+            self._out.add([Piece(PieceKind.SYNTAX, self._take(self._at + 1))])
         else:
             self._out.end_calls()
             self._state = self._in_text
@@ -161,7 +163,7 @@ class Machine:
             is_first = self._closers == option.calls.closers
             self._closers = self._closers[self._closers.index(option.tag) + 1 :]
             self._out.add(tag_pieces(self._grammar, option.calls, text))
-            self._out.add([Piece(Kind.CLOSED, "")] * is_first)
+            self._out.add([Piece(PieceKind.CLOSED, "")] * is_first)
             if not self._closers:
                 self._out.end_calls()
                 self._state = self._in_text
@@ -176,15 +178,15 @@ class Machine:
             if not self._out.in_draft:
                 self._reasoning = None
             self._out.marker(text)
-            self._enter(Kind.CONTENT)
+            self._enter(PieceKind.CONTENT)
             self._state = self._at_answer
 
     def _open_reasoning(self, reasoning: ReasoningFormat) -> None:
         self._reasoning = reasoning
-        self._enter(Kind.REASONING)
+        self._enter(PieceKind.REASONING)
         self._state = self._in_text
 
-    def _enter(self, channel: Kind) -> None:
+    def _enter(self, channel: PieceKind) -> None:
         grammar = self._grammar
         self._options = (
             grammar.in_reasoning[self._reasoning] if self._reasoning else grammar.in_content
@@ -214,15 +216,15 @@ class Machine:
             self._text, self._at = rest + self._text[self._at :], 0
             self._out.marker(marker)
             self._reasoning = None
-            self._enter(Kind.CONTENT)
+            self._enter(PieceKind.CONTENT)
             self._state = self._at_answer
         elif self._named:
-            self._out.add([Piece(Kind.CLOSED, "")] * (whole and not self._closers))
-            self._enter(Kind.CONTENT)
+            self._out.add([Piece(PieceKind.CLOSED, "")] * (whole and not self._closers))
+            self._enter(PieceKind.CONTENT)
             garbled = not whole and any("<" in tag.template for tag in self._closers)
             self._state = self._in_garbled_call if garbled else self._after_call
         elif cut and self._grammar.calls and not self._bare:
-            self._out.add([Piece(Kind.UNFINISHED, text)])
+            self._out.add([Piece(PieceKind.UNFINISHED, text)])
         else:
             self._out.text(text)
 
@@ -252,7 +254,7 @@ class Machine:
                     raise _TooEarly
                 cut = cut or not option.calls or bool(self._grammar.calls)
         if cut and (is_markup or self._is_markup(self._text[self._at :])):
-            self._out.add([Piece(Kind.UNFINISHED, self._take(len(self._text)))])
+            self._out.add([Piece(PieceKind.UNFINISHED, self._take(len(self._text)))])
         return None
 
     def _is_markup(self, rest: str) -> bool:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
-class Kind(Enum):
+class PieceKind(Enum):
     REASONING = auto()
     CONTENT = auto()
     MARKER = auto()
@@ -36,7 +36,7 @@ class Outcome(Enum):
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    kind: PieceKind
     text: str
     value: str = ""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamcheck_parsers.reference.pieces import Kind, Piece, joined
+from streamcheck_parsers.reference.pieces import Piece, PieceKind, joined
 from streamcheck_parsers.reference.quoting import Quoting
 
 
@@ -11,7 +11,7 @@ class Prose:
         self.quoting = Quoting()
         self._after_marker = after_marker
         self.in_draft = False
-        self._channel = Kind.CONTENT
+        self._channel = PieceKind.CONTENT
         self._trims = False
         self._ready: list[Piece] = []
         self._draft: list[Piece] = []
@@ -25,12 +25,12 @@ class Prose:
         return ready
 
     def finish(self, *, drafts_are_calls: bool) -> list[Piece]:
-        self._flush(Kind.SPACE if self._after_marker else self._channel)
+        self._flush(PieceKind.SPACE if self._after_marker else self._channel)
         if self._draft and not drafts_are_calls:
-            self._draft = [Piece(Kind.CONTENT, joined(self._draft))]
+            self._draft = [Piece(PieceKind.CONTENT, joined(self._draft))]
         return self.take() + self._draft
 
-    def enter(self, channel: Kind, *, trims: bool) -> None:
+    def enter(self, channel: PieceKind, *, trims: bool) -> None:
         """`trims` says that a marker may come, before which whitespace must wait."""
         self._channel, self._trims, self.quoting = channel, trims, Quoting()
 
@@ -45,29 +45,29 @@ class Prose:
             if self._after_marker:
                 words = body.lstrip()
                 self._space.append(body[: len(body) - len(words)])
-            self._flush(Kind.SPACE if self._after_marker else self._channel)
+            self._flush(PieceKind.SPACE if self._after_marker else self._channel)
             self._put(Piece(self._channel, words))
             self._after_marker = False
-            self._has_content = self._has_content or self._channel is Kind.CONTENT
+            self._has_content = self._has_content or self._channel is PieceKind.CONTENT
         if len(body) < len(text):
             self._space.append(text[len(body) :])
             if body and not self._trims:
                 self._flush(self._channel)
 
     def marker(self, text: str) -> None:
-        self.add([Piece(Kind.MARKER, text)])
+        self.add([Piece(PieceKind.MARKER, text)])
 
     def add(self, markup: Iterable[Piece]) -> None:
-        self._flush(Kind.SPACE)
+        self._flush(PieceKind.SPACE)
         (self._draft if self.in_draft else self._ready).extend(markup)
         self._after_marker = True
 
     def start_call(self, name: str) -> None:
-        if self._channel is Kind.REASONING and not self.in_draft:
+        if self._channel is PieceKind.REASONING and not self.in_draft:
             self.in_draft, self._after_marker_before_draft = True, self._after_marker
-        self._flush(Kind.SPACE)
+        self._flush(PieceKind.SPACE)
         self._last_call = len(self._draft)
-        self._put(Piece(Kind.CALL, "", name))
+        self._put(Piece(PieceKind.CALL, "", name))
 
     def end_calls(self) -> None:
         """Text on both sides of a call keeps the whitespace that parts it."""
@@ -86,10 +86,10 @@ class Prose:
             more = joined(self._draft) + "".join(self._space) + more
             self._draft, self._space, self.in_draft = [], [], False
             self._has_content, self._after_marker = False, self._after_marker_before_draft
-            self.enter(Kind.REASONING, trims=True)
+            self.enter(PieceKind.REASONING, trims=True)
         self.text(more)
 
-    def _flush(self, kind: Kind) -> None:
+    def _flush(self, kind: PieceKind) -> None:
         if self._space:
             self._put(Piece(kind, "".join(self._space)))
             self._space = []

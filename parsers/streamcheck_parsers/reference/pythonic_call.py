@@ -7,7 +7,7 @@ from typing import Any
 
 from streamcheck_parsers.formats import Pythonic
 from streamcheck_parsers.reference.arguments import ArgumentWriter, as_literal, escaped
-from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind
 from streamcheck_parsers.tags import finder
 
 _QUOTES = ('"""', "'''", '"', "'")
@@ -55,10 +55,10 @@ class PythonicCall:
             end, value = (self._in_string if self._quote else self._between)(text, at)
             if end == at:
                 break
-            pieces.append(Piece(Kind.ARGUMENTS, text[at:end], value))
+            pieces.append(Piece(PieceKind.ARGUMENTS, text[at:end], value))
             at = end
         if self.outcome is Outcome.WHOLE:
-            pieces.append(Piece(Kind.COMPLETE, ""))
+            pieces.append(Piece(PieceKind.COMPLETE, ""))
         return at
 
     def _between(self, text: str, at: int) -> tuple[int, str]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from streamcheck_parsers.formats import CallFormat, Tagged
 from streamcheck_parsers.reference.arguments import ArgumentWriter, escaped
 from streamcheck_parsers.reference.json_call import JsonArguments
-from streamcheck_parsers.reference.pieces import Kind, Outcome, Piece
+from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind
 from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import Tag, finder
 
@@ -60,16 +60,19 @@ class TaggedCall:
 
     def _scan_between(self, text: str, at: int, pieces: list[Piece]) -> int:
         if (space := _SPACE.match(text, at)) and space[0]:
-            pieces.append(Piece(Kind.SYNTAX, space[0]))
+            pieces.append(Piece(PieceKind.SYNTAX, space[0]))
             return space.end()
         for opener in self._tags.openers:
             if found := opener.whole.match(text, at):
-                pieces.append(Piece(Kind.ARGUMENTS, found[0], self._open(found.groupdict())))
+                pieces.append(Piece(PieceKind.ARGUMENTS, found[0], self._open(found.groupdict())))
                 return found.end()
         if text[at] == "{" and not self._keys:  # Models fall back on JSON.
             self._as_json = JsonArguments("", self._call_closers)
         elif any(tag.whole.match(text, at) for tag in self._call_closers):
-            pieces += [Piece(Kind.ARGUMENTS, "", self._writer.close()), Piece(Kind.COMPLETE, "")]
+            pieces += [
+                Piece(PieceKind.ARGUMENTS, "", self._writer.close()),
+                Piece(PieceKind.COMPLETE, ""),
+            ]
             self.outcome = Outcome.WHOLE
         elif not any(tag.cut.match(text, at) for tag in (*self._tags.openers, *self._call_closers)):
             self.outcome = Outcome.BROKEN
@@ -89,7 +92,7 @@ class TaggedCall:
         if self._may_pad:
             self._may_pad = False
             if text.startswith(pad, at):
-                pieces.append(Piece(Kind.SYNTAX, pad))
+                pieces.append(Piece(PieceKind.SYNTAX, pad))
                 return at + len(pad)
         found = ends.search(text, at)
         end = found.start() if found else len(text)
@@ -98,7 +101,7 @@ class TaggedCall:
             closed = closer.whole.match(text, start)
             if closed or self._starts_another(text, start):
                 end = closed.end() if closed else start
-                pieces.append(Piece(Kind.ARGUMENTS, text[at:end], self._writer.end()))
+                pieces.append(Piece(PieceKind.ARGUMENTS, text[at:end], self._writer.end()))
                 self._in_value = False
                 return end if end > at else self._scan_between(text, at, pieces)
             if any(
@@ -107,7 +110,9 @@ class TaggedCall:
             ):
                 return at
             end += 1
-        pieces.append(Piece(Kind.ARGUMENTS, text[at:end], self._writer.more(escaped(text[at:end]))))
+        pieces.append(
+            Piece(PieceKind.ARGUMENTS, text[at:end], self._writer.more(escaped(text[at:end])))
+        )
         return end
 
     def _starts_another(self, text: str, at: int) -> bool:

@@ -10,11 +10,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, NoReturn
 
-from streamcheck_parsers.boundary import Offer, Step, Token, Unreplayable
+from streamcheck_parsers.boundary import EngineInfo, Step, Token, Unreplayable
 from streamcheck_parsers.drivers.common import valid_request
 from streamcheck_parsers.drivers.vllm_parsers import VllmDriver
-from streamcheck_parsers.setups import NONE
-from streamcheck_parsers.spelling import Pretrained
+from streamcheck_parsers.parser_config import NONE
+from streamcheck_parsers.token_bytes import PretrainedVocabulary
 
 _POLL_SECONDS = 0.2
 
@@ -56,7 +56,7 @@ def _options(model: str, arguments: Sequence[str]) -> Any:
 
 
 class LocalEngine:
-    def __init__(self, model: str, arguments: Sequence[str], offered: Offer) -> None:
+    def __init__(self, model: str, arguments: Sequence[str], offered: EngineInfo) -> None:
         from vllm.engine.arg_utils import AsyncEngineArgs
         from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -68,7 +68,7 @@ class LocalEngine:
             self._template = Path(self._template).read_text(encoding="utf-8")
         self._engine = AsyncLLM.from_engine_args(AsyncEngineArgs.from_cli_args(options))
         self._tokenizer = self._engine.renderer.tokenizer
-        self._vocabulary = Pretrained(self._tokenizer, Path(model).name)
+        self._vocabulary = PretrainedVocabulary(self._tokenizer, Path(model).name)
         self._numbers = count()
         self._queue: SimpleQueue[TrueStep | Exception | None] = SimpleQueue()
         # The engine must be read without pause, or it merges steps. So it has a thread to itself.

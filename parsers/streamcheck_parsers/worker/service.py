@@ -9,14 +9,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from streamcheck_parsers.boundary import Context, Live, Offer, Run, Step
+from streamcheck_parsers.boundary import (
+    EngineInfo,
+    LiveParser,
+    ParserContext,
+    ParserNames,
+    ParserRun,
+    Step,
+)
 from streamcheck_parsers.drivers import hf_parser, sglang_parsers, vllm_parsers
-from streamcheck_parsers.drivers.common import Roles
 from streamcheck_parsers.drivers.user_class import UserDriver
 from streamcheck_parsers.running import Runner
 from streamcheck_parsers.worker.local_engine import LocalEngine, News
 
-_ENGINES: dict[str, tuple[Callable[[Sequence[str]], Offer], Any]] = {
+_ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
     "vllm": (vllm_parsers.offer, vllm_parsers.VllmDriver),
     "sglang": (sglang_parsers.offer, sglang_parsers.SglangDriver),
     "hf": (hf_parser.offer, hf_parser.HfDriver),
@@ -27,19 +33,19 @@ class Service:
     def __init__(self, on_step: Callable[[int, int], None]) -> None:
         self._on_step = on_step
         self._started = time.time() - 2
-        self._offers: dict[str, Offer] = {}
+        self._offers: dict[str, EngineInfo] = {}
         self._runners: list[Runner] = []
-        self._live: list[Live] = []
+        self._live: list[LiveParser] = []
         self._local: LocalEngine | None = None
 
-    def offer(self, engine: str, plugins: Sequence[str]) -> Offer:
+    def offer(self, engine: str, plugins: Sequence[str]) -> EngineInfo:
         if engine not in self._offers:
             self._offers[engine] = _ENGINES[engine][0](plugins)
         return self._offers[engine]
 
     def open_engine_parser(
         self, engine: str, names: str, plugins: Sequence[str]
-    ) -> tuple[int, Roles]:
+    ) -> tuple[int, ParserNames]:
         driver = _ENGINES[engine][1](names, self.offer(engine, plugins), plugins)
         self._runners.append(Runner(driver, self._on_step))
         return len(self._runners) - 1, driver.roles
@@ -66,23 +72,23 @@ class Service:
     def sources(self, parser: int) -> list[str]:
         return self._runners[parser].driver.sources
 
-    def skips_special_tokens(self, parser: int, context: Context) -> bool:
+    def skips_special_tokens(self, parser: int, context: ParserContext) -> bool:
         return self._runners[parser].skips_special_tokens(context)
 
     def run(
         self,
         parser: int,
-        context: Context,
+        context: ParserContext,
         schedules: Sequence[Sequence[Step]],
         trace: tuple[int, int] | None,
-    ) -> list[Run]:
+    ) -> list[ParserRun]:
         return self._runners[parser].run(context, schedules, trace)
 
-    def follow(self, parser: int, context: Context) -> int:
+    def follow(self, parser: int, context: ParserContext) -> int:
         self._live.append(self._runners[parser].follow(context))
         return len(self._live) - 1
 
-    def advance(self, live: int, steps: Sequence[Step]) -> Run:
+    def advance(self, live: int, steps: Sequence[Step]) -> ParserRun:
         return self._live[live].advance(steps)
 
     def start_local(self, model: str, arguments: Sequence[str], plugins: Sequence[str]) -> News:

@@ -1,0 +1,200 @@
+"""Checks an input as it is: what the server sent, or what the engine's detokenizer gave."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from streamcheck.analysis.result import Analysis
+from streamcheck.detect.family import DetectedFamily, detect_family_of_reply
+from streamcheck.detect.parser_config import infer_server_config
+from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
+from streamcheck.model.message import Message
+from streamcheck.model.output import Output
+from streamcheck.model.recovered import RecoveredTokens
+from streamcheck.model.steps import Steps
+from streamcheck.model.stream import ChunkChoice, Stream, joined_token_ids
+from streamcheck.rules import desync
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.running import CheckResult, rules_for, run_rules
+from streamcheck.steps.simulate import simulate_choices
+from streamcheck.steps.vllm import server_skips_special_tokens
+from streamcheck.tokens.recover import recover_tokens
+from streamcheck_parsers.boundary import Delta
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig, known_config
+
+
+def check(
+    loaded: LoadedInput, families: FamilyTable, server_config: ParserConfig | None = None
+) -> Analysis:
+    """Return the findings on an input, with all that was worked out on the way to them.
+
+    `server_config` is the server's parsers. Without it, they are taken from the recording, or else
+    inferred. It does not apply to recorded steps or raw text, which no server has parsed.
+    """
+    tokens = recover_tokens(loaded, families)
+    match loaded:
+        case Stream():
+            return _check_stream(loaded, tokens, families, server_config)
+        case StepRecording():
+            return _check_step_recording(loaded, tokens, families)
+        case RawText():
+            return _check_raw_text(loaded, tokens, families)
+
+
+def check_steps(
+    steps: Mapping[int, Steps], family: Family | None, families: FamilyTable
+) -> CheckResult:
+    """Find the desyncs in steps that no server has parsed. Every marker of the family counts."""
+    config = ParserConfig.for_family(family)
+    evidence = {
+        choice: Evidence(
+            Output(choice), each.request, config, families, each.generation.table
+        ).with_diff(each)
+        for choice, each in steps.items()
+    }
+    return run_rules([desync.RULE], evidence)
+
+
+def _check_stream(
+    stream: Stream, tokens: RecoveredTokens, families: FamilyTable, given: ParserConfig | None
+) -> Analysis:
+    echoed = stream.request.echoed_text
+    outputs = [Output(n, _without_echo(sent, echoed)) for n, sent in stream.by_choice.items()]
+    detected, inferred_from = detect_family_of_reply(tokens, outputs, stream.model, families), None
+    # A later release may have recorded parsers that this one does not know. Those are inferred.
+    config = given or known_config(stream.server_parser or "", families)
+    if config is None:
+        config, inferred_from = infer_server_config(stream, tokens, outputs, detected)
+    elif config.family:
+        detected = DetectedFamily.given(config.family)
+    else:
+        config = ParserConfig(detected.family)
+
+    without_tokens = [
+        Evidence(
+            output,
+            stream.request,
+            config,
+            families,
+            stream.tokens,
+            token_ids=stream.token_ids(output.choice),
+            source=stream,
+            dialect=stream.dialect,
+            is_excerpt=stream.is_excerpt,
+        )
+        for output in outputs
+    ]
+    skip_special_tokens = server_skips_special_tokens(stream.request, config)
+    evidence = _with_diffs(without_tokens, tokens, skip_special_tokens)
+    return Analysis(
+        stream,
+        families,
+        detected,
+        config,
+        inferred_from,
+        tokens,
+        result=run_rules(rules_for(Sender.SERVER), evidence),
+        steps={choice: each.steps for choice, each in evidence.items() if each.steps},
+    )
+
+
+def _check_step_recording(
+    recording: StepRecording, tokens: RecoveredTokens, families: FamilyTable
+) -> Analysis:
+    """Check the engine's text against its tokens, and look for desyncs in its real steps."""
+    outputs = [Output(choice, sent) for choice, sent in recording.unparsed_deltas.items()]
+    detected = detect_family_of_reply(tokens, outputs, recording.model, families)
+    no_parsers = ParserConfig(detected.family)
+    without_tokens = [
+        Evidence(
+            output,
+            recording.request,
+            no_parsers,
+            families,
+            recording.tokens,
+            token_ids=joined_token_ids(output.deltas),
+            source=recording,
+        )
+        for output in outputs
+    ]
+    evidence = _with_diffs(without_tokens, tokens, recording.skips_special_tokens)
+    result = run_rules(rules_for(Sender.ENGINE), evidence)
+
+    simulated = {choice: each.steps for choice, each in evidence.items() if each.steps}
+    steps = with_recorded_texts(simulated, recording)
+    step_result = check_steps(steps, detected.family, families)
+    return Analysis(
+        recording,
+        families,
+        detected,
+        no_parsers,
+        None,
+        tokens,
+        result=replace(result, findings=[*result.findings, *step_result.findings]),
+        steps=steps,
+        step_result=step_result,
+        steps_differ_at=min(_chunks_that_differ(simulated, steps), default=None),
+    )
+
+
+def _check_raw_text(raw: RawText, tokens: RecoveredTokens, families: FamilyTable) -> Analysis:
+    """Nobody sent this text, so nothing in it can be lost or leaked. It can only have desyncs."""
+    generation, no_parsers = raw.generation, ParserConfig(raw.family)
+    text = "".join(generation.decoded.texts[:-1])
+    whole = ChunkChoice(len(generation.token_ids), 0, Delta(content=text), finish_reason="stop")
+    evidence = Evidence(Output(0, [whole]), raw.request, no_parsers, families, raw.tokens)
+    steps = simulate_choices(tokens, raw.request, skip_special_tokens=False)
+    step_result = check_steps(steps, raw.family, families)
+    return Analysis(
+        raw,
+        families,
+        DetectedFamily(raw.family, raw.family_reason),
+        no_parsers,
+        None,
+        tokens,
+        result=CheckResult({0: evidence}, step_result.findings),
+        steps=steps,
+        step_result=step_result,
+    )
+
+
+def with_recorded_texts(steps: Mapping[int, Steps], recording: StepRecording) -> dict[int, Steps]:
+    return {n: each.with_recorded_texts(recording.step_texts(n)) for n, each in steps.items()}
+
+
+def _with_diffs(
+    choices: Sequence[Evidence], tokens: RecoveredTokens, skip_special_tokens: bool
+) -> dict[int, Evidence]:
+    """Add the steps and the diff to each choice's evidence, or else the reason for having none."""
+    steps: dict[int, Steps] = {}
+    if not tokens.problem:
+        steps = simulate_choices(
+            tokens, choices[0].request, skip_special_tokens=skip_special_tokens
+        )
+    by_choice = {}
+    for evidence in choices:
+        choice = evidence.output.choice
+        if choice in steps:
+            missing = steps[choice].generation.missing_tokens
+            by_choice[choice] = evidence.with_diff(steps[choice], missing_tokens=missing)
+        else:
+            reason = tokens.problem or Message(f"choice {choice} has no tokens")
+            by_choice[choice] = replace(evidence, no_diff_reason=reason)
+    return by_choice
+
+
+def _without_echo(deltas: Sequence[ChunkChoice], echoed: str) -> Sequence[ChunkChoice]:
+    """Leave out the request's last message, which `echo` sends before the reply."""
+    for index, sent in enumerate(deltas if echoed else ()):
+        if sent.delta.content:
+            rest = sent.delta._replace(content=sent.delta.content.removeprefix(echoed))
+            return [*deltas[:index], replace(sent, delta=rest), *deltas[index + 1 :]]
+    return deltas
+
+
+def _chunks_that_differ(one: Mapping[int, Steps], other: Mapping[int, Steps]) -> Iterator[int]:
+    for choice, steps in one.items():
+        pairs = zip(steps.chunks, steps.items, other[choice].items, strict=True)
+        yield from (chunk for chunk, step, other_step in pairs if step != other_step)

@@ -1,0 +1,114 @@
+"""What goes into a replayed parser, and how what comes out of it becomes evidence for the rules."""
+
+from collections.abc import Mapping, Sequence
+
+from streamcheck.analysis.result import Analysis
+from streamcheck.detect.parser_config import infer_config
+from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.model.output import Output, ParserCrash
+from streamcheck.model.request import Request
+from streamcheck.model.steps import Steps
+from streamcheck.model.stream import ChunkChoice
+from streamcheck.model.tokens import Prompt, TokenTable
+from streamcheck.rules.evidence import Evidence
+from streamcheck_parsers.boundary import ParserContext, ParserRun
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.reference.grammar import grammar_for
+from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.pieces import PieceKind
+
+
+def make_context(
+    body: Mapping[str, object],
+    prompt: Prompt,
+    table: TokenTable,
+    tokenizer: str | None,
+    family: Family | None,
+    families: FamilyTable,
+) -> ParserContext:
+    return ParserContext(
+        request=body,
+        prompt=prompt.text,
+        prompt_ids=prompt.ids,
+        vocabulary=tuple(table.by_id.values()),
+        tokenizer=tokenizer,
+        family=family.name if family else None,
+        extra_markers=families.ordinary_marker_tokens,
+    )
+
+
+def context_for(analysis: Analysis, request: Request, family: Family | None) -> ParserContext:
+    """Return what a parser is told before its first step."""
+    body, tokens, tokenizer = request.body, analysis.tokens, analysis.loaded.tokenizer
+    # An engine drops a call to a tool that is not offered, so an unknown request must offer them.
+    if not request.known and (names := _called_tools(analysis, family)):
+        functions = [{"name": name, "parameters": {"type": "object"}} for name in names]
+        body = {**body, "tools": [{"type": "function", "function": each} for each in functions]}
+    location = tokenizer.location if tokenizer else None
+    return make_context(body, tokens.prompt, tokens.table, location, family, analysis.families)
+
+
+def _called_tools(analysis: Analysis, family: Family | None) -> list[str]:
+    sent = () if analysis.step_result else analysis.result.outputs.values()
+    names = [call.name for output in sent for call in output.calls]
+    grammar = grammar_for(ParserConfig.for_family(family), {}, analysis.tokens.prompt.text)
+    for steps in analysis.steps.values():
+        machine = Machine(grammar)
+        pieces = machine.feed(steps.generation.text) + machine.finish()
+        names += [piece.value for piece in pieces if piece.kind is PieceKind.CALL]
+    return list(dict.fromkeys(names))
+
+
+def output_of_run(run: ParserRun, steps: Steps, choice: int) -> Output:
+    """Return a parser's deltas as a server would send them, with their chunks and finish reason."""
+    finish_reason = steps.finish_reason
+    has_calls = any(delta.tool_calls for delta in run.deltas)
+    if finish_reason == "stop" and has_calls and not steps.request.named_tool:
+        finish_reason = "tool_calls"
+    last_chunk = steps.chunks[-1]
+    deltas = [
+        ChunkChoice(n, choice, delta) for n, delta in zip(steps.chunks, run.deltas, strict=False)
+    ]
+    if finish_reason and not run.crash:
+        reason = run.finish_reason or finish_reason  # An engine's own server code knows better.
+        deltas[-1] = ChunkChoice(last_chunk, choice, run.deltas[-1], finish_reason=reason)
+    crash = ParserCrash(steps.chunks[run.crash.step], run.crash) if run.crash else None
+    return Output(choice, deltas, crash)
+
+
+def config_of_parser(
+    parser: ParserUnderTest,
+    family: Family | None,
+    outputs: Sequence[Output],
+    steps: Sequence[Steps],
+) -> ParserConfig:
+    """Return what the parser is expected to parse, inferring that from its outputs if need be."""
+    if not (parser.infers_config and family):
+        return parser.config_for(family)
+    generated = "".join(each.generation.text for each in steps)
+    return infer_config(family, outputs, generated, steps[0].generation.prompt.text)
+
+
+def parser_evidence(
+    output: Output,
+    steps: Steps,
+    config: ParserConfig,
+    families: FamilyTable,
+    *,
+    dialect: str,
+    is_excerpt: bool,
+) -> Evidence:
+    """Diff a parser's output. It got exactly these tokens, so for it none is missing."""
+    generation = steps.generation
+    return Evidence(
+        output,
+        steps.request,
+        config,
+        families,
+        generation.table,
+        token_ids=generation.token_ids[: steps.token_ends[len(output.deltas) - 1]],
+        dialect=dialect,
+        is_excerpt=is_excerpt,
+    ).with_diff(steps)

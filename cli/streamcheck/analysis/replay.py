@@ -1,0 +1,190 @@
+"""Runs parsers on an input's steps, and checks their output by the same rules as a server's."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamcheck.analysis.check import check_steps, with_recorded_texts
+from streamcheck.analysis.parser_io import (
+    config_of_parser,
+    context_for,
+    output_of_run,
+    parser_evidence,
+)
+from streamcheck.analysis.result import Analysis, Replay
+from streamcheck.diff.outputs import compare_with_server, first_divergence
+from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
+from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import StepRecording
+from streamcheck.model.message import Message, message
+from streamcheck.model.schedule import UNCHANGED, Schedule
+from streamcheck.model.steps import Steps
+from streamcheck.rules.evidence import Sender
+from streamcheck.rules.running import CheckResult, rules_for, run_rules
+from streamcheck.steps.simulate import simulate_choices
+from streamcheck.steps.vllm import server_skips_special_tokens
+from streamcheck.tokens.rewrite import tokens_from_deltas
+from streamcheck_parsers.boundary import Trace, Unreplayable
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.parser_config import ParserConfig
+
+_LONGEST_REASON = 2000
+
+
+class Replayable(NamedTuple):
+    analysis: Analysis
+    family: Family | None
+    """The family whose format the analysis's tokens are in."""
+    problem: Message | None = None
+    """Why there are no tokens to replay, if there are none."""
+
+
+def replay(
+    analysis: Analysis,
+    parsers: Sequence[ParserUnderTest],
+    what_if: Schedule = UNCHANGED,
+    trace_chunk: int | None = None,
+) -> Analysis:
+    """Return the analysis with a `Replay` for each parser, under the what-if if there is one.
+
+    A parser that cannot be replayed gets a `Replay` that says why. StreamcheckError is raised if
+    the what-if has no tokens to apply to, or if `trace_chunk` has no step.
+    """
+    if not parsers and what_if == UNCHANGED:
+        return analysis
+    analysis, family, problem = make_replayable(analysis, [parser.formats for parser in parsers])
+    source = analysis.loaded.source
+    if what_if != UNCHANGED:
+        if problem:
+            raise StreamcheckError(f"{source}: cannot simulate other steps: {problem}")
+        analysis = _under_what_if(analysis, what_if, family)
+    if problem:
+        return replace(analysis, replays=[_not_replayed(parser, problem) for parser in parsers])
+
+    replays = [_replay_one(analysis, parser, family, trace_chunk) for parser in parsers]
+    ran = [each for each in replays if not each.not_replayed]
+    chunks = sorted(chunk for each in ran[:1] for s in each.steps.values() for chunk in s.chunks)
+    if trace_chunk is not None and chunks and trace_chunk not in chunks:
+        raise StreamcheckError(
+            f"{source}: chunk {trace_chunk} has no step: the steps are in chunks {chunks[0]} to "
+            f"{chunks[-1]}"
+        )
+    divergence = first_divergence([each.result.outputs for each in ran])
+    return replace(analysis, replays=replays, divergence=divergence)
+
+
+def make_replayable(analysis: Analysis, parser_formats: Sequence[ParserConfig]) -> Replayable:
+    """Make sure that the analysis has tokens, by guessing them from the deltas if need be.
+
+    The findings on the server were made before this, and never rest on guessed tokens.
+    """
+    tokens, stream, families = analysis.tokens, analysis.stream, analysis.families
+    all_have_diffs = all(evidence.diff for evidence in analysis.result.evidence.values())
+    if not tokens.problem and (tokens.are_complete or all_have_diffs):
+        return Replayable(analysis, analysis.config.family)
+    outputs = list(analysis.result.outputs.values())
+    # A reply that the server parsed can be written in any format, so the parser's own is best.
+    # One that it did not parse still has its markup, in the format that was detected.
+    was_parsed = any(output.reasoning or output.calls for output in outputs)
+    own = analysis.config
+    preferred = [*parser_formats, own] if was_parsed else [own, *parser_formats]
+    fallback = ParserConfig.for_family(families.fallback)
+    config = next((each for each in preferred if each.family), fallback)
+    if not (stream and (guessed := tokens_from_deltas(stream, outputs, config, families))):
+        return Replayable(analysis, config.family, tokens.problem or INCOMPLETE_LOGPROBS)
+    steps = simulate_choices(guessed, stream.request, skip_special_tokens=False)
+    return Replayable(replace(analysis, tokens=guessed, steps=steps), config.family)
+
+
+def trace_step(parser: ParserUnderTest, replayed: Replay, chunk: int, choice: int) -> Trace | None:
+    """Run the parser again up to one step, and trace that step. Return None if there is none."""
+    steps = replayed.steps.get(choice)
+    if not (replayed.context and steps and chunk in steps.chunks):
+        return None
+    index = steps.chunks.index(chunk)
+    return parser.parser.run(replayed.context, [steps.items[: index + 1]], (0, index))[0].trace
+
+
+def _under_what_if(analysis: Analysis, what_if: Schedule, family: Family | None) -> Analysis:
+    request = analysis.loaded.request
+    skip = server_skips_special_tokens(request, ParserConfig.for_family(family))
+    steps = simulate_choices(analysis.tokens, request, what_if, skip_special_tokens=skip)
+    step_result = check_steps(steps, family, analysis.families)
+    return replace(analysis, what_if=what_if, steps=steps, step_result=step_result)
+
+
+def _replay_one(
+    analysis: Analysis, parser: ParserUnderTest, family: Family | None, trace_chunk: int | None
+) -> Replay:
+    context = context_for(analysis, analysis.request, family)
+    steps: Mapping[int, Steps] = {}
+    try:
+        steps = _steps_for_parser(analysis, parser.parser.skips_special_tokens(context))
+        traced = (
+            (index, each.chunks.index(trace_chunk))
+            for index, each in enumerate(steps.values())
+            if trace_chunk is not None and trace_chunk in each.chunks
+        )
+        runs = parser.parser.run(context, [s.items for s in steps.values()], next(traced, None))
+    except Unreplayable as error:
+        reason = str(error)
+        if isinstance(error, WorkerFailed) and error.schedule >= 0:
+            chunk = list(steps.values())[error.schedule].chunks[error.step]
+            reason = f"{error.what} at chunk {chunk}: {error.detail}"
+        return _not_replayed(parser, message("$why", _LONGEST_REASON, why=reason), failed=True)
+
+    outputs = [output_of_run(run, steps[n], n) for n, run in zip(steps, runs, strict=True)]
+    config = config_of_parser(parser, family, outputs, list(steps.values()))
+    evidence = {
+        output.choice: parser_evidence(
+            output,
+            steps[output.choice],
+            config,
+            analysis.families,
+            dialect=analysis.dialect,
+            is_excerpt=analysis.is_excerpt,
+        )
+        for output in outputs
+    }
+    result = run_rules(rules_for(Sender.PARSER), evidence)
+    server_had_these_steps = analysis.step_result is None
+    return Replay(
+        parser.name,
+        result,
+        steps,
+        context,
+        inferred_config=config if parser.infers_config else None,
+        tokenizer=parser.engine and ("real" if context.tokenizer else "stand-in"),
+        trace=next((run.trace for run in runs if run.trace), None),
+        comparison=(
+            compare_with_server(analysis.result.outputs, result.outputs, steps)
+            if server_had_these_steps
+            else None
+        ),
+    )
+
+
+def _steps_for_parser(analysis: Analysis, skip_special_tokens: bool) -> dict[int, Steps]:
+    """Simulate the steps for one parser. Recorded steps are used where they suit it."""
+    loaded = analysis.loaded
+    steps = simulate_choices(
+        analysis.tokens, loaded.request, analysis.what_if, skip_special_tokens=skip_special_tokens
+    )
+    if analysis.has_what_if or not isinstance(loaded, StepRecording):
+        return steps
+    has_special_tokens = any(
+        token.special and token != each.generation.stop_token
+        for each in steps.values()
+        for token in each.generation.decoded.by_id.values()
+    )
+    if has_special_tokens and skip_special_tokens != loaded.skips_special_tokens:
+        return steps
+    return with_recorded_texts(steps, loaded)
+
+
+def _not_replayed(parser: ParserUnderTest, reason: Message, *, failed: bool = False) -> Replay:
+    why = message("not replayed: $reason", reason=reason)
+    skipped = [rule.skipped(why) for rule in rules_for(Sender.PARSER)]
+    return Replay(parser.name, CheckResult({}, (), skipped), not_replayed=reason, failed=failed)

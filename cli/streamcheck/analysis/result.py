@@ -1,0 +1,108 @@
+"""The result of checking one input, and of replaying parsers on it."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, field
+
+from streamcheck.detect.family import DetectedFamily
+from streamcheck.diff.outputs import Comparison, Position
+from streamcheck.model.finding import Finding
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.message import Message
+from streamcheck.model.recovered import RecoveredTokens
+from streamcheck.model.request import Request
+from streamcheck.model.schedule import UNCHANGED, Schedule
+from streamcheck.model.steps import Steps
+from streamcheck.model.stream import Stream
+from streamcheck.rules import desync
+from streamcheck.rules.running import CheckResult
+from streamcheck_parsers.boundary import ParserContext, Trace
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig
+
+
+class Replay(Struct, frozen=True):
+    """What one parser made of the steps."""
+
+    parser: str
+    result: CheckResult
+    steps: Mapping[int, Steps] = field(default_factory=dict)
+    """By choice. They can differ between parsers, as some need special tokens in their text."""
+    context: ParserContext | None = None
+    inferred_config: ParserConfig | None = None
+    """The config that it was checked by, if that had to be inferred from its output."""
+    tokenizer: str | None = None
+    """Which tokenizer an engine's parser was given: "real" or "stand-in"."""
+    trace: Trace | None = None
+    comparison: Comparison | None = None
+    """How it compares with the server. None if no server had these steps."""
+    not_replayed: Message | None = None
+    """Why the parser was not replayed, if it was not."""
+    failed: bool = False
+    """The reason lies with the parser. Otherwise the input has no tokens to replay."""
+
+    @property
+    def own_findings(self) -> list[Finding]:
+        """Its findings without the desyncs, which are about the steps and not about the parser."""
+        return [finding for finding in self.result.findings if finding.rule != desync.RULE.name]
+
+
+class Analysis(Struct, frozen=True):
+    loaded: LoadedInput
+    families: FamilyTable
+    detected: DetectedFamily
+    config: ParserConfig
+    """The server's parsers. It is empty, apart from the family, if there was no server."""
+    config_inferred_from: str | None
+    """None if the config was not inferred."""
+    tokens: RecoveredTokens
+    result: CheckResult
+    """The findings on the input as it is. A what-if does not change them."""
+    steps: Mapping[int, Steps]
+    """By choice, the steps that the views show. A choice whose tokens are unknown has none."""
+    step_result: CheckResult | None = None
+    """The desyncs in `steps` if no server had those steps: under a what-if, or with no server."""
+    steps_differ_at: int | None = None
+    """For recorded steps, the first chunk whose step is not the simulated one."""
+    what_if: Schedule = UNCHANGED
+    replays: Sequence[Replay] = ()
+    divergence: Position | None = None
+    """Where the replayed parsers first diverge from one another."""
+
+    @property
+    def stream(self) -> Stream | None:
+        """The input, if a server sent it."""
+        return self.loaded if isinstance(self.loaded, Stream) else None
+
+    @property
+    def dialect(self) -> str:
+        return self.stream.dialect if self.stream else "chat"
+
+    @property
+    def is_excerpt(self) -> bool:
+        return bool(self.stream and self.stream.is_excerpt)
+
+    @property
+    def has_what_if(self) -> bool:
+        return self.what_if != UNCHANGED
+
+    @property
+    def shown_result(self) -> CheckResult:
+        """The findings that go with `steps`. Under a what-if, those are only its desyncs."""
+        return self.step_result if self.step_result and self.has_what_if else self.result
+
+    @property
+    def request(self) -> Request:
+        """The request that goes with `steps`: the input's own, as the what-if changes it."""
+        return self.what_if.applied_to(self.loaded.request)
+
+    @property
+    def choices(self) -> list[int]:
+        return list(self.steps if self.has_what_if else self.result.evidence)
+
+    def ids_by_chunk(self, choice: int) -> dict[int, tuple[int, ...]]:
+        """Return the token IDs of each of the choice's steps, even if their text is unknown."""
+        if self.has_what_if:
+            steps = self.steps[choice]
+            return {n: step.token_ids for n, step in zip(steps.chunks, steps.items, strict=True)}
+        return self.tokens.choices[choice].ids_by_chunk() if choice in self.tokens.choices else {}

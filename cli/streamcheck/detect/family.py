@@ -1,0 +1,155 @@
+"""Detects a reply's family from its markers, its prompt, its tokenizer or the model's name."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamcheck.detect.markup import match_call
+from streamcheck.model.output import Output
+from streamcheck.model.recovered import RecoveredTokens
+from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import normalize_name
+from streamcheck_parsers.reference.quoting import unquoted
+from streamcheck_parsers.tags import finder
+
+
+class DetectedFamily(NamedTuple):
+    family: Family | None
+    reason: str
+    """What it was detected from. This is `family_from` in the JSON."""
+    is_given: bool = False
+    """It was not detected, but follows from the server's parsers, which the user named."""
+
+    @classmethod
+    def given(cls, family: Family) -> "DetectedFamily":
+        return cls(family, "the set-up given", is_given=True)  # Scripts may match these words.
+
+
+class _Score(NamedTuple):
+    """How strongly one kind of clue points to a family."""
+
+    points: int = 0
+    reason: str = ""
+
+
+class Clues(Struct, frozen=True, dict=True):
+    """What is known about a reply. Each method scores one kind of clue for one family."""
+
+    families: FamilyTable
+    text: str
+    added_tokens: Collection[str] | None = None
+    """The added tokens that the model generated, if its token IDs are known."""
+    prompt: str = ""
+    vocabulary: Collection[str] = ()
+    """All the added tokens of the tokenizer."""
+    model: str = ""
+    preferred: Collection[Family] = ()
+    """The families of the parsers that the user named."""
+
+    @cached_property
+    def _markers_in_reply(self) -> Collection[str]:
+        if self.added_tokens is not None:
+            return self.added_tokens
+        present = tuple({t for family in self.families for t in family.tokens if t in self.text})
+        return {found[0] for found in unquoted(finder(present), self.text)}
+
+    @cached_property
+    def has_unknown_markers(self) -> bool:
+        known = {token for f in self.families for token in (*f.tokens, *f.turn_tokens)}
+        return any(token not in known for token in self.added_tokens or ())
+
+    def by_markers(self, family: Family) -> _Score:
+        markers = self._markers_in_reply
+        found = [t for t in family.tokens if t in markers and t not in family.turn_ends]
+        return _Score(len(found), f"{found[0]} in the reply") if found else _Score()
+
+    def by_call_format(self, family: Family) -> _Score:
+        if match := match_call(family, self.text):
+            return _Score(match.score, f"a call in {match.format.names[0]}'s format")
+        return _Score()
+
+    def by_prompt(self, family: Family) -> _Score:
+        last_turn = family.last_turn(self.prompt)
+        found = [token for token in family.tokens if token in last_turn][:1]
+        # Many models use another family's turn markers, such as ChatML's, but not its other ones.
+        has_tokens = not self.vocabulary or any(t in self.vocabulary for t in family.tokens)
+        if has_tokens and family.turn_start in self.prompt:
+            found.append(family.turn_start)
+        return _Score(len(found), f"{found[-1]} in the prompt") if found else _Score()
+
+    def by_named_parser(self, family: Family) -> _Score:
+        return _Score(1, "the parser named") if family in self.preferred else _Score()
+
+    def by_model_name(self, family: Family) -> _Score:
+        lengths = [len(word) for word in family.model_names if word in normalize_name(self.model)]
+        return _Score(max(lengths), "the model's name") if lengths else _Score()
+
+    def by_vocabulary(self, family: Family) -> _Score:
+        has_all = all(token in self.vocabulary for token in family.tokens)
+        return _Score(len(family.tokens), "the tokenizer's markers") if has_all else _Score()
+
+
+def detect_family(clues: Clues) -> DetectedFamily:
+    """Narrow the families down by each kind of clue in turn, the most reliable first.
+
+    A clue only chooses among the families that the earlier clues left. If no clue prefers any
+    family, the family is unknown.
+    """
+    direct = [clues.by_markers, clues.by_call_format]
+    indirect = [clues.by_prompt, clues.by_named_parser, clues.by_model_name, clues.by_vocabulary]
+    remaining: Sequence[Family] = clues.families.members
+    reasons: list[str] = []
+    for score in (*direct, *indirect):
+        # If the reply has only markers of an unknown family, a prompt or a name would mislead.
+        if score in indirect and clues.has_unknown_markers and not reasons:
+            break
+        scores = {family: score(family) for family in remaining}
+        highest = max(points for points, _ in scores.values())
+        best = [family for family in remaining if scores[family].points == highest]
+        if highest and len(best) < len(remaining):
+            remaining = best
+            reasons.append(scores[best[0]].reason)
+    if not reasons:
+        return DetectedFamily(None, "the absence of known markers")
+    return DetectedFamily(remaining[0], " and ".join(reasons[:2]))
+
+
+def detect_family_of_reply(
+    tokens: RecoveredTokens, outputs: Sequence[Output], model: str | None, families: FamilyTable
+) -> DetectedFamily:
+    """Detect the family from the generated tokens or, without those, from what was sent."""
+    return detect_family(
+        Clues(
+            families,
+            text=tokens.text or "\n".join(_sent_texts(outputs)),
+            added_tokens=_generated_added_tokens(tokens, outputs),
+            prompt=tokens.prompt.text or "",
+            vocabulary=added_token_texts(tokens.table),
+            model=model or "",
+        )
+    )
+
+
+def added_token_texts(table: TokenTable) -> set[str]:
+    return {token.text for token in table.by_id.values() if token.added}
+
+
+def _generated_added_tokens(tokens: RecoveredTokens, outputs: Sequence[Output]) -> set[str] | None:
+    """Return None to have the text searched instead, as a marker can be split over tokens."""
+    distinct = tokens.distinct
+    if not distinct or any(token.data is None for token in distinct):
+        return None
+    added = {token.text for token in distinct if token.added}
+    last = tokens.table[next(g.token_ids[-1] for g in reversed(tokens.generations) if g.token_ids)]
+    if outputs[0].deltas[-1].finish_reason and last.special:
+        added.discard(last.text)  # The stop token is not markup of the reply.
+    return added or None
+
+
+def _sent_texts(outputs: Sequence[Output]) -> Iterator[str]:
+    for output in outputs:
+        yield from (output.reasoning, output.content, *(call.name for call in output.calls))

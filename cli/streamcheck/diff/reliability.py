@@ -1,0 +1,114 @@
+"""Recognises the replies whose diff would be a false alarm. Each check returns the reason, or None.
+
+There are two causes: markup that the reference parser cannot read, and tokens that the logprobs
+left out.
+"""
+
+from streamcheck.detect.markup import call_format_in
+from streamcheck.diff.expected import Label
+from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import Output
+from streamcheck.model.steps import Steps
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.reference.grammar import Grammar
+from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.pieces import PieceKind
+from streamcheck_parsers.tags import finder
+
+INCOMPLETE_LOGPROBS = Message(
+    "the logprobs leave out some tokens: capture it from a server that has return_token_ids"
+)
+_UNKNOWN_FAMILY = Message(
+    "the reply is not in the format of a known family (`streamcheck parsers` lists them)"
+)
+_LONGEST_TOKEN = 16
+_MULTI_TOKEN_MARKERS = ("<answer>", "<response>")
+"""Markers of other families that are not added tokens, so that no tokenizer reveals them."""
+
+
+def has_added_tokens(steps: Steps) -> bool:
+    """Say whether the model generated an added token before its last token."""
+    generation = steps.generation
+    return any(generation.table[token_id].added for token_id in set(generation.token_ids[:-1]))
+
+
+def unknown_format(steps: Steps, output: Output, config: ParserConfig) -> Message | None:
+    """Check whether the sender parsed markup that the reference parser cannot read."""
+    family, text = config.family, steps.generation.text
+    if not family:
+        all_was_sent = len(output.content.strip()) >= len(text[: steps.reply_end].strip())
+        was_parsed = output.reasoning or output.calls
+        lost_markup = not all_was_sent and has_added_tokens(steps)
+        return _UNKNOWN_FAMILY if was_parsed or lost_markup else None
+    if tool := _built_in_tool_used(family, text):
+        return message(
+            "the model uses its built-in tool $tool, which each server passes on in its own way",
+            tool=tool,
+        )
+    if output.calls and not steps.request.forces_call and _has_unknown_calls(family, text, output):
+        return Message(f"the tool calls are not in a format of the {family.name} family")
+    return None
+
+
+def dropped_unknown_markers(diff: ReplyDiff, config: ParserConfig) -> Message | None:
+    """Check whether the missing text is markup of a similar family.
+
+    Many families share `<think>`, and some have further markers, which their parsers remove.
+    """
+    if not (config.family and diff.missing_text):
+        return None
+    added = {token.text for token in diff.steps.generation.decoded.by_id.values() if token.added}
+    unknown = {text for text in added - set(config.family.tokens) if text.startswith(("<", "["))}
+    pattern = finder(tuple(unknown.union(_MULTI_TOKEN_MARKERS)))
+    is_markup = any(pattern.match(diff.text(missing)) for missing in diff.missing_text)
+    return _UNKNOWN_FAMILY if is_markup else None
+
+
+def explained_by_missing_tokens(
+    diff: ReplyDiff, output: Output, missing_tokens: int | None
+) -> Message | None:
+    """Check whether tokens that the logprobs left out could explain the differences.
+
+    Missing tokens can make text look extra or misrouted, or a call invented or malformed. They
+    cannot make text look lost, so a diff with only lost text stands.
+    """
+    if missing_tokens == 0:
+        return None
+    spans = diff.expected.spans
+    lacks_reasoning = not any(span.channel == "reasoning" for span in spans)
+    extra_lengths = [extra.sent_end - extra.sent_start for extra in diff.extra_text]
+    if not spans or diff.extra_calls or (diff.misrouted and lacks_reasoning):
+        is_explained = True
+    elif missing_tokens == 1:
+        is_explained = len(extra_lengths) == 1 and extra_lengths[0] <= _LONGEST_TOKEN
+    else:
+        malformed = any(not call.well_formed for call in diff.expected.calls)
+        lacks_markers = output.calls and not any(span.label is Label.MARKER for span in spans)
+        is_explained = bool(extra_lengths or diff.misrouted or malformed or lacks_markers)
+    return INCOMPLETE_LOGPROBS if is_explained else None
+
+
+def _built_in_tool_used(family: Family, text: str) -> str | None:
+    for call_format in family.calls:
+        if call_format.reserved and call_format.unframed.lead in text:
+            for found in call_format.unframed.whole.finditer(text):
+                if found["name"].startswith(call_format.reserved):
+                    return found["name"]
+    return None
+
+
+def _has_unknown_calls(family: Family, text: str, output: Output) -> bool:
+    """Say whether the text names a tool that was called, but has no call that we can read."""
+    answer = text
+    for reasoning in family.reasoning:
+        answer = answer.split(reasoning.close, 1)[-1]
+    if call_format_in(family, text):
+        return False
+    machine = Machine(Grammar(calls=family.calls, frames=family.frames, quotes=False))
+    if any(piece.kind is PieceKind.CALL for piece in machine.feed(answer) + machine.finish()):
+        return False
+    # Reasoning often mentions tools, so a name counts only after it, or after a call's marker.
+    answer += "".join(text.partition(each.open)[2] for each in family.calls if each.open)
+    return any(call.name and call.name in answer for call in output.calls)

@@ -1,0 +1,66 @@
+"""A parser that is ready to be replayed, with what is known about it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamcheck.engines.specs import UserSpec
+from streamcheck_parsers.boundary import Parser, ParserNames, Unreplayable
+from streamcheck_parsers.family import Family
+from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.reference.parser import ReferenceDriver
+from streamcheck_parsers.running import Runner
+
+STEP_SECONDS = 20.0
+"""By default, a parser that spends longer than this on one step is taken to hang."""
+
+
+class WorkerFailed(Unreplayable):
+    """The parser's process hung or died."""
+
+    def __init__(self, what: str, detail: str, schedule: int, step: int) -> None:
+        """`schedule` and `step` are indexes into the batch, or -1 if it was not in any step."""
+        super().__init__(f"{what}: {detail}")
+        self.what, self.detail, self.schedule, self.step = what, detail, schedule, step
+
+
+class EngineParsers(NamedTuple):
+    """The parsers of an engine, under the names that it registers them by."""
+
+    engine: str
+    names: ParserNames
+    plugins: Sequence[str]
+
+
+class ParserUnderTest(Struct, frozen=True):
+    name: str
+    parser: Parser
+    formats: ParserConfig
+    """The formats that it is written for. It has no family if they are not known."""
+    origin: EngineParsers | UserSpec | None = None
+    """Where its code is. None for the reference parser."""
+    infers_config: bool = False
+    """It is a user's class with no `setup`, so its config must be inferred from its output."""
+
+    @property
+    def engine(self) -> str | None:
+        return self.origin.engine if isinstance(self.origin, EngineParsers) else None
+
+    def family_for(self, family: Family | None) -> Family | None:
+        """Return the family by which its output is checked, given the family of the tokens.
+
+        An engine's parser is often used with models of several families, so the tokens decide.
+        """
+        return family if self.engine else self.formats.family or family
+
+    def config_for(self, family: Family | None) -> ParserConfig:
+        """Return what it is expected to parse, unless `infers_config` is set."""
+        if isinstance(self.origin, EngineParsers):
+            reasoning, tool = map(bool, self.origin.names)
+            return ParserConfig.for_family(family, reasoning=reasoning, calls=tool)
+        return self.formats if self.formats.family else ParserConfig(family)
+
+
+def reference_parser(config: ParserConfig) -> ParserUnderTest:
+    return ParserUnderTest(config.name, Runner(ReferenceDriver(config)), config)

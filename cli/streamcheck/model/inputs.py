@@ -1,0 +1,97 @@
+"""The three kinds of thing that a user can open. Each starts at a different layer of the reply.
+
+- A `Stream` has the deltas that a server sent. Its tokens and steps must be worked out.
+- A `StepRecording` has an engine's steps, before any parser.
+- A `RawText` has only what the model wrote.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamcheck.model.generation import Generation
+from streamcheck.model.request import Request
+from streamcheck.model.stream import ChunkChoice, Ending, Stream, group_by_choice
+from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
+from streamcheck_parsers.boundary import Delta, Step
+from streamcheck_parsers.family import Family
+
+
+class RecordedStep(NamedTuple):
+    number: int
+    """Steps are counted from 1 across all choices, and findings call that number the chunk."""
+    choice: int
+    step: Step
+    stop_reason: str | int | None
+    at: float
+    """Seconds since the request was sent."""
+
+
+class StepRecording(Struct, frozen=True, dict=True):
+    """The steps of a local engine (`capture --local`), or of a what-if saved from the debugger."""
+
+    source: str
+    steps: Sequence[RecordedStep]
+    request: Request
+    tokens: TokenTable
+    prompt_ids: Sequence[int]
+    skips_special_tokens: bool
+    model: str | None = None
+    engine_version: str | None = None
+    ending: Ending | None = None
+    saved_what_if: str | None = None
+    """If the steps were simulated and then saved, the description of their schedule."""
+    tokenizer: UserTokenizer | None = None
+
+    def __repr__(self) -> str:
+        return f"<StepRecording {self.source!r}, {len(self.steps)} steps>"
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return self.tokens.decode_prompt(self.prompt_ids)
+
+    def step_texts(self, choice: int) -> list[str]:
+        """Return the text of each of this choice's steps that has tokens or a finish reason."""
+        steps = (recorded.step for recorded in self.steps if recorded.choice == choice)
+        return [step.text for step in steps if step.token_ids or step.finish_reason]
+
+    @cached_property
+    def unparsed_deltas(self) -> Mapping[int, Sequence[ChunkChoice]]:
+        """For each choice, what a server with no parser would send: each step's text as content.
+
+        The engine's detokenizer is checked in this form, by the same rules as a server.
+        """
+        return group_by_choice(
+            [
+                ChunkChoice(number, choice, Delta(content=text), ids, finish_reason, stop_reason)
+                for number, choice, (ids, text, finish_reason), stop_reason, _ in self.steps
+            ]
+        )
+
+
+class RawText(Struct, frozen=True):
+    """Plain model output (`--raw`) or a built-in scenario, tokenized by streamcheck."""
+
+    source: str
+    generation: Generation
+    request: Request
+    family: Family
+    family_reason: str
+    """Why the text is taken to be in that family's format."""
+    tokenizer: UserTokenizer | None = None
+
+    def __repr__(self) -> str:
+        return f"<RawText {self.source!r}, {len(self.generation.token_ids)} tokens>"
+
+    @property
+    def tokens(self) -> TokenTable:
+        return self.generation.table
+
+    @property
+    def model(self) -> None:
+        """No model is named in plain text."""
+
+
+LoadedInput = Stream | StepRecording | RawText

@@ -1,0 +1,108 @@
+"""What a rule is given: everything that is known about one choice of one sender."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamcheck.diff.compare import diff_reply
+from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.inputs import StepRecording
+from streamcheck.model.message import Message
+from streamcheck.model.output import Output
+from streamcheck.model.request import Request
+from streamcheck.model.steps import Steps
+from streamcheck.model.stream import Stream
+from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig
+
+NO_REQUEST = Message("the request is not known: pass --request FILE")
+
+
+class Sender(Enum):
+    """Who produced an output."""
+
+    SERVER = auto()
+    ENGINE = auto()
+    """A local engine with no parser. Its output is the text of its steps."""
+    PARSER = auto()
+    """A parser that streamcheck replayed."""
+
+
+class Evidence(Struct, frozen=True, dict=True):
+    output: Output
+    request: Request
+    config: ParserConfig
+    """The parsers that the sender is expected to have."""
+    families: FamilyTable
+    table: TokenTable
+    token_ids: Sequence[int] = ()
+    """The IDs that came with the output. It is empty if they were inferred from logprobs."""
+    source: Stream | StepRecording | None = None
+    """What the output arrived in. It is None for a replayed parser."""
+    dialect: str = "chat"
+    is_excerpt: bool = False
+    steps: Steps | None = None
+    """None if the generated tokens are not known."""
+    diff: ReplyDiff | None = None
+    no_diff_reason: Message = Message("")
+    """Why there is no diff. The rules that need one are skipped with this reason."""
+    token_by_token: Output | None = None
+    """In a sweep, the same parser's output at one token a step."""
+
+    def with_diff(self, steps: Steps, *, missing_tokens: int | None = 0) -> "Evidence":
+        """Return this evidence with the diff of its output against these steps' tokens."""
+        diff = diff_reply(
+            steps, self.output, self.config, self.families, missing_tokens=missing_tokens
+        )
+        if isinstance(diff, ReplyDiff):
+            return replace(self, steps=steps, diff=diff)
+        # Complete tokens still show where the reply ended, even in a format that we cannot read.
+        return replace(self, steps=steps if missing_tokens == 0 else None, no_diff_reason=diff)
+
+    @property
+    def stream(self) -> Stream | None:
+        """The stream, if a server sent the output."""
+        return self.source if isinstance(self.source, Stream) else None
+
+    @property
+    def is_first_choice(self) -> bool:
+        """A finding about the whole stream is reported once, with its first choice."""
+        if isinstance(self.source, StepRecording):
+            return self.output.choice == min(self.source.unparsed_deltas)
+        return not self.source or self.output.choice == min(self.source.by_choice)
+
+    @property
+    def has_other_output(self) -> bool:
+        """Whether the stream has output that is in no channel, such as audio."""
+        return bool(self.stream and self.stream.has_other_output)
+
+    @property
+    def hit_token_limit(self) -> bool:
+        return self.steps.hit_token_limit if self.steps else self.output.finish_reason == "length"
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the reply ended before the model was done, so that markup may be left open."""
+        return self.hit_token_limit or not self.output.finished
+
+    @property
+    def has_only_reasoning(self) -> bool:
+        """Whether the reply finished with "stop", and has reasoning but no answer."""
+        output = self.output
+        has_answer = output.content.strip() or output.calls or self.has_other_output
+        is_whole = output.finish_reason == "stop" and not self.is_excerpt
+        return is_whole and not has_answer and bool(output.reasoning.strip())
+
+    @cached_property
+    def tokenizer_special_tokens(self) -> frozenset[str]:
+        return self.table.special_texts()
+
+    @cached_property
+    def special_tokens(self) -> frozenset[str]:
+        """The special tokens that the tokenizer has, and those that frame a turn in the family."""
+        family = self.config.family
+        return self.tokenizer_special_tokens.union(family.turn_tokens if family else ())

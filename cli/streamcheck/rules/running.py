@@ -1,0 +1,82 @@
+"""Runs the rules over one sender's output, and collects what they find."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamcheck.model.finding import SEVERITIES, Finding, Skipped
+from streamcheck.model.message import Message
+from streamcheck.model.output import Output
+from streamcheck.rules import RULES, lost_text
+from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.rule import Results, Rule, merge_repeats
+
+_MOST_LISTED = 20
+"""A fault can be in every chunk, so only this many of one rule and severity are listed."""
+
+
+class CheckResult(Struct, frozen=True):
+    """What the rules found in the output of one sender: a server, an engine or a parser."""
+
+    evidence: Mapping[int, Evidence]
+    """By choice."""
+    findings: Sequence[Finding] = ()
+    """The most severe come first."""
+    skipped: Sequence[Skipped] = ()
+
+    @property
+    def outputs(self) -> dict[int, Output]:
+        return {choice: evidence.output for choice, evidence in self.evidence.items()}
+
+    @property
+    def unchecked_text_reasons(self) -> list[Message]:
+        """Why the text could not be compared with its tokens. It is empty if it was compared."""
+        return [skip.reason for skip in self.skipped if skip.rule == lost_text.RULE.name]
+
+    def without_rules(self, names: Collection[str]) -> "CheckResult":
+        return replace(
+            self,
+            findings=[finding for finding in self.findings if finding.rule not in names],
+            skipped=[skip for skip in self.skipped if skip.rule not in names],
+        )
+
+
+def rules_for(sender: Sender) -> list[Rule]:
+    return [rule for rule in RULES.values() if sender in rule.senders]
+
+
+def run_rules(rules: Iterable[Rule], evidence: Mapping[int, Evidence]) -> CheckResult:
+    """Run each rule on each choice."""
+    findings, skipped = [], []
+    for rule in rules:
+        for choice, known in evidence.items():
+            results = list(run_rule(rule, known))
+            skipped += [result for result in results if isinstance(result, Skipped)]
+            found = [result for result in results if isinstance(result, Finding)]
+            findings += [replace(each, choice=choice) for each in _first_few(found)]
+    findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.chunk))
+    return CheckResult(evidence, findings, list(dict.fromkeys(skipped)))
+
+
+def run_rule(rule: Rule, evidence: Evidence) -> Results:
+    """Yield what the rule finds, and what the dialect's decoder found in the rule's name."""
+    results = list(rule.check(evidence))
+    if evidence.stream and evidence.is_first_choice:
+        results += merge_repeats(evidence.stream.decoder_findings(rule.name))
+    is_unproven = rule.needs_whole_stream and evidence.is_excerpt
+    for result in results:
+        if is_unproven and isinstance(result, Finding) and result.severity == "error":
+            yield replace(result, severity="warning").with_remark("but this is an excerpt")
+        else:
+            yield result
+
+
+def _first_few(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Yield the earliest findings of each severity. The last of them counts the rest."""
+    for severity in SEVERITIES:
+        alike = sorted((f for f in findings if f.severity == severity), key=lambda f: f.chunk)
+        listed, more = alike[:_MOST_LISTED], len(alike) - _MOST_LISTED
+        if more > 0:
+            listed[-1] = listed[-1].with_remark(f"and {more:,} more, up to chunk {alike[-1].chunk}")
+        yield from listed

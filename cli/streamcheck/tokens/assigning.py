@@ -1,0 +1,48 @@
+"""Assigns tokens to the chunks of a stream that did not say which tokens came in which."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamcheck.model.decoded_tokens import DecodedTokens
+from streamcheck.model.generation import TokenOrigin
+from streamcheck.model.stream import ChunkChoice
+from streamcheck.model.tokens import Prompt, TokenTable
+
+_LONGEST_MARKUP = 400
+"""How many characters of markup may lie between the texts of two deltas."""
+
+
+class AssignedTokens(NamedTuple):
+    """Each choice's deltas with token IDs beside them, wherever those IDs were found."""
+
+    by_choice: Mapping[int, Sequence[ChunkChoice]]
+    table: TokenTable
+    prompt: Prompt
+    origin: TokenOrigin = TokenOrigin.CHUNK_IDS
+    missing_tokens: int | None = 0
+
+
+def assign_to_chunks(
+    ids: Sequence[int], table: TokenTable, entries: Sequence[ChunkChoice]
+) -> list[ChunkChoice]:
+    """Give each chunk the tokens up to the end of its delta's text, and the last chunk the rest."""
+    decoded = DecodedTokens(ids, table)
+    text = "".join(decoded.texts)
+    finish = next((entry for entry in entries if entry.finish_reason), None)
+    last = finish or (entries[-1] if entries else None)
+    assigned = []
+    offset = taken = 0
+    for entry in entries:
+        reasoning, content, calls = entry.delta
+        sent = (reasoning, content, *(text for c in calls for text in (c.name or "", c.arguments)))
+        for words in filter(None, map(str.strip, sent)):
+            if (found := text.find(words, offset, offset + len(words) + _LONGEST_MARKUP)) >= 0:
+                offset = found + len(words)
+        reached = bisect_left(decoded.ends, offset) + 1 if offset else 0
+        end = len(ids) if entry is last else max(reached, taken)
+        assigned.append(replace(entry, token_ids=tuple(ids[taken:end])))
+        taken = end
+    return assigned

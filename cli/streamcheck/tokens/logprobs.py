@@ -1,0 +1,92 @@
+"""Recovers the generated tokens from a stream's logprobs, which give their text but no IDs."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from streamcheck.detect.family import Clues, detect_family
+from streamcheck.model.generation import TokenOrigin
+from streamcheck.model.stream import ChunkChoice, Stream
+from streamcheck.tokens.assigning import AssignedTokens
+from streamcheck.tokens.tokenizing import Tokenizer
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.token_bytes import bytes_of_vocabulary_entry
+
+_SHAPE_OF_MARKER = re.compile(r"<\S{3,}>|\[[^\sa-z0-9]\S+\]")
+_REPLACEMENT = "\ufffd".encode()
+
+
+def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedTokens | None:
+    """Give an ID to each token that the logprobs name. Return None if there are no logprobs.
+
+    Servers leave some tokens out of their logprobs, so the result counts how many are missing.
+    """
+    entries = [entry for sent in stream.by_choice.values() for entry in sent]
+    if not any(entry.logprobs for entry in entries):
+        return None
+
+    def listed(entry: ChunkChoice) -> list[bytes]:
+        return [t.data or stream.tokens[t.id].data or b"" for t in entry.logprobs or ()]
+
+    sent_text = "".join(map(_text_of, entries))
+    texts = {data: data.decode(errors="replace") for entry in entries for data in listed(entry)}
+    true_bytes = _true_bytes(texts, sent_text, families)
+    all_tokens = [true_bytes[data] for entry in entries for data in listed(entry)]
+
+    text = b"".join(all_tokens).decode(errors="replace")
+    clues = Clues(families, text, prompt=stream.prompt.text or "", model=stream.model or "")
+    # Logprobs do not say which tokens are special. One that is shaped like a marker, is in no known
+    # family and was never sent must be.
+    special = [
+        token
+        for token in texts.values()
+        if _SHAPE_OF_MARKER.fullmatch(token)
+        if token not in families.marker_tokens and token not in sent_text
+    ]
+    family = detect_family(clues).family
+    tokenizer = Tokenizer(family, families, stream.tokenizer, stream.tokens, special)
+
+    def with_ids(entry: ChunkChoice) -> ChunkChoice:
+        usable = _usable(map(true_bytes.__getitem__, listed(entry)))
+        ids = tuple(token_id for data in usable for token_id in tokenizer.ids_of_token(data))
+        return replace(entry, token_ids=ids)
+
+    by_choice = {choice: list(map(with_ids, sent)) for choice, sent in stream.by_choice.items()}
+    prompt = tokenizer.encode_prompt(stream.prompt.text)
+    usage = stream.completion_tokens
+    missing = None if usage is None else max(usage, len(all_tokens)) - len(_usable(all_tokens))
+    return AssignedTokens(by_choice, tokenizer.table, prompt, TokenOrigin.LOGPROBS, missing)
+
+
+def _text_of(entry: ChunkChoice) -> str:
+    reasoning, content, calls = entry.delta
+    return reasoning + content + "".join(call.arguments for call in calls)
+
+
+def _usable(tokens: Iterable[bytes]) -> list[bytes]:
+    """Leave out the tokens whose bytes the server replaced with U+FFFD, or did not give."""
+    return [data for data in tokens if data and _REPLACEMENT not in data]
+
+
+def _true_bytes(
+    texts: Mapping[bytes, str], sent_text: str, families: FamilyTable
+) -> dict[bytes, bytes]:
+    """Map each listed token to its bytes.
+
+    Some servers list tokens as the vocabulary file has them: with Ġ or ▁ for a space, and `<0xF0>`
+    for a byte. Such a letter shows that only if it is absent from the text that was sent.
+    """
+
+    def is_escape(letter: str) -> bool:
+        return letter not in sent_text and any(text.startswith(letter) for text in texts.values())
+
+    is_byte_level, is_sentencepiece = is_escape("Ġ") or is_escape("Ċ"), is_escape("▁")
+    true_bytes = {}
+    for data, text in texts.items():
+        true_bytes[data] = data
+        if is_sentencepiece and not families.is_special_token(text):
+            true_bytes[data] = text.replace("▁", " ").encode()
+        if is_byte_level or (text.startswith("<0x") and text not in sent_text):
+            true_bytes[data] = bytes_of_vocabulary_entry(text) or true_bytes[data]
+    return true_bytes

@@ -1,0 +1,205 @@
+"""All the slow work, on one thread of its own: loading, running parsers, tracing and saving.
+
+Its results reach the app as messages. When the settings change before a job has run, it is dropped.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import SimpleQueue
+
+from msgspec import Struct
+from msgspec.structs import replace
+from textual.message import Message
+
+from streamcheck.analysis.replay import trace_step
+from streamcheck.analysis.session import Session
+from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.schedule import UNCHANGED, Schedule
+from streamcheck.recording.saving import save_steps
+from streamcheck.sources.files import user_path
+from streamcheck.sources.loading import Loader
+from streamcheck.views.outline import Outline
+from streamcheck_parsers.boundary import Trace, Unreplayable
+from streamcheck_parsers.parser_config import ParserConfig
+
+_FIRST_LOOK_BYTES = 1 << 18
+
+
+class Settings(Struct, frozen=True):
+    file: str = ""
+    choice: int = 0
+    """How many choices on from the first, so that it can be set before the file has loaded."""
+    specs: tuple[str, ...] = ()
+    what_if: Schedule = UNCHANGED
+
+
+@dataclass
+class Shown(Message):
+    settings: Settings
+    outline: Outline
+
+
+@dataclass
+class Traced(Message):
+    outline: Outline
+    row: int
+    traces: dict[int, Trace]
+
+
+@dataclass
+class Found(Message):
+    outline: Outline
+    wanted: str
+    row: int | None
+
+
+@dataclass
+class Busy(Message):
+    doing: str
+
+
+@dataclass
+class Told(Message):
+    words: str
+    failed: bool = False
+    settings: Settings | None = None
+    """The settings that could not be shown."""
+
+
+@dataclass
+class Broke(Message):
+    error: Exception
+
+
+@dataclass
+class Background:
+    session: Session
+    loader: Loader
+    server_config: ParserConfig | None = None
+    streams: dict[str, LoadedInput] = field(default_factory=dict)
+    """The last one loaded, and any that were handed over."""
+    post: Callable[[Message], object] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.growing: set[str] = set()
+        self.captured: set[str] = set()
+        self.session.progress = self._doing
+        self._kept = set(self.streams)
+        self._parsers: dict[str, ParserUnderTest] = {}
+        self._latest: dict[str, Callable[[], None]] = {}
+        self._queue: SimpleQueue[str] = SimpleQueue()
+        self._drawn = threading.Event()
+        # Not one of Textual's workers: the app would wait at exit for an engine that is importing.
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def show(self, settings: Settings, *, reread: bool = False) -> None:
+        def job() -> None:
+            try:
+                self._show(settings, reread)
+            except StreamcheckError as error:
+                self.post(Told(str(error), failed=True, settings=settings))
+
+        self._submit("show", job)
+
+    def drawn(self) -> None:
+        self._drawn.set()
+
+    def forget_parsers(self) -> None:
+        def job() -> None:
+            self.session.pool.forget_parsers()
+            self._parsers.clear()
+
+        self._submit("forget", job)
+
+    def trace(self, outline: Outline, row: int) -> None:
+        def job() -> None:
+            by_name = {parser.name: parser for parser in self._parsers.values()}
+            traces, chunk = {}, outline.chunk_of(row)
+            for index, column in enumerate(outline.layers.columns):
+                if column.replay and (parser := by_name.get(column.name)):
+                    with suppress(Unreplayable):  # The parser's column already shows the failure.
+                        if trace := trace_step(parser, column.replay, chunk, outline.choice):
+                            traces[index] = trace
+            self.post(Traced(outline, row, traces))
+
+        self._submit("trace", job)
+
+    def search(self, outline: Outline, wanted: str, after: int) -> None:
+        def job() -> None:
+            self.post(Found(outline, wanted, outline.search(wanted, after)))
+
+        self._submit("search", job)
+
+    def save(self, outline: Outline, path: str) -> None:
+        def job() -> None:
+            analysis = outline.analysis
+            what_if = str(analysis.what_if.describe())
+            save_steps(user_path(path), analysis.steps, analysis.loaded.model, what_if)
+            self.post(Told(f"saved in {path}"))
+
+        self._submit(f"save {path}", job)
+
+    def _submit(self, kind: str, job: Callable[[], None]) -> None:
+        self._latest[kind] = job
+        self._queue.put(kind)
+
+    def _work(self) -> None:
+        while True:
+            if job := self._latest.pop(self._queue.get(), None):
+                try:
+                    job()
+                except StreamcheckError as error:
+                    self.post(Told(str(error), failed=True))
+                except Exception as error:  # A fault of ours: the app ends with its traceback.
+                    self.post(Broke(error))
+
+    @contextmanager
+    def _doing(self, doing: str) -> Iterator[None]:
+        self.post(Busy(doing))
+        try:
+            yield
+        finally:
+            self.post(Busy(""))
+
+    def _show(self, settings: Settings, reread: bool) -> None:
+        name = settings.file
+        is_new = name not in self.streams
+        whole = name not in self.growing
+        if is_new and os.path.isfile(name) and Path(name).stat().st_size > 4 * _FIRST_LOOK_BYTES:  # noqa: PTH113
+            with suppress(StreamcheckError):  # The whole file will say what is wrong with it.
+                start = replace(self.loader, tokenizer=None).load(name, max_bytes=_FIRST_LOOK_BYTES)
+                self._present(replace(settings, what_if=UNCHANGED), start, [], whole=False)
+        if is_new or (reread and name not in self._kept):
+            with self._doing(f"reading {name}"):
+                loaded = self.loader.load(name)
+            self.streams = {key: self.streams[key] for key in self._kept} | {name: loaded}
+        stream = self.streams[name]
+        new = [spec for spec in settings.specs if spec not in self._parsers]
+        if is_new and any(map(self.session.needs_worker, new)):
+            self._present(replace(settings, specs=()), stream, [], whole=whole)
+        with self._doing("loading the parsers"):
+            self._parsers.update(zip(new, self.session.parsers(new), strict=True))
+        self._present(settings, stream, [self._parsers[s] for s in settings.specs], whole=whole)
+
+    def _present(
+        self,
+        settings: Settings,
+        loaded: LoadedInput,
+        parsers: list[ParserUnderTest],
+        *,
+        whole: bool,
+    ) -> None:
+        with self._doing("running the parsers" if parsers else "checking"):
+            analysis = self.session.analyse(loaded, self.server_config, parsers, settings.what_if)
+            choice = analysis.choices[settings.choice % len(analysis.choices)]
+            outline = Outline(analysis, choice, is_complete=whole)
+        self._drawn.clear()
+        self.post(Shown(settings, outline))
+        # Python runs one thread at a time, so more work now would hold that screen up.
+        self._drawn.wait(0.5)

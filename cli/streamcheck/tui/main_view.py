@@ -1,0 +1,209 @@
+"""The debugger's screen: keeps its panes on the same chunk, and moves them all."""
+
+from functools import partial
+from time import monotonic
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import Container
+from textual.timer import Timer
+from textual.widgets import Static
+
+from streamcheck.steps.editing import chunk_of_token, tokens_before
+from streamcheck.tui.background import Background, Traced
+from streamcheck.tui.chunks import ChunkTable
+from streamcheck.tui.lines import Lines
+from streamcheck.tui.panes import FindingsPane, TextPane, finding_line
+from streamcheck.views.detail import chunk_detail
+from streamcheck.views.outline import Outline
+from streamcheck_parsers.boundary import Trace
+
+_TRACE_AFTER = 0.12
+_UNTIMED_PACE = 0.05
+
+
+class MainView(Container):
+    def __init__(self, background: Background) -> None:
+        super().__init__()
+        self.outline: Outline | None = None
+        self.table = ChunkTable()
+        self._background = background
+        self._here = Static(id="here")
+        self._chunk, self._reply = TextPane(id="chunk"), TextPane(id="reply")
+        self._findings = FindingsPane()
+        self._traces: dict[int, Trace] = {}
+        self._with_lines = False
+        self._sender = 0
+        self._tracing: Timer | None = None
+        self._playing: Timer | None = None
+
+    def compose(self) -> ComposeResult:
+        yield Container(self.table, self._here, id="table")
+        yield from (self._chunk.add_class("front"), self._findings, self._reply)
+
+    @property
+    def row(self) -> int:
+        return self.table.lines.cursor
+
+    def show(self, outline: Outline) -> None:
+        """Keep the cursor on the same token, or at the end of a stream that is still growing."""
+        old, row = self.outline, 0
+        if old and old.analysis.loaded.source == outline.analysis.loaded.source:
+            chunk = old.chunk_of(self.row)
+            if old.analysis.what_if != outline.analysis.what_if:
+                token = tokens_before(old.analysis.ids_by_chunk(old.choice), chunk)
+                chunk = chunk_of_token(outline.analysis.ids_by_chunk(outline.choice), token)
+            row = outline.row_of(chunk)
+        at_end = not old or self.row >= len(old.rows) - 1
+        if (
+            at_end
+            and outline.analysis.loaded.source in self._background.captured
+            and not (old and old.is_complete)
+        ):
+            row = len(outline.rows) - 1
+        self.outline = outline
+        self.table.show(outline)
+        self._findings.show(outline)
+        self.table.lines.go(row, quietly=True)
+        self._cursor_moved()
+
+    def traced(self, message: Traced) -> None:
+        if (message.outline, message.row) == (self.outline, self.row):
+            self._traces = message.traces
+            self._draw_chunk()
+
+    def go_to_chunk(self, chunk: int) -> None:
+        if self.outline:
+            self.table.lines.go(self.outline.row_of(chunk))
+
+    def action_finding(self, step: int) -> None:
+        if not self.outline or not self.outline.findings:
+            self.notify("There are no findings.")
+            return
+        here, index = self.outline.findings_at(self.row), self._findings.lines.cursor
+        if index in here:
+            index += step
+        else:
+            index = here.start if step > 0 else here.start - 1
+        # At once, and not by a message: the next key may already be waiting.
+        index %= len(self.outline.findings)
+        self._findings.lines.go(index, quietly=True)
+        self._findings.explain()
+        self.go_to_chunk(self.outline.findings[index].finding.chunk)
+
+    def action_cause(self) -> None:
+        listed = self._findings.selected
+        if not (self.outline and listed and listed.finding.cause_chunk):
+            self.notify("This finding has no known cause. n goes to the next.")
+            return
+        cause = self.outline.findings_at(self.outline.row_of(listed.finding.cause_chunk))
+        desyncs = (n for n in cause if self.outline.findings[n].finding.rule == "desync")
+        self._findings.lines.go(next(desyncs, self._findings.lines.cursor), quietly=True)
+        self._findings.explain()
+        self.go_to_chunk(listed.finding.cause_chunk)
+
+    def action_pane(self, number: int) -> None:
+        """Bring a pane to the front. Asked for again, it gets the keys, or gives them back."""
+        pane = (self._chunk, self._reply, self._findings)[number - 1]
+        takes_keys = (
+            pane.has_class("front") or pane is self._findings
+        ) and not pane.has_focus_within
+        self.query(".front").remove_class("front")
+        pane.add_class("front")
+        inner = self._findings.lines if pane is self._findings else pane
+        (inner if takes_keys else self.table.lines).focus()
+        self._reply.scroll_end(animate=False)
+
+    def action_lines(self) -> None:
+        self._with_lines = not self._with_lines
+        self.query(".front").remove_class("front")
+        self._chunk.add_class("front")
+        self._draw_chunk()
+
+    def action_sender(self) -> None:
+        self._sender += 1
+        self._draw_reply()
+
+    def action_play(self) -> None:
+        if self._playing:
+            self._playing.stop()
+            self._playing = None
+        elif self.outline:
+            if self.row >= len(self.outline.rows) - 1:
+                self.table.lines.go(0)
+            self._play_on(monotonic(), self.row)
+
+    def _play_on(self, started: float, first: int) -> None:
+        """Go by the clock and not by the row, so that a fast stream is not slowed by drawing it."""
+        rows = self.outline.rows if self.outline else []
+
+        def due(row: int) -> float:
+            start, at = rows[first].at, rows[row].at
+            return at - start if at and start is not None else (row - first) * _UNTIMED_PACE
+
+        row, elapsed = self.row, monotonic() - started
+        while first <= row < len(rows) - 1 and due(row + 1) <= elapsed:
+            row += 1
+        self.table.lines.go(row)
+        self._playing = None
+        if first <= row < len(rows) - 1:
+            wait = max(due(row + 1) - elapsed, 1 / 60)
+            self._playing = self.set_timer(wait, partial(self._play_on, started, first))
+
+    @on(Lines.Moved, "#findings")
+    def _finding_selected(self, message: Lines.Moved) -> None:
+        if not (self.outline and (listed := self._findings.selected)):
+            return
+        there = self.row == self.outline.row_of(listed.finding.chunk)
+        if there and isinstance(message, Lines.Chosen):
+            self.action_cause()
+        else:
+            self._findings.explain()
+            self.go_to_chunk(listed.finding.chunk)
+
+    @on(Lines.Moved, "#chunks")
+    def _cursor_moved(self) -> None:
+        if not (outline := self.outline) or not outline.rows:
+            return
+        here, shown = outline.findings_at(self.row), Text()
+        if here and self._findings.lines.cursor not in here:
+            self._findings.lines.go(here.start, quietly=True)
+            self._findings.explain()
+        if here and (listed := self._findings.selected):
+            shown = finding_line(listed)
+            if listed.finding.cause_chunk:
+                shown.append(f" (c: cause, chunk {listed.finding.cause_chunk})", "dim")
+        self._here.update(shown, layout=False)
+        self.table.mark_cursor()
+        self._traces = {}
+        self._draw_chunk()
+        self._draw_reply()
+        if self._tracing:
+            self._tracing.stop()
+        if outline.analysis.replays:  # A trace runs the parsers again, so it waits for a pause.
+            self._tracing = self.set_timer(
+                _TRACE_AFTER, partial(self._background.trace, outline, self.row)
+            )
+
+    def _draw_chunk(self) -> None:
+        if (outline := self.outline) and outline.rows:
+            row, steps = outline.rows[self.row], outline.analysis.steps.get(outline.choice)
+            key = row.chunk, outline.choice
+            detail = chunk_detail(
+                outline.layers, steps, row, key, self._traces, with_lines=self._with_lines
+            )
+            time = f", at {row.at:.3f} s" if row.at else ""
+            self._chunk.show(f"1 Chunk {row.chunk}{time}", detail)
+
+    def _draw_reply(self) -> None:
+        if self.outline and self.outline.replies:
+            name, reply = self.outline.replies[self._sender % len(self.outline.replies)]
+            self._reply.show(
+                f"2 Reply so far, from {name}", reply.at(self.outline.chunk_of(self.row))
+            )
+            self._reply.scroll_end(animate=False)
+        else:
+            self._reply.show(
+                "2 Reply so far", Text("No deltas for these steps: p adds a parser.", "dim")
+            )
