@@ -77,6 +77,11 @@ def test_the_example_recording_opens(tmp_path):
     assert streamcheck.replay(tmp_path / "example", "none").replays[0].steps[0].text == "Hi"
 
 
+def test_the_worked_example_is_real(cli):
+    _, rows, findings = blocks("concepts.md", "text")
+    assert set((rows + findings).splitlines()) <= set(cli("replay").stdout.splitlines())
+
+
 def test_the_example_view_is_real(cli):
     [example] = blocks("replay.md", "text")
     assert set(example.splitlines()) <= set(cli("replay", "--parser", "qwen3").stdout.splitlines())
