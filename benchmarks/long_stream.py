@@ -25,25 +25,32 @@ def _drawn(count: int) -> list[int]:
     return random.Random(0).choices(list(_WORDS), weights, k=count)
 
 
-def _event(value: object) -> str:
-    return f"data: {json.dumps(value, separators=(',', ':'))}\n\n"
+def _long_chunks(count: int) -> Iterator[dict[str, Any]]:
+    wire = "".join(record["text"] for record in _records() if record["type"] == "wire")
+    events = [event.removeprefix("data: ") for event in wire.split("\n\n") if event]
+    *chunks, usage = [json.loads(event) for event in events if event != "[DONE]"]
+    middle = next(n for n, event in enumerate(events) if '"reasoning":" ' in event)
+    ids = _drawn(count - len(chunks) - 1)
+    yield from chunks[:middle]
+    for token_id in ids:
+        word = {"delta": {"reasoning": _WORDS[token_id]}, "token_ids": [token_id]}
+        yield chunks[middle] | {"choices": [chunks[middle]["choices"][0] | word]}
+    yield from chunks[middle:]
+    usage["usage"]["completion_tokens"] += len(ids)
+    usage["usage"]["total_tokens"] += len(ids)
+    yield usage
 
 
 def long_events(chunks: int) -> Iterator[str]:
-    """Yield them one by one: a child process's peak memory starts at the size of its parent."""
-    wire = "".join(record["text"] for record in _records() if record["type"] == "wire")
-    events = [f"{event}\n\n" for event in wire.split("\n\n") if event]
-    middle = next(n for n, event in enumerate(events) if '"reasoning":" ' in event)
-    word, usage = (json.loads(events[n].removeprefix("data: ")) for n in (middle, -2))
-    ids = _drawn(chunks - len(events) + 1)
-    yield from events[:middle]
-    for token_id in ids:
-        word["choices"][0] |= {"delta": {"reasoning": _WORDS[token_id]}, "token_ids": [token_id]}
-        word["created"] += 1  # No two events are the same, so none can be served from a cache.
-        yield _event(word)
-    usage["usage"]["completion_tokens"] += len(ids)
-    usage["usage"]["total_tokens"] += len(ids)
-    yield from (*events[middle:-2], _event(usage), events[-1])
+    """Yield the SSE events of a stream with this many chunks, and then [DONE].
+
+    Each event gets its own `created`, so that no reader can serve one from a cache. The events
+    are not kept in a list, because a child process's peak memory starts at its parent's size.
+    """
+    for n, chunk in enumerate(_long_chunks(chunks)):
+        numbered = chunk | {"created": chunk["created"] + n}
+        yield f"data: {json.dumps(numbered, separators=(',', ':'))}\n\n"
+    yield "data: [DONE]\n\n"
 
 
 def write_long_recording(path: Path, chunks: int) -> None:
