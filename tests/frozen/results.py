@@ -13,6 +13,8 @@ HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 SAMPLES = ["stop-leak", "interval-loss", "broken-call", "answer", "calls", "unicode", "no-parser"]
 SCENARIOS = (HERE / "scenarios.txt").read_text().split()
+RELEASED_RECORDINGS = ["tests/frozen/10da9fa/stream.jsonl", "tests/frozen/10da9fa/steps.jsonl"]
+"""The first release wrote these: one from a vLLM server, and one from a local engine."""
 FAULTY = "examples/my_parser.py:MyParser"
 
 COMMANDS = {
@@ -21,6 +23,7 @@ COMMANDS = {
     "replay-samples-stopped": ["replay", *SAMPLES, "-p", FAULTY, "--stop", "e.", "--steps", "1,9"],
     "replay-samples-truncated": ["replay", *SAMPLES, "-p", "qwen3", "--max-tokens", "12"],
     "replay-scenarios": ["replay", *SCENARIOS, "--stream-interval", "12", "--stop", "STOP"],
+    "replay-released": ["replay", *RELEASED_RECORDINGS, "-p", FAULTY],
     "sweep": ["sweep", "stop-leak", "unicode", "scenario:qwen3/reasoning", "-p", FAULTY],
 }
 _PROSE = {"message", "why", "traceback"}
