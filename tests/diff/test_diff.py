@@ -1,4 +1,4 @@
-"""Properties of the whole judge: no false alarm on a right parser, and no miss on a damaged one."""
+"""The diff raises no false alarm on a correct parser, and misses no damage in a faulty one."""
 
 import re
 
@@ -11,7 +11,7 @@ from tests.parsers.test_reference import BITS, SPECS
 from tests.rig.script import REPLIES, call, thought
 from tests.streams import EOS, WITH_TOOLS, end, found, row, stream
 
-ACCOUNTING = {"lost-text", "extra-text", "misrouted-text", "marker-leak", "wrong-arguments"}
+TEXT_RULES = {"lost-text", "extra-text", "misrouted-text", "marker-leak", "wrong-arguments"}
 
 
 def tokens_of(text):
@@ -30,7 +30,7 @@ def test_the_reference_parser_is_never_faulted(text, spec, interval, hold_back, 
     source = stream(*rows, request=WITH_TOOLS)
     stop = "#" * (hold_back + 1)
     [run] = replay(source, spec, server_parser=spec, stream_interval=interval, stop=stop).replays
-    assert {rule for rule, *_ in found(run, "error")} & ACCOUNTING == set()
+    assert {rule for rule, *_ in found(run, "error")} & TEXT_RULES == set()
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_long_loss_is_one_finding():
     assert found(check(stream(*rows, end()))) == [("lost-text", "error", 12)]
 
 
-def test_each_choice_is_judged_by_itself():
+def test_each_choice_is_checked_by_itself():
     rows = [row("A", c="A"), row("B¦!", c="B", choice=1), end(choice=1), end()]
     [finding] = check(stream(*rows)).findings
     assert (finding.rule, finding.choice, finding.chunk) == ("lost-text", 1, 3)

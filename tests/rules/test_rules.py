@@ -55,7 +55,7 @@ FAULTY = {
         text_only(row(r="a"), row(c="The **</think>** tag")),
         [("marker-leak", "warning", 3)],
     ),
-    "other arguments, cut": (
+    "other arguments, truncated": (
         stream(
             *calling(PORT)[:2],
             row(' "arguments": {"po', args='{"zz', finish="length"),
@@ -156,12 +156,21 @@ FAULTY = {
         tools(row([TIDE], c=TIDE), finish="stop"),
         [("marker-leak", "error", 2), ("lost-call", "error", 2)],
     ),
+    "call renamed": (
+        tools(
+            row("<tool_call>"),
+            row(f'\n{{"name": "get_tide", "arguments": {PORT}}}\n', name="tide", args=PORT),
+            row("</tool_call>"),
+            request=False,
+        ),
+        [("lost-call", "error", 3)],
+    ),
     "second call dropped": (tools(*calling(PORT), row([TIDE])), [("lost-call", "error", 6)]),
     "required call absent": (
         text_only(row(c="No."), request={**WITH_TOOLS, "tool_choice": "required"}),
         [("lost-call", "error", 3)],
     ),
-    "garbled call dropped": (
+    "malformed call dropped": (
         tools(
             row(['<tool_call>{"name": "get_tide", "arguments": {port}}</tool_call>']), finish="stop"
         ),
@@ -194,6 +203,18 @@ FAULTY = {
             *calling(PORT)[:2], row(finish="tool_calls"), request={**WITH_TOOLS, "max_tokens": 2}
         ),
         [("finish-reason", "error", 4)],
+    ),
+    "stop with exactly as many tokens as the limit, and no stop token": (
+        stream(row("a¦b", c="ab", finish="stop"), request={"max_tokens": 2}),
+        [("finish-reason", "error", 2)],
+    ),
+    "no IDs: stop in the middle of a word, with the usage at the limit": (
+        text_only(row(c="Hig"), request={"max_tokens": 2}, tail=usage(2)),
+        [("finish-reason", "warning", 3)],
+    ),
+    "length after a stop token, one token before the limit": (
+        stream(row("a", c="a"), end("length"), request={"max_tokens": 3}),
+        [("finish-reason", "warning", 3)],
     ),
     "stop after a call": (tools(*calling(PORT), finish="stop"), [("finish-reason", "error", 6)]),
     "stop after a call, no request": (
@@ -235,7 +256,7 @@ FAULTY = {
 }
 
 HEALTHY = {
-    "closer cut": stream(
+    "closing marker truncated": stream(
         row([TIDE.removesuffix("</tool_call>")], finish="length"), request=WITH_TOOLS
     ),
     "call in a tilde fence": tools(
@@ -245,7 +266,7 @@ HEALTHY = {
     "fraction read as a double": tools(
         *calling('{"port": "A", "x": 0.10000000000000000001}', '{"port": "A", "x": 0.1}')
     ),
-    "cut after the opener": stream(
+    "truncated after the opener": stream(
         *thinking(), row("<tool_call>¦\n", finish="length"), request=WITH_TOOLS
     ),
     "bare arguments, no request": tools(
@@ -284,14 +305,16 @@ HEALTHY = {
     ),
     "call ends the reasoning": tools(row("<think>¦a", r="a"), *calling(PORT)),
     "special token skipped": stream(row("a¦<|x|>¦b", c="ab"), end()),
-    "character cut": stream(row("a", c="a"), row([b" " + HALF], finish="length")),
-    "arguments respelled": tools(*calling('{"port": "é", "n": 1.0}', '{"n":1,"port":"\\u00e9"}')),
-    "arguments cut": stream(
+    "character truncated": stream(row("a", c="a"), row([b" " + HALF], finish="length")),
+    "arguments spaced and escaped differently": tools(
+        *calling('{"port": "é", "n": 1.0}', '{"n":1,"port":"\\u00e9"}')
+    ),
+    "arguments truncated": stream(
         *calling(PORT)[:2],
         row(' "arguments": {"po', args='{"po', finish="length"),
         request=WITH_TOOLS,
     ),
-    "name cut": stream(row('<tool_call>¦{"name": "ge', finish="length"), request=WITH_TOOLS),
+    "name truncated": stream(row('<tool_call>¦{"name": "ge', finish="length"), request=WITH_TOOLS),
     "one call asked for": tools(
         *calling(PORT), row([TIDE]), request={**WITH_TOOLS, "parallel_tool_calls": False}
     ),
@@ -309,6 +332,15 @@ HEALTHY = {
         row("a¦;", c="a", finish="stop", stop_reason=16), request={"stop_token_ids": [16]}
     ),
     "stop token at the limit": stream(row("a", c="a"), end(), request={"max_tokens": 2}),
+    "length with a stop token as the last token that fits": stream(
+        row("a", c="a"), end("length"), request={"max_tokens": 2}
+    ),
+    "stop one token before the limit": stream(
+        row("a¦b", c="ab", finish="stop"), request={"max_tokens": 3}
+    ),
+    "no IDs: stop in the middle of a word, one token before the limit": text_only(
+        row(c="Hig"), request={"max_tokens": 3}, tail=usage(2)
+    ),
     "unknown finish reason": stream(row("a", c="a"), end("eos")),
     "echo": stream(
         row(c="Well"),
@@ -364,7 +396,7 @@ def test_a_step_across_a_boundary_is_noted_but_whitespace_beside_a_marker_is_not
     assert found(check(stream(*rows)), "note") == [("desync", "note", 4)]
 
 
-def test_the_given_setup_turns_a_warning_into_an_error():
+def test_the_given_parser_config_turns_a_warning_into_an_error():
     source, _ = FAULTY["no reasoning parser"]
     assert ("marker-leak", "error", 2) in found(check(source, server_parser="qwen3"))
 

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from streamcheck import StreamcheckError, replay
+from streamcheck import StreamcheckError, check, load, replay
 from tests.streams import end, row, stream
 
 ROWS = [row("One"), row(" two"), row(" three"), row(" four"), end()]
@@ -75,3 +77,26 @@ def test_without_ids_the_steps_are_the_deltas_of_a_server_that_parsed_nothing():
 def test_there_is_no_what_if_where_the_tokens_cannot_be_inferred():
     with pytest.raises(StreamcheckError, match="no token IDs"):
         replay(stream(row(name="f", args="{"), ids=False), "qwen3", stream_interval=2)
+
+
+def test_plain_output_is_held_back_and_stopped_by_its_requests_stop_string(tmp_path):
+    (tmp_path / "raw").write_text("One two END three")
+    source = load(tmp_path / "raw", raw=True, request={"stop": "END"})
+    [run] = replay(source, "none").replays
+    assert [step.text for step in run.steps][:2] == ["O", "ne t"]
+    assert (run.choices[0].content, run.findings) == ("One two ", [])
+
+
+def test_recorded_steps_that_lag_without_a_stop_string_get_a_note(tmp_path):
+    tokens = [{"id": 1, "text": "<think>", "added": True}, {"id": 2, "text": "a"}]
+    records = [
+        {"type": "streamcheck", "format": 1, "dialect": "chat"},
+        {"type": "request", "body": {}},
+        {"type": "prompt", "token_ids": [], "skip_special_tokens": True},
+        {"type": "tokens", "source": "the test", "tokens": tokens},
+        {"type": "step", "at": 0, "token_ids": [1], "text": "<thi"},
+        {"type": "step", "at": 0, "token_ids": [2], "text": "nk>a", "finish_reason": "length"},
+    ]
+    (tmp_path / "steps").write_text("\n".join(map(json.dumps, records)))
+    [note] = check(tmp_path / "steps").findings
+    assert (note.chunk, note.message) == (1, "<think> arrived as an ID before its text")

@@ -1,5 +1,6 @@
 import inspect
 import json
+import pickle
 import re
 import runpy
 import shlex
@@ -17,12 +18,15 @@ from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sweeping.harnesses import ENGINE_HARNESSES, USER_CLASS_HARNESS
 from streamcheck.sweeping.job import prepare_jobs
+from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.runner import ScheduleRunner
+from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import parse_config
 from tests.processes import start
 from tests.streams import FAMILIES, end, row, stream
 
 REASONING = "scenario:qwen3/reasoning"
+SCENARIOS = scenarios_of(parse_config("qwen3+hermes", FAMILIES), FAMILIES)
 RIGHT = """\
 class P:
     setup = "qwen3+none"
@@ -54,17 +58,45 @@ def parser(tmp_path):
     return write
 
 
-def kinds(result):
+def symptoms(result):
     return [(fault.rule, fault.place, fault.trigger) for fault in result.faults]
+
+
+def runner_for(source, spec):
+    [parser] = Session().parsers([spec])
+    [job] = prepare_jobs(streamcheck.load(source), parser, FAMILIES)
+    return ScheduleRunner(job, parser)
 
 
 @pytest.mark.parametrize("spec", ["qwen3", "qwen3+none", "none+hermes", "none"])
 def test_the_reference_parser_passes_every_sweep(spec):
-    sources = list(scenarios_of(parse_config("qwen3+hermes", FAMILIES), FAMILIES))
-    for source in [*sources, *(SAMPLES if spec == "qwen3" else ())]:
+    for source in [*SCENARIOS, *(SAMPLES if spec == "qwen3" else ())]:
+        # A sweep excuses any error that the reference parser has, so it must have none.
+        assert (source, runner_for(source, spec).model_errors) == (source, set())
         result = streamcheck.sweep(source, spec)
         assert (source, result.faults, result.skipped) == (source, [], [])
         assert result.schedules == result.planned > 500
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_output_that_a_sweep_compares_with_is_what_the_scenario_means(name):
+    scenario, output = SCENARIOS[name], runner_for(name, "qwen3").token_by_token.output
+    calls = [(call.name, json.loads(call.arguments.text)) for call in output.calls]
+    assert (output.reasoning, output.content) == (scenario.reasoning or "", scenario.content)
+    assert calls == list(scenario.calls)
+
+
+def test_jobs_and_results_can_go_to_another_process(parser):
+    with Session() as session:
+        [faulty] = session.parsers([parser(SHARED)])
+        source = streamcheck.load("stop-leak")
+        [job] = pickle.loads(pickle.dumps(prepare_jobs(source, faulty, FAMILIES)))
+        result = sweep_input(source, faulty, FAMILIES)
+        [fault, *_] = result.faults
+        runner = ScheduleRunner(job, faulty)
+        runner.run([fault.schedule])
+    assert fault.symptom in runner.results[fault.schedule]
+    assert to_sweep_report(pickle.loads(pickle.dumps(result)), []) == to_sweep_report(result, [])
 
 
 def test_its_steps_are_those_of_a_replay_under_the_same_schedule():
@@ -91,16 +123,16 @@ def test_a_shared_step_shrinks_to_the_exact_minimum(parser):
 
 def test_a_hold_back_shrinks_to_the_exact_minimum(parser):
     result = streamcheck.sweep(REASONING, parser(HELD))
-    assert kinds(result) == [("parser-crash", "ZeroDivisionError", "hold-back")]
+    assert symptoms(result) == [("parser-crash", "ZeroDivisionError", "hold-back")]
     [fault] = result.faults
     assert (fault.hold_back, fault.server.request) == (4, {"stop": ["#####"]})
     assert {len(step.token_ids) for step in fault.steps} == {1}
     assert result.heat_map[0][:6] == [0, 0, 0, 0, 1, 1]
 
 
-def test_a_cut_shrinks_to_the_first_token_that_shows_it(parser):
+def test_a_token_limit_shrinks_to_the_first_token_that_shows_it(parser):
     result = streamcheck.sweep(REASONING, parser("if finished and not closed: delta = None"))
-    assert kinds(result) == [("lost-text", "the reasoning", "cut")]
+    assert symptoms(result) == [("lost-text", "the reasoning", "cut")]
     assert result.faults[0].server.request == {"max_tokens": 3}
 
 
@@ -110,7 +142,7 @@ def test_a_parser_is_compared_with_itself_where_no_rule_can_read_the_format(tmp_
     )
     (tmp_path / "p.py").write_text(source)
     result = streamcheck.sweep(stream(row("<|muse|>¦ab¦cd¦ef¦gh"), end()), f"{tmp_path}/p.py:P")
-    assert ("schedule-mismatch", "the reply", "shared-step") in kinds(result)
+    assert ("schedule-mismatch", "the reply", "shared-step") in symptoms(result)
     assert result.skipped
 
 
@@ -123,7 +155,7 @@ def test_a_long_reply_is_swept_near_its_markers(parser, tmp_path):
     write_long_recording(tmp_path / "long", 600)
     result = streamcheck.sweep(tmp_path / "long", parser(SHARED))
     assert result.tokens_covered < 100 < result.tokens
-    assert kinds(result)[0] == ("lost-text", "the reasoning", "shared-step")
+    assert symptoms(result)[0] == ("lost-text", "the reasoning", "shared-step")
 
 
 def test_faults_at_markers_of_one_name_get_a_test_each(cli, tmp_path):
@@ -221,10 +253,23 @@ def test_lost_spaces_and_faults_that_read_the_request_are_found_and_exported(
     assert set(ran.stdout.split()) == {"fails"}, ran.stderr
 
 
-def test_a_sweep_that_was_cut_short_saves_no_baseline(cli, parser, tmp_path):
+def test_a_sweep_that_its_budget_ended_saves_no_baseline(cli, parser, tmp_path):
     done = cli("sweep", REASONING, "-p", parser(), "--budget", "0", "--baseline", "known.json")
     assert "needs a whole sweep" in done.stderr
     assert not (tmp_path / "known.json").exists()
+
+
+def test_a_sweep_that_its_budget_ended_lists_no_fault_as_fixed(cli, parser):
+    def swept(fault, *options):
+        options = ["--baseline", "known.json", "--format", "json", *options]
+        return json.loads(cli("sweep", REASONING, "-p", parser(fault), *options).stdout)
+
+    assert swept(HELD)["faults"]
+    partial = swept(HELD, "--budget", "0")
+    assert (partial["faults"], partial["fixed"]) == ([], [])
+    assert swept("pass")["fixed"] == [
+        {"rule": "parser-crash", "place": "ZeroDivisionError", "trigger": "hold-back"}
+    ]
 
 
 def test_a_baseline_fails_only_on_new_faults_and_lists_the_fixed(cli, parser, tmp_path):
@@ -248,6 +293,13 @@ def test_watch_sweeps_again_when_the_source_changes(parser):
         assert json.loads(process.stdout.readline())["faults"] == []
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
+
+
+def test_too_few_logprobs_for_a_broken_call_cannot_be_swept():
+    logprobs = {"content": [{"token": "Hi"}]}
+    source = stream(row(c="Hi", logprobs=logprobs), row(name="f", args="{"), ids=False)
+    with pytest.raises(streamcheck.StreamcheckError, match="logprobs leave out"):
+        streamcheck.sweep(source, "qwen3")
 
 
 def test_a_stream_with_no_ids_and_no_text_cannot_be_swept(refused, tmp_path):

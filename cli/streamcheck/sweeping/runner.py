@@ -54,9 +54,9 @@ class ScheduleRunner:
         self._config = config_of_parser(parser, job.family, [output], [steps])
         self._reference = reference_parser(self._config)
         self.token_by_token = self._evidence(output, steps)
-        # What the reference parser is faulted for too comes from the model, not from the parser.
         by_reference = self.reference_output(self.space.token_by_token)
-        self._from_model = set(self._errors(self._evidence(by_reference, steps)))
+        self.model_errors = set(self._errors(self._evidence(by_reference, steps)))
+        """The reference parser has these errors too, so they come from the model."""
 
     def run(self, schedules: Iterable[Schedule]) -> None:
         """Add the symptoms of each schedule to `results`.
@@ -84,7 +84,7 @@ class ScheduleRunner:
 
     def parser_errors(self, evidence: Evidence) -> dict[Symptom, Finding]:
         """Return the first error of each symptom that is the parser's own fault."""
-        errors = {s: f for s, f in self._errors(evidence).items() if s not in self._from_model}
+        errors = {s: f for s, f in self._errors(evidence).items() if s not in self.model_errors}
         others = {s: f for s, f in errors.items() if s.rule != schedule_mismatch.RULE.name}
         # A mismatch adds nothing if another rule already says that one of the two outputs is wrong.
         return others if others or self.results.get(self.space.token_by_token) else errors
