@@ -1,11 +1,10 @@
-"""Sweeps an engine's parser for each family, and writes the table in families.md.
+"""Sweeps an engine's parsers on each family's scenarios, and rewrites the table in families.md.
 
-`uv run python -m docs.families vllm@0.35.0` prints every fault as it goes.
+Run it as `uv run python -m docs.families vllm@0.35.0`. It also prints each fault that it finds.
 """
 
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import streamcheck
@@ -16,22 +15,21 @@ from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import ParserConfig
 
 PAGE = Path(__file__).with_suffix(".md")
-HEAD = """\
-| Models | Scenarios | Parsers | Arguments | Wrong token by token | With several tokens a step \
-| With a stop string | When cut |
+TABLE_HEADER = """\
+| Models | Scenarios | Parsers | Arguments | Scenarios that fail at one token a step \
+| Errors with several tokens a step | Errors with a stop string | Errors with a token limit |
 |---|---|---|---|---|---|---|---|
 """
-SYNTAXES = {"Json": "JSON", "JsonWithName": "JSON", "Tagged": "tagged", "Pythonic": "pythonic"}
+TRIGGERS = ("always", "shared-step", "hold-back", "cut")
+"""The trigger for each of the table's last four columns."""
+SYNTAX_NAMES = {"Json": "JSON", "JsonWithName": "JSON", "Tagged": "tagged", "Pythonic": "pythonic"}
+"""The word in the Arguments column for each class of argument syntax."""
 
 
-def findings(session: Session, engine: str, config: ParserConfig) -> Iterator[str]:
+def fault_cells(session: Session, engine: str, config: ParserConfig) -> list[str]:
+    """Sweep the config's scenarios, and return the last four cells of its row."""
     [parser] = session.parsers([f"{engine}:{config.name}"])
-    found: dict[str, dict[str, None]] = {
-        "always": {},
-        "shared-step": {},
-        "hold-back": {},
-        "cut": {},
-    }
+    names_by_trigger: dict[str, set[str]] = {trigger: set() for trigger in TRIGGERS}
     for name in scenarios_of(config, session.families):
         try:
             report = to_sweep_report(
@@ -40,28 +38,28 @@ def findings(session: Session, engine: str, config: ParserConfig) -> Iterator[st
         except streamcheck.StreamcheckError as error:
             if "real vocabulary" not in str(error):
                 raise
-            yield from ["not run"] * len(found)
-            return
-        always = any(fault.trigger == "always" for fault in report.faults)
+            return ["not run" for _ in TRIGGERS]
+        always_fails = any(fault.trigger == "always" for fault in report.faults)
         for fault in report.faults:
             print(
                 name, fault.trigger, fault.rule, fault.message, fault.command, sep="\t", flush=True
             )
-            if always:  # What else goes wrong with such a reply says nothing new.
-                found["always"][name.rpartition("/")[2]] = None
+            # If a scenario fails even at one token a step, its other faults say nothing new.
+            if always_fails:
+                names_by_trigger["always"].add(name.rpartition("/")[2])
             else:
-                found[fault.trigger][fault.rule] = None
-    yield from (", ".join(sorted(each)) or "–" for each in found.values())
+                names_by_trigger[fault.trigger].add(fault.rule)
+    return [", ".join(sorted(names)) or "–" for names in names_by_trigger.values()]
 
 
 def main(engine: str) -> None:
-    table = HEAD
+    table = TABLE_HEADER
     with Session() as session:
         for name, config in scenario_configs(session.families).items():
             assert config.family
-            syntax = SYNTAXES[type(config.calls[0].syntax).__name__]
+            syntax = SYNTAX_NAMES[type(config.calls[0].syntax).__name__]
             cells = [config.family.title, f"`{name}`", f"`{config.name}`", syntax]
-            table += f"| {' | '.join([*cells, *findings(session, engine, config)])} |\n"
+            table += f"| {' | '.join([*cells, *fault_cells(session, engine, config)])} |\n"
     page = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(re.sub(r"(?m)^\| Models.*\n(\|.*\n)*", lambda _: table, page), encoding="utf-8")
 
