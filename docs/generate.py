@@ -30,24 +30,45 @@ RULES_INTRODUCTION = """\
 
 <!-- Written by `uv run python -m docs.generate` from cli/streamcheck/rules. -->
 
-An **error** means that the client got the wrong thing, a **warning** that it probably did, and a
-**note** that the stream is legal but worth knowing about. A rule that lacks its evidence is listed
-as skipped, with the way to get that evidence. `streamcheck explain RULE` prints the same text.
+Each finding comes from one of these rules, and has a severity. An **error** means that the client
+got a wrong reply, and a **warning** that it probably did. A **note** marks something that is legal
+but worth knowing about.
+
+If a stream lacks what a rule needs, such as token IDs, the output lists the rule as skipped and
+says how to supply what is missing. `streamcheck explain RULE` prints the rule's section below.
 """
 COMMANDS_INTRODUCTION = """\
 # Commands
 
 <!-- Written by `uv run python -m docs.generate` from each command's --help. -->
 
-`streamcheck --install-completion` sets up completion for your shell.
+This page has the exit codes, and then every command's options. `streamcheck --install-completion`
+sets up completion for your shell.
 
-| Exit | Meaning |
-|---|---|
-| 0 | Done |
-| 1 | A finding as severe as `--fail-on`, or a fault in a sweep |
-| 2 | A bad option, a file that could not be read or a parser that could not be run. \
-The other files are still done |
-| 130 | Ended by Ctrl-C |
+## Exit codes
+
+| Code | Command | When |
+|---|---|---|
+| 0 | Any | The command did its work, and no row below applies |
+| 0 | `capture` | A stream was recorded, even if it has faults or ended early |
+| 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. SIGTERM also stops `proxy` |
+| 0 | `report` | The report was written, even if a parser could not be replayed |
+| 1 | `check` | A finding is at least as severe as `--fail-on` |
+| 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
+If no parser is replayed, the server's findings count instead |
+| 1 | `sweep` | It found a fault that is not in the `--baseline` |
+| 2 | Any | An option is wrong, a file cannot be read or written, or a parser cannot be loaded |
+| 2 | `capture` | A request gave no stream: \
+the connection failed, or the server sent an HTTP error or a non-streamed reply |
+| 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
+With `--fail-on`, also if the stream has no tokens to replay |
+| 2 | `sweep` | A stream has no tokens to replay, \
+or the parser hung, died or cannot be run on it |
+| 130 | Any but `proxy` and `tui` | You pressed Ctrl-C, \
+or quit `capture --tui` before the stream ended |
+
+If one of several inputs fails, `check`, `replay`, `sweep` and `capture --prompts` go on with the
+others, and exit with 2 at the end.
 """
 
 
