@@ -1,4 +1,7 @@
-"""Builds one reply, or its events one by one, in each dialect."""
+"""Builds the events of each dialect as dicts. `STREAMS` has the same `REPLY` in four dialects.
+
+The reply's text is awkward on purpose: it has quotes, brackets, "data:" and U+2028.
+"""
 
 import json
 
@@ -13,17 +16,20 @@ REPLY = (REASONING, CONTENT, [("get_tide", {"port": "A"})])
 
 
 def chat(finish=None, *, choice=None, **delta):
+    """A chat chunk. The keywords are its delta, and `choice` has more fields for its choice."""
     first = {"index": 0, "delta": delta, "finish_reason": finish, **(choice or {})}
     return {"id": "c1", "object": "chat.completion.chunk", "model": "m", "choices": [first]}
 
 
 def call(index=0, call_id="a", name="get_tide", arguments=ARGUMENTS, **fields):
+    """A chat chunk that starts a tool call."""
     function = {"name": name, "arguments": arguments}
     entry = {"index": index, "id": call_id, "type": "function", "function": function}
     return chat(tool_calls=[entry | fields])
 
 
 def more(arguments, index=0):
+    """A chat chunk that continues a tool call's arguments."""
     return call(index, None, None, arguments)
 
 
@@ -44,6 +50,7 @@ CHAT = [
 
 
 def block(index, kind, **fields):
+    """The Messages event that opens a block."""
     content_block = {"type": kind, **fields}
     return {"type": "content_block_start", "index": index, "content_block": content_block}
 
@@ -59,6 +66,7 @@ def block_stop(index):
 
 
 def message_end(reason="end_turn", **fields):
+    """The two events that end a Messages stream."""
     delta = {"stop_reason": reason, **fields}
     usage = {"output_tokens": 9}
     return [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
@@ -84,6 +92,7 @@ MESSAGES = [
 
 
 def response(kind, **fields):
+    """A Responses event. `kind` is its type without the `response.` prefix."""
     return {"type": f"response.{kind}", **fields}
 
 
@@ -96,27 +105,31 @@ def call_item(arguments, **fields):
     return {**item, "arguments": arguments, **fields}
 
 
-def item(place, whole, *deltas, **changes):
-    """An item's events. `changes` are made to it in its done event."""
-    subject, field, empty = {
+def item(output_index, final_item, *deltas, **changes):
+    """All the Responses events of one output item, with a delta event for each of `deltas`.
+
+    `changes` override the item's fields in `output_item.done`.
+    """
+    event_prefix, field, empty_fields = {
         "reasoning": ("reasoning_text", "text", {"content": []}),
         "message": ("output_text", "text", {"content": []}),
         "function_call": ("function_call_arguments", "arguments", {"arguments": ""}),
-    }[whole["type"]]
-    text = whole["content"][0]["text"] if "content" in whole else whole["arguments"]
-    where = {"item_id": whole["id"], "output_index": place}
+    }[final_item["type"]]
+    text = final_item["content"][0]["text"] if "content" in final_item else final_item["arguments"]
+    item_reference = {"item_id": final_item["id"], "output_index": output_index}
     return [
-        response("output_item.added", output_index=place, item=whole | empty),
-        *([response("content_part.added", **where)] if "content" in whole else []),
-        *(response(f"{subject}.delta", **where, delta=delta) for delta in deltas),
-        response(f"{subject}.done", **where, **{field: text}),
-        response("output_item.done", output_index=place, item=whole | changes),
+        response("output_item.added", output_index=output_index, item=final_item | empty_fields),
+        *([response("content_part.added", **item_reference)] if "content" in final_item else []),
+        *(response(f"{event_prefix}.delta", **item_reference, delta=delta) for delta in deltas),
+        response(f"{event_prefix}.done", **item_reference, **{field: text}),
+        response("output_item.done", output_index=output_index, item=final_item | changes),
     ]
 
 
 def response_end(*output, status="completed", **fields):
-    whole = {"status": status, "output": list(output), "usage": {"output_tokens": 9}, **fields}
-    return response(status, response=whole)
+    """The event that ends a Responses stream, with the final `output` items."""
+    final = {"status": status, "output": list(output), "usage": {"output_tokens": 9}, **fields}
+    return response(status, response=final)
 
 
 CREATED = response("created", response={"id": "r1", "model": "m", "status": "in_progress"})
@@ -131,6 +144,7 @@ RESPONSES = [
 
 
 def line(done=False, **message):
+    """One line of Ollama's /api/chat."""
     ending = {"done_reason": "stop", "eval_count": 9} if done else {}
     message = {"role": "assistant", "content": "", **message}
     return {"model": "m", "created_at": "now", "message": message, "done": done, **ending}
@@ -147,11 +161,13 @@ STREAMS = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES, "ollama":
 
 
 def saved(*events, request=None):
+    """The `Stream` that is read from a file with these events."""
     stream = read_saved(sse(*events), "test")
     return stream if request is None else replace(stream, request=Request(request))
 
 
 def reply_of(report):
+    """The reasoning, content and calls of a report's only choice, in the shape of `REPLY`."""
     [choice] = report.choices
     calls = [(call.name, json.loads(call.arguments)) for call in choice.tool_calls]
     return choice.reasoning, choice.content, calls

@@ -1,2 +1,5 @@
 class StreamcheckError(Exception):
-    """The job cannot be done. The message is one line that names the cause."""
+    """streamcheck cannot do what was asked, because a file is unreadable, for example.
+
+    The message is one line that names the cause. A fault in a reply is a finding, not this error.
+    """

@@ -14,28 +14,32 @@ with atheris.instrument_imports(include=["streamcheck"]):
     from streamcheck import StreamcheckError, check
     from streamcheck.model.request import Request
     from streamcheck.recording.reader import is_recording, read_recording
-    from streamcheck.sources.pasted import gathering  # noqa: F401
+    from streamcheck.sources.pasted import selection  # noqa: F401
     from streamcheck.sources.saved import read_saved
     from streamcheck.wire import DIALECTS, Reader, chat, messages, ollama, responses  # noqa: F401
-    from streamcheck.wire.payloads import value_of
+    from streamcheck.wire.payloads import json_or_none
 
 import msgspec
 
 from tests.events import STREAMS
-from tests.sources.test_pasted import FORMS, SETTINGS
+from tests.sources.test_pasted import FORMATS, SURROUNDINGS
 
-ATOM = re.compile(rb'"[^"\\]*"|\d+|null|\[[^][]*\]|\{[^{}]*\}')
-ODD = rb'null 0 -1 1e999 99999999999999999999 true "" "\ud83e" "\ufffd" [] [[]] [{}] {}'.split()
+# A JSON key or value with nothing nested in it, such as `"a"`, `12`, `null` or `[1, 2]`.
+FLAT_JSON_VALUE = re.compile(rb'"[^"\\]*"|\d+|null|\[[^][]*\]|\{[^{}]*\}')
+UNUSUAL_VALUES = (
+    rb'null 0 -1 1e999 99999999999999999999 true "" "\ud83e" "\ufffd" [] [[]] [{}] {}'.split()
+)
 
 
 def read(data):
+    """Only StreamcheckError may be raised, and splitting the data must not change its chunks."""
     try:
-        whole, halves, half = Reader(), Reader(), len(data) // 2
-        in_halves = halves.feed(data[:half]) + halves.feed(data[half:]) + halves.finish()
-        assert whole.feed(data) + whole.finish() == in_halves
+        one_read, two_reads, half = Reader(), Reader(), len(data) // 2
+        in_halves = two_reads.feed(data[:half]) + two_reads.feed(data[half:]) + two_reads.finish()
+        assert one_read.feed(data) + one_read.finish() == in_halves
         for dialect in DIALECTS.values():
             dialect.decode_reply(data)
-            if isinstance(body := value_of(data), dict):
+            if isinstance(body := json_or_none(data), dict):
                 Request(dialect.as_chat(body)).tools  # noqa: B018
         stream = read_recording(data, "") if is_recording(data) else read_saved(data, "")
         msgspec.json.encode(check(stream))
@@ -43,23 +47,24 @@ def read(data):
         pass
 
 
-def mutate(data, most, seed):
-    """Random bytes seldom leave JSON whole, so more often change a value, a key or a line."""
-    chance = random.Random(seed)
-    lines, atoms = data.split(b"\n"), list(ATOM.finditer(data))
-    roll = chance.random()
-    if roll < 0.25 or not atoms:
-        return atheris.Mutate(data, most)
+def mutate(data, max_size, seed):
+    """Random bytes seldom leave JSON valid, so usually replace a value, a key or a line instead."""
+    rng = random.Random(seed)
+    lines, values = data.split(b"\n"), list(FLAT_JSON_VALUE.finditer(data))
+    roll = rng.random()
+    if roll < 0.25 or not values:
+        return atheris.Mutate(data, max_size)
     if roll < 0.5:
-        lines[chance.randrange(len(lines))] = chance.choice([b"", *lines])
-        return b"\n".join(lines)[:most]
-    old, new = chance.choice(atoms), chance.choice([chance.choice(atoms)[0], chance.choice(ODD)])
-    return (data[: old.start()] + new + data[old.end() :])[:most]
+        lines[rng.randrange(len(lines))] = rng.choice([b"", *lines])
+        return b"\n".join(lines)[:max_size]
+    old = rng.choice(values)
+    new = rng.choice([rng.choice(values)[0], rng.choice(UNUSUAL_VALUES)])
+    return (data[: old.start()] + new + data[old.end() :])[:max_size]
 
 
-def seed(folder):
-    texts = [form(events) for form in FORMS.values() for events in STREAMS.values()]
-    texts += [setting(texts[0]) for setting in SETTINGS.values()]
+def write_seed_corpus(folder):
+    texts = [write(events) for write in FORMATS.values() for events in STREAMS.values()]
+    texts += [surround(texts[0]) for surround in SURROUNDINGS.values()]
     texts += [path.read_text() for path in Path(__file__).parents[1].glob("recording/*.jsonl")]
     folder.mkdir(exist_ok=True)
     for number, text in enumerate(texts):
@@ -67,6 +72,6 @@ def seed(folder):
 
 
 if __name__ == "__main__":
-    seed(Path(sys.argv[1]))
-    atheris.ParserConfig(sys.argv, read, custom_mutator=mutate)
+    write_seed_corpus(Path(sys.argv[1]))
+    atheris.Setup(sys.argv, read, custom_mutator=mutate)
     atheris.Fuzz()

@@ -20,7 +20,7 @@ def as_sse(events):
     return "".join(f"{n}data: {dumps(e)}\n\n" for n, e in zip(names, events, strict=True))
 
 
-def each(write):
+def line_per_event(write):
     return lambda events: "".join(f"{write(event)}\n" for event in events)
 
 
@@ -44,21 +44,21 @@ def wrapped(events):
 
 FORMS = {
     "events": as_sse,
-    "JSON lines": each(dumps),
+    "JSON lines": line_per_event(dumps),
     "JSON with no line ends": lambda events: "".join(map(dumps, events)),
     "array": dumps,
     "pretty array": lambda events: dumps(events, indent=2),
-    "pretty objects": each(lambda event: dumps(event, indent=2)),
-    "pretty data": each(lambda event: f"data: {dumps(event, indent=2)}"),
+    "pretty objects": line_per_event(lambda event: dumps(event, indent=2)),
+    "pretty data": line_per_event(lambda event: f"data: {dumps(event, indent=2)}"),
     "inside an object": lambda events: dumps({"ok": True, "chunks": events}, indent=1),
-    "lines of bytes": lambda events: each(repr)(as_sse(events).encode().splitlines()),
-    "lines of str": lambda events: each(repr)(as_sse(events).split("\n")),
+    "lines of bytes": lambda events: line_per_event(repr)(as_sse(events).encode().splitlines()),
+    "lines of str": lambda events: line_per_event(repr)(as_sse(events).split("\n")),
     "list of lines": lambda events: repr(as_sse(events).split("\n")),
     "reads of bytes": lambda events: in_reads(as_sse(events).encode(), 7),
     "one string": lambda events: dumps(as_sse(events)),
-    "dicts": each(repr),
-    "pprint": each(lambda event: pprint.pformat(event, width=30)),
-    "SDK objects": each(sdk_repr),
+    "dicts": line_per_event(repr),
+    "pprint": line_per_event(lambda event: pprint.pformat(event, width=30)),
+    "SDK objects": line_per_event(sdk_repr),
     "list of SDK objects": sdk_repr,
 }
 
@@ -71,7 +71,9 @@ def prefixed(prefix):
 
 
 def in_json_log(field, end):
-    write = each(lambda line: json.dumps({"time": "now", field: line + end, "level": "info"}))
+    write = line_per_event(
+        lambda line: json.dumps({"time": "now", field: line + end, "level": "info"})
+    )
     return lambda text: write(text.split("\n"))
 
 
@@ -143,14 +145,16 @@ def test_reads_of_str():
 
 
 def test_what_print_gives_for_ollamas_objects():
-    fields = each(lambda e: " ".join(f"{k}={sdk_repr(v, k.title())}" for k, v in e.items()))
+    fields = line_per_event(
+        lambda e: " ".join(f"{k}={sdk_repr(v, k.title())}" for k, v in e.items())
+    )
     assert_same(read(fields(OLLAMA)), OLLAMA)
 
 
 def test_just_the_choices_or_just_the_deltas():
     choices = [event["choices"][0] for event in CHAT[:-1]]
-    assert_same(read(each(sdk_repr)(choices)), CHAT[:-1])
-    deltas = each(lambda choice: sdk_repr(choice["delta"], "ChoiceDelta"))
+    assert_same(read(line_per_event(sdk_repr)(choices)), CHAT[:-1])
+    deltas = line_per_event(lambda choice: sdk_repr(choice["delta"], "ChoiceDelta"))
     assert_same(read(deltas(choices[:-1])), CHAT[:-2])
     report = check(read(deltas(choices)))
     assert found(report) == []
@@ -179,7 +183,9 @@ def test_a_key_in_a_paste_is_not_shown():
 
 
 def test_a_log_that_has_each_chunk_twice_and_other_records():
-    write = each(lambda e: f'raw data: {dumps(e)}\n{{"level": "x", "error": "y"}}\nparsed {e!r}')
+    write = line_per_event(
+        lambda e: f'raw data: {dumps(e)}\n{{"level": "x", "error": "y"}}\nparsed {e!r}'
+    )
     stream = read(write(CHAT))
     assert_same(stream, CHAT)
     assert stream.ignored_lines == 2 * len(CHAT)
@@ -203,7 +209,7 @@ def test_the_request_in_a_pasted_command_is_used():
 def test_nothing_is_evaluated(tmp_path):
     made = tmp_path / "made"
     line = f"Chunk(choices=[], x=open({str(made)!r}, 'w'), y=__import__('os').mkdir({str(made)!r}))"
-    assert reply_of(check(read(f"{each(sdk_repr)(CHAT)}{line}"))) == REPLY
+    assert reply_of(check(read(f"{line_per_event(sdk_repr)(CHAT)}{line}"))) == REPLY
     assert not made.exists()
 
 

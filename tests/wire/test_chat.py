@@ -12,19 +12,22 @@ def event(**delta):
 
 
 def read(data):
-    """Read whole and byte by byte, which must agree."""
-    whole, bytewise = Reader(), Reader()
-    chunks = whole.feed(data) + whole.finish()
+    """Return the chunks, and check that one read and byte-by-byte reads give the one_event ones."""
+    at_once, bytewise = Reader(), Reader()
+    chunks = at_once.feed(data) + at_once.finish()
     fed = [chunk for n in range(len(data)) for chunk in bytewise.feed(data[n : n + 1])]
     assert fed + bytewise.finish() == chunks
     return chunks
 
 
 @pytest.mark.parametrize("size", [1, 7, 60, 1000])
-def test_many_reads_at_once_keep_their_own_numbers_and_times(size):
-    same = sse(event(content="a"))
-    cut = [same[at : at + size] for at in range(0, len(same), size)]
-    for reads in ([same, same * 2, same], [same, *cut, b": ping\n\n", same * 2]):
+def test_feed_all_gives_the_same_numbers_and_times_as_feed(size):
+    one_event = sse(event(content="a"))
+    pieces = [one_event[at : at + size] for at in range(0, len(one_event), size)]
+    for reads in (
+        [one_event, one_event * 2, one_event],
+        [one_event, *pieces, b": ping\n\n", one_event * 2],
+    ):
         times, one_by_one = range(len(reads)), Reader()
         chunks = Reader().feed_all(reads, times)
         assert chunks == [c for at in times for c in one_by_one.feed(reads[at], at)]
@@ -49,7 +52,7 @@ CLEAN = sse(event(content="a\u2028\x85日"), event(content="b"), "[DONE]")
         CLEAN + b'data: {"choices": [{"del',
     ],
 )
-def test_framing(data):
+def test_variations_in_sse_framing_give_the_same_chunks(data):
     assert [(c.number, c.choices[0].delta.content) for c in read(data)] == [
         (1, "a\u2028\x85日"),
         (2, "b"),
@@ -65,7 +68,7 @@ def test_framing(data):
         {"content": [{"thinking": [{"text": "a"}]}, {"type": "text", "text": "b"}]},
     ],
 )
-def test_spellings_of_the_channels(delta):
+def test_each_shape_of_reasoning_and_content_is_read(delta):
     assert read(sse(event(**delta)))[0].choices[0].delta == ("a", "b", ())
 
 
@@ -79,7 +82,7 @@ def test_spellings_of_the_channels(delta):
         b'error: {"message": "dead"}\n\n',
     ],
 )
-def test_spellings_of_an_error(data):
+def test_each_shape_of_error_is_read(data):
     assert [chunk.error for chunk in read(data)] == ["dead"]
 
 
@@ -88,16 +91,16 @@ def test_an_unreadable_event_keeps_its_number():
     assert [(c.number, bool(c.unreadable)) for c in chunks] == [(1, True), (2, True), (3, False)]
 
 
-def test_calls_are_put_together_by_index_and_id():
-    def part(index, arguments, call_id=None, name=None):
+def test_calls_are_assembled_by_index_and_id():
+    def call_event(index, arguments, call_id=None, name=None):
         function = {"name": name, "arguments": arguments}
         return event(tool_calls=[{"index": index, "id": call_id, "function": function}])
 
     events = [
-        part(0, "{", "a", "f"),
-        part(1, {}, "b", "g"),
-        part(0, "}", "a", "f"),
-        part(0, "{}", "c", "h"),
+        call_event(0, "{", "a", "f"),
+        call_event(1, {}, "b", "g"),
+        call_event(0, "}", "a", "f"),
+        call_event(0, "{}", "c", "h"),
     ]
     reply = Output(0, [chunk.choices[0] for chunk in read(sse(*events))])
     assert [(c.id, c.name, c.arguments.text) for c in reply.calls] == [

@@ -1,4 +1,4 @@
-"""Reads a recording's bytes into a stream. It does no I/O and runs nothing that the file names."""
+"""Reads a recording's bytes. It does no I/O, and it runs nothing that the file names."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,47 +13,53 @@ from streamcheck.model.stream import Chunk, Ending, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording import records
 from streamcheck.wire import DIALECTS, Reader
-from streamcheck.wire.payloads import check_depth
+from streamcheck.wire.payloads import enforce_depth_limit
 from streamcheck_parsers.boundary import Step, Token
 
-_HEADER = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
+# A first line such as `{"type":"streamcheck","format":1,…`, with its keys in any order.
+_HEADER_LINE = re.compile(rb'\s*\{[^\n]*?"type"\s*:\s*"streamcheck"')
+_NON_WHITESPACE = re.compile(rb"\S")
+# Every release names its record types with small letters and underscores.
+_VALID_RECORD_TYPE = re.compile(r"[a-z_]+")
+_KNOWN_RECORD_TYPES = {each.__struct_config__.tag for each in get_args(records.AnyRecord)}
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
-_WORD = re.compile(rb"\S")
-_BATCH = 1 << 16
-_KIND = re.compile(r"[a-z_]+")
-_KINDS = {kind.__struct_config__.tag for kind in get_args(records.AnyRecord)}
+_BATCH_BYTES = 1 << 16
 
 
-class _Outline(msgspec.Struct):
-    """What every line has in every format."""
+class _TypeAndFormat(msgspec.Struct):
+    """The fields that can be read from a line of any format version. Only a header has `format`."""
 
     type: str
     format: int = 0
 
 
-class _Reads(NamedTuple):
-    """Wire records that follow one another."""
+class _WireBatch(NamedTuple):
+    """The bytes and the arrival times of consecutive `wire` records."""
 
     reads: list[bytes]
     times: list[float]
 
 
 def is_recording(data: bytes) -> bool:
-    return bool(_HEADER.match(data[:4096]))
+    return bool(_HEADER_LINE.match(data[:4096]))
 
 
 def read_recording(data: bytes, source: str) -> Stream | StepRecording:
-    """Return the stream or the steps that a recording holds. A truncated last line is ignored."""
+    """Return the stream or the steps that a recording holds.
+
+    A truncated last line is ignored, since the recording process may have been killed. Any other
+    damage raises StreamcheckError.
+    """
     header = records.Header(records.FORMAT, "chat")
-    wire, table, request = Reader(), TokenTable(), Request(known=False)
+    reader, table, request = Reader(), TokenTable(), Request(known=False)
     chunks: list[Chunk] = []
     steps: list[RecordedStep] = []
     rendered_prompt_ids: Sequence[int] = ()
     prompt = twin = ending = last_read_at = None
-    for record in _records(data):
+    for record in _decode_records(data):
         match record:
-            case _Reads(reads, times):
-                chunks += wire.feed_all(reads, times)
+            case _WireBatch(reads, times):
+                chunks += reader.feed_all(reads, times)
                 last_read_at = times[-1]
             case records.StepRecord():
                 steps.append(recorded_step(len(steps) + 1, record))
@@ -61,10 +67,12 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 prompt = record
             case records.Header():
                 if record.dialect not in DIALECTS:
-                    raise StreamcheckError(f"its dialect {record.dialect!r} needs a newer release")
-                header, wire = record, Reader(record.dialect)
+                    raise StreamcheckError(
+                        f"its dialect {record.dialect!r} needs a newer release of streamcheck"
+                    )
+                header, reader = record, Reader(record.dialect)
             case records.RequestBody():
-                check_depth(msgspec.json.encode(record.body))
+                enforce_depth_limit(msgspec.json.encode(record.body))
                 request = Request(DIALECTS[header.dialect].as_chat(record.body))
             case records.Tokens():
                 table.source = record.source
@@ -82,27 +90,27 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
             request,
             table,
             prompt_ids=prompt.token_ids if prompt else (),
-            skips_special_tokens=not prompt or prompt.skip_special_tokens,
+            skips_special_tokens=prompt.skip_special_tokens if prompt else True,
             model=header.model,
             engine_version=header.server_version,
             ending=ending,
             saved_what_if=header.what_if,
         )
-    chunks += wire.finish(last_read_at)
+    chunks += reader.finish(last_read_at)
     return Stream(
         source,
         chunks,
         request,
         table,
-        dialect=wire.dialect.name,
-        sent_done=wire.sent_done,
+        dialect=reader.dialect.name,
+        sent_done=reader.sent_done,
         twin=twin,
         is_recording=True,
         ending=ending,
         server_version=header.server_version,
         server_parser=header.server_parser,
         rendered_prompt_ids=rendered_prompt_ids,
-        ignored_lines=wire.strays,
+        ignored_lines=reader.strays,
     )
 
 
@@ -111,67 +119,94 @@ def recorded_step(number: int, record: records.StepRecord) -> RecordedStep:
     return RecordedStep(number, record.choice, step, record.stop_reason, record.at)
 
 
-def _records(data: bytes) -> Iterator[records.AnyRecord | _Reads]:
-    """Decode many lines at once, and go line by line only where that fails or finds a header."""
-    at = lines = counted = 0
-    while at < len(data):
-        stop = data.find(b"\n", at + _BATCH) + 1 or len(data)
-        batch = data[at:stop]
+def _decode_records(data: bytes) -> Iterator[records.AnyRecord | _WireBatch]:
+    """Yield the records, decoding about 64 KiB of lines at a time.
+
+    One msgspec call for a batch saves the Python calls and checks for each of its lines. A batch is
+    decoded again line by line if that call fails, to skip an unknown record or name the damaged
+    line. So is a batch with a header, whose format version and position must be checked.
+    """
+    start = 0
+    # Line numbers are needed only for errors, so lines are counted only on the slow path.
+    line_count = counted_up_to = 0
+    while start < len(data):
+        newline = data.find(b"\n", start + _BATCH_BYTES)
+        end = len(data) if newline < 0 else newline + 1
+        batch = data[start:end]
         try:
-            found = _DECODER.decode_lines(batch)
+            decoded = _DECODER.decode_lines(batch)
         except (ValueError, RecursionError):
-            found = []
-        if not found or records.Header in map(type, found):
-            lines, counted = lines + data.count(b"\n", counted, at), at
-            is_last = not _WORD.search(data, stop)
-            found = list(_line_by_line(batch, lines, is_first=not at, is_last=is_last))
-        # The order matters only among the reads, so those are handed over together.
-        wires = [record for record in found if isinstance(record, records.Wire)]
-        yield from (record for record in found if not isinstance(record, records.Wire))
-        if wires:
-            yield _reads(wires)
-        at = stop
+            decoded = []
+        if not decoded or records.Header in map(type, decoded):
+            line_count += data.count(b"\n", counted_up_to, start)
+            counted_up_to = start
+            is_last = not _NON_WHITESPACE.search(data, end)
+            decoded = list(
+                _decode_line_by_line(batch, line_count, starts_file=start == 0, ends_file=is_last)
+            )
+        # No other record depends on its position among the `wire` records, so those can be yielded
+        # together, for `Reader.feed_all`.
+        wire_records = [record for record in decoded if isinstance(record, records.Wire)]
+        yield from (record for record in decoded if not isinstance(record, records.Wire))
+        if wire_records:
+            yield _wire_batch(wire_records)
+        start = end
 
 
-def _reads(wires: list[records.Wire]) -> _Reads:
-    reads = [wire.text.encode() if wire.text else wire.data for wire in wires]
-    for wire in () if all(reads) else wires:
-        if wire.text is None and wire.base64 is None:
-            raise StreamcheckError(f"the recording is damaged: no bytes at {wire.at} s")
-    return _Reads(reads, [wire.at for wire in wires])
+def _wire_batch(wire_records: list[records.Wire]) -> _WireBatch:
+    # Nearly every record has `text`, and reading it directly saves a call of the `data` property.
+    reads = [wire.text.encode() if wire.text else wire.data for wire in wire_records]
+    if not all(reads):
+        for wire in wire_records:
+            if wire.text is None and wire.base64 is None:
+                raise StreamcheckError(
+                    f"the recording is damaged: the wire record at {wire.at} s has no bytes"
+                )
+    return _WireBatch(reads, [wire.at for wire in wire_records])
 
 
-def _line_by_line(
-    batch: bytes, before: int, *, is_first: bool, is_last: bool
+def _decode_line_by_line(
+    batch: bytes, lines_before: int, *, starts_file: bool, ends_file: bool
 ) -> Iterator[records.AnyRecord]:
     lines = batch.rstrip().splitlines()
-    for number, line in enumerate(lines, before + 1):
+    is_first_record = starts_file
+    for number, line in enumerate(lines, lines_before + 1):
         if not line.strip():
             continue
         try:
-            record = _decode(line, first=is_first)
+            if is_first_record:
+                _check_format_version(line)
+            record = _decode_line(line)
         except (ValueError, RecursionError) as error:
-            is_cut = "truncated" in str(error) or not line.rstrip().endswith(b"}")
-            if is_cut and is_last and number == before + len(lines) and not is_first:
+            is_truncated = "truncated" in str(error) or not line.rstrip().endswith(b"}")
+            is_last_line = ends_file and number == lines_before + len(lines)
+            if is_truncated and is_last_line and not is_first_record:
                 return
             raise StreamcheckError(f"line {number} of the recording is damaged: {error}") from error
-        if isinstance(record, records.Header) and not is_first:
-            raise StreamcheckError(f"a second recording starts at line {number}: keep one a file")
-        is_first = False
+        if isinstance(record, records.Header) and not is_first_record:
+            raise StreamcheckError(
+                f"a second recording starts at line {number}: put each in its own file"
+            )
+        is_first_record = False
         if record:
             yield record
 
 
-def _decode(line: bytes, *, first: bool) -> records.AnyRecord | None:
-    if first and (found := msgspec.json.decode(line, type=_Outline).format) > records.FORMAT:
+def _check_format_version(header_line: bytes) -> None:
+    version = msgspec.json.decode(header_line, type=_TypeAndFormat).format
+    if version > records.FORMAT:
         raise StreamcheckError(
-            f"the recording has format {found}, and this release reads up to {records.FORMAT}: "
+            f"the recording has format {version}, and this release reads up to {records.FORMAT}: "
             "upgrade streamcheck"
         )
+
+
+def _decode_line(line: bytes) -> records.AnyRecord | None:
+    """Return the line's record, or None if its type is one that a later release may have added."""
     try:
         return _DECODER.decode(line)
     except msgspec.ValidationError:
-        kind = msgspec.json.decode(line, type=_Outline).type
-        if kind in _KINDS or not _KIND.fullmatch(kind):  # No later release would write that.
+        record_type = msgspec.json.decode(line, type=_TypeAndFormat).type
+        if record_type in _KNOWN_RECORD_TYPES or not _VALID_RECORD_TYPE.fullmatch(record_type):
             raise
         return None

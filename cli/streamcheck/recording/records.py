@@ -1,4 +1,8 @@
-"""One class for each kind of line. Readers pass over kinds and fields that they do not know."""
+"""The records of a recording. Each line is one record, and each class's `tag` is its `type`.
+
+A reader ignores types and fields that it does not know, so adding one needs no new format version.
+In every record, `at` is the number of seconds since the request was sent.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -8,33 +12,47 @@ import msgspec
 from streamcheck.model.stream import EndedBy
 
 FORMAT = 1
+"""The format version. It goes up only if an older reader would misread a newer file."""
 
 
 class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
+    """The first line of a recording."""
+
     format: int
     dialect: str
     created: str | None = None
     writer: str | None = None
+    """The release of streamcheck that wrote the file."""
     url: str | None = None
     server_version: str | None = None
     server_parser: str | None = None
+    """The value of `--server-parser`."""
     model: str | None = None
     what_if: str | None = None
+    """If the file holds simulated steps, the description of their schedule."""
 
 
-def new_header(dialect: str = "chat", **known: str | None) -> Header:
+def new_header(dialect: str = "chat", **fields: str | None) -> Header:
+    """Return a header with the current format, time and release, and these other fields."""
     from importlib.metadata import version
 
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return Header(FORMAT, dialect, created, f"streamcheck {version('llm-streamcheck')}", **known)
+    writer = f"streamcheck {version('llm-streamcheck')}"
+    return Header(FORMAT, dialect, created=created, writer=writer, **fields)
 
 
 class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
+    """The request that the server accepted, in the header's dialect."""
+
     body: dict[str, Any]
 
 
 class Bytes(msgspec.Struct, omit_defaults=True, gc=False):
-    """Bytes are kept as text where they are UTF-8, so that the file can be read and searched."""
+    """The base of the records that hold bytes.
+
+    Valid UTF-8 is stored in `text`, so that people can read and search the file. Any other bytes
+    are stored in `base64`, which msgspec encodes and decodes.
+    """
 
     text: str | None = None
     base64: bytes | None = None
@@ -45,7 +63,7 @@ class Bytes(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def as_bytes(data: bytes) -> dict[str, Any]:
-    """Return the fields that hold these bytes."""
+    """Return the keyword argument, `text` or `base64`, that stores this data in a record."""
     try:
         return {"text": data.decode()}
     except UnicodeDecodeError:
@@ -53,6 +71,8 @@ def as_bytes(data: bytes) -> dict[str, Any]:
 
 
 class Wire(Bytes, tag="wire", kw_only=True):
+    """One read of the response's body. An event may span several reads."""
+
     at: float
 
 
@@ -63,24 +83,29 @@ class TokenEntry(Bytes, kw_only=True):
 
 
 class Tokens(msgspec.Struct, omit_defaults=True, tag="tokens"):
+    """Some entries of the token table, which gives the bytes of each token ID."""
+
     source: str
+    """Where the bytes came from, such as a tokenizer."""
     tokens: list[TokenEntry]
 
 
 class Prompt(msgspec.Struct, omit_defaults=True, tag="prompt"):
-    """Starts the steps of a local engine."""
+    """The prompt of a recording that holds steps. It comes before the first step."""
 
     token_ids: list[int]
     skip_special_tokens: bool
 
 
 class Rendered(msgspec.Struct, tag="rendered"):
-    """The prompt's IDs as the server's own endpoints give them, where its stream does not."""
+    """The rendered prompt's IDs, fetched from a server that does not send them in its stream."""
 
     token_ids: list[int]
 
 
 class StepRecord(msgspec.Struct, omit_defaults=True, tag="step"):
+    """One step of a local engine or of a saved what-if."""
+
     at: float
     token_ids: tuple[int, ...]
     text: str
@@ -90,10 +115,12 @@ class StepRecord(msgspec.Struct, omit_defaults=True, tag="step"):
 
 
 class Twin(Bytes, tag="twin"):
-    pass
+    """The body of the non-streamed reply to the same request."""
 
 
 class End(msgspec.Struct, omit_defaults=True, tag="end"):
+    """Who ended the stream. A recording has no such record if its process was killed."""
+
     by: EndedBy
     at: float
     detail: str = ""

@@ -1,4 +1,4 @@
-"""Appends records, each with one write, so that a killed process loses nothing it had received."""
+"""Writes a recording. Each record is flushed at once, so a killed process loses none of them."""
 
 import os
 import threading
@@ -13,19 +13,22 @@ from streamcheck.recording.records import AnyRecord, TokenEntry, Tokens, as_byte
 from streamcheck_parsers.boundary import Token
 
 
-def _private(path: str, flags: int) -> int:
-    """Open a file that only its owner can read: a recording holds the prompt."""
+def _open_private(path: str, flags: int) -> int:
+    """Create the file so that only its owner can read it, since a recording holds the prompt."""
     return os.open(path, flags, 0o600)
 
 
 class Writer:
+    """Appends records to a new file, from any thread. An OSError becomes a StreamcheckError."""
+
     def __init__(self, path: Path, *, overwrite: bool = False) -> None:
         self._path = path
         self._lock = threading.Lock()
+        mode = "wb" if overwrite else "xb"
         try:
-            self._file = open(path, "wb" if overwrite else "xb", opener=_private)  # noqa: SIM115
+            self._file = open(path, mode, opener=_open_private)  # noqa: SIM115
         except OSError as error:
-            raise self._failure(error) from error
+            raise self._write_error(error) from error
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +38,7 @@ class Writer:
             try:
                 self._file.close()
             except OSError as error:
-                raise self._failure(error) from error
+                raise self._write_error(error) from error
 
     def write(self, record: AnyRecord) -> None:
         line = msgspec.json.encode(record) + b"\n"
@@ -44,9 +47,10 @@ class Writer:
                 self._file.write(line)
                 self._file.flush()
             except OSError as error:
-                raise self._failure(error) from error
+                raise self._write_error(error) from error
 
     def write_tokens(self, source: str, tokens: Iterable[Token]) -> None:
+        """Write one `tokens` record for the tokens whose bytes are known, if there are any."""
         entries = [
             TokenEntry(
                 id=token.id, added=token.added, special=token.special, **as_bytes(token.data)
@@ -57,5 +61,5 @@ class Writer:
         if entries:
             self.write(Tokens(source, entries))
 
-    def _failure(self, error: OSError) -> StreamcheckError:
+    def _write_error(self, error: OSError) -> StreamcheckError:
         return StreamcheckError(f"cannot write {self._path}: {error.strerror}")

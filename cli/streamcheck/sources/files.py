@@ -1,4 +1,8 @@
-"""Reads a user's file, in whichever Unicode encoding their editor or shell chose."""
+"""Reads and writes the files that a user names, and finds the streams in a folder.
+
+A file is read in whichever Unicode encoding the user's editor or shell chose. Every failure is
+raised as a StreamcheckError that names the file.
+"""
 
 import json
 import os
@@ -10,13 +14,19 @@ from typing import Any
 import msgspec
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.wire.payloads import check_depth
+from streamcheck.wire.payloads import enforce_depth_limit
 
 STDIN = "-"
-MAX_BYTES = 1 << 30
-REQUEST_FILE, TWIN_FILE = SIDE_FILES = ".request.json", ".twin.json"
-_MAYBE_STREAMS = (".jsonl", ".json", ".txt", ".log", ".md")
-_FIRST_BYTES = 1 << 18
+MAX_FILE_BYTES = 1 << 30
+# A stream saved as NAME.sse may have NAME.request.json and NAME.twin.json beside it.
+REQUEST_SUFFIX = ".request.json"
+TWIN_SUFFIX = ".twin.json"
+_STREAM_SUFFIXES = (".sse", ".ndjson")
+_AMBIGUOUS_SUFFIXES = (".jsonl", ".json", ".txt", ".log", ".md")
+_BYTES_TO_INSPECT = 1 << 18
+# Text that shows that a file holds a stream: a recording's `"streamcheck",`, an SSE `data: {`, a
+# delta (`"delta": {`, `\"delta\":{` or `delta=ChoiceDelta`), `text_completion`, or Ollama's
+# `"done": false`.
 _SIGN_OF_STREAM = re.compile(
     rb"""["']streamcheck["'],|\bdata: ?\{|\bdelta\\?["']?[:=] ?[{"'A-Z]"""
     rb"""|text_completion|\bdone\\?["']?[:=] ?[fF]alse"""
@@ -24,41 +34,47 @@ _SIGN_OF_STREAM = re.compile(
 
 
 def user_path(name: str) -> Path:
-    """Expand `~`. Where it names no user, pathlib would raise, and this leaves it as it is."""
+    """Expand `~`. Unlike `Path.expanduser`, leave `~name` as it is if there is no such user."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def read_utf8(name: str) -> bytes:
-    return read_stream(name).decode(errors="replace").encode()
+    """Return a file's bytes as valid UTF-8, with U+FFFD in place of any invalid bytes."""
+    return read_file_bytes(name).decode(errors="replace").encode()
 
 
-def read_stream(name: str, most: int = MAX_BYTES + 1) -> bytes:
-    """Bytes that are not UTF-8 stay as they are, since that may be the fault in question."""
-    too_large = StreamcheckError(f"{name}: larger than the limit of {MAX_BYTES >> 30} GiB")
+def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
+    """Return up to `max_bytes` of a file, or of standard input if the name is `-`.
+
+    UTF-16 and UTF-32 are converted to UTF-8, and a byte order mark is removed. Invalid UTF-8 is
+    kept as it is, since it may be the very fault that the user is looking for. The default for
+    `max_bytes` is one past the limit, so that a pipe which exceeds the limit is noticed.
+    """
+    too_large = StreamcheckError(f"{name}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
     try:
         if name == STDIN:
-            data = sys.stdin.buffer.read(most)
+            data = sys.stdin.buffer.read(max_bytes)
         else:
             with user_path(name).open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                if size > MAX_BYTES:
+                if size > MAX_FILE_BYTES:
                     raise too_large
-                data = file.read(min(size or most, most))  # A pipe has no size.
+                data = file.read(min(size or max_bytes, max_bytes))  # A pipe has no size.
     except OSError as error:
         raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
-    if len(data) > MAX_BYTES:
+    if len(data) > MAX_FILE_BYTES:
         raise too_large
     encoding = json.detect_encoding(data)
     return data if encoding == "utf-8" else data.decode(encoding, errors="replace").encode()
 
 
 def streams_in(name: str) -> list[str]:
-    """Return the recordings and saved streams in a folder. Any other name stands for itself."""
-    if not os.path.isdir(name):  # noqa: PTH112 - never raises
+    """Return the recordings and saved streams under a folder, or `[name]` if it is no folder."""
+    if not os.path.isdir(name):  # noqa: PTH112 - pathlib can raise.
         return [name]
     found = []
-    for folder, folders, files in os.walk(name):
-        folders[:] = [inner for inner in folders if not inner.startswith(".")]
+    for folder, subfolders, files in os.walk(name):
+        subfolders[:] = [each for each in subfolders if not each.startswith(".")]
         found += [str(Path(folder, file)) for file in files if _holds_stream(Path(folder, file))]
     if not found:
         raise StreamcheckError(f"{name}: the folder has no recording or saved stream")
@@ -66,19 +82,25 @@ def streams_in(name: str) -> list[str]:
 
 
 def _holds_stream(path: Path) -> bool:
-    """Go by the name where that settles it, so that a damaged stream is reported and not missed."""
-    if path.name.startswith(".") or path.name.endswith(SIDE_FILES) or not path.is_file():
+    """Whether a file in a folder should be opened as a stream.
+
+    The suffix decides where it can, and an unreadable file or an empty `.jsonl` counts too. That
+    way a damaged stream is reported instead of being skipped silently.
+    """
+    is_companion = path.name.endswith((REQUEST_SUFFIX, TWIN_SUFFIX))
+    if path.name.startswith(".") or is_companion or not path.is_file():
         return False
-    if path.suffix.lower() not in _MAYBE_STREAMS:
-        return path.suffix.lower() in (".sse", ".ndjson")
+    if path.suffix.lower() not in _AMBIGUOUS_SUFFIXES:
+        return path.suffix.lower() in _STREAM_SUFFIXES
     try:
-        start = read_stream(str(path), _FIRST_BYTES)
+        start = read_file_bytes(str(path), _BYTES_TO_INSPECT)
     except StreamcheckError:
         return True
     return bool(_SIGN_OF_STREAM.search(start)) or (path.suffix == ".jsonl" and not start)
 
 
 def write_new(path: Path, text: str, *, force: bool) -> None:
+    """Write a text file. An existing file is overwritten only with `force`."""
     try:
         with path.open("w" if force else "x", encoding="utf-8") as file:
             file.write(text)
@@ -89,10 +111,12 @@ def write_new(path: Path, text: str, *, force: bool) -> None:
 
 
 def parse_json(data: bytes, name: str) -> Any:
+    """Parse JSON that the user supplied. `name` says in an error where it came from."""
     try:
-        check_depth(data)
+        enforce_depth_limit(data)
         value = json.loads(data)
-        # It will be sent and recorded, so it must be strict JSON: no lone surrogate, for one.
+        # The value will be sent and recorded as strict JSON. This round trip refuses a lone
+        # surrogate now, and turns NaN into null.
         return msgspec.json.decode(msgspec.json.encode(value))
     except StreamcheckError as error:
         raise StreamcheckError(f"{name}: {error}") from error
@@ -108,6 +132,7 @@ def read_request(name: str) -> dict[str, Any]:
 
 
 def read_tools(name: str) -> list[Any]:
+    """Read a list of tools, a single tool, or the `tools` of a request."""
     tools = parse_json(read_utf8(name), name)
     if isinstance(tools, dict):
         tools = tools.get("tools", [tools])
@@ -120,15 +145,15 @@ def read_tools(name: str) -> list[Any]:
 
 
 def as_tool(tool: Any) -> object:
-    """Accept a tool in the shape of any dialect, or just the function inside one."""
+    """Convert a tool of any dialect, or a bare function, to the shape of chat completions."""
     match tool:
         case {"function": {"name": str()}}:
             return {"type": "function", **tool}
         case {"name": str(name), "input_schema": schema}:
-            described = {"description": tool["description"]} if "description" in tool else {}
+            description = {"description": tool["description"]} if "description" in tool else {}
             return {
                 "type": "function",
-                "function": {"name": name, **described, "parameters": schema},
+                "function": {"name": name, **description, "parameters": schema},
             }
         case {"name": str()}:
             return {"type": "function", "function": {k: v for k, v in tool.items() if k != "type"}}

@@ -1,4 +1,4 @@
-"""Opens an input by its name, and adds its request, its twin and its tokenizer to it."""
+"""Opens an input by name, and attaches the request, twin and tokenizer that go with it."""
 
 import os
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream, joined_token_ids
 from streamcheck.recording.reader import is_recording, read_recording
 from streamcheck.sources.files import (
-    MAX_BYTES,
-    REQUEST_FILE,
+    MAX_FILE_BYTES,
+    REQUEST_SUFFIX,
     STDIN,
-    TWIN_FILE,
+    TWIN_SUFFIX,
+    read_file_bytes,
     read_request,
-    read_stream,
     user_path,
 )
 from streamcheck.sources.raw import MAX_RAW_BYTES, read_raw
@@ -32,19 +32,23 @@ from streamcheck_parsers.family_table import FamilyTable
 
 
 class Loader(Struct, frozen=True):
-    """The options that apply to every input of one command."""
+    """Opens inputs. Its fields are the options that apply to every input of one command."""
 
     families: FamilyTable
     request: Request | None = None
-    """For an input that has no request of its own."""
+    """The `--request`, which is used for any input but a recording that has its own."""
     tokenizer: str | None = None
+    """The name or the folder of the `--tokenizer`."""
     raw: bool = False
-    """The files are plain model output."""
+    """Whether the files are plain model output (`--raw`), and not streams."""
     parser_specs: Sequence[str] = ()
-    """The parsers that will get plain output. They decide its family if its text does not."""
+    """The parsers to be replayed. They decide the family of plain output if its text does not."""
 
-    def load(self, name: str, *, max_bytes: int = MAX_BYTES + 1) -> LoadedInput:
-        """Open one input. A small `max_bytes` gives a quick look at the start of a long file."""
+    def load(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> LoadedInput:
+        """Open a file, standard input (`-`), a sample or a scenario.
+
+        A small `max_bytes` reads only the start of a long file, for a quick first look.
+        """
         if name.startswith(SCENARIO_PREFIX):
             return load_scenario(name, self.tokenizer, self.families)
         if self.raw:
@@ -60,15 +64,16 @@ class Loader(Struct, frozen=True):
         has_own_request = is_recording(data) and loaded.request.known
         if not has_own_request and (request := self._request_for(name)):
             loaded = replace(loaded, request=Request(dialect.as_chat(request.body), request.known))
-        if isinstance(loaded, Stream) and not loaded.twin and (twin := _beside(name, TWIN_FILE)):
-            loaded = replace(loaded, twin=dialect.decode_reply(read_stream(twin)))
+        lacks_twin = isinstance(loaded, Stream) and not loaded.twin
+        if lacks_twin and (twin_file := _companion_file(name, TWIN_SUFFIX)):
+            loaded = replace(loaded, twin=dialect.decode_reply(read_file_bytes(twin_file)))
         return loaded if self.tokenizer is None else _with_tokenizer(loaded, self.tokenizer)
 
     def _request_for(self, name: str) -> Request | None:
-        return self.request or load_request(_beside(name, REQUEST_FILE))
+        return self.request or load_request(_companion_file(name, REQUEST_SUFFIX))
 
     def _load_raw(self, name: str) -> RawText:
-        data = read_stream(name, MAX_RAW_BYTES + 1)
+        data = read_file_bytes(name, MAX_RAW_BYTES + 1)
         request = self._request_for(name) or Request(known=False)
         try:
             if len(data) > MAX_RAW_BYTES:
@@ -93,13 +98,13 @@ def _read_file_or_sample(name: str, max_bytes: int) -> bytes:
     if not os.path.lexists(name):
         from difflib import get_close_matches
 
-        for sample in get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
-            raise StreamcheckError(f"{name}: no such file: did you mean the sample {sample}?")
-    return read_stream(name, max_bytes)
+        if similar := get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
+            raise StreamcheckError(f"{name}: no such file: did you mean the sample {similar[0]}?")
+    return read_file_bytes(name, max_bytes)
 
 
-def _beside(name: str, suffix: str) -> str | None:
-    """Return the file with the same name and this suffix, if there is one."""
+def _companion_file(name: str, suffix: str) -> str | None:
+    """Return the file whose name is this one's with another suffix, if that file exists."""
     if name == STDIN:
         return None
     path = str(user_path(name).with_suffix(suffix))
@@ -115,7 +120,8 @@ def _with_tokenizer(loaded: Stream | StepRecording, name: str) -> Stream | StepR
     if isinstance(loaded, Stream):
         ids += chain(*loaded.final_ids.values())
         ids += joined_token_ids(loaded.twin.choices if loaded.twin else ())
-        ids += (t.id for c in loaded.chunks for sent in c.choices for t in sent.logprobs or ())
+        entries = (sent for chunk in loaded.chunks for sent in chunk.choices)
+        ids += (token.id for sent in entries for token in sent.logprobs or ())
     table.add(load_tokenizer(name).look_up(ids))
     if table.unknown(generated) or not tokens_match_deltas(by_choice, table):
         raise StreamcheckError(

@@ -4,18 +4,21 @@ from importlib import import_module
 from pathlib import Path
 
 DEFAULT = "stop-leak"
+"""The sample that a command opens if no file is named."""
 
 SAMPLES = {
-    DEFAULT: "vLLM 0.20.0 with a stop string: the reasoning's end is lost and </think> leaks",
-    "interval-loss": "vLLM 0.20.0 at stream interval 4: Japanese and emoji, and a lost crab",
-    "broken-call": "vLLM 0.35.0 with a stop string: <tool_call> leaks, the arguments gain a brace",
-    "answer": "vLLM 0.20.0, healthy: reasoning and an answer, with the non-streamed twin",
-    "calls": "vLLM 0.35.0, healthy: reasoning and two calls",
-    "unicode": "vLLM 0.35.0, healthy: Japanese and emoji, split over tokens",
+    DEFAULT: "vLLM 0.20.0 with a stop string: reasoning is lost and part of </think> leaks",
+    "interval-loss": "vLLM 0.20.0 at stream interval 4: the last emoji of the reasoning is lost",
+    "broken-call": "vLLM 0.35.0 with a stop string: <tool_call> leaks, arguments get an extra }",
+    "answer": "vLLM 0.20.0, healthy: reasoning and content, plus the non-streamed reply",
+    "calls": "vLLM 0.35.0, healthy: reasoning and two tool calls",
+    "unicode": "vLLM 0.35.0, healthy: Japanese and emoji characters split across tokens",
     "no-parser": "vLLM 0.35.0 started without parsers: all the markup stays in the content",
 }
+"""Each sample's name, with the description that `streamcheck samples` prints."""
 
 
 def read_sample(name: str) -> bytes:
-    [folder] = import_module("streamcheck_recordings").__path__  # importlib.resources is slow.
+    # `importlib.resources` would do the same, but it is slow to import.
+    [folder] = import_module("streamcheck_recordings").__path__
     return Path(folder, f"{name}.jsonl").read_bytes()

@@ -1,8 +1,20 @@
-"""The life cycle that Responses and Messages share.
+"""Follows the blocks of a Responses or Messages stream, and checks the order of their events.
 
-A stream begins, then blocks of one kind each (Responses calls them items) open, get deltas and
-close, and the stream ends. A breach is noted as a flaw, and its text is still delivered, as a
-forgiving client would deliver it. What one event adds is gathered until `take`.
+Both APIs divide a reply into blocks, which Responses calls output items. A block holds one kind of
+output: reasoning, content or one tool call. The events must come in this order:
+
+    stage               Messages               Responses                       BlockTracker
+    the stream starts   message_start          response.created                start_stream
+      a block opens     content_block_start    response.output_item.added      open_block
+      it gets deltas    content_block_delta    response.output_text.delta, …   add_delta
+      it closes         content_block_stop     response.output_item.done       close_block
+    the stream ends     message_stop           response.completed, …           end_stream
+
+For each event, the dialect's decoder calls `start_event`, then the method for that stage, and then
+`finish_event`. That returns the event as a chat-style `Delta`, together with its findings.
+
+An event in the wrong order gets an `event-order` finding, but its text is still delivered, as a
+forgiving client would deliver it. So the other rules do not also report that text as lost.
 """
 
 import re
@@ -11,154 +23,206 @@ from typing import Literal
 
 from streamcheck.model.finding import Finding, Severity
 from streamcheck.model.message import Message, message
-from streamcheck.wire.payloads import value_of
+from streamcheck.wire.payloads import json_or_none
 from streamcheck_parsers.boundary import CallDelta, Delta
 
+# The shape of an event type, such as "response.output_text.delta". It cannot contain a `$`.
 _EVENT_TYPE = re.compile(r"[a-z_.]{1,60}")
 
-Kind = Literal["reasoning", "content", "call", "other"]
-WORDS = {"reasoning": "reasoning", "content": "text", "call": "a call", "other": "something else"}
+BlockKind = Literal["reasoning", "content", "call", "other"]
+"""What a block holds. "other" is not checked: it is a web search by the server, for example."""
+
+_KIND_DESCRIPTIONS: dict[BlockKind, Message] = {
+    "reasoning": Message("reasoning"),
+    "content": Message("text"),
+    "call": Message("a call"),
+    "other": Message("something else"),
+}
+
+
+def index_quotation(index: int | None) -> Message:
+    """Wrap a block's index for a finding. It is no user data, so `report --redact` keeps it."""
+    return Message(str(index))
 
 
 @dataclass(eq=False)
 class Block:
     label: Message
-    kind: Kind
-    adopted: bool = False
-    """Its opening was not seen, so nor perhaps were its first deltas."""
-    place: int | None = None
-    """Its place among the blocks, as the server gave it."""
-    index: int | None = None
-    """Its place among the calls."""
+    """What a finding calls the block, such as `block 2` or `item "msg_1"`."""
+    kind: BlockKind
+    never_opened: bool = False
+    """The block's opening event was not seen, so its first deltas may be missing too."""
+    output_index: int | None = None
+    """In Responses, the position among all the blocks that the server gave it."""
+    call_index: int | None = None
+    """The block's position among the tool calls, which is `index` in chat completions."""
     name: str | None = None
     call_id: str | None = None
-    held: str = ""
-    """Whole arguments that came with its opening. They count only if no delta follows."""
-    fragments: list[str] = field(default_factory=list)
+    initial_arguments: str = ""
+    """A complete JSON object that came with a call's opening event. It is often the placeholder
+    `{}`, so it counts as the arguments only if no delta follows."""
+    texts: list[str] = field(default_factory=list)
+    """The pieces of text that the block has delivered so far."""
 
 
-class Blocks:
+class BlockTracker:
+    """The state of one stream's blocks, and what the current event adds to the reply."""
+
     def __init__(self) -> None:
-        self.event = ""
-        """The type of the event that is being read."""
-        self._chunk = 0
-        self.begun = False
-        self.has_other = False
-        """Some block is in no channel."""
+        self.stream_started = False
+        """Whether the stream's first event was seen. An excerpt may lack it."""
+        self.has_other_output = False
+        """Whether a block of the kind "other" has opened."""
         self.calls: list[Block] = []
-        self.open: dict[Block, None] = {}
-        self._ended_by = ""
-        self._texts = {"reasoning": "", "content": ""}
-        self._deltas: list[CallDelta] = []
+        self.open_blocks: dict[Block, None] = {}
+        """A set that keeps the order in which the blocks opened."""
+        self._ending_event: str | Message | None = None
+        """The name of the event that ended the stream."""
+
+        # These describe the current event.
+        self._event_type = ""
+        self._chunk_number = 0
+        self._channel_texts = {"reasoning": "", "content": ""}
+        self._call_deltas: list[CallDelta] = []
         self._findings: list[Finding] = []
 
-    def take(self) -> tuple[Delta, tuple[Finding, ...]]:
-        delta = Delta(self._texts["reasoning"], self._texts["content"], tuple(self._deltas))
+    def start_event(self, event_type: str, chunk_number: int) -> None:
+        self._event_type, self._chunk_number = event_type, chunk_number
+        if self._ending_event:
+            self.report_out_of_order(
+                "comes after $ending, where clients stop reading", ending=self._ending_event
+            )
+
+    def finish_event(self) -> tuple[Delta, tuple[Finding, ...]]:
+        """Return the delta and the findings that were collected since the previous call."""
+        texts = self._channel_texts
+        delta = Delta(texts["reasoning"], texts["content"], tuple(self._call_deltas))
         findings = tuple(self._findings)
-        self._texts, self._deltas, self._findings = {"reasoning": "", "content": ""}, [], []
+        self._channel_texts = {"reasoning": "", "content": ""}
+        self._call_deltas, self._findings = [], []
         return delta, findings
-
-    def report(self, rule: str, severity: Severity, description: Message) -> None:
-        self._findings.append(Finding(rule, severity, self._chunk, description))
-
-    def breach(self, what: str, severity: Severity = "error", **quoted: str | Message) -> None:
-        """Report that the current event is out of order. `what` follows the event's name."""
-        self.report(
-            "event-order", severity, message(f"$event {what}", event=self.event_name, **quoted)
-        )
 
     @property
     def event_name(self) -> str | Message:
-        """A name that is shaped like an event type is no user data, so redaction keeps it."""
-        return Message(self.event) if _EVENT_TYPE.fullmatch(self.event) else self.event
+        """The current event's type, for use as a quotation in a finding.
 
-    def start_event(self, event: str, chunk: int) -> None:
-        self.event, self._chunk = event, chunk
-        if self._ended_by:
-            self.breach(f"comes after {self._ended_by}, where clients stop reading")
+        `report --redact` masks a quoted string, but not a nested `Message`. A name that has the
+        shape of an event type is the API's and not the user's, so it is wrapped to stay readable.
+        """
+        name = self._event_type
+        return Message(name) if _EVENT_TYPE.fullmatch(name) else name
 
-    def begin(self) -> None:
-        if self.begun and not self._ended_by:
-            self.breach("comes a second time, so clients start the reply anew")
-        self.begun = True
+    def report(self, rule: str, severity: Severity, description: Message) -> None:
+        """Attach a finding to the current event."""
+        self._findings.append(Finding(rule, severity, self._chunk_number, description))
 
-    def start(self, label: Message, kind: Kind) -> Block:
-        if self.open:
-            text = "a block opens before the last has closed, which some clients cannot follow"
+    def report_out_of_order(
+        self, problem: str, severity: Severity = "error", **quoted: str | Message
+    ) -> None:
+        """Attach an `event-order` finding that reads "<the event's name> <problem>".
+
+        `problem` is a `Message` template, so text from the stream must be passed in `quoted`.
+        """
+        description = message("$event " + problem, event=self.event_name, **quoted)
+        self.report("event-order", severity, description)
+
+    def start_stream(self) -> None:
+        if self.stream_started and not self._ending_event:
+            self.report_out_of_order("comes a second time, so clients restart the reply")
+        self.stream_started = True
+
+    def open_block(self, label: Message, kind: BlockKind) -> Block:
+        if self.open_blocks:
+            text = "a block opens while another is still open, which some clients cannot follow"
             self.report("compat", "note", Message(text))
         block = Block(label, kind)
-        self.has_other |= kind == "other"
-        self.open[block] = None
+        if kind == "other":
+            self.has_other_output = True
+        self.open_blocks[block] = None
         return block
 
-    def adopt(self, label: Message, kind: Kind) -> Block:
-        """Make up the block for an event that names one which never opened."""
-        if self.begun:
-            self.breach(
+    def unopened_block(self, label: Message, kind: BlockKind) -> Block:
+        """Create the block for an event that refers to a block that was never opened.
+
+        That is reported only if the stream's start was seen. Otherwise this may be an excerpt that
+        begins in the middle of the block.
+        """
+        if self.stream_started:
+            self.report_out_of_order(
                 "is for $block, which was never opened, so clients fail or drop it", block=label
             )
-        return Block(label, kind, adopted=True)
+        return Block(label, kind, never_opened=True)
 
-    def start_call(self, block: Block, call_id: str | None, name: str | None, given: str) -> None:
+    def start_call(
+        self, block: Block, call_id: str | None, name: str | None, arguments: str
+    ) -> None:
+        """Deliver the ID, the name and the arguments that a tool call's opening event has."""
         block.call_id, block.name = call_id or None, name or None
-        if isinstance(value_of(given.encode()), dict):
-            block.held, given = given, ""
-        self.send(block, "call", given, block.call_id, block.name)
+        if isinstance(json_or_none(arguments.encode()), dict):
+            block.initial_arguments = arguments
+            arguments = ""
+        self.deliver(block, "call", arguments, block.call_id, block.name)
 
-    def add(self, block: Block, kind: Kind, text: str) -> None:
+    def add_delta(self, block: Block, kind: BlockKind, text: str) -> None:
+        """Deliver a delta's text, and check that its block is open and of the same kind."""
         if block.kind == "other":
             return
-        if block not in self.open and not block.adopted:
-            self.breach(
+        if block not in self.open_blocks and not block.never_opened:
+            self.report_out_of_order(
                 "is for $block, which has closed, so clients fail or drop it", block=block.label
             )
-        self.expect(block, kind)
+        self.check_kind(block, kind)
         if text:
-            self.send(block, kind, text)
+            self.deliver(block, kind, text)
 
-    def expect(self, block: Block, kind: Kind) -> bool:
+    def check_kind(self, block: Block, kind: BlockKind) -> bool:
+        """Return whether the block is of the kind that the event implies, and report it if not."""
         if block.kind != kind:
-            self.breach(
-                f"treats $block as {WORDS[kind]}, but it is {WORDS[block.kind]}", block=block.label
+            self.report_out_of_order(
+                "treats $block as $implied, but it is $actual",
+                block=block.label,
+                implied=_KIND_DESCRIPTIONS[kind],
+                actual=_KIND_DESCRIPTIONS[block.kind],
             )
         return block.kind == kind
 
-    def send(
+    def deliver(
         self,
         block: Block,
-        kind: Kind,
+        kind: BlockKind,
         text: str,
         call_id: str | None = None,
         name: str | None = None,
     ) -> None:
+        """Add text, or a call's ID and name, to the current event's delta. Nothing is checked."""
         if text and kind == block.kind:
-            block.fragments.append(text)
+            block.texts.append(text)
         if kind != "call":
-            self._texts[kind] += text
+            self._channel_texts[kind] += text
             return
-        if block.index is None:
-            block.index = len(self.calls)
+        if block.call_index is None:
+            block.call_index = len(self.calls)
             self.calls.append(block)
-        self._deltas.append(CallDelta(block.index, call_id, name, text))
+        self._call_deltas.append(CallDelta(block.call_index, call_id, name, text))
 
-    def close(self, block: Block) -> None:
-        if block not in self.open and not block.adopted:
-            self.breach("closes $block a second time", block=block.label)
-        self.open.pop(block, None)
-        self._release(block)
+    def close_block(self, block: Block) -> None:
+        if block not in self.open_blocks and not block.never_opened:
+            self.report_out_of_order("closes $block a second time", block=block.label)
+        self.open_blocks.pop(block, None)
+        self._deliver_initial_arguments(block)
 
-    def end(self, *, whole: bool) -> None:
-        """A reply that is not whole may leave its blocks open."""
-        if self.open and whole:
-            label = next(iter(self.open)).label
-            self.breach(
-                "comes while $block is open, so clients that wait for its end lose it", block=label
+    def end_stream(self, *, complete: bool) -> None:
+        """End the stream. Blocks may still be open only if the reply is not `complete`."""
+        if self.open_blocks and complete:
+            self.report_out_of_order(
+                "comes while $block is open, so clients that wait for its end lose it",
+                block=next(iter(self.open_blocks)).label,
             )
-        for block in self.open:
-            self._release(block)
-        self.open = {}
-        self._ended_by = self._ended_by or self.event
+        for block in self.open_blocks:
+            self._deliver_initial_arguments(block)
+        self.open_blocks = {}
+        self._ending_event = self._ending_event or self.event_name
 
-    def _release(self, block: Block) -> None:
-        if block.held and not block.fragments:
-            self.send(block, "call", block.held)
+    def _deliver_initial_arguments(self, block: Block) -> None:
+        if block.initial_arguments and not block.texts:
+            self.deliver(block, "call", block.initial_arguments)

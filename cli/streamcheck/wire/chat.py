@@ -1,4 +1,8 @@
-"""OpenAI's chat completions, with the fields that other servers add."""
+"""Decodes OpenAI's chat completions (`/v1/chat/completions`), with other servers' extra fields.
+
+The structs mirror the JSON. They name only the fields that streamcheck reads, so that msgspec can
+skip the rest without building objects for it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,7 +12,7 @@ import msgspec
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message
 from streamcheck.model.stream import Chunk, ChunkChoice
-from streamcheck.wire.dialects import Decode
+from streamcheck.wire.dialects import EventDecoder
 from streamcheck.wire.payloads import (
     NO_ID,
     Logprob,
@@ -31,10 +35,13 @@ class _Call(msgspec.Struct, gc=False):
     type: str | None = None
     function: _Function | None = None
     custom: Any = None
-    """OpenAI's call with free text for its input. It is in no channel, as in Responses."""
+    """A call to one of OpenAI's custom tools, whose input is free text. As in Responses, it counts
+    as other output and not as a tool call."""
 
 
 class _Message(msgspec.Struct, gc=False):
+    """The `delta` of a streamed choice, or the `message` of a non-streamed one."""
+
     role: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -65,23 +72,24 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
     stop_reason: str | int | None = None
     matched_stop: str | int | None = None
+    """SGLang's name for vLLM's `stop_reason`."""
     error: Any = None
 
 
-class _Details(msgspec.Struct, gc=False):
+class _TokenDetails(msgspec.Struct, gc=False):
     reasoning_tokens: int | None = None
 
 
 class _Usage(msgspec.Struct, gc=False):
     completion_tokens: int | None = None
-    completion_tokens_details: _Details | None = None
+    completion_tokens_details: _TokenDetails | None = None
 
 
-class _Groq(msgspec.Struct, gc=False):
+class _GroqExtension(msgspec.Struct, gc=False):
     usage: _Usage | None = None
 
 
-class _SGLang(msgspec.Struct, gc=False):
+class _SGLangExtension(msgspec.Struct, gc=False):
     input_ids: list[int] | None = None
     output_ids: list[list[int]] | None = None
 
@@ -93,13 +101,13 @@ class _Event(msgspec.Struct, gc=False):
     prompt_token_ids: list[int] | None = None
     error: Any = None
     object: str | None = None
-    x_groq: _Groq | None = None
-    sglext: _SGLang | None = None
+    x_groq: _GroqExtension | None = None
+    sglext: _SGLangExtension | None = None
 
 
-_read = msgspec.json.Decoder(_Event).decode
-_EMPTY = _Message()
-_FINISHES = {
+_parse_event = msgspec.json.Decoder(_Event).decode
+_EMPTY_MESSAGE = _Message()
+_FINISH_REASONS = {
     "function_call": "tool_calls",
     "tool_call": "tool_calls",
     "model_length": "length",
@@ -107,26 +115,28 @@ _FINISHES = {
     "eos": "stop",
     "eos_token": "stop",
 }
+"""Maps the finish reasons that some servers use to the standard ones."""
 
 
-def decoder() -> Decode:
-    return lambda number, data, at: _chunk(number, _read(data), data, at)
+def decoder() -> EventDecoder:
+    return lambda number, data, at: _to_chunk(number, _parse_event(data), data, at)
 
 
 def decode_reply(body: bytes) -> Chunk:
-    event = _read(body)
-    late = (event.sglext and event.sglext.output_ids) or ()
-    for place, choice in enumerate(event.choices or ()):
+    """Reshape a non-streamed reply into one streamed event, and decode that."""
+    event = _parse_event(body)
+    sglang_ids = (event.sglext and event.sglext.output_ids) or ()
+    for position, choice in enumerate(event.choices or ()):
         choice.delta = choice.message
-        if place < len(late):
-            choice.token_ids = tuple(late[place])
+        if position < len(sglang_ids):
+            choice.token_ids = tuple(sglang_ids[position])
         for index, call in enumerate((choice.message and choice.message.tool_calls) or ()):
             call.index = index
-    return _chunk(0, event, body, None)
+    return _to_chunk(0, event, body, at=None)
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the forerunners of `tools` and `tool_choice` need a change."""
+    """Convert the deprecated `functions` and `function_call` to `tools` and `tool_choice`."""
     chat = dict(body)
     if isinstance(functions := body.get("functions"), list) and "tools" not in body:
         chat["tools"] = [{"type": "function", "function": function} for function in functions]
@@ -136,36 +146,41 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
     return chat
 
 
-def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
-    """Build the chunk. This runs for every event, so rare fields are only read where present."""
+def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
+    """Convert a parsed event to a chunk.
+
+    This runs for every event, and most events have only some text and its token IDs. So anything
+    else costs one test when it is absent, and the common fields are passed by position.
+    """
     choices = []
-    rare: dict[str, Any] = {}
+    rare_fields: dict[str, Any] = {}  # Keyword arguments for `Chunk`.
     for choice in event.choices or ():
-        message = choice.delta or _EMPTY
+        message = choice.delta or _EMPTY_MESSAGE
         # A server that sends both reasoning fields sends the same text in each.
         reasoning = message.reasoning or message.reasoning_content or ""
         content = message.content or message.refusal or choice.text or ""
         calls: tuple[CallDelta, ...] = ()
         if not reasoning and message.reasoning_details:
-            reasoning = _details(message.reasoning_details)
+            reasoning = _reasoning_details_text(message.reasoning_details)
         if not isinstance(content, str):
-            reasoning += "".join(text_of(p.get("thinking")) for p in content if isinstance(p, dict))
+            reasoning += _thinking_text(content)
             content = text_of(content)
-            _add_notes(rare, number, [_CONTENT_IS_LIST])
+            _add_compat_notes(rare_fields, number, [_CONTENT_IS_LIST])
         if message.tool_calls is not None or message.function_call:
-            calls = _calls(message)
-            _add_notes(rare, number, dict.fromkeys(_call_notes(message)))
+            calls = _call_deltas(message)
+            distinct_notes = dict.fromkeys(_call_compat_notes(message))
+            _add_compat_notes(rare_fields, number, distinct_notes)
             if any(call.custom for call in message.tool_calls or ()):
-                rare["has_other_output"] = True
+                rare_fields["has_other_output"] = True
         if message.audio or message.images:
-            rare["has_other_output"] = True
+            rare_fields["has_other_output"] = True
         if message.role:
-            rare["opens_stream"] = True
+            rare_fields["opens_stream"] = True
         if choice.prompt_token_ids:
-            rare.setdefault("prompt_ids", choice.prompt_token_ids)
-            rare["opens_stream"] = True
+            rare_fields.setdefault("prompt_ids", choice.prompt_token_ids)
+            rare_fields["opens_stream"] = True
         if choice.error:
-            rare["error"] = error_message(data)
+            rare_fields["error"] = error_message(data)
         sent = ChunkChoice(
             number, choice.index or 0, Delta(reasoning, content, calls), choice.token_ids
         )
@@ -173,54 +188,62 @@ def _chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chunk:
             sent = _with_finish_and_logprobs(sent, choice)
         choices.append(sent)
     if event.error or event.object == "error":
-        rare["error"] = error_message(data)
+        rare_fields["error"] = error_message(data)
     if event.prompt_token_ids:
-        rare.update(prompt_ids=event.prompt_token_ids, opens_stream=True)
+        rare_fields.update(prompt_ids=event.prompt_token_ids, opens_stream=True)
     if event.sglext:
-        rare.setdefault("prompt_ids", event.sglext.input_ids)
-        rare["final_ids"] = event.sglext.output_ids
+        rare_fields.setdefault("prompt_ids", event.sglext.input_ids)
+        rare_fields["final_ids"] = event.sglext.output_ids
     if usage := event.usage or (event.x_groq and event.x_groq.usage):
         details = usage.completion_tokens_details
-        rare["completion_tokens"] = usage.completion_tokens
-        rare["reasoning_tokens"] = details.reasoning_tokens if details else None
-    return Chunk(number, tuple(choices), at, data, event.model, **rare)
+        rare_fields["completion_tokens"] = usage.completion_tokens
+        rare_fields["reasoning_tokens"] = details.reasoning_tokens if details else None
+    return Chunk(number, tuple(choices), at, data, event.model, **rare_fields)
 
 
 def _with_finish_and_logprobs(sent: ChunkChoice, choice: _Choice) -> ChunkChoice:
-    finish = choice.finish_reason or None
+    finish = choice.finish_reason
     stop_reason = choice.matched_stop if choice.stop_reason is None else choice.stop_reason
     return msgspec.structs.replace(
         sent,
-        finish_reason=finish and _FINISHES.get(finish, finish),
+        finish_reason=_FINISH_REASONS.get(finish, finish) if finish else None,
         stop_reason=stop_reason,
-        logprobs=_tokens(choice.logprobs) if choice.logprobs else None,
+        logprobs=_tokens_in_logprobs(choice.logprobs) if choice.logprobs else None,
     )
 
 
-def _add_notes(fields: dict[str, Any], number: int, notes: Iterable[Message]) -> None:
+def _add_compat_notes(fields: dict[str, Any], number: int, notes: Iterable[Message]) -> None:
+    """Append `compat` notes to the findings in a chunk's keyword arguments."""
     findings = (Finding("compat", "note", number, note) for note in notes)
     fields["findings"] = (*fields.get("findings", ()), *findings)
 
 
-def _details(details: object) -> str:
-    """Read OpenRouter's list of reasoning texts and summaries."""
+def _reasoning_details_text(details: object) -> str:
+    """Join OpenRouter's list of reasoning texts and summaries."""
     entries = [e for e in details if isinstance(e, dict)] if isinstance(details, list) else []
     return "".join(text_of(entry.get("text") or entry.get("summary")) for entry in entries)
 
 
-def _tokens(logprobs: _Logprobs) -> tuple[Token, ...] | None:
+def _thinking_text(content: list[Any]) -> str:
+    """Join the reasoning in a list of content parts, such as `[{"thinking": [{"text": "Hm"}]}]`."""
+    return "".join(text_of(part.get("thinking")) for part in content if isinstance(part, dict))
+
+
+def _tokens_in_logprobs(logprobs: _Logprobs) -> tuple[Token, ...] | None:
+    """Return the tokens in chat's lists of entries, or else in text completions' `tokens`."""
     entries = (logprobs.reasoning_content or []) + (logprobs.content or logprobs.refusal or [])
     return logprob_tokens(entries or map(Logprob, logprobs.tokens or ())) or None
 
 
-def _calls(message: _Message) -> tuple[CallDelta, ...]:
-    if not message.tool_calls and (old := message.function_call):
-        arguments = arguments_text(old.arguments)
-        return (CallDelta(0, NO_ID, old.name or None, arguments),) if old.name or arguments else ()
-    return tuple(_call(call) for call in message.tool_calls or () if not call.custom)
+def _call_deltas(message: _Message) -> tuple[CallDelta, ...]:
+    # The deprecated `function_call` holds a single call, which has no index and no ID.
+    if not message.tool_calls and (function := message.function_call):
+        name, arguments = function.name or None, arguments_text(function.arguments)
+        return (CallDelta(0, NO_ID, name, arguments),) if name or arguments else ()
+    return tuple(_call_delta(call) for call in message.tool_calls or () if not call.custom)
 
 
-def _call(call: _Call) -> CallDelta:
+def _call_delta(call: _Call) -> CallDelta:
     function = call.function or _Function()
     arguments = arguments_text(function.arguments)
     return CallDelta(call.index, call.id or None, function.name or None, arguments)
@@ -229,10 +252,13 @@ def _call(call: _Call) -> CallDelta:
 _CONTENT_IS_LIST = Message("the content is a list of parts, which breaks clients that join strings")
 
 
-def _call_notes(message: _Message) -> Iterator[Message]:
+def _call_compat_notes(message: _Message) -> Iterator[Message]:
     """Yield the `compat` notes on a delta's tool calls."""
     if message.tool_calls == [] and (message.reasoning or message.reasoning_content):
-        yield Message('reasoning comes with "tool_calls": [], which some clients take for its end')
+        yield Message(
+            'a reasoning delta has "tool_calls": [], which some clients read as the end of the '
+            "reasoning"
+        )
     for call in message.tool_calls or ():
         if call.function and not isinstance(call.function.arguments, str | None):
             yield Message("the arguments are an object, where clients expect JSON text")
@@ -241,7 +267,7 @@ def _call_notes(message: _Message) -> Iterator[Message]:
 
 
 def encode_delta(delta: Delta) -> dict[str, Any]:
-    """Write a delta in this dialect's shape, without its empty fields."""
+    """Return a delta as the JSON object of chat completions, without its empty fields."""
     encoded: dict[str, Any] = {
         "reasoning": delta.reasoning,
         "content": delta.content,

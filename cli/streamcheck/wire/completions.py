@@ -1,4 +1,7 @@
-"""OpenAI's text completions. Its events are those of chat, with `text` in the place of a delta."""
+"""Decodes OpenAI's text completions (`/v1/completions`).
+
+The events are those of chat completions with `text` in place of `delta`, so `chat.py` decodes both.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +12,7 @@ __all__ = ["as_chat", "decode_reply", "decoder"]
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
-    """The prompt stays as well, since no chat template was applied to it."""
+    """Make a user message of the prompt. `prompt` is kept too: no chat template was applied."""
     match body.get("prompt"):
         case str(prompt) | [str(prompt)]:
             return {**body, "prompt": prompt, "messages": [{"role": "user", "content": prompt}]}

@@ -1,20 +1,24 @@
-"""The dialects, and how to tell them apart. Each one's file is imported when it is first used."""
+"""Lists the dialects, which are the APIs that a stream can be in, and detects them from an event.
+
+A dialect's module is imported when it is first used, to keep start-up short.
+"""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
 from streamcheck.model.stream import Chunk
-from streamcheck.wire.payloads import check_limits, leniently
+from streamcheck.wire.payloads import decode_with_repair, enforce_size_and_depth_limits
 
-Decode = Callable[[int, bytes, float | None], Chunk]
-"""Makes a chunk of its number, an event's data and its time. Raises ValueError if it cannot."""
+EventDecoder = Callable[[int, bytes, float | None], Chunk]
+"""Takes a chunk number, an event's data and its arrival time, and returns the chunk. It raises
+ValueError if the data is not strict JSON of the expected shape."""
 
 
-class _File(Protocol):
-    """What a dialect's file defines."""
+class _DialectModule(Protocol):
+    """The functions that each dialect's module defines. `Dialect` documents them."""
 
-    def decoder(self) -> Decode: ...
+    def decoder(self) -> EventDecoder: ...
 
     def decode_reply(self, body: bytes) -> Chunk: ...
 
@@ -23,32 +27,34 @@ class _File(Protocol):
 
 class Dialect(NamedTuple):
     name: str
+    """The name in flags and recordings, which is also the name of the dialect's module."""
     title: str
+    """The name that is shown to people."""
     paths: tuple[str, ...]
-    """Its endpoints, from the server's root."""
+    """The API's endpoints, relative to the server's root."""
     finishes: Mapping[str, str] = {}
-    """Its own word for each finish reason of chat completions."""
+    """Maps a finish reason of chat completions to this API's name for it, where they differ."""
 
     @property
     def path(self) -> str:
         return self.paths[0]
 
     @property
-    def _file(self) -> _File:
-        return cast(_File, import_module(f"streamcheck.wire.{self.name}"))
+    def _module(self) -> _DialectModule:
+        return cast(_DialectModule, import_module(f"streamcheck.wire.{self.name}"))
 
-    def decoder(self) -> Decode:
-        """Return a decoder for the events of one stream."""
-        return self._file.decoder()
+    def decoder(self) -> EventDecoder:
+        """Return a decoder for the events of one stream. It may keep state between events."""
+        return self._module.decoder()
 
     def decode_reply(self, body: bytes) -> Chunk:
-        """Read a non-streamed reply as one chunk."""
-        check_limits(body)
-        return leniently(self._file.decode_reply, body, 0, None)
+        """EventDecoder a non-streamed reply as one chunk, which has the number 0."""
+        enforce_size_and_depth_limits(body)
+        return decode_with_repair(self._module.decode_reply, body, number=0, at=None)
 
     def as_chat(self, body: Mapping[str, Any]) -> dict[str, Any]:
-        """Put a request in the shape of chat completions. Fields with no counterpart stay."""
-        return self._file.as_chat(body)
+        """Convert a request to the shape of chat completions. Other fields are kept as they are."""
+        return self._module.as_chat(body)
 
 
 DIALECTS = {
@@ -60,13 +66,13 @@ DIALECTS = {
             "responses",
             "OpenAI Responses",
             ("/v1/responses",),
-            {"stop": "completed", "tool_calls": "completed", "length": "incomplete"},
+            finishes={"stop": "completed", "tool_calls": "completed", "length": "incomplete"},
         ),
         Dialect(
             "messages",
             "Anthropic Messages",
             ("/v1/messages",),
-            {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"},
+            finishes={"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"},
         ),
         Dialect("ollama", "Ollama's native API", ("/api/chat", "/api/generate")),
     )
@@ -74,15 +80,18 @@ DIALECTS = {
 
 
 def dialect_of(event: object) -> Dialect | None:
-    """Return the dialect that has this event. An error or a lone usage could be anyone's."""
+    """Return the dialect of a parsed event, or None if the event does not show it.
+
+    An error, or a chunk that has only the usage, looks the same in several dialects.
+    """
     match event:
         case {"choices": [{"delta": dict()}, *_]}:
             return DIALECTS["chat"]
         case {"choices": [{"text": str()}, *_]}:
             return DIALECTS["completions"]
-        case {"type": str(kind)} if kind.startswith("response."):
+        case {"type": str(event_type)} if event_type.startswith("response."):
             return DIALECTS["responses"]
-        case {"type": str(kind)} if kind.startswith(("message_", "content_block_")):
+        case {"type": str(event_type)} if event_type.startswith(("message_", "content_block_")):
             return DIALECTS["messages"]
         case {"done": bool(), "message": dict()} | {"done": bool(), "response": str()}:
             return DIALECTS["ollama"]

@@ -1,20 +1,20 @@
-"""Anthropic's Messages."""
+"""Decodes Anthropic's Messages API (`/v1/messages`). `blocks.py` shows the order of its events."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from streamcheck.model.message import Message
+from streamcheck.model.message import Message, message
 from streamcheck.model.stream import Chunk, ChunkChoice
-from streamcheck.wire.blocks import Block, Blocks, Kind
-from streamcheck.wire.dialects import Decode
+from streamcheck.wire.blocks import Block, BlockKind, BlockTracker, index_quotation
+from streamcheck.wire.dialects import EventDecoder
 from streamcheck.wire.payloads import arguments_text, error_message, text_of
-from streamcheck.wire.requests import function, objects, renamed, set_thinking
+from streamcheck.wire.requests import chat_function, dicts_in, set_thinking, with_renamed_keys
 
 
-class _Piece(msgspec.Struct, gc=False):
-    """A block, or a delta of a block or of the message."""
+class _BlockOrDelta(msgspec.Struct, gc=False):
+    """A content block, or the `delta` of a `content_block_delta` or of a `message_delta`."""
 
     type: str | None = None
     text: str | None = None
@@ -33,7 +33,7 @@ class _Usage(msgspec.Struct, gc=False):
 
 class _Message(msgspec.Struct, gc=False):
     model: str | None = None
-    content: list[_Piece] | None = None
+    content: list[_BlockOrDelta] | None = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
     usage: _Usage | None = None
@@ -44,15 +44,15 @@ class _Event(msgspec.Struct, gc=False):
     type: str = ""
     index: int | None = None
     message: _Message | str | None = None
-    content_block: _Piece | None = None
-    delta: _Piece | None = None
+    content_block: _BlockOrDelta | None = None
+    delta: _BlockOrDelta | None = None
     usage: _Usage | None = None
     error: Any = None
 
 
-_read = msgspec.json.Decoder(_Event).decode
-_NOTHING = _Piece()
-_KINDS: dict[str | None, Kind] = {
+_parse_event = msgspec.json.Decoder(_Event).decode
+_EMPTY = _BlockOrDelta()
+_BLOCK_KINDS: dict[str | None, BlockKind] = {
     "thinking": "reasoning",
     "thinking_delta": "reasoning",
     "signature_delta": "reasoning",
@@ -61,7 +61,8 @@ _KINDS: dict[str | None, Kind] = {
     "tool_use": "call",
     "input_json_delta": "call",
 }
-_FINISHES: dict[str | None, str] = {
+"""Maps the `type` of a content block, or of its deltas, to the kind of block."""
+_FINISH_REASONS: dict[str | None, str] = {
     "end_turn": "stop",
     "stop_sequence": "stop",
     "tool_use": "tool_calls",
@@ -69,111 +70,147 @@ _FINISHES: dict[str | None, str] = {
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
 }
+"""Maps a `stop_reason` to the finish reason of chat completions."""
 
 
 class _Decoder:
     def __init__(self) -> None:
-        self._blocks = Blocks()
-        self._by_index: dict[int | None, Block] = {}
-        self._finish: str | None = None
+        self._tracker = BlockTracker()
+        self._blocks_by_index: dict[int | None, Block] = {}
+        self._finish_reason: str | None = None
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
-        event = _read(data)
+        event = _parse_event(data)
         if event.type == "error" or event.error:
-            self._finish = "error"
+            self._finish_reason = "error"
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        if not event.type.startswith(("message_", "content_block_")):
+        if not event.type.startswith(("message_", "content_block_")):  # A ping, for example.
             return Chunk(number, at=at, raw=data)
-        blocks, piece = self._blocks, event.delta or _NOTHING
-        blocks.start_event(event.type, number)
-        finish = None
+        tracker, event_delta = self._tracker, event.delta or _EMPTY
+        tracker.start_event(event.type, number)
+        finish_reason = None
         match event.type:
             case "content_block_delta":
-                self._add(event.index, piece)
+                self._on_block_delta(event.index, event_delta)
             case "content_block_start":
-                self._start(event.index, event.content_block or _NOTHING)
+                self._on_block_start(event.index, event.content_block or _EMPTY)
             case "content_block_stop":
-                blocks.close(self._block(event.index, "other"))
+                tracker.close_block(self._block_at(event.index, kind_if_unopened="other"))
             case "message_start":
-                blocks.begin()
+                tracker.start_stream()
             case "message_delta":
-                finish = _FINISHES.get(piece.stop_reason, piece.stop_reason)
-                self._finish = finish or self._finish
+                finish_reason = _finish_reason(event_delta.stop_reason)
+                self._finish_reason = finish_reason or self._finish_reason
             case "message_stop":
-                if not self._finish and blocks.begun:
-                    blocks.breach("comes with no stop_reason in a message_delta before it")
-                blocks.end(whole=self._finish not in ("error", "length", "content_filter"))
-        delta, findings = blocks.take()
+                self._on_message_stop()
+        delta, findings = tracker.finish_event()
+        choice = ChunkChoice(
+            chunk=number,
+            choice=0,
+            delta=delta,
+            finish_reason=finish_reason,
+            stop_reason=event_delta.stop_sequence,
+        )
         return Chunk(
             number,
-            (ChunkChoice(number, 0, delta, None, finish, piece.stop_sequence),),
-            at,
+            choices=(choice,),
+            at=at,
             completion_tokens=event.usage.output_tokens if event.usage else None,
             model=event.message.model if isinstance(event.message, _Message) else None,
             raw=data,
             opens_stream=event.type == "message_start",
             closes_stream=event.type == "message_stop",
             findings=findings,
-            has_other_output=blocks.has_other,
+            has_other_output=tracker.has_other_output,
         )
 
-    def _start(self, index: int | None, piece: _Piece) -> None:
-        blocks = self._blocks
-        if index in self._by_index:
-            blocks.breach(f"opens block {index} a second time, so clients mix the two up")
-        elif blocks.begun and index != len(self._by_index):
-            due = len(self._by_index)
-            blocks.breach(f"has index {index} where clients expect {due}", "warning")
-        self._by_index[index] = _open(blocks, Message(f"block {index}"), piece)
+    def _on_block_start(self, index: int | None, content_block: _BlockOrDelta) -> None:
+        tracker, label = self._tracker, _label(index)
+        expected_index = len(self._blocks_by_index)
+        if index in self._blocks_by_index:
+            tracker.report_out_of_order(
+                "opens $block a second time, so clients mix the two up", block=label
+            )
+        elif tracker.stream_started and index != expected_index:
+            tracker.report_out_of_order(
+                "has index $index where clients expect $expected",
+                "warning",
+                index=index_quotation(index),
+                expected=index_quotation(expected_index),
+            )
+        self._blocks_by_index[index] = _open_block(tracker, label, content_block)
 
-    def _add(self, index: int | None, piece: _Piece) -> None:
-        kind = _KINDS.get(piece.type)
-        block = self._block(index, kind or "other")
+    def _on_block_delta(self, index: int | None, delta: _BlockOrDelta) -> None:
+        kind = _BLOCK_KINDS.get(delta.type)
+        block = self._block_at(index, kind or "other")
         if kind:
-            self._blocks.add(block, kind, piece.text or piece.thinking or piece.partial_json or "")
+            text = delta.text or delta.thinking or delta.partial_json or ""
+            self._tracker.add_delta(block, kind, text)
 
-    def _block(self, index: int | None, kind: Kind) -> Block:
-        if index not in self._by_index:
-            self._by_index[index] = self._blocks.adopt(Message(f"block {index}"), kind)
-        return self._by_index[index]
+    def _on_message_stop(self) -> None:
+        tracker = self._tracker
+        if not self._finish_reason and tracker.stream_started:
+            tracker.report_out_of_order("comes before any message_delta has given a stop_reason")
+        was_interrupted = self._finish_reason in ("error", "length", "content_filter")
+        tracker.end_stream(complete=not was_interrupted)
+
+    def _block_at(self, index: int | None, kind_if_unopened: BlockKind) -> Block:
+        if index not in self._blocks_by_index:
+            block = self._tracker.unopened_block(_label(index), kind_if_unopened)
+            self._blocks_by_index[index] = block
+        return self._blocks_by_index[index]
 
 
-def _open(blocks: Blocks, label: Message, piece: _Piece) -> Block:
-    block = blocks.start(label, _KINDS.get(piece.type, "other"))
+def _label(index: int | None) -> Message:
+    return message("block $index", index=index_quotation(index))
+
+
+def _finish_reason(stop_reason: str | None) -> str | None:
+    return _FINISH_REASONS.get(stop_reason, stop_reason)
+
+
+def _open_block(tracker: BlockTracker, label: Message, content: _BlockOrDelta) -> Block:
+    """Open a block, and deliver any text or call that it already holds."""
+    block = tracker.open_block(label, _BLOCK_KINDS.get(content.type, "other"))
     if block.kind == "call":
-        blocks.start_call(block, piece.id, piece.name, arguments_text(piece.input))
+        tracker.start_call(block, content.id, content.name, arguments_text(content.input))
     else:
-        blocks.add(block, block.kind, piece.text or piece.thinking or "")
+        tracker.add_delta(block, block.kind, content.text or content.thinking or "")
     return block
 
 
-def decoder() -> Decode:
+def decoder() -> EventDecoder:
     return _Decoder()
 
 
 def decode_reply(body: bytes) -> Chunk:
-    message, blocks = msgspec.json.decode(body, type=_Message), Blocks()
-    if message.error:
+    reply, tracker = msgspec.json.decode(body, type=_Message), BlockTracker()
+    if reply.error:
         return Chunk(0, error=error_message(body))
-    for piece in message.content or ():
-        blocks.close(_open(blocks, Message(""), piece))
-    finish = _FINISHES.get(message.stop_reason, message.stop_reason)
-    delta = blocks.take()[0]
-    tokens = message.usage.output_tokens if message.usage else None
-    part = ChunkChoice(0, 0, delta, None, finish, message.stop_sequence)
-    return Chunk(0, (part,), completion_tokens=tokens, model=message.model, raw=body)
+    for content_block in reply.content or ():
+        tracker.close_block(_open_block(tracker, Message(""), content_block))
+    delta, _ = tracker.finish_event()
+    choice = ChunkChoice(
+        chunk=0,
+        choice=0,
+        delta=delta,
+        finish_reason=_finish_reason(reply.stop_reason),
+        stop_reason=reply.stop_sequence,
+    )
+    tokens = reply.usage.output_tokens if reply.usage else None
+    return Chunk(0, choices=(choice,), completion_tokens=tokens, model=reply.model, raw=body)
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
-    chat = renamed(body, stop_sequences="stop")
+    chat = with_renamed_keys(body, stop_sequences="stop")
     turns = [{"role": "system", "content": chat.pop("system")}] if chat.get("system") else []
-    turns += objects(body.get("messages"))
-    chat["messages"] = [message for turn in turns for message in _messages(turn)]
-    tools = objects(body.get("tools"))
+    turns += dicts_in(body.get("messages"))
+    chat["messages"] = [each for turn in turns for each in _chat_messages(turn)]
+    tools = dicts_in(body.get("tools"))
     if tools:
-        chat["tools"] = [tool if "function" in tool else _tool(tool) for tool in tools]
+        chat["tools"] = [tool if "function" in tool else _chat_tool(tool) for tool in tools]
     if isinstance(choice := body.get("tool_choice"), dict) and "function" not in choice:
-        chat["tool_choice"] = _tool_choice(choice, tools)
+        chat["tool_choice"] = _chat_tool_choice(choice, tools)
         if choice.get("disable_parallel_tool_use"):
             chat["parallel_tool_calls"] = False
     if isinstance(thinking := chat.pop("thinking", None), dict):
@@ -181,39 +218,42 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
     return chat
 
 
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    return function(
+def _chat_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return chat_function(
         name=tool.get("name"),
         description=tool.get("description"),
         parameters=tool.get("input_schema"),
     )
 
 
-def _tool_choice(choice: Mapping[str, Any], tools: list[dict[str, Any]]) -> object:
-    """The server runs some tools itself, and using one of those is no call."""
-    own = [tool.get("name") for tool in tools if "input_schema" in tool]
+def _chat_tool_choice(choice: Mapping[str, Any], tools: list[dict[str, Any]]) -> object:
+    """Convert `tool_choice`. It forces a call only if none of the server's own tools can meet it.
+
+    A tool without an `input_schema`, such as web search, is run by the server, and its use does not
+    appear as a tool call.
+    """
+    client_tools = [tool.get("name") for tool in tools if "input_schema" in tool]
     match choice:
-        case {"type": "tool", "name": name} if name in own:
-            return function(name=name)
-        case {"type": "any"} if len(own) == len(tools):
+        case {"type": "tool", "name": name} if name in client_tools:
+            return chat_function(name=name)
+        case {"type": "any"} if len(client_tools) == len(tools):
             return "required"
     return "none" if choice.get("type") == "none" else "auto"
 
 
-def _messages(turn: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    pieces = objects(turn.get("content"))
-    results = [piece for piece in pieces if piece.get("type") == "tool_result"]
+def _chat_messages(turn: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield a `tool` message for each tool result in a turn, then one message for the rest."""
+    blocks = dicts_in(turn.get("content"))
+    results = [block for block in blocks if block.get("type") == "tool_result"]
     for result in results:
         text = text_of(result.get("content"))
         yield {"role": "tool", "tool_call_id": result.get("tool_use_id"), "content": text}
-    calls = [
-        {
-            "id": p.get("id"),
-            **function(name=p.get("name"), arguments=arguments_text(p.get("input"))),
-        }
-        for p in pieces
-        if p.get("type") == "tool_use"
-    ]
-    if not results or len(results) < len(pieces):
-        message = {**turn, "content": text_of(turn.get("content"))}
-        yield {**message, "tool_calls": calls} if calls else message
+    calls = [_chat_call(block) for block in blocks if block.get("type") == "tool_use"]
+    if not results or len(results) < len(blocks):
+        rest = {**turn, "content": text_of(turn.get("content"))}
+        yield {**rest, "tool_calls": calls} if calls else rest
+
+
+def _chat_call(tool_use: Mapping[str, Any]) -> dict[str, Any]:
+    name, arguments = tool_use.get("name"), arguments_text(tool_use.get("input"))
+    return {"id": tool_use.get("id"), **chat_function(name=name, arguments=arguments)}

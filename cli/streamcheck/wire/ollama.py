@@ -1,4 +1,4 @@
-"""Ollama's native lines, from /api/chat and /api/generate."""
+"""Decodes Ollama's native API (`/api/chat` and `/api/generate`), which streams JSON lines."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from streamcheck.model.stream import Chunk, ChunkChoice
-from streamcheck.wire.dialects import Decode
+from streamcheck.wire.dialects import EventDecoder
 from streamcheck.wire.payloads import NO_ID, Logprob, arguments_text, error_message, logprob_tokens
-from streamcheck.wire.requests import renamed, set_thinking
+from streamcheck.wire.requests import set_thinking, with_renamed_keys
 from streamcheck_parsers.boundary import CallDelta, Delta
 
 
@@ -40,41 +40,44 @@ class _Line(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read = msgspec.json.Decoder(_Line).decode
+_parse_line = msgspec.json.Decoder(_Line).decode
 
 
 class _Decoder:
     def __init__(self) -> None:
-        self._calls = 0
-        self._open = False
+        self._call_count = 0
+        self._in_reply = False
+        """Whether a reply has started and is not yet done. No field marks a reply's first line."""
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
-        line = _read(data)
+        line = _parse_line(data)
         if line.error:
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        message = line.message or _Message(line.response, line.thinking)
-        # Each call comes whole, and older releases give it neither an index nor an ID.
+        # /api/chat nests the text in `message`, and /api/generate has it at the top level.
+        message = line.message or _Message(content=line.response, thinking=line.thinking)
+        # A call is never split over lines, and older releases give it neither an index nor an ID.
         calls = tuple(
             CallDelta(index, call.id or NO_ID, call.function.name or None, _arguments(call))
-            for index, call in enumerate(message.tool_calls or (), self._calls)
+            for index, call in enumerate(message.tool_calls or (), self._call_count)
         )
-        part = ChunkChoice(
-            number,
-            0,
-            Delta(message.thinking or "", message.content or "", calls),
+        choice = ChunkChoice(
+            chunk=number,
+            choice=0,
+            delta=Delta(message.thinking or "", message.content or "", calls),
             finish_reason=(line.done_reason or "stop") if line.done else None,
             logprobs=logprob_tokens(line.logprobs or ()) or None,
         )
-        self._calls += len(calls)
-        opens, self._open = not self._open, not line.done
+        self._call_count += len(calls)
+        is_first_line = not self._in_reply
+        self._in_reply = not line.done
         return Chunk(
             number,
-            (part,),
-            at,
+            choices=(choice,),
+            at=at,
             raw=data,
             model=line.model,
             completion_tokens=line.eval_count,
-            opens_stream=opens,
+            opens_stream=is_first_line,
         )
 
 
@@ -82,23 +85,23 @@ def _arguments(call: _Call) -> str:
     return arguments_text(call.function.arguments) or "{}"
 
 
-def decoder() -> Decode:
+def decoder() -> EventDecoder:
     return _Decoder()
 
 
 def decode_reply(body: bytes) -> Chunk:
-    return _Decoder()(0, body, None)
+    return _Decoder()(number=0, data=body, at=None)
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
     chat = dict(body)
     if isinstance(options := chat.pop("options", None), dict):
-        chat |= renamed(options, num_predict="max_tokens")
-    if isinstance(limit := chat.get("max_tokens"), int) and limit < 0:  # That means no limit.
-        del chat["max_tokens"]
+        chat |= with_renamed_keys(options, num_predict="max_tokens")
+    if isinstance(limit := chat.get("max_tokens"), int) and limit < 0:
+        del chat["max_tokens"]  # A negative `num_predict` means no limit.
     if "messages" not in chat and "prompt" in chat:
-        said = {"system": chat.pop("system", None), "user": chat.pop("prompt")}
-        chat["messages"] = [{"role": role, "content": text} for role, text in said.items() if text]
+        turns = {"system": chat.pop("system", None), "user": chat.pop("prompt")}
+        chat["messages"] = [{"role": role, "content": text} for role, text in turns.items() if text]
     if (think := chat.pop("think", None)) is not None:
         set_thinking(chat, bool(think))
     match chat.pop("format", None):

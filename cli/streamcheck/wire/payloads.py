@@ -1,4 +1,4 @@
-"""The JSON inside an event: its limits, its repair, and the fields that dialects have in common."""
+"""Handles the JSON inside an event: its limits, its repair, and the fields that dialects share."""
 
 import json
 import re
@@ -17,71 +17,86 @@ from streamcheck_parsers.boundary import Token
 MAX_EVENT_BYTES = 64 << 20
 MAX_DEPTH = 200
 NO_ID = ""
-"""The ID of a call in a format that has none. An ID that should be there and is not is None."""
+"""The ID of a tool call whose API gives it none. If an ID is required but missing, it is None."""
 
-_NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_BRACKETS_PER_BATCH = 1 << 16
+# A string with no escaped quote in it, such as `"[{"`. A truncated one has no closing quote.
 _STRING = re.compile(rb'"[^"]*"?')
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_SLICE = 1 << 16
+# Half of a UTF-16 surrogate pair, which is what `"\ud83e"` alone decodes to.
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def check_limits(data: bytes) -> None:
+def enforce_size_and_depth_limits(data: bytes) -> None:
+    """Raise StreamcheckError if an event's JSON is too large or too deeply nested."""
     if len(data) > MAX_EVENT_BYTES:
-        raise too_large()
-    check_depth(data)
+        raise event_too_large_error()
+    enforce_depth_limit(data)
 
 
-def check_depth(data: bytes) -> None:
+def enforce_depth_limit(data: bytes) -> None:
+    """Raise StreamcheckError if JSON is nested too deeply for recursive code to handle safely.
+
+    The JSON is not parsed. It is reduced to the brackets outside its strings, and they are counted.
+    """
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_BRACKETS)
-    brackets = _STRING.sub(b"", marks.replace(b'""', b""))
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets_and_quotes = unescaped.translate(None, _ALL_BUT_BRACKETS_AND_QUOTES)
+    # Most strings are empty by now, and `replace` removes those faster than the regex does.
+    brackets = _STRING.sub(b"", brackets_and_quotes.replace(b'""', b""))
     depth = 0
-    for start in range(0, len(brackets), _SLICE):
-        steps = map(_STEPS.__getitem__, brackets[start : start + _SLICE])
-        depths = list(accumulate(steps, initial=depth))
+    for start in range(0, len(brackets), _BRACKETS_PER_BATCH):
+        changes = map(_DEPTH_CHANGE.__getitem__, brackets[start : start + _BRACKETS_PER_BATCH])
+        depths = list(accumulate(changes, initial=depth))
         if max(depths) > MAX_DEPTH:
-            raise too_deep()
+            raise nested_too_deeply_error()
         depth = depths[-1]
 
 
-def too_large() -> StreamcheckError:
+def event_too_large_error() -> StreamcheckError:
     return StreamcheckError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
 
 
-def too_deep() -> StreamcheckError:
+def nested_too_deeply_error() -> StreamcheckError:
     return StreamcheckError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
-def value_of(data: bytes) -> Any:
-    """Return what a lenient client makes of the JSON, or None."""
+def json_or_none(data: bytes) -> Any:
+    """Parse JSON, accepting invalid UTF-8, lone surrogates and NaN. Return None if that fails."""
     try:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 
 
-def leniently(
+def decode_with_repair(
     decode: Callable[[bytes], Chunk], data: bytes, number: int, at: float | None
 ) -> Chunk:
-    """Decode what only some clients can, and say so. What none can is an unreadable chunk."""
+    """Return `decode(data)`, and if that fails, repair the JSON and try again.
+
+    Some clients accept invalid UTF-8, lone surrogates and NaN, while strict ones do not. The repair
+    replaces the first two with U+FFFD and the last with null, and the chunk gets a finding that
+    says what was wrong. If the repair does not help, the result is an `unreadable` chunk.
+    """
     try:
         return decode(data)
     except (ValueError, RecursionError) as error:
         unreadable = Chunk(number, at=at, unreadable=str(error), raw=data)
-    if (value := value_of(data)) is None:
+    if (value := json_or_none(data)) is None:
         return unreadable
-    text, halves = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+    text, surrogate_count = _LONE_SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
     try:
-        chunk = decode(msgspec.json.encode(json.loads(text)))
+        chunk = decode(msgspec.json.encode(json.loads(text)))  # msgspec writes NaN as null.
     except (ValueError, RecursionError):
         return unreadable
-    findings = *chunk.findings, _why_not_strict(data, halves, number)
-    return msgspec.structs.replace(chunk, raw=data, findings=findings)
+    finding = _repair_finding(data, number, had_lone_surrogate=surrogate_count > 0)
+    return msgspec.structs.replace(chunk, raw=data, findings=(*chunk.findings, finding))
 
 
-def _why_not_strict(data: bytes, halves: int, number: int) -> Finding:
+def _repair_finding(data: bytes, number: int, *, had_lone_surrogate: bool) -> Finding:
+    """Return the finding that says why this event's JSON had to be repaired."""
     try:
         data.decode()
     except UnicodeDecodeError as error:
@@ -89,9 +104,9 @@ def _why_not_strict(data: bytes, halves: int, number: int) -> Finding:
             "the event is not UTF-8 (bytes $bytes): the server split a character in two, or "
             "the stream was saved in another encoding"
         )
-        found = data[error.start : error.end].hex(" ")
-        return Finding("bad-encoding", "error", number, message(text, bytes=found))
-    if halves:
+        invalid = data[error.start : error.end].hex(" ")
+        return Finding("bad-encoding", "error", number, message(text, bytes=invalid))
+    if had_lone_surrogate:
         text = "the event has half of a surrogate pair: the server split a character in two"
         return Finding("bad-encoding", "error", number, Message(text))
     text = "the event has NaN or Infinity, which strict JSON readers refuse"
@@ -99,26 +114,27 @@ def _why_not_strict(data: bytes, halves: int, number: int) -> Finding:
 
 
 def error_message(body: bytes) -> str:
-    """Find the words in an error body, in the shapes that servers use."""
-    return " ".join((error_words(value_of(body)) or body.decode(errors="replace")).split())
+    """Return the message of a server's error on one line, or the body if its shape is unknown."""
+    text = _error_message_field(json_or_none(body)) or body.decode(errors="replace")
+    return " ".join(text.split())
 
 
-def error_words(value: object) -> str | None:
+def _error_message_field(value: object) -> str | None:
     match value:
         case (
-            {"error": {"message": str(words)}}
-            | {"error": str(words)}
-            | {"message": str(words)}
-            | {"detail": str(words)}
-            | {"choices": [{"error": {"message": str(words)}}, *_]}
-            | {"response": {"error": {"message": str(words)}}}
+            {"error": {"message": str(text)}}
+            | {"error": str(text)}
+            | {"message": str(text)}
+            | {"detail": str(text)}
+            | {"choices": [{"error": {"message": str(text)}}, *_]}
+            | {"response": {"error": {"message": str(text)}}}
         ):
-            return _SURROGATE.sub("\ufffd", words)
+            return _LONE_SURROGATE.sub("\ufffd", text)
     return None
 
 
 def text_of(value: object) -> str:
-    """Read text that is given as a string or as a list of typed parts."""
+    """Return the text of a string, or of content parts such as `[{"type": …, "text": "Hi"}]`."""
     match value:
         case str(text) | {"text": str(text)} | {"refusal": str(text)}:
             return text
@@ -128,26 +144,32 @@ def text_of(value: object) -> str:
 
 
 def arguments_text(arguments: object) -> str:
+    """Return a tool call's arguments as JSON text, whether they came as text or as an object."""
     if arguments is None or isinstance(arguments, str):
         return arguments or ""
     return json.dumps(arguments, ensure_ascii=False)
 
 
 class Logprob(msgspec.Struct, gc=False):
+    """One entry of a `logprobs` list. Only the token is read, and not its probability."""
+
     token: str | None = None
     id: int = -1
     utf8: list[int] | None = msgspec.field(default=None, name="bytes")
 
 
 def logprob_tokens(entries: Iterable[Logprob]) -> tuple[Token, ...]:
-    return tuple(map(_token, entries))
+    return tuple(map(_logprob_token, entries))
 
 
-def _token(entry: Logprob) -> Token:
+def _logprob_token(entry: Logprob) -> Token:
     text = entry.token or ""
     data = None if entry.utf8 is None else bytes(entry.utf8)
-    if text.startswith("token_id:") and text[9:].isdecimal():  # vLLM's return_tokens_as_token_ids
+    # With vLLM's `return_tokens_as_token_ids` the text is like "token_id:7". The bytes may then be
+    # those of that placeholder, and not the token's.
+    if text.startswith("token_id:") and text[9:].isdecimal():
         return Token(int(text[9:]), None if data == text.encode() else data)
-    if data is None and text.startswith("bytes:\\x"):  # Part of a character, in text completions.
+    # Text completions write an incomplete UTF-8 character like "bytes:\xe6\x97".
+    if data is None and text.startswith("bytes:\\x"):
         data = bytes.fromhex(text[6:].replace("\\x", ""))
     return Token(entry.id, text.encode() if data is None else data)

@@ -5,76 +5,110 @@ from itertools import chain, repeat
 
 from streamcheck.model.stream import Chunk
 from streamcheck.wire.dialects import DIALECTS, dialect_of
-from streamcheck.wire.payloads import MAX_DEPTH, check_limits, error_message, leniently, value_of
+from streamcheck.wire.payloads import (
+    MAX_DEPTH,
+    decode_with_repair,
+    enforce_size_and_depth_limits,
+    error_message,
+    json_or_none,
+)
 from streamcheck.wire.sse import DONE, Event, EventReader
 
-_UNTIMED = repeat(None)
+_NO_TIMES = repeat(None)
+_ALWAYS_WITHIN_LIMITS = 2 * MAX_DEPTH
+"""JSON of at most this many bytes cannot be nested too deeply, as each level takes two brackets."""
 
 
 class Reader:
-    """Raises StreamcheckError past the limits on an event, and for nothing else."""
+    """Decodes one response's body. Call `feed` with each read, and then `finish`.
+
+    Each event becomes one chunk, except for `[DONE]`. An event that is malformed becomes an
+    `unreadable` chunk. StreamcheckError is raised only if an event is too large or too deeply
+    nested.
+    """
 
     def __init__(self, dialect: str | None = None) -> None:
         self.dialect = DIALECTS[dialect or "chat"]
-        """The one expected, until an event shows which it is."""
+        """The expected dialect, until an event shows the actual one."""
         self.recognised = False
-        """Some event was of a known dialect, or an error."""
+        """Whether the body is a stream at all: some event had a known dialect, or was an error."""
         self.first_event: bytes | None = None
+        """The first event's data, for explaining why a body is not a stream."""
         self.sent_done = False
-        self._events = EventReader()
-        self._decode = self.dialect.decoder()
-        self._settled = False
-        self._count = 0
+        """Whether the server has sent `[DONE]`."""
+        self._event_reader = EventReader()
+        self._decode_event = self.dialect.decoder()
+        self._dialect_detected = False
+        self._chunk_number = 0
 
     @property
     def strays(self) -> int:
-        return self._events.strays
+        """How many lines were neither part of an event nor an SSE comment."""
+        return self._event_reader.ignored_lines
 
     def feed(self, data: bytes, at: float | None = None) -> list[Chunk]:
-        return self.decode(self._events.feed(data), repeat(at))
+        """Return the chunks that this read completes. `at` is the time when it arrived."""
+        return self.decode_events(self._event_reader.feed(data), repeat(at))
 
     def feed_all(self, reads: Sequence[bytes], times: Sequence[float]) -> list[Chunk]:
-        """Give what `feed` gives for each in turn, and sooner if each ends with an event."""
-        ends = repeat(b"\n\n")
-        if all(map(bytes.endswith, reads, ends)) and (
-            events := self._events.plain(b"".join(reads))
+        """Return the same chunks as calling `feed` with each read and its time.
+
+        A recording usually has one event in each read. If every read ends with an event, they are
+        joined and split in one pass, which saves several calls and a regex match for each read.
+        """
+        event_end = repeat(b"\n\n")
+        if all(map(bytes.endswith, reads, event_end)) and (
+            events := self._event_reader.split_simple_events(b"".join(reads))
         ):
             if len(events) == len(reads):
-                return self.decode(events, times)
-            counts = map(bytes.count, reads, ends)
-            return self.decode(events, chain.from_iterable(map(repeat, times, counts)))
+                return self.decode_events(events, times)
+            # Each read's time is repeated for every event in that read.
+            events_per_read = map(bytes.count, reads, event_end)
+            event_times = chain.from_iterable(map(repeat, times, events_per_read))
+            return self.decode_events(events, event_times)
         return list(chain.from_iterable(map(self.feed, reads, times)))
 
     def finish(self, at: float | None = None) -> list[Chunk]:
-        return self.decode(self._events.finish(), repeat(at))
+        """End the body, and return the last chunk if its event was still waiting for a line end."""
+        return self.decode_events(self._event_reader.finish(), repeat(at))
 
-    def decode(self, events: list[Event], times: Iterable[float | None] = _UNTIMED) -> list[Chunk]:
+    def decode_events(
+        self, events: list[Event], times: Iterable[float | None] = _NO_TIMES
+    ) -> list[Chunk]:
+        """Turn events that are already split into the next chunks.
+
+        This loop runs for every event, so an ordinary one is parsed only once, by the dialect's
+        decoder. Detection and repair parse it again, but only while they are needed.
+        """
         chunks = []
-        for (data, name), at in zip(events, times, strict=False):
+        for (data, event_name), at in zip(events, times, strict=False):
             if data == DONE:
                 self.sent_done = True
                 continue
-            self._count += 1
-            if len(data) > 2 * MAX_DEPTH:
-                check_limits(data)
-            if not self._settled:
-                self._recognise(data)
-            if name == b"error":
-                chunk = Chunk(self._count, at=at, error=error_message(data), raw=data)
+            self._chunk_number += 1
+            if len(data) > _ALWAYS_WITHIN_LIMITS:
+                enforce_size_and_depth_limits(data)
+            if not self._dialect_detected:
+                self._detect_dialect(data)
+            if event_name == b"error":
+                chunk = Chunk(self._chunk_number, at=at, error=error_message(data), raw=data)
             else:
                 try:
-                    chunk = self._decode(self._count, data, at)
+                    chunk = self._decode_event(self._chunk_number, data, at)
                 except (ValueError, RecursionError):
-                    chunk = self._repaired(data, at)
+                    chunk = self._decode_with_repair(data, at)
             self.recognised = self.recognised or chunk.error is not None
             chunks.append(chunk)
         return chunks
 
-    def _recognise(self, data: bytes) -> None:
+    def _detect_dialect(self, data: bytes) -> None:
         self.first_event = self.first_event or data
-        if found := dialect_of(value_of(data)):
-            self.dialect, self._decode = found, found.decoder()
-            self._settled = self.recognised = True
+        if dialect := dialect_of(json_or_none(data)):
+            self.dialect, self._decode_event = dialect, dialect.decoder()
+            self._dialect_detected = self.recognised = True
 
-    def _repaired(self, data: bytes, at: float | None) -> Chunk:
-        return leniently(lambda data: self._decode(self._count, data, at), data, self._count, at)
+    def _decode_with_repair(self, data: bytes, at: float | None) -> Chunk:
+        number = self._chunk_number
+        return decode_with_repair(
+            lambda payload: self._decode_event(number, payload, at), data, number, at
+        )

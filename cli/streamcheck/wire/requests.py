@@ -1,24 +1,27 @@
-"""What the dialects share in putting a request in the shape of chat completions."""
+"""Helpers that the dialects share for converting a request to the shape of chat completions."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
-def renamed(body: Mapping[str, Any], **names: str) -> dict[str, Any]:
-    return {names.get(name, name): value for name, value in body.items()}
+def with_renamed_keys(body: Mapping[str, Any], **new_names: str) -> dict[str, Any]:
+    """Return a copy of the body. Each keyword argument is `old_key="new_key"`."""
+    return {new_names.get(key, key): value for key, value in body.items()}
 
 
-def objects(value: object) -> list[dict[str, Any]]:
-    """Read a list of objects leniently: whatever else it is, or holds, counts as absent."""
+def dicts_in(value: object) -> list[dict[str, Any]]:
+    """Return the dicts in a list. A request is not validated, so anything else is ignored."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def function(**fields: object) -> dict[str, Any]:
-    kept = {name: value for name, value in fields.items() if value is not None}
-    return {"type": "function", "function": kept}
+def chat_function(**fields: object) -> dict[str, Any]:
+    """Wrap the fields that are not None as chat completions wrap a tool, a call or a choice."""
+    present = {name: value for name, value in fields.items() if value is not None}
+    return {"type": "function", "function": present}
 
 
-def set_thinking(chat: dict[str, Any], on: bool) -> None:
-    given = chat.get("chat_template_kwargs")
-    others = given if isinstance(given, dict) else {}
-    chat["chat_template_kwargs"] = {"enable_thinking": on, **others}
+def set_thinking(chat: dict[str, Any], enabled: bool) -> None:
+    """Set `chat_template_kwargs.enable_thinking`, unless the request has set it already."""
+    kwargs = chat.get("chat_template_kwargs")
+    existing = kwargs if isinstance(kwargs, dict) else {}
+    chat["chat_template_kwargs"] = {"enable_thinking": enabled, **existing}

@@ -1,4 +1,9 @@
-"""OpenAI's Responses. Most of what it streams it also states whole, so the two are compared."""
+"""Decodes OpenAI's Responses API (`/v1/responses`). `blocks.py` shows the order of its events.
+
+This API sends each text several times: as deltas, and then in full in the text's `.done` event, in
+`response.output_item.done` and in the event that ends the stream. The decoder compares the deltas
+with those final texts, which finds lost and extra text without any token IDs.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,8 +12,9 @@ import msgspec
 
 from streamcheck.model.message import Message, message
 from streamcheck.model.stream import Chunk, ChunkChoice
-from streamcheck.wire.blocks import Block, Blocks, Kind
-from streamcheck.wire.dialects import Decode
+from streamcheck.wire.blocks import Block, BlockKind, BlockTracker, index_quotation
+from streamcheck.wire.dialects import EventDecoder
+from streamcheck.wire.final_text import Mismatch, compare_with_final_text
 from streamcheck.wire.payloads import (
     Logprob,
     arguments_text,
@@ -16,11 +22,12 @@ from streamcheck.wire.payloads import (
     logprob_tokens,
     text_of,
 )
-from streamcheck.wire.requests import function, objects, renamed
-from streamcheck.wire.restating import difference
+from streamcheck.wire.requests import chat_function, dicts_in, with_renamed_keys
 
 
 class _Item(msgspec.Struct, gc=False):
+    """An output item, which `blocks.py` calls a block."""
+
     type: str | None = None
     id: str | None = None
     call_id: str | None = None
@@ -30,8 +37,8 @@ class _Item(msgspec.Struct, gc=False):
     summary: Any = None
 
     @property
-    def kind(self) -> Kind:
-        return _ITEMS.get(self.type, "other")
+    def kind(self) -> BlockKind:
+        return _ITEM_KINDS.get(self.type, "other")
 
     @property
     def text(self) -> str:
@@ -40,13 +47,13 @@ class _Item(msgspec.Struct, gc=False):
         return text_of(self.content) or text_of(self.summary)
 
 
-class _Details(msgspec.Struct, gc=False):
+class _TokenDetails(msgspec.Struct, gc=False):
     reasoning_tokens: int | None = None
 
 
 class _Usage(msgspec.Struct, gc=False):
     output_tokens: int | None = None
-    output_tokens_details: _Details | None = None
+    output_tokens_details: _TokenDetails | None = None
 
 
 class _Response(msgspec.Struct, gc=False):
@@ -74,13 +81,13 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read = msgspec.json.Decoder(_Event).decode
-_ITEMS: dict[str | None, Kind] = {
+_parse_event = msgspec.json.Decoder(_Event).decode
+_ITEM_KINDS: dict[str | None, BlockKind] = {
     "reasoning": "reasoning",
     "message": "content",
     "function_call": "call",
 }
-_TEXTS: dict[str, Kind] = {
+_TEXT_EVENT_KINDS: dict[str, BlockKind] = {
     "response.output_text": "content",
     "response.refusal": "content",
     "response.reasoning": "reasoning",
@@ -88,212 +95,263 @@ _TEXTS: dict[str, Kind] = {
     "response.reasoning_summary_text": "reasoning",
     "response.function_call_arguments": "call",
 }
-_ENDS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
+"""Maps an event type, without its ".delta" or ".done", to the kind of text that it carries."""
+_ENDING_EVENTS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
+"""Maps each event type that ends a stream to the status that it stands for."""
 
 
 class _Decoder:
     def __init__(self) -> None:
-        self._blocks = Blocks()
-        self._by_id: dict[str, Block] = {}
-        self._by_place: dict[int | None, Block] = {}
-        self._nameless: set[Block] = set()
-        """The items that came without an `id`."""
-        self._parts: dict[tuple[Block, int], bool] = {}
-        """For each part of an item, whether its text is done."""
-        self._stated: dict[Block, int] = {}
-        """How many of an item's fragments a done event has vouched for."""
-        self._sent: dict[Kind, list[str]] = {"reasoning": [], "content": []}
-        self._differed = False
+        self._tracker = BlockTracker()
+        self._blocks_by_id: dict[str, Block] = {}
+        """Each item's block, under both its `id` and its `call_id`."""
+        self._blocks_by_output_index: dict[int | None, Block] = {}
+        self._blocks_without_id: set[Block] = set()
+        self._content_part_is_done: dict[tuple[Block, int], bool] = {}
+        """For each block and `content_index` seen so far, whether its done event has come."""
+        self._compared_count: dict[Block, int] = {}
+        """How many of each block's `texts` the done events so far have covered."""
+        self._streamed: dict[BlockKind, list[str]] = {"reasoning": [], "content": []}
+        """All that the deltas have sent in each channel, across blocks."""
+        self._mismatch_reported = False
+        """Later events repeat the same final text, so only the first mismatch is reported."""
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
-        event = _read(data)
+        event = _parse_event(data)
         if event.type in ("error", "response.error") or event.error:
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        if not event.type.startswith("response."):
+        if not event.type.startswith("response."):  # A keepalive, for example.
             return Chunk(number, at=at, raw=data)
         response = event.response or _Response()
-        self._blocks.start_event(event.type, number)
-        finish = None
-        if ends := _ENDS.get(event.type):
-            finish = self._end(response, response.status if ends == "completed" else ends)
+        self._tracker.start_event(event.type, number)
+        finish_reason = None
+        if ending := _ENDING_EVENTS.get(event.type):
+            # A server may send `response.completed` with another status, such as "incomplete".
+            status = response.status if ending == "completed" else ending
+            finish_reason = self._on_stream_end(response, status)
         else:
-            self._follow(event)
-        delta, findings = self._blocks.take()
-        self._sent["reasoning"].append(delta.reasoning)
-        self._sent["content"].append(delta.content)
+            self._dispatch(event)
+        delta, findings = self._tracker.finish_event()
+        self._streamed["reasoning"].append(delta.reasoning)
+        self._streamed["content"].append(delta.content)
         # A done event repeats the logprobs of the deltas.
         logprobs = logprob_tokens(event.logprobs or ()) if event.delta is not None else ()
-        usage = (response.usage if ends else None) or _Usage()
+        usage = (response.usage if ending else None) or _Usage()
+        choice = ChunkChoice(
+            chunk=number,
+            choice=0,
+            delta=delta,
+            finish_reason=finish_reason,
+            logprobs=logprobs or None,
+        )
         return Chunk(
             number,
-            (ChunkChoice(number, 0, delta, None, finish, None, logprobs or None),),
-            at,
+            choices=(choice,),
+            at=at,
             error=error_message(data) if response.error else None,
             completion_tokens=usage.output_tokens,
             model=response.model,
             raw=data,
             opens_stream=event.type == "response.created",
-            closes_stream=bool(ends),
+            closes_stream=bool(ending),
             findings=findings,
-            has_other_output=self._blocks.has_other,
-            reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
+            has_other_output=self._tracker.has_other_output,
+            reasoning_tokens=(usage.output_tokens_details or _TokenDetails()).reasoning_tokens,
         )
 
-    def _follow(self, event: _Event) -> None:
-        subject, _, action = event.type.rpartition(".")
-        kind = _TEXTS.get(subject)
+    def _dispatch(self, event: _Event) -> None:
+        """Handle an event that does not end the stream. Other types than these are ignored."""
+        prefix, _, action = event.type.rpartition(".")
+        kind = _TEXT_EVENT_KINDS.get(prefix)
         if kind and action == "delta":
-            self._add(event, kind)
+            self._on_text_delta(event, kind)
         elif kind and action == "done":
-            block = self._find(event, kind)
-            if kind != "reasoning":  # Its summaries have no content_index.
-                self._parts[block, event.content_index or 0] = True
-            if block.kind != "other" and self._blocks.expect(block, kind):
-                stated = text_of(event.text or event.refusal) or arguments_text(event.arguments)
-                self._restate(block, stated, 0 if kind == "call" else self._stated.get(block, 0))
+            self._on_text_done(event, kind)
         elif event.type == "response.created":
-            self._blocks.begin()
+            self._tracker.start_stream()
         elif event.type == "response.content_part.added":
-            self._parts[self._find(event, "content"), event.content_index or 0] = False
+            block = self._block_for(event, "content")
+            self._content_part_is_done[block, event.content_index or 0] = False
         elif event.type == "response.output_item.added" and event.item:
-            self._start(event.item, event.output_index)
+            self._on_item_added(event.item, event.output_index)
         elif event.type == "response.output_item.done" and event.item:
-            self._close(event, event.item)
+            self._on_item_done(event, event.item)
 
-    def _start(self, item: _Item, place: int | None) -> Block:
-        blocks, key = self._blocks, item.id or item.call_id
-        if key in self._by_id and item.kind != "other":
-            blocks.breach(
-                "opens $item a second time, so clients mix the two up", item=_label(key, place)
+    def _on_item_added(self, item: _Item, output_index: int | None) -> None:
+        tracker, item_id = self._tracker, item.id or item.call_id
+        label = _label(item_id, output_index)
+        if item_id in self._blocks_by_id and item.kind != "other":
+            tracker.report_out_of_order(
+                "opens $item a second time, so clients mix the two up", item=label
             )
-        if place is None or place in self._by_place:
-            what = "no output_index" if place is None else "the output_index of an earlier one"
-            blocks.report(
-                "compat", "note", Message(f"an item has {what}, and some clients find items by it")
-            )
-        block = self._by_place[place] = blocks.start(_label(key, place), item.kind)
-        block.place = place
-        self._by_id |= {name: block for name in (item.call_id, item.id) if name}
+        if output_index is None:
+            text = "an item has no output_index, which some clients use to find it"
+            tracker.report("compat", "note", Message(text))
+        elif output_index in self._blocks_by_output_index:
+            text = "an item reuses an earlier output_index, which some clients use to find it"
+            tracker.report("compat", "note", Message(text))
+        block = tracker.open_block(label, item.kind)
+        block.output_index = output_index
+        self._blocks_by_output_index[output_index] = block
+        self._blocks_by_id |= {key: block for key in (item.call_id, item.id) if key}
         if not item.id:
-            self._nameless.add(block)
+            self._blocks_without_id.add(block)
         if item.kind == "call":
-            blocks.start_call(block, item.call_id, item.name, item.text)
-        return block
+            tracker.start_call(block, item.call_id, item.name, item.text)
 
-    def _find(self, event: _Event, kind: Kind) -> Block:
-        named = event.item
-        ids = (named.id, named.call_id) if named else (event.item_id, event.call_id)
+    def _block_for(self, event: _Event, kind: BlockKind) -> Block:
+        """Return the block that an event refers to, or a new one of this kind if there is none.
+
+        Servers differ in how they refer to an item. So this tries the event's IDs, then its
+        `output_index`, and then, if the event has no index, the most recent open block.
+        """
+        item = event.item
+        ids = (item.id, item.call_id) if item else (event.item_id, event.call_id)
         for key in ids:
-            if key in self._by_id:
-                return self._by_id[key]
-        key = ids[0] or ids[1]
-        placed = self._by_place.get(event.output_index)
-        if not placed and event.output_index is None:
-            placed = next(reversed(self._blocks.open), None)
-        if placed and (not key or placed in self._nameless):
-            return placed
-        block = self._blocks.adopt(_label(key, event.output_index), kind)
-        if placed and placed.kind == kind and placed in self._blocks.open:
-            return placed
-        self._by_place.setdefault(event.output_index, block)
-        self._by_id |= {key: block} if key else {}
+            if key in self._blocks_by_id:
+                return self._blocks_by_id[key]
+        unknown_id = ids[0] or ids[1]
+        by_position = self._blocks_by_output_index.get(event.output_index)
+        if not by_position and event.output_index is None:
+            by_position = next(reversed(self._tracker.open_blocks), None)
+        if by_position and (not unknown_id or by_position in self._blocks_without_id):
+            return by_position
+        block = self._tracker.unopened_block(_label(unknown_id, event.output_index), kind)
+        # The unknown ID has been reported. If only the ID is wrong, keep the item's text together.
+        if by_position and by_position.kind == kind and by_position in self._tracker.open_blocks:
+            return by_position
+        self._blocks_by_output_index.setdefault(event.output_index, block)
+        if unknown_id:
+            self._blocks_by_id[unknown_id] = block
         return block
 
-    def _add(self, event: _Event, kind: Kind) -> None:
-        blocks, block = self._blocks, self._find(event, kind)
-        part = block, event.content_index or 0
-        if kind == block.kind and block in blocks.open:
-            if self._parts.get(part):
-                blocks.breach("comes after its done event, for $item", item=block.label)
-            elif kind == "content" and part not in self._parts:
-                self._parts[part] = False
-                blocks.breach(
-                    "is for a part that was never added, so OpenAI's SDKs fail", "warning"
+    def _on_text_delta(self, event: _Event, kind: BlockKind) -> None:
+        tracker, block = self._tracker, self._block_for(event, kind)
+        content_part = block, event.content_index or 0
+        # `add_delta` reports a block that is closed or of another kind.
+        if kind == block.kind and block in tracker.open_blocks:
+            if self._content_part_is_done.get(content_part):
+                tracker.report_out_of_order(
+                    "comes after the done event for the same text of $item", item=block.label
+                )
+            elif kind == "content" and content_part not in self._content_part_is_done:
+                self._content_part_is_done[content_part] = False
+                tracker.report_out_of_order(
+                    "is for a content part that was never added, so OpenAI's SDKs fail", "warning"
                 )
             elif (
-                None not in (event.output_index, block.place) and event.output_index != block.place
+                None not in (event.output_index, block.output_index)
+                and event.output_index != block.output_index
             ):
-                blocks.breach("has another output_index than $item", "warning", item=block.label)
-        blocks.add(block, kind, text_of(event.delta))
+                tracker.report_out_of_order(
+                    "has a different output_index from $item", "warning", item=block.label
+                )
+        tracker.add_delta(block, kind, text_of(event.delta))
 
-    def _close(self, event: _Event, item: _Item) -> None:
-        blocks, block = self._blocks, self._find(event, item.kind)
-        if "other" not in (block.kind, item.kind) and blocks.expect(block, item.kind):
+    def _on_text_done(self, event: _Event, kind: BlockKind) -> None:
+        block = self._block_for(event, kind)
+        if kind != "reasoning":  # Reasoning summaries have no `content_index` to identify them.
+            self._content_part_is_done[block, event.content_index or 0] = True
+        if block.kind != "other" and self._tracker.check_kind(block, kind):
+            final = text_of(event.text or event.refusal) or arguments_text(event.arguments)
+            # The event has all of a call's arguments, but only the latest content part of a text.
+            start = 0 if kind == "call" else self._compared_count.get(block, 0)
+            self._check_final_text(block, final, start)
+
+    def _on_item_done(self, event: _Event, item: _Item) -> None:
+        tracker, block = self._tracker, self._block_for(event, item.kind)
+        if "other" not in (block.kind, item.kind) and tracker.check_kind(block, item.kind):
             if item.kind == "call":
-                self._identify(block, item)
-            # Reasoning may be stated in full and streamed in summary, or the other way round.
-            if item.text and not (item.kind == "reasoning" and block.fragments):
-                self._restate(block, item.text, 0)
-        blocks.close(block)
+                self._check_call_identity(block, item)
+            # The deltas may be a summary of the item's reasoning, or the other way round.
+            if item.text and not (item.kind == "reasoning" and block.texts):
+                self._check_final_text(block, item.text, start=0)
+        tracker.close_block(block)
 
-    def _identify(self, block: Block, item: _Item) -> None:
-        for what, first, last in (
-            ("name", block.name, item.name),
-            ("ID", block.call_id, item.call_id),
+    def _check_call_identity(self, block: Block, item: _Item) -> None:
+        """Report a name or an ID that the done item changes, and deliver one that is new."""
+        for text, first, last in (
+            ('a call\'s name changes from "$first" to "$last" at its end', block.name, item.name),
+            (
+                'a call\'s ID changes from "$first" to "$last" at its end',
+                block.call_id,
+                item.call_id,
+            ),
         ):
             if first and last and first != last:
-                text = f'a call\'s {what} changes from "$first" to "$last" at its end'
-                self._blocks.report("call-identity", "error", message(text, first=first, last=last))
-        call_id = None if block.call_id else item.call_id
-        name = None if block.name else item.name
-        if call_id or name:
-            self._blocks.send(block, "call", "", call_id, name)
-            block.call_id, block.name = block.call_id or call_id, block.name or name
-
-    def _restate(self, block: Block, stated: str, since: int) -> None:
-        blocks = self._blocks
-        if len(block.fragments) == since:
-            if stated:
-                blocks.send(block, block.kind, stated)
-        elif not (block.adopted or self._differed) and (
-            found := difference(
-                block.kind, "".join(block.fragments[since:]), stated, blocks.event_name
-            )
-        ):
-            self._differed = True
-            blocks.report(found[0], "error", found[1])
-        self._stated[block] = len(block.fragments)
-
-    def _end(self, response: _Response, status: str | None) -> str:
-        blocks = self._blocks
-        finish = _finish(response, status, bool(blocks.calls))
-        blocks.end(whole=finish in ("stop", "tool_calls"))
-        if blocks.begun and response.output and not self._differed and finish != "error":
-            for rule, description in self._differences(response.output):
-                # Servers parse the reply again for this event, so it may be the wrong one.
-                blocks.report(rule, "warning", description)
-        return finish
-
-    def _differences(self, output: list[_Item]) -> Iterator[tuple[str, Message]]:
-        event, sent = self._blocks.event_name, self._blocks.calls
-        for kind, fragments in self._sent.items():
-            items = [item for item in output if item.kind == kind]
-            if kind == "reasoning" and (not any(fragments) or any(i.summary for i in items)):
-                continue
-            stated = "".join(item.text for item in items)
-            if stated and (found := difference(kind, "".join(fragments), stated, event)):
-                yield found
-        calls = [item for item in output if item.kind == "call"]
-        if len(calls) > len(sent):
-            name = calls[len(sent)].name or Message("a tool")
-            text = "$event has a call to $name that was never streamed"
-            yield "lost-call", message(text, event=event, name=name)
-        for block, item in zip(sent, calls, strict=False) if len(calls) == len(sent) else ():
-            if block.call_id and item.call_id and block.call_id != item.call_id:
-                self._blocks.report(
-                    "compat",
-                    "note",
-                    message("$event gives a call another ID than it had", event=event),
+                self._tracker.report(
+                    "call-identity", "error", message(text, first=first, last=last)
                 )
-            if found := difference("call", "".join(block.fragments), item.text, event):
-                yield found
+        new_id = None if block.call_id else item.call_id
+        new_name = None if block.name else item.name
+        if new_id or new_name:
+            self._tracker.deliver(block, "call", "", new_id, new_name)
+            block.call_id, block.name = block.call_id or new_id, block.name or new_name
+
+    def _check_final_text(self, block: Block, final: str, start: int) -> None:
+        """Compare a done event's text with `block.texts[start:]`.
+
+        If there were no such deltas, the server sends this text only in the done event, so it is
+        delivered from there.
+        """
+        tracker = self._tracker
+        if len(block.texts) == start:
+            if final:
+                tracker.deliver(block, block.kind, final)
+        elif not (block.never_opened or self._mismatch_reported):
+            streamed = "".join(block.texts[start:])
+            if mismatch := compare_with_final_text(block.kind, streamed, final, tracker.event_name):
+                self._mismatch_reported = True
+                tracker.report(mismatch.rule, "error", mismatch.description)
+        self._compared_count[block] = len(block.texts)
+
+    def _on_stream_end(self, response: _Response, status: str | None) -> str:
+        """Compare the final response with all that was streamed, and return the finish reason."""
+        tracker = self._tracker
+        finish_reason = _finish_reason(response, status, has_calls=bool(tracker.calls))
+        tracker.end_stream(complete=finish_reason in ("stop", "tool_calls"))
+        is_comparable = tracker.stream_started and finish_reason != "error"
+        if is_comparable and response.output and not self._mismatch_reported:
+            for rule, description in self._final_output_mismatches(response.output):
+                # Servers parse the reply again for this event, so the deltas may be the right ones.
+                tracker.report(rule, "warning", description)
+        return finish_reason
+
+    def _final_output_mismatches(self, output: list[_Item]) -> Iterator[Mismatch]:
+        """Yield the differences in text and calls. A changed call ID gets a note directly."""
+        event_name, streamed_calls = self._tracker.event_name, self._tracker.calls
+        for kind, texts in self._streamed.items():
+            items = [item for item in output if item.kind == kind]
+            # A server need not stream its reasoning, and may stream only a summary of it.
+            if kind == "reasoning" and (not any(texts) or any(item.summary for item in items)):
+                continue
+            streamed, final = "".join(texts), "".join(item.text for item in items)
+            if final and (mismatch := compare_with_final_text(kind, streamed, final, event_name)):
+                yield mismatch
+        final_calls = [item for item in output if item.kind == "call"]
+        if len(final_calls) > len(streamed_calls):
+            name = final_calls[len(streamed_calls)].name or Message("a tool")
+            text = "$event has a call to $name that was never streamed"
+            yield Mismatch("lost-call", message(text, event=event_name, name=name))
+        if len(final_calls) != len(streamed_calls):
+            return
+        for block, item in zip(streamed_calls, final_calls, strict=True):
+            if block.call_id and item.call_id and block.call_id != item.call_id:
+                text = "$event gives a call a different ID from the one that was streamed"
+                self._tracker.report("compat", "note", message(text, event=event_name))
+            streamed = "".join(block.texts)
+            if mismatch := compare_with_final_text("call", streamed, item.text, event_name):
+                yield mismatch
 
 
-def _label(key: str | None, place: int | None) -> Message:
-    return message('item "$id"', id=key) if key else Message(f"item {place}")
+def _label(item_id: str | None, output_index: int | None) -> Message:
+    if item_id:
+        return message('item "$id"', id=item_id)
+    return message("item $index", index=index_quotation(output_index))
 
 
-def _finish(response: _Response, status: str | None, has_calls: bool) -> str:
+def _finish_reason(response: _Response, status: str | None, *, has_calls: bool) -> str:
+    """Return the finish reason of chat completions that corresponds to a response's status."""
     if status == "incomplete":
         reason = (response.incomplete_details or {}).get("reason")
         return "content_filter" if reason == "content_filter" else "length"
@@ -302,41 +360,42 @@ def _finish(response: _Response, status: str | None, has_calls: bool) -> str:
     return "tool_calls" if has_calls else "stop"
 
 
-def decoder() -> Decode:
+def decoder() -> EventDecoder:
     return _Decoder()
 
 
 def decode_reply(body: bytes) -> Chunk:
-    response, blocks = msgspec.json.decode(body, type=_Response), Blocks()
+    response, tracker = msgspec.json.decode(body, type=_Response), BlockTracker()
     if response.error:
         return Chunk(0, error=error_message(body))
     for item in response.output or ():
         if item.kind != "other":
-            blocks.send(
-                Block(Message(""), item.kind), item.kind, item.text, item.call_id, item.name
-            )
-    part = ChunkChoice(
-        0, 0, blocks.take()[0], None, _finish(response, response.status, bool(blocks.calls))
-    )
+            block = Block(Message(""), item.kind)
+            tracker.deliver(block, item.kind, item.text, item.call_id, item.name)
+    delta, _ = tracker.finish_event()
+    finish_reason = _finish_reason(response, response.status, has_calls=bool(tracker.calls))
+    choice = ChunkChoice(chunk=0, choice=0, delta=delta, finish_reason=finish_reason)
     tokens = response.usage.output_tokens if response.usage else None
-    return Chunk(0, (part,), completion_tokens=tokens, model=response.model, raw=body)
+    return Chunk(0, choices=(choice,), completion_tokens=tokens, model=response.model, raw=body)
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
-    chat = renamed(body, max_output_tokens="max_tokens")
+    chat = with_renamed_keys(body, max_output_tokens="max_tokens")
     if "input" in chat:
-        given, system = chat.pop("input"), chat.pop("instructions", None)
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
-        items[:0] = [{"role": "system", "content": system}] if system else []
-        chat["messages"] = [each for item in items if (each := _message(item))]
-    tools = objects(body.get("tools"))
+        value, system = chat.pop("input"), chat.pop("instructions", None)
+        items = [{"role": "user", "content": value}] if isinstance(value, str) else dicts_in(value)
+        if system:
+            items.insert(0, {"role": "system", "content": system})
+        chat["messages"] = [each for item in items if (each := _chat_message(item))]
+    tools = dicts_in(body.get("tools"))
     functions = [tool for tool in tools if tool.get("type", "function") == "function"]
     if tools:
-        chat["tools"] = [tool if "function" in tool else _tool(tool) for tool in functions]
+        chat["tools"] = [tool if "function" in tool else _chat_tool(tool) for tool in functions]
     match body.get("tool_choice"):
         case {"type": "function", "name": name}:
-            chat["tool_choice"] = function(name=name)
-        case "required" if len(functions) < len(tools):  # The use of another kind is no call.
+            chat["tool_choice"] = chat_function(name=name)
+        case "required" if len(functions) < len(tools):
+            # A tool that is not a function, such as web search, meets it without a tool call.
             chat["tool_choice"] = "auto"
     match body.get("reasoning"):
         case {"effort": str(effort)}:
@@ -344,21 +403,21 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
     match chat.pop("text", None):
         case {"format": {"type": "json_schema", **schema}}:
             chat["response_format"] = {"type": "json_schema", "json_schema": schema}
-        case {"format": dict(wanted)}:
-            chat["response_format"] = wanted
+        case {"format": dict(response_format)}:
+            chat["response_format"] = response_format
     return chat
 
 
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    return function(**{name: value for name, value in tool.items() if name != "type"})
+def _chat_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return chat_function(**{name: value for name, value in tool.items() if name != "type"})
 
 
-def _message(item: Mapping[str, Any]) -> dict[str, Any] | None:
+def _chat_message(item: Mapping[str, Any]) -> dict[str, Any] | None:
     match item:
         case {"role": role}:
             return {"role": role, "content": text_of(item.get("content"))}
         case {"type": "function_call"}:
-            call = function(name=item.get("name"), arguments=item.get("arguments"))
+            call = chat_function(name=item.get("name"), arguments=item.get("arguments"))
             return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), **call}]}
         case {"type": "function_call_output"}:
             text = text_of(item.get("output"))

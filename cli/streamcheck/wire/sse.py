@@ -1,4 +1,8 @@
-"""Server-sent events and JSON lines, cut on bytes: text methods also split at U+2028."""
+"""Splits a response's bytes into events, which are server-sent events (SSE) or JSON lines.
+
+The splitting is done on bytes, because `str.splitlines` also splits at characters such as U+2028,
+which may appear inside a JSON string.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,99 +10,129 @@ from itertools import repeat
 
 import msgspec
 
-from streamcheck.wire.payloads import MAX_EVENT_BYTES, too_large
+from streamcheck.wire.payloads import MAX_EVENT_BYTES, event_too_large_error
 
 DONE = b"[DONE]"
-_PLAIN = re.compile(rb"(?:data: \{.*+(?<=\})\n\n)++")
-_SLICE = 1 << 18
-_RETURN = ord("\r")
+# One or more events of a single line each, and nothing else: `data: {…}\n\ndata: {…}\n\n`.
+_ONLY_SIMPLE_EVENTS = re.compile(rb"(?:data: \{.*+(?<=\})\n\n)++")
+_MAX_READ_BYTES = 1 << 18
+_CARRIAGE_RETURN = ord("\r")
 
 Event = tuple[bytes, bytes]
-"""Its data and its name."""
+"""An event's data, then its name from the `event:` line, which is usually empty. A plain tuple is
+quicker to build than a named one."""
 
 
 class EventReader:
-    """Gives the same events however the bytes were cut."""
+    """Collects events from reads of any size. How the bytes are split does not change the events.
+
+    It accepts more than the SSE standard does: JSON lines, and events with no blank line between.
+    """
 
     def __init__(self) -> None:
-        self.strays = 0
-        """How many lines were no part of an event, and no comment."""
-        self._idle = True
-        self._line = bytearray()
-        self._after_return = False
-        self._data: list[bytes] = []
-        self._size = 0
-        self._name = b""
+        self.ignored_lines = 0
+        """How many lines were neither part of an event nor an SSE comment."""
+        self._between_events = True
+        self._partial_line = bytearray()
+        self._ended_with_cr = False
+        """The previous read ended with CR, so an LF that comes next is the same line ending."""
 
-    def plain(self, data: bytes) -> list[Event]:
-        """Return the events of a read that has only whole ones of one line each, as most have."""
-        if self._idle and _PLAIN.fullmatch(data) and _RETURN not in data:
+        # These hold the event that is being collected.
+        self._data_lines: list[bytes] = []
+        self._data_size = 0
+        self._event_name = b""
+
+    def split_simple_events(self, data: bytes) -> list[Event]:
+        """Return the events of a read that has only complete `data: {…}` events of one line each.
+
+        This is the fast path, and nearly every read takes it. One regular expression and one
+        `split` replace the Python code that `feed` runs for each line. For any other read the
+        result is empty. No state changes in either case.
+        """
+        if (
+            self._between_events
+            and _ONLY_SIMPLE_EVENTS.fullmatch(data)
+            and _CARRIAGE_RETURN not in data
+        ):
+            # The slice drops the first "data: " and the last "\n\n".
             return list(zip(data[6:-2].split(b"\n\ndata: "), repeat(b"")))
         return []
 
     def feed(self, data: bytes) -> list[Event]:
-        if (events := self.plain(data)) or not data:
+        """Return the events that this read completes, and keep the rest for the next read."""
+        if (events := self.split_simple_events(data)) or not data:
             return events
-        if self._after_return:
+        if self._ended_with_cr:
             data = data.removeprefix(b"\n")
-        self._after_return = data.endswith(b"\r")
+        self._ended_with_cr = data.endswith(b"\r")
         lines = data.splitlines()
-        rest = lines.pop() if data and not data.endswith((b"\r", b"\n")) else b""
-        if lines and self._line:
-            lines[0], self._line = bytes(self._line) + lines[0], bytearray()
-        self._line += rest
+        unfinished = lines.pop() if data and not data.endswith((b"\r", b"\n")) else b""
+        if lines and self._partial_line:
+            lines[0] = bytes(self._partial_line) + lines[0]
+            self._partial_line = bytearray()
+        self._partial_line += unfinished
         for line in lines:
             self._read_line(line, events)
-        if self._size + len(self._line) > MAX_EVENT_BYTES:
-            raise too_large()
-        self._idle = not (self._line or self._data or self._name or self._after_return)
+        if self._data_size + len(self._partial_line) > MAX_EVENT_BYTES:
+            raise event_too_large_error()
+        self._between_events = not (
+            self._partial_line or self._data_lines or self._event_name or self._ended_with_cr
+        )
         return events
 
     def finish(self) -> list[Event]:
-        """Return the last event if only its blank line is missing. One cut short is dropped."""
-        self._after_return = False
-        last, self._line = bytes(self._line), bytearray()
+        """End the stream, and return the last event if it lacks only its line endings.
+
+        A truncated event is dropped, and counted in `ignored_lines`.
+        """
+        self._ended_with_cr = False
+        last_line, self._partial_line = bytes(self._partial_line), bytearray()
         events: list[Event] = []
-        if last.lstrip().startswith(b"{") and not is_json(last):
-            self.strays += 1
-        elif last:
-            self._read_line(last, events)
-        if self._is_whole():
-            self._dispatch(events)
-        self.strays += len(self._data)
+        if last_line.lstrip().startswith(b"{") and not is_json(last_line):
+            self.ignored_lines += 1
+        elif last_line:
+            self._read_line(last_line, events)
+        if self._data_is_complete():
+            self._end_event(events)
+        self.ignored_lines += len(self._data_lines)
         return events
 
     def _read_line(self, line: bytes, events: list[Event]) -> None:
+        """Read one line, and append any event that it completes to `events`."""
         line = line.strip()
-        name, _, value = line.partition(b":")
+        field, _, value = line.partition(b":")
         if not line:
-            self._dispatch(events)
-        # llama.cpp has sent errors in a field of their own.
-        elif name in (b"data", b"error", b"event"):
+            self._end_event(events)
+        elif field in (b"data", b"event", b"error"):
             # A saved stream may have lost its blank lines, to grep for example.
-            if self._is_whole():
-                self._dispatch(events)
-            if name != b"event":
-                self._add(value.lstrip())
-            if name != b"data":
-                self._name = value.lstrip() if name == b"event" else name
-        elif line.startswith(b'{"') and (not self._data or self._is_whole()):
-            self._dispatch(events)
-            events.append((line, b""))
-        elif name not in (b"", b"id", b"retry"):
-            self.strays += 1
+            if self._data_is_complete():
+                self._end_event(events)
+            if field == b"data":
+                self._add_data(value.lstrip())
+            elif field == b"event":
+                self._event_name = value.lstrip()
+            else:  # llama.cpp has sent errors as `error: {…}`, which is not a field of SSE.
+                self._add_data(value.lstrip())
+                self._event_name = b"error"
+        elif line.startswith(b'{"') and (not self._data_lines or self._data_is_complete()):
+            self._end_event(events)
+            events.append((line, b""))  # A JSON line is an event by itself.
+        elif field not in (b"", b"id", b"retry"):  # An SSE comment starts with the colon.
+            self.ignored_lines += 1
 
-    def _add(self, data: bytes) -> None:
-        self._data.append(data)
-        self._size += len(data) + 1
+    def _add_data(self, data: bytes) -> None:
+        self._data_lines.append(data)
+        self._data_size += len(data) + 1
 
-    def _is_whole(self) -> bool:
-        return len(self._data) == 1 and (self._data[0] == DONE or is_json(self._data[0]))
+    def _data_is_complete(self) -> bool:
+        """Whether the data so far is one line that needs no more: valid JSON, or `[DONE]`."""
+        lines = self._data_lines
+        return len(lines) == 1 and (lines[0] == DONE or is_json(lines[0]))
 
-    def _dispatch(self, events: list[Event]) -> None:
-        if data := b"\n".join(self._data).strip():
-            events.append((data, self._name))
-        self._data, self._size, self._name = [], 0, b""
+    def _end_event(self, events: list[Event]) -> None:
+        if data := b"\n".join(self._data_lines).strip():
+            events.append((data, self._event_name))
+        self._data_lines, self._data_size, self._event_name = [], 0, b""
 
 
 def is_json(data: bytes) -> bool:
@@ -108,11 +142,14 @@ def is_json(data: bytes) -> bool:
         return False
 
 
-def slices(data: bytes) -> Iterator[bytes]:
-    """Cut a file into small reads, of whole events if possible, so that it is never copied."""
-    at = 0
-    while at < len(data):
-        last = data.rfind(b"\n\n", at, at + _SLICE)
-        stop = at + _SLICE if last < 0 else last + 2
-        yield data[at:stop]
-        at = stop
+def split_into_reads(data: bytes) -> Iterator[bytes]:
+    """Split a file into small reads, so that decoding never copies all of it at once.
+
+    Where possible a read ends with an event, so that `EventReader` can take its fast path.
+    """
+    start = 0
+    while start < len(data):
+        last_blank_line = data.rfind(b"\n\n", start, start + _MAX_READ_BYTES)
+        end = start + _MAX_READ_BYTES if last_blank_line < 0 else last_blank_line + 2
+        yield data[start:end]
+        start = end
