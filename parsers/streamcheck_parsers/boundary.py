@@ -1,4 +1,15 @@
-"""The parser boundary: a request, a prompt and schedules go in, and deltas come out."""
+"""The interface between streamcheck and any parser: a context and steps go in, deltas come out.
+
+It has three levels, so that adding an engine takes only the two lower ones:
+
+- A `Parser` is what the rest of streamcheck calls. It runs a batch of step lists, where a step list
+  is all the steps of one reply. `InProcessParser` implements it for any driver, and `RemoteParser`
+  forwards it to a worker.
+- A `Driver` knows how to build one engine's parser.
+- A `ParserInstance` is one such parser, with its state, reading one step list.
+
+The values here are pickled between streamcheck and its workers, so they hold only plain data.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +19,11 @@ from typing import Any, NamedTuple, Protocol
 class Token(NamedTuple):
     id: int
     data: bytes | None
-    """None when no tokenizer has told."""
+    """The token's bytes, which may be only part of a character. None if they are unknown."""
     added: bool = False
-    """Added to the vocabulary by the model's makers, as markers are."""
+    """The model's makers added the token to the vocabulary, as they do with markers."""
     special: bool = False
-    """Left out of the text under `skip_special_tokens`."""
+    """`skip_special_tokens` leaves the token out of the text."""
 
     @property
     def text(self) -> str:
@@ -20,22 +31,25 @@ class Token(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What an engine hands its parser at one time. The text may lag the IDs."""
+    """What an engine hands its parser in one call. The text may lag the IDs."""
 
     token_ids: tuple[int, ...]
     text: str
     finish_reason: str | None = None
+    """Set only in the last step."""
 
 
 class CallDelta(NamedTuple):
-    index: int | None  # type: ignore[assignment]  # The wire's word; it hides tuple.index.
+    """One entry of a delta's `tool_calls`."""
+
+    index: int | None  # type: ignore[assignment]  # The API's name for it hides tuple.index.
     id: str | None = None
     name: str | None = None
     arguments: str = ""
 
 
 class Delta(NamedTuple):
-    """What a parser sends the client for one step, in no dialect."""
+    """What a parser sends the client for one step. It is the same for every dialect."""
 
     reasoning: str = ""
     content: str = ""
@@ -47,48 +61,69 @@ class ParserContext:
     """All that a parser may know before the first step."""
 
     request: Mapping[str, Any]
+    """The body of the request, in the shape of a chat completion."""
     prompt: str | None = None
     prompt_ids: Sequence[int] = ()
     vocabulary: Sequence[Token] = ()
-    """The tokens of the prompt and the output, and the added ones."""
+    """The tokens of the prompt and of the reply, and the model's added tokens."""
     tokenizer: str | None = None
-    """The real tokenizer, if the user named it. It never comes from a recording."""
+    """The name or folder of the real tokenizer, if the user gave one. Never from a recording."""
     family: str | None = None
     extra_markers: Sequence[str] = ()
-    """Markers to add to the stand-in tokenizer, as a parser refuses to start without its own.
+    """Markers to add to the stand-in tokenizer, since a parser refuses to start without its own.
 
-    None of them is a special token, because a parser may tell a model's version by those.
+    They include no special tokens, because a parser may infer the model's version from those.
     """
 
 
-class Crash(NamedTuple):
+class StepPosition(NamedTuple):
+    """Identifies one step in a batch of step lists. Both indexes count from 0."""
+
+    step_list: int
     step: int
+
+
+class Crash(NamedTuple):
+    """An exception that a parser raised."""
+
+    step: int
+    """The index of the step in which it was raised."""
     exception_type: str
     summary: str
+    """One line, such as "KeyError: 'name' (my_parser.py, line 6)"."""
     traceback: str
 
 
 class TracedLine(NamedTuple):
+    """One statement of a parser's source that ran in a traced step."""
+
     path: str
     number: int
     function: str
     depth: int
+    """How many of the parser's own functions are further up the call stack."""
     text: str
     returned: str | None = None
+    """For a `return` statement, a short repr of the value."""
 
 
 class Trace(NamedTuple):
+    """What `replay --trace` shows of one step."""
+
     before: dict[str, str]
+    """A short repr of each of the parser's attributes before the step, by its dotted name."""
     after: dict[str, str]
     lines: list[TracedLine]
 
 
 @dataclass
 class ParserRun:
+    """The result of running a parser on some steps."""
+
     deltas: list[Delta]
-    """One for each step, up to a crash."""
+    """One delta for each step, up to a crash."""
     finish_reason: str | None = None
-    """What the engine's server would say, where the driver knows."""
+    """The finish reason that the engine's server would send, if the driver can work it out."""
     crash: Crash | None = None
     trace: Trace | None = None
     seconds: float = 0
@@ -96,7 +131,7 @@ class ParserRun:
 
 
 class EngineInfo(NamedTuple):
-    """An engine's version, and the names of its parsers."""
+    """An engine's version, and the names of its reasoning parsers and its tool parsers."""
 
     version: str
     reasoning: Sequence[str]
@@ -104,7 +139,7 @@ class EngineInfo(NamedTuple):
 
 
 class ParserNames(NamedTuple):
-    """The names of an engine's two parsers, as its server's flags take them. None is no parser."""
+    """The values of a server's `--reasoning-parser` and `--tool-call-parser`. None means unset."""
 
     reasoning: str | None
     tool: str | None
@@ -115,46 +150,59 @@ class ParserNames(NamedTuple):
 
 
 class Unreplayable(Exception):
-    """This parser cannot be run on this stream. The message says why, in one line."""
+    """A parser or its engine cannot be loaded, or cannot be run on this input.
+
+    The message gives the reason in one line, and the caller puts the parser's name before it. An
+    exception in one of the parser's steps is different: that is a `Crash`, and becomes a finding.
+    """
 
 
 class LiveParser(Protocol):
+    """A parser that is reading a reply which is still being generated."""
+
     def advance(self, steps: Sequence[Step]) -> ParserRun:
-        """Parse the next steps of a stream that is still arriving."""
+        """Parse the next steps, and return the deltas of only those steps."""
 
 
 class Parser(Protocol):
+    """A parser that is ready to run, in this process or in a worker."""
+
     def skips_special_tokens(self, context: ParserContext) -> bool:
-        """Say whether special tokens are left out of the text of this parser's steps."""
+        """Return whether special tokens are left out of the text of this parser's steps."""
 
     def run(
         self,
         context: ParserContext,
-        schedules: Sequence[Sequence[Step]],
-        trace: tuple[int, int] | None = None,
+        step_lists: Sequence[Sequence[Step]],
+        trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
-        """Parse each schedule from a fresh state. `trace` is a schedule and a step to watch."""
+        """Parse each step list from a fresh state, and return one run for each.
 
-    def follow(self, context: ParserContext) -> LiveParser: ...
+        The step lists may be the choices of one reply, or one choice under several schedules. They
+        come in a batch so that they share the preparation and a single round trip to the worker.
+        """
+
+    def start_live(self, context: ParserContext) -> LiveParser: ...
 
 
 class ParserInstance(Protocol):
-    """One parser on one stream."""
+    """One parser object, reading one step list."""
 
-    subject: Any
-    """The object whose attributes are its state."""
+    traced_object: Any
+    """The object whose attributes a trace shows as the parser's state."""
     finish_reason: str | None
+    """The value for `ParserRun.finish_reason`. It is read after each step."""
 
     def step(self, step: Step) -> Delta: ...
 
 
 class Driver(Protocol):
-    """Knows how to build one kind of parser. `Runner` makes a `Parser` of it."""
+    """Builds one kind of parser. `InProcessParser` turns a driver into a `Parser`."""
 
-    sources: list[str]
-    """The files and folders that hold the parser's own code."""
+    source_paths: list[str]
+    """The files and folders of the parser's own code, which is traced, watched and reloaded."""
 
     def skips_special_tokens(self, context: ParserContext) -> bool: ...
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
-        """Do what all of a batch's schedules share, and return a way to start each."""
+        """Do the work that a whole batch shares, and return a factory of fresh instances."""

@@ -1,81 +1,140 @@
-"""A family is data: the markers and formats in which one kind of model writes its replies."""
+"""A family is data: the markers and formats in which one kind of model writes its replies.
+
+The reference parser, family detection, the rules and the scenarios all work from this definition.
+To add a family, fill in a `Family` from the model's chat template and tokenizer, and list it in
+`families/__init__.py`. `families/qwen.py` is a short example, and `tags.py` has the syntax of the
+templates.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
-from streamcheck_parsers.tags import markers_in, write
+from streamcheck_parsers.tags import fill_template, markers_in
 
 
-class Layout(NamedTuple):
-    """What follows the reasoning."""
+class AnswerLayout(NamedTuple):
+    """Templates for what follows the reasoning. They are used only to write a reply."""
 
-    text: str = "{text}"
-    calls: str = "{calls}"
-    both: str = "{text}{calls}"
+    text_only: str = "{text}"
+    calls_only: str = "{calls}"
+    text_and_calls: str = "{text}{calls}"
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
+    r"""The markup of one kind of model. The examples are Qwen3's unless they say otherwise.
+
+    A prompt is `prompt_template` and one of the two thinking suffixes. The model then writes its
+    reasoning in one of the `reasoning` formats, its answer with tool calls in one of the `calls`
+    formats, and one of the `stop_tokens`:
+
+        <|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n     prompt_template
+        <think>\nHm.\n</think>\n\n                                  reasoning[0]
+        Ok.\n<tool_call>\n{"name": …}\n</tool_call>                 answer_layout, with calls[0]
+        <|im_end|>                                                  stop_tokens[-1]
+    """
+
     name: str
+    """The spec that selects the whole family, such as `qwen3`."""
     title: str
+    """The models' names as users see them, such as "Qwen3, Qwen3-Coder and later"."""
     model_names: tuple[str, ...]
-    """Any of these in a model's name suggests this family. Only letters and digits count."""
+    """A model whose name contains one of these, such as `qwq`, is probably of this family.
+
+    Write them in lower case, with only letters and digits.
+    """
     reasoning: tuple[ReasoningFormat, ...]
+    """The ways to write reasoning, with the usual one first. Empty if there are none."""
     calls: tuple[CallFormat, ...]
-    tokens: tuple[str, ...]
-    """The added tokens that its markup is made of."""
-    prompt: str
-    """A user's `{text}`, up to the reply."""
+    """The ways to write tool calls, with the usual one first. Qwen3 has JSON and XML."""
+    marker_tokens: tuple[str, ...]
+    """The added tokens that the markup of a reply is made of, such as `<think>`.
+
+    Markup that takes several ordinary tokens, such as `</function>`, is not listed.
+    """
+    prompt_template: str
+    """The prompt for one user message, `{text}`, up to the start of the assistant's turn."""
     turn_start: str
-    """The marker after which nothing in a prompt is the user's."""
-    turn_ends: tuple[str, ...]
-    """The stop token of an answer first, and that of a call last."""
-    other_tokens: tuple[str, ...] = ()
-    """More special tokens that never belong in a reply."""
-    special: bool = False
-    """Whether `skip_special_tokens` drops `tokens`."""
-    thinking: str | None = ""
-    """What the prompt ends with when the model is to think. None if it cannot."""
-    not_thinking: str | None = ""
+    """A marker, such as `<|im_start|>`, whose last occurrence in a prompt follows all user text."""
+    stop_tokens: tuple[str, ...]
+    """The tokens that end the model's turn. The first ends an answer, and the last ends a call.
+
+    Qwen3 has only `<|im_end|>`. Llama 3 has `<|eot_id|>` and `<|eom_id|>`.
+    """
+    other_special_tokens: tuple[str, ...] = ()
+    """Special tokens that no other field has and no reply should show, such as `<|endoftext|>`."""
+    markers_are_special: bool = False
+    """The `marker_tokens` are special tokens, so `skip_special_tokens` removes them from the text.
+
+    Mistral's `[TOOL_CALLS]` is special, and Qwen3's `<tool_call>` is not.
+    """
+    thinking_on_suffix: str | None = ""
+    r"""What the chat template adds to the prompt with thinking on. None if the model cannot think.
+
+    It is `<think>\n` for DeepSeek R1, and empty for Qwen3, which writes that marker itself.
+    """
+    thinking_off_suffix: str | None = ""
+    r"""What it adds with thinking off: `<think>\n\n</think>\n\n`. None if thinking is always on."""
     frames: tuple[str, ...] = ()
-    """Markup around the content."""
-    layout: Layout = Layout()  # noqa: RUF009 - a tuple
-    residue: tuple[str, ...] = ()
-    """Patterns for the words of its markup that are left when special tokens are skipped."""
+    """Templates for the markup around the content, such as Kimi K3's `<|open|>response<|sep|>`.
+
+    The first must be the one that starts the answer. Most families have none.
+    """
+    answer_layout: AnswerLayout = AnswerLayout()  # noqa: RUF009 - A tuple is immutable.
+    """How the chat template joins text and calls. Qwen3's puts a newline between them."""
+    stripped_markup_patterns: tuple[str, ...] = ()
+    """Regular expressions for what remains of the markup when special tokens are skipped.
+
+    gpt-oss's `<|start|>assistant<|channel|>final` leaves `assistantfinal`, which `marker-leak`
+    then finds.
+    """
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
+        """Every marker of the formats and the frames, whether it is one token or several."""
         formats: list[ReasoningFormat | CallFormat] = [*self.reasoning, *self.calls]
         markers = [marker for each in formats for marker in each.markers]
         return tuple(dict.fromkeys([*markers, *self.frame_markers]))
 
     @cached_property
     def frame_markers(self) -> tuple[str, ...]:
-        return *map(write, self.frames), *markers_in(self.frames)
+        """Each frame in full, and then the single markers that the frames are made of."""
+        return *map(fill_template, self.frames), *markers_in(self.frames)
 
     @cached_property
-    def turn_tokens(self) -> tuple[str, ...]:
-        """The special tokens that frame a turn, and never belong in a reply."""
-        tokens = (*markers_in([self.prompt]), self.turn_start, *self.turn_ends, *self.other_tokens)
-        return tuple(token for token in dict.fromkeys(tokens) if token not in self.tokens)
+    def chat_template_tokens(self) -> tuple[str, ...]:
+        """The special tokens that delimit turns, such as `<|im_start|>`. No reply should show one.
 
-    def holds_token(self, text: str) -> bool:
-        """Markup with no token of its own, such as `</function>`, may be anyone's text."""
-        return any(token in text for token in self.tokens)
+        They include the stop tokens, except for any that is also one of the `marker_tokens`.
+        """
+        tokens = (
+            *markers_in([self.prompt_template]),
+            self.turn_start,
+            *self.stop_tokens,
+            *self.other_special_tokens,
+        )
+        return tuple(token for token in dict.fromkeys(tokens) if token not in self.marker_tokens)
+
+    def has_marker_token_in(self, text: str) -> bool:
+        """Markup that contains no marker token, such as `</function>`, may be ordinary text."""
+        return any(token in text for token in self.marker_tokens)
 
     def last_turn(self, prompt: str) -> str:
-        """Return the part of the prompt that the reply continues."""
+        """Return the end of the prompt that belongs to the assistant's turn."""
         _, found, turn = prompt.rpartition(self.turn_start)
-        # With no turns to go by, a marker further up may be one that the user typed.
+        # Without turns, only the last line counts: the user may have typed a marker further up.
         return turn if found else prompt.rstrip().rpartition("\n")[2]
 
     def closes_reasoning(self, prompt: str) -> bool:
-        """Say whether the prompt turns thinking off, by ending where the answer starts."""
-        endings = [*(each.close for each in self.reasoning), *self.frames[:1]]
-        return self.last_turn(prompt).rstrip().endswith(tuple(map(write, endings)))
+        """Return whether the prompt turns thinking off, by ending where the answer starts."""
+        endings = [*(each.end_marker for each in self.reasoning), *self.frames[:1]]
+        return self.last_turn(prompt).rstrip().endswith(tuple(map(fill_template, endings)))
 
     def opens_reasoning(self, prompt: str) -> bool:
+        """Return whether the prompt leaves reasoning open, so that the reply starts inside it."""
         turn = self.last_turn(prompt)
-        return any(turn.rfind(each.open) > turn.rfind(each.close) for each in self.reasoning)
+        return any(
+            turn.rfind(each.start_marker) > turn.rfind(each.end_marker) for each in self.reasoning
+        )

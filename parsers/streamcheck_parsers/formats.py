@@ -1,108 +1,162 @@
-"""How a model writes its reasoning and its calls. The templates are those of `tags`."""
+"""Describes how a model writes its reasoning and its tool calls.
+
+A family's definition fills in the fields, with templates in the syntax of `tags.py`. The properties
+derive from those templates the markers and the tags that the reference parser looks for.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from streamcheck_parsers.tags import Tag, markers_in, write
+from streamcheck_parsers.tags import Tag, fill_template, markers_in
 
 
 @dataclass(frozen=True, eq=False)
 class ReasoningFormat:
     names: tuple[str, ...]
-    """First its name for `vllm serve --reasoning-parser`, then any others."""
+    """The format's name for `vllm serve --reasoning-parser`, and then any aliases."""
     template: str = "<think>{text}</think>"
-    repeats: bool = False
-    """It is a channel, which may open anywhere and more than once."""
+    """The markup around the reasoning's `{text}`, with the chat template's whitespace."""
+    can_repeat: bool = False
+    """The reasoning may start anywhere and more than once, as gpt-oss's `analysis` messages do.
+
+    Otherwise it can start only at the beginning of the reply.
+    """
 
     @cached_property
-    def opener(self) -> Tag:
+    def start_tag(self) -> Tag:
         return Tag(self.template.partition("{text}")[0])
 
     @cached_property
-    def closer(self) -> Tag:
+    def end_tag(self) -> Tag:
         return Tag(self.template.partition("{text}")[2])
 
     @property
-    def open(self) -> str:
-        return write(self.opener.template)
+    def start_marker(self) -> str:
+        """The start tag as plain text, such as `<think>`."""
+        return fill_template(self.start_tag.template)
 
     @property
-    def close(self) -> str:
-        return self.closer.template
+    def end_marker(self) -> str:
+        """The end tag as plain text, such as `</think>`."""
+        return self.end_tag.template
 
     @property
     def markers(self) -> tuple[str, ...]:
-        whole = () if "{name}" in self.template else (self.open, self.close)
-        return *whole, *markers_in([self.template])
+        """The start and end markers in full, and then the single markers that they are made of."""
+        # A start tag that names a tool has no fixed text to search for.
+        in_full = () if "{name}" in self.template else (self.start_marker, self.end_marker)
+        return *in_full, *markers_in([self.template])
 
 
 class Json:
-    """The arguments are a JSON object."""
+    """The arguments are a JSON object, and the name is outside it: `{"port": "Brest"}`."""
 
 
 class JsonWithName(NamedTuple):
-    """One JSON object holds the name and the arguments."""
+    """One JSON object holds both: `{"name": "get_tide", "arguments": {"port": "Brest"}}`."""
 
-    key: str = "arguments"
+    arguments_key: str = "arguments"
+    """The key that is written. Both "arguments" and "parameters" are always read."""
 
 
 class Tagged(NamedTuple):
-    """Each argument stands between two tags, a string as it is and anything else as JSON."""
+    """Each argument stands between two tags: `<parameter=port>Brest</parameter>`.
+
+    A string is written without quotes or escapes, and any other value as JSON.
+    """
 
     templates: tuple[str, ...]
-    """With `{key}` and `{value}`, and maybe `{type}` or `{is_string}`. The first is written."""
+    """Templates for one argument. All are read, and the first is the one that is written.
+
+    Each has `{key}` and `{value}`. It may also have `{type}`, for a JSON type's name, or
+    `{is_string}`, for `true` or `false`.
+    """
     escapes_keys: bool = False
+    """In a key, `&` is written as `&amp;` and `"` as `&quot;`."""
 
 
 class Pythonic(NamedTuple):
-    """Keyword arguments with literal values, as in Python unless told otherwise."""
+    """Keyword arguments with literal values: `(port="Brest", days=2)`.
+
+    The defaults are Python's. Gemma 4 changes them all, and writes `{port:<|"|>Brest<|"|>,days:2}`.
+    """
 
     brackets: str = "()"
+    """The two characters around the arguments."""
     assign: str = "="
+    """The character between a key and its value."""
     comma: str = ", "
+    """What is written between two items."""
     quote: str | None = None
-    """In the place of Python's quotes. Nothing is escaped then, and no key is quoted."""
+    """A marker that replaces Python's quotes. With one, nothing is escaped and no key is quoted."""
 
 
-Syntax = Json | JsonWithName | Tagged | Pythonic
+ArgumentSyntax = Json | JsonWithName | Tagged | Pythonic
 
 
 @dataclass(frozen=True, eq=False)
 class CallFormat:
+    """One way to write tool calls. A section holds one or more calls, and a call its arguments.
+
+    The examples are in Qwen3's XML format unless they say otherwise:
+
+        <tool_call>                               section_template
+        <function=get_tide>                         call_template
+        <parameter=port>Brest</parameter>             syntax
+        </function>                                 call_template
+        </tool_call>                              section_template
+    """
+
     names: tuple[str, ...]
-    """First its name for `vllm serve --tool-call-parser`, then any others."""
-    section: str
-    """What stands around `{calls}`."""
-    call: str
-    """What stands around `{arguments}`."""
-    syntax: Syntax
-    between: str = ""
-    shares_section: bool = False
-    listed: bool = False
-    """The calls of a section stand in square brackets."""
-    bare: bool = False
-    """Where the answer starts, the section's markers may be left out."""
-    reserved: tuple[str, ...] = ()
-    """What the names of the model's built-in tools start with. Using one is no call."""
-    scenarios: str | None = None
-    """The name of its built-in scenarios. A mere variant has none."""
+    """The format's name for `vllm serve --tool-call-parser`, and then any aliases."""
+    section_template: str
+    r"""The markup around `{calls}`: `<tool_call>\n{calls}\n</tool_call>`."""
+    call_template: str
+    r"""The markup around one call's `{arguments}`: `<function={name}>\n{arguments}</function>`.
+
+    It needs `{name}` unless the syntax is `JsonWithName`. It may have the call's `{index}`, which
+    counts from 0, or its `{number}`, which counts from 1.
+    """
+    syntax: ArgumentSyntax
+    """How the `{arguments}` are written."""
+    separator: str = ""
+    """What stands between two calls, or between their sections if each call has its own."""
+    calls_share_section: bool = False
+    """Parallel calls go in one section, as in Kimi K2. Qwen3 opens a new section for each call."""
+    calls_in_brackets: bool = False
+    """A section's calls form a list in square brackets, as in Llama 4's `[f(a=1), g(b=2)]`."""
+    allows_bare_calls: bool = False
+    """At the start of the answer, a call may be bare: without the markers of its section.
+
+    Llama 3 often writes `{"name": …}` with no `<|python_tag|>` before it.
+    """
+    builtin_tool_prefixes: tuple[str, ...] = ()
+    """What the names of the model's built-in tools start with, such as gpt-oss's `browser.`.
+
+    A message to such a tool is not a call for the client.
+    """
+    scenario_set: str | None = None
+    """The NAME in `scenario:NAME/call`. A minor variant of another format gets no scenarios."""
 
     @property
-    def open(self) -> str:
-        return self.section.partition("{calls}")[0].strip()
+    def section_start(self) -> str:
+        """`<tool_call>`. It is empty if the format has no sections, as in gpt-oss."""
+        return self.section_template.partition("{calls}")[0].strip()
 
     @property
-    def close(self) -> str:
-        return self.section.partition("{calls}")[2].strip()
+    def section_end(self) -> str:
+        """`</tool_call>`. It is empty if nothing closes a section, as in Mistral."""
+        return self.section_template.partition("{calls}")[2].strip()
 
     @property
-    def head(self) -> str:
-        return self.call.partition("{arguments}")[0]
+    def header_template(self) -> str:
+        """The part of `call_template` before the arguments: `<function={name}>` and a newline."""
+        return self.call_template.partition("{arguments}")[0]
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
-        templates = [self.section, self.call]
+        templates = [self.section_template, self.call_template]
         if isinstance(self.syntax, Tagged):
             templates += self.syntax.templates
         elif isinstance(self.syntax, Pythonic):
@@ -111,8 +165,8 @@ class CallFormat:
 
     @property
     def closing_markers(self) -> tuple[str, ...]:
-        """Those that end an argument or the call."""
-        templates = [closer.template for closer in self.closers]
+        """The markers that end an argument, a call or a section."""
+        templates = [tag.template for tag in self.end_tags]
         if isinstance(self.syntax, Tagged):
             templates.append(self.syntax.templates[0].partition("{value}")[2])
         elif isinstance(self.syntax, Pythonic):
@@ -120,39 +174,51 @@ class CallFormat:
         return markers_in(templates)
 
     @cached_property
-    def closers(self) -> tuple[Tag, ...]:
-        """What follows the last call's arguments, in order. A model may leave any of it out."""
-        tail = self.call.partition("{arguments}")[2].strip()
-        return tuple(Tag(each) for each in (tail, "]" * self.listed, self.close) if each)
+    def end_tags(self) -> tuple[Tag, ...]:
+        """What follows the arguments of a section's last call: `</function>`, `</tool_call>`.
+
+        They come in this order, but a model may leave any of them out.
+        """
+        call_end = self.call_template.partition("{arguments}")[2].strip()
+        list_end = "]" if self.calls_in_brackets else ""
+        return tuple(Tag(each) for each in (call_end, list_end, self.section_end) if each)
 
     @cached_property
-    def first(self) -> Tag:
-        """All that comes before the arguments of a section's first call."""
-        return self._starting(f"{self.open} {'[' * self.listed}")
+    def start_with_section(self) -> Tag:
+        """All that precedes a section's first arguments: `<tool_call> <function={name}>`."""
+        return self._start_tag(f"{self.section_start} {self._list_start}")
 
     @cached_property
-    def unframed(self) -> Tag:
-        """The same without the section's marker."""
-        return self._starting("[" * self.listed)
+    def start_without_section(self) -> Tag:
+        """The same, if the model leaves out the section's marker: `<function={name}>`."""
+        return self._start_tag(self._list_start)
 
     @cached_property
-    def later(self) -> Tag | None:
-        """The same for another call in the same section."""
-        if self.shares_section:
-            return self._starting(f"{self.between} ")
-        return self.unframed if self.open and self.unframed.lead else None
+    def start_of_next_call(self) -> Tag | None:
+        """What starts a further call inside the same section. None if there cannot be one."""
+        if self.calls_share_section:
+            return self._start_tag(f"{self.separator} ")
+        # A model may put two calls in one section anyway. That shows if a call has its own tag.
+        has_own_tag = self.section_start and self.start_without_section.prefix
+        return self.start_without_section if has_own_tag else None
 
-    def _starting(self, before: str) -> Tag:
-        head = self.head.strip()
-        if head and not head.endswith("}") and not isinstance(self.syntax, Pythonic):
-            return Tag(before + head)
-        # Only what comes next tells a name from a word.
+    @property
+    def _list_start(self) -> str:
+        return "[" if self.calls_in_brackets else ""
+
+    def _start_tag(self, before_header: str) -> Tag:
+        header = self.header_template.strip()
+        ends_in_fixed_text = header and not header.endswith("}")
+        if ends_in_fixed_text and not isinstance(self.syntax, Pythonic):
+            return Tag(before_header + header)
+        # A header such as `{name}` matches any word, so the arguments must be seen to start too.
         match self.syntax:
             case Tagged(templates):
-                follows = [each.partition("{key}")[0] for each in templates]
-                follows += [closer.template for closer in self.closers]
-            case Pythonic("()"):
-                follows = ["( {word} =", *(["( ) ]", "( ) ,"] if self.listed else ["( )"])]
+                followed_by = [each.partition("{key}")[0] for each in templates]
+                followed_by += [tag.template for tag in self.end_tags]
+            case Pythonic(brackets="()"):
+                no_arguments = ["( ) ]", "( ) ,"] if self.calls_in_brackets else ["( )"]
+                followed_by = ["( {word} =", *no_arguments]
             case _:
-                follows = ["{{"]
-        return Tag(before + head, follows)
+                followed_by = ["{{"]
+        return Tag(before_header + header, followed_by)

@@ -1,8 +1,16 @@
-"""Markup as a template, which both writes it and reads it, whole or cut short.
+"""Templates for markup. One template serves both to write the markup and to recognise it.
 
-A template is spelled as the chat template spells it, with `{field}` for what varies and
-`{field:example}` for what to write where nothing is given. `{maybe:text}` may be left out. In
-reading, whitespace and the quotes around a field are optional.
+A template is the markup as the chat template writes it, with fields in the style of `str.format`:
+
+- `{name}` matches a tool's name, and `{key}` the key of an argument.
+- `{anything}` matches any short run of text on one line.
+- `{optional:text}` matches `text` or nothing.
+- Any other field, such as `{index}` or `{word}`, matches one word.
+- `{field:default}` is written as `default` when the field has no value.
+- `{{` is a literal brace.
+
+Models do not copy their templates exactly, so matching is lenient. Whitespace is optional and may
+stand around any marker, and a double quote may be single or missing.
 """
 
 import re
@@ -10,66 +18,81 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from string import Formatter
 
-# All is bounded, so that reading a tag again at every step stays linear.
+# A partly generated tag is matched again at every step. Each repetition has an upper bound, so that
+# the total time stays linear in the length of the reply.
 _SPACE = r"\s{0,200}"
 _WORD = r"[\w-]{1,64}"
-_FIELDS = {
+_FIELD_PATTERNS = {
     "name": r"""[^\s<>\[\]{}()"'`=,;]{1,256}""",
     "key": r"""[^<>"\n]{1,256}?""",
-    "rest": ".{0,200}?",
+    "anything": ".{0,200}?",
 }
 _MARKER = re.compile(r"<[^<>{}]+>|<[^<>{}]+?(?=\"?\{)|\[/?[A-Z_]+\]")
-_PARTS = re.compile(rf"({_MARKER.pattern})|\s+|.", re.DOTALL)
+"""A marker in a template: `<think>`, `[ARGS]`, or the `<function=` of `<function={name}>`."""
+_MARKER_OR_CHARACTER = re.compile(rf"(?P<marker>{_MARKER.pattern})|\s+|.", re.DOTALL)
 
 
 class Tag:
-    def __init__(self, template: str, follows: Sequence[str] = ()) -> None:
-        """`follows` has the templates of which one must come next, though it is not read."""
+    """A stretch of markup to recognise, such as `</think>` or `<tool_call> <function={name}>`.
+
+    A streaming parser needs three answers at a position in its text. If `pattern` matches, the tag
+    is there. If only `partial_pattern` does, more text is needed. Otherwise the tag is not there.
+    """
+
+    def __init__(self, template: str, followed_by: Sequence[str] = ()) -> None:
+        """If `followed_by` has templates, one of them must come next. It is not consumed."""
         self.template = template.strip()
-        self._follows = follows
+        self._followed_by = followed_by
 
     def __repr__(self) -> str:
         return f"Tag({self.template!r})"
 
     @cached_property
-    def lead(self) -> str:
-        """The text that it always starts with."""
+    def prefix(self) -> str:
+        """The fixed text that the tag starts with, up to the first whitespace or field."""
         return re.split(r'[\s{]|"\{', self.template, maxsplit=1)[0]
 
     @cached_property
-    def whole(self) -> re.Pattern[str]:
-        ahead = "|".join("".join(_atoms(each, named=False)) for each in self._follows)
-        return re.compile("".join(_atoms(self.template)) + (ahead and f"(?={_SPACE}(?:{ahead}))"))
+    def pattern(self) -> re.Pattern[str]:
+        """Matches the complete tag, with a named group for each field."""
+        next_text = "|".join("".join(_atoms(each, capture=False)) for each in self._followed_by)
+        lookahead = f"(?={_SPACE}(?:{next_text}))" if next_text else ""
+        return re.compile("".join(_atoms(self.template)) + lookahead)
 
     @cached_property
-    def cut(self) -> re.Pattern[str]:
-        """Matches where the text ends before the tag does."""
-        ahead = "|".join(map(_or_end, self._follows))
-        return re.compile(_or_end(self.template) + (ahead and f"{_SPACE}(?:{ahead})") + r"\Z")
+    def partial_pattern(self) -> re.Pattern[str]:
+        """Matches if all the remaining text could be the beginning of the tag, as `</thi` could."""
+        next_text = "|".join(map(_partial_regex, self._followed_by))
+        after = f"{_SPACE}(?:{next_text})" if next_text else ""
+        return re.compile(_partial_regex(self.template) + after + r"\Z")
 
 
-def _or_end(template: str) -> str:
-    return "".join(rf"(?:{atom}|\Z)" for atom in _atoms(template, named=False, cut=True))
+def _partial_regex(template: str) -> str:
+    """Return a regular expression for the template in which the text may end before any atom."""
+    return "".join(rf"(?:{atom}|\Z)" for atom in _atoms(template, capture=False, partial=True))
 
 
-def _atoms(template: str, *, named: bool = True, cut: bool = False) -> list[str]:
+def _atoms(template: str, *, capture: bool = True, partial: bool = False) -> list[str]:
+    """Translate a template into atoms: a regular expression for each character, space or field."""
     atoms: list[str] = []
-    for literal, field, example, _ in Formatter().parse(template):
+    for literal, field, default, _ in Formatter().parse(template):
         for atom in _literal_atoms(literal):
-            if atom != _SPACE or atoms[-1:] not in ([], [_SPACE]):
+            is_redundant_space = atom == _SPACE and (not atoms or atoms[-1] == _SPACE)
+            if not is_redundant_space:
                 atoms.append(atom)
-        if field == "maybe":
-            atoms.append(f"(?:{_or_end(example or '') if cut else re.escape(example or '')})?")
+        if field == "optional":
+            text = default or ""
+            atoms.append(f"(?:{_partial_regex(text) if partial else re.escape(text)})?")
         elif field:
-            pattern = _FIELDS.get(field, _WORD)
-            atoms.append(f"(?P<{field}>{pattern})" if named else pattern)
-    return atoms[:-1] if atoms[-1:] == [_SPACE] else atoms
+            pattern = _FIELD_PATTERNS.get(field, _WORD)
+            atoms.append(f"(?P<{field}>{pattern})" if capture else pattern)
+    return atoms[:-1] if atoms and atoms[-1] == _SPACE else atoms
 
 
 def _literal_atoms(literal: str) -> Iterator[str]:
-    for found in _PARTS.finditer(literal):
-        if found[1]:
-            yield from (_SPACE, *(_SPACE if c == " " else re.escape(c) for c in found[1]), _SPACE)
+    for found in _MARKER_OR_CHARACTER.finditer(literal):
+        if marker := found["marker"]:
+            yield from (_SPACE, *(_SPACE if c == " " else re.escape(c) for c in marker), _SPACE)
         elif found[0].isspace():
             yield _SPACE
         elif found[0] in "[,":
@@ -78,21 +101,27 @@ def _literal_atoms(literal: str) -> Iterator[str]:
             yield "[\"']?" if found[0] == '"' else re.escape(found[0])
 
 
-def write(template: str, **values: object) -> str:
+def fill_template(template: str, **values: object) -> str:
+    """Write the markup. A field with no value gets its default, or else is left empty."""
     return "".join(
-        literal + (str(values.get(field, example)) if field else "")
-        for literal, field, example, _ in Formatter().parse(template)
+        literal + (str(values.get(field, default)) if field else "")
+        for literal, field, default, _ in Formatter().parse(template)
     )
 
 
 def markers_in(templates: Iterable[str]) -> tuple[str, ...]:
+    """Return the distinct markers that the templates contain, in order."""
     return tuple(dict.fromkeys(m for template in templates for m in _MARKER.findall(template)))
 
 
 @cache
-def finder(markers: tuple[str, ...], *, cut: bool = False) -> re.Pattern[str]:
-    """Match the longest marker and, under `cut`, the start of one at the end of the text."""
-    options = [re.escape(marker) for marker in sorted(markers, key=len, reverse=True) if marker]
-    starts = {marker[:n] for marker in markers for n in range(1, len(marker)) if cut}
-    options += [rf"{re.escape(start)}\Z" for start in sorted(starts)]
-    return re.compile("|".join(options) or "(?!)")
+def pattern_for_any(strings: tuple[str, ...], *, partial: bool = False) -> re.Pattern[str]:
+    """Return a pattern that matches any of the strings exactly, preferring the longest.
+
+    With `partial`, it also matches the beginning of one of them at the very end of the text.
+    """
+    choices = [re.escape(string) for string in sorted(strings, key=len, reverse=True) if string]
+    if partial:
+        beginnings = {string[:n] for string in strings for n in range(1, len(string))}
+        choices += [rf"{re.escape(beginning)}\Z" for beginning in sorted(beginnings)]
+    return re.compile("|".join(choices) or "(?!)")  # `(?!)` never matches.

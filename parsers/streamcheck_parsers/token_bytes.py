@@ -1,4 +1,4 @@
-"""Gets each token's true bytes out of a transformers tokenizer, which itself only gives text."""
+"""Gets each token's exact bytes from a transformers tokenizer, whose `decode` gives only text."""
 
 import re
 from collections.abc import Sequence
@@ -6,15 +6,20 @@ from typing import Any
 
 from streamcheck_parsers.boundary import Token
 
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_PRINTING = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTING]
-BYTE_LETTERS = [chr(b if b in _PRINTING else 0x100 + _OTHERS.index(b)) for b in range(256)]
-"""Byte-level vocabularies spell a byte as itself where it prints, and the others from U+0100 up."""
-_BYTE_OF = {letter: byte for byte, letter in enumerate(BYTE_LETTERS)}
+_BYTE_FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+_UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
+BYTE_TO_UNICODE = [chr(b if b in _PRINTABLE else 0x100 + _UNPRINTABLE.index(b)) for b in range(256)]
+"""The character that stands for each byte in a byte-level BPE vocabulary, such as `Ġ` for a space.
+
+A printable byte stands for itself, and the other bytes take the characters from U+0100 up.
+"""
+_UNICODE_TO_BYTE = {char: byte for byte, char in enumerate(BYTE_TO_UNICODE)}
 
 
 class PretrainedVocabulary:
+    """Implements `streamcheck.tokens.vocabulary.Vocabulary` with a transformers tokenizer."""
+
     def __init__(self, tokenizer: Any, name: str) -> None:
         self.source = f"tokenizer {name}"
         self._tokenizer = tokenizer
@@ -23,9 +28,9 @@ class PretrainedVocabulary:
             for token_id, token in getattr(tokenizer, "added_tokens_decoder", {}).items()
         }
         self._size = len(tokenizer)
-        # SentencePiece drops the space that starts a text, so a token is decoded after another.
-        self._lead = self.encode("a")
-        self._lead_length = len(self._decode(self._lead))
+        # SentencePiece drops the space that starts a text, so each token is decoded after a prefix.
+        self._prefix_ids = self.encode("a")
+        self._prefix_length = len(self._decode(self._prefix_ids))
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
@@ -39,29 +44,33 @@ class PretrainedVocabulary:
         return list(self._added.values())
 
     def look_up(self, ids: Sequence[int]) -> list[Token]:
+        """Return one token for each distinct ID, skipping IDs that are not in the vocabulary."""
         return [
             self._added.get(token_id) or Token(token_id, self._bytes(token_id))
             for token_id in dict.fromkeys(ids)
             if token_id in self._added or 0 <= token_id < self._size
         ]
 
-    look_up_together = look_up
+    look_up_together = look_up  # A tokenizer needs no neighbours to find a token's bytes.
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def _bytes(self, token_id: int) -> bytes:
-        text = self._decode([*self._lead, token_id])[self._lead_length :]
-        if "\ufffd" in text:  # Part of a character: only the token's spelling has its bytes.
-            spelling = str(self._tokenizer.convert_ids_to_tokens(token_id))
-            return bytes_of_vocabulary_entry(spelling) or text.encode()
+        text = self._decode([*self._prefix_ids, token_id])[self._prefix_length :]
+        if "\ufffd" in text:  # For part of a character, only the vocabulary's entry has the bytes.
+            entry = str(self._tokenizer.convert_ids_to_tokens(token_id))
+            return bytes_of_vocabulary_entry(entry) or text.encode()
         return text.encode()
 
 
-def bytes_of_vocabulary_entry(spelling: str) -> bytes | None:
-    """Read a token as a byte-level vocabulary or a byte fallback spells it."""
-    if byte := _BYTE_TOKEN.fullmatch(spelling):
+def bytes_of_vocabulary_entry(entry: str) -> bytes | None:
+    """Decode a byte-level entry such as `Ġtide`, or a byte fallback such as `<0xE6>`.
+
+    Returns None if the entry is neither.
+    """
+    if byte := _BYTE_FALLBACK_TOKEN.fullmatch(entry):
         return bytes.fromhex(byte[1])
-    if all(char in _BYTE_OF for char in spelling):
-        return bytes(_BYTE_OF[char] for char in spelling)
+    if all(char in _UNICODE_TO_BYTE for char in entry):
+        return bytes(_UNICODE_TO_BYTE[char] for char in entry)
     return None

@@ -1,13 +1,23 @@
-"""Writes a reply as a family's chat template does."""
+"""Writes a prompt or a reply as a family's chat template would: the reverse of parsing.
+
+The scenarios are made this way. So is the text of a stream that came without its tokens.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Pythonic, Syntax, Tagged
-from streamcheck_parsers.reference.schemas import type_of
-from streamcheck_parsers.tags import write
+from streamcheck_parsers.formats import (
+    ArgumentSyntax,
+    CallFormat,
+    Json,
+    JsonWithName,
+    Pythonic,
+    Tagged,
+)
+from streamcheck_parsers.reference.schemas import json_type_of
+from streamcheck_parsers.tags import fill_template
 
 
 class Call(NamedTuple):
@@ -16,70 +26,91 @@ class Call(NamedTuple):
 
 
 def write_prompt(family: Family, question: str, *, thinks: bool | None) -> str:
-    """With `thinks` None, it stops before the markers that decide that."""
-    ending = {True: family.thinking, False: family.not_thinking, None: ""}[thinks]
-    return write(family.prompt, text=question) + (ending or "")
+    """Return a one-message prompt with thinking on or off. With None, it has neither suffix."""
+    prompt = fill_template(family.prompt_template, text=question)
+    if thinks is None:
+        return prompt
+    suffix = family.thinking_on_suffix if thinks else family.thinking_off_suffix
+    return prompt + (suffix or "")
 
 
 def write_reply(
-    family: Family, form: CallFormat, reasoning: str | None, text: str, calls: Sequence[Call]
+    family: Family, call_format: CallFormat, reasoning: str | None, text: str, calls: Sequence[Call]
 ) -> str:
-    """Return what the model adds to `write_prompt`'s prompt, without its stop token."""
-    layout = family.layout
-    template = (layout.both if text else layout.calls) if calls else layout.text
-    reply = write(template, text=text, calls=write_calls(form, calls, bare=not text))
+    """Return what the model generates after `write_prompt`'s prompt, without the stop token.
+
+    `reasoning` is None if thinking is off. Markup that the prompt ends with is not repeated.
+    """
+    layout = family.answer_layout
+    if calls:
+        template = layout.text_and_calls if text else layout.calls_only
+    else:
+        template = layout.text_only
+    written_calls = write_calls(call_format, calls, starts_answer=not text)
+    answer = fill_template(template, text=text, calls=written_calls)
     if reasoning is None:
-        return reply.removeprefix(family.not_thinking or "")
-    thought = write(family.reasoning[0].template, text=reasoning)
-    return thought.removeprefix(family.thinking or "") + reply
+        return answer.removeprefix(family.thinking_off_suffix or "")
+    written_reasoning = fill_template(family.reasoning[0].template, text=reasoning)
+    return written_reasoning.removeprefix(family.thinking_on_suffix or "") + answer
 
 
-def write_calls(form: CallFormat, calls: Sequence[Call], *, bare: bool = False) -> str:
-    between = write(form.between)
-    written = [
-        write(form.call, name=c.name, index=n, number=n + 1, arguments=_arguments(form.syntax, c))
-        for n, c in enumerate(calls)
+def write_calls(
+    call_format: CallFormat, calls: Sequence[Call], *, starts_answer: bool = False
+) -> str:
+    """Write the calls in their sections. At the start of the answer they are bare, if allowed."""
+    separator = fill_template(call_format.separator)
+    section_bodies = [
+        fill_template(
+            call_format.call_template,
+            name=call.name,
+            index=index,
+            number=index + 1,
+            arguments=_write_arguments(call_format.syntax, call),
+        )
+        for index, call in enumerate(calls)
     ]
-    if form.shares_section and written:
-        written = [write("[{calls}]" if form.listed else "{calls}", calls=between.join(written))]
-    section = "{calls}" if bare and form.bare else form.section
-    return between.join(write(section, calls=each) for each in written)
+    if call_format.calls_share_section and calls:
+        body = separator.join(section_bodies)
+        section_bodies = [f"[{body}]" if call_format.calls_in_brackets else body]
+    is_bare = starts_answer and call_format.allows_bare_calls
+    section = "{calls}" if is_bare else call_format.section_template
+    return separator.join(fill_template(section, calls=body) for body in section_bodies)
 
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _arguments(syntax: Syntax, call: Call) -> str:
+def _write_arguments(syntax: ArgumentSyntax, call: Call) -> str:
     match syntax:
         case Json():
             return _json(call.arguments)
-        case JsonWithName(key):
-            return _json({"name": call.name, key: call.arguments})
+        case JsonWithName(arguments_key):
+            return _json({"name": call.name, arguments_key: call.arguments})
         case Tagged():
-            return "".join(_tagged(syntax, *item) for item in call.arguments.items())
+            return "".join(_write_tagged(syntax, *item) for item in call.arguments.items())
         case Pythonic(brackets, assign, comma):
-            items = (f"{k}{assign}{_literal(syntax, v)}" for k, v in call.arguments.items())
+            items = (f"{k}{assign}{_write_literal(syntax, v)}" for k, v in call.arguments.items())
             return brackets[0] + comma.join(items) + brackets[1]
 
 
-def _tagged(syntax: Tagged, key: str, value: object) -> str:
-    kind = type_of(value)
-    return write(
+def _write_tagged(syntax: Tagged, key: str, value: object) -> str:
+    json_type = json_type_of(value)
+    return fill_template(
         syntax.templates[0],
         key=key.replace("&", "&amp;").replace('"', "&quot;") if syntax.escapes_keys else key,
         value=value if isinstance(value, str) else _json(value),
-        type="number" if kind == "integer" else kind,
-        is_string=_json(kind == "string"),
+        type="number" if json_type == "integer" else json_type,
+        is_string="true" if json_type == "string" else "false",
     )
 
 
-def _literal(syntax: Pythonic, value: object) -> str:
+def _write_literal(syntax: Pythonic, value: object) -> str:
     if isinstance(value, list):
-        return f"[{syntax.comma.join(_literal(syntax, item) for item in value)}]"
+        return f"[{syntax.comma.join(_write_literal(syntax, item) for item in value)}]"
     if isinstance(value, dict):
-        key = "{}:" if syntax.quote else "{!r}: "
-        items = (key.format(name) + _literal(syntax, item) for name, item in value.items())
+        key_format = "{}:" if syntax.quote else "{!r}: "
+        items = (key_format.format(k) + _write_literal(syntax, v) for k, v in value.items())
         return f"{{{syntax.comma.join(items)}}}"
     if isinstance(value, str):
         return f"{syntax.quote}{value}{syntax.quote}" if syntax.quote else _json(value)

@@ -1,4 +1,4 @@
-"""The built-in families, with one file for each model maker."""
+"""The built-in families, with one file for each model maker. `family.py` explains the fields."""
 
 from functools import cache
 
@@ -33,7 +33,7 @@ def builtin_families() -> FamilyTable:
         minimax.M2,
         gemma.GEMMA4,
         gpt_oss.GPT_OSS,
-        mistral.OLDER,
+        mistral.MISTRAL_LIST,
         mistral.MISTRAL,
         llama.LLAMA3,
         llama.LLAMA4,

@@ -1,3 +1,11 @@
+"""Gemma 4. Its arguments look like JSON, with unquoted keys and a marker for the quotes.
+
+A reply with reasoning, content and a call:
+
+    <|channel>thought
+    Hm.<channel|>Ok.<|tool_call>call:get_tide{port:<|"|>Brest<|"|>}<tool_call|>
+"""
+
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat, Pythonic, ReasoningFormat
 
@@ -11,19 +19,19 @@ GEMMA4 = Family(
     ),
     calls=(
         CallFormat(
-            ("gemma4",),
-            "<|tool_call>{calls}<tool_call|>",
-            "{maybe:call}:{name}{arguments}",
-            Pythonic(brackets="{}", assign=":", comma=",", quote='<|"|>'),
-            scenarios="gemma4",
+            names=("gemma4",),
+            section_template="<|tool_call>{calls}<tool_call|>",
+            call_template="{optional:call}:{name}{arguments}",
+            syntax=Pythonic(brackets="{}", assign=":", comma=",", quote='<|"|>'),
+            scenario_set="gemma4",
         ),
     ),
-    tokens=("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
-    special=True,
-    prompt="<bos><|turn>user\n{text}<turn|>\n<|turn>model\n",
+    marker_tokens=("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
+    markers_are_special=True,
+    prompt_template="<bos><|turn>user\n{text}<turn|>\n<|turn>model\n",
     turn_start="<|turn>",
-    turn_ends=("<turn|>", "<|tool_response>"),
-    other_tokens=("<eos>", "<tool_response|>", "<|think|>"),
-    not_thinking="<|channel>thought\n<channel|>",
-    residue=(r"\Athought\n", r"(?<!\S)call:\w+\{(?:\w+:|\})"),
+    stop_tokens=("<turn|>", "<|tool_response>"),
+    other_special_tokens=("<eos>", "<tool_response|>", "<|think|>"),
+    thinking_off_suffix="<|channel>thought\n<channel|>",
+    stripped_markup_patterns=(r"\Athought\n", r"(?<!\S)call:\w+\{(?:\w+:|\})"),
 )

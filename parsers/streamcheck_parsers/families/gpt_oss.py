@@ -1,58 +1,95 @@
+"""gpt-oss, whose Harmony format writes a reply as a series of messages.
+
+Each message's header has a channel, and may have a recipient. These three are reasoning, content
+and a tool call. The model writes no newline between them:
+
+    <|channel|>analysis<|message|>The tide table will know.<|end|>
+    <|start|>assistant<|channel|>commentary<|message|>Checking now.<|end|>
+    <|start|>assistant<|channel|>commentary to=functions.get_tide <|constrain|>json<|message|>{…}
+
+`<|call|>` ends a call, and the turn with it. An answer with no call is in the `final` channel.
+"""
+
 from dataclasses import replace
 
-from streamcheck_parsers.family import Family, Layout
+from streamcheck_parsers.family import AnswerLayout, Family
 from streamcheck_parsers.formats import CallFormat, Json, ReasoningFormat
 
-_NAMES = ("openai", "gpt-oss", "harmony")
-_START = "<|start|>assistant"
-_BODY = "{rest}<|message|>"
-_BUILT_IN = ("python", "browser.", "container.", "assistant")
-_CALLS = [
-    CallFormat(
-        _NAMES,
-        "{calls}",
-        f"{header} to={namespace}{{name}}{{rest:{rest}}}<|message|>{{arguments}}<|call|>",
-        Json(),
-        between=_START,
-        bare=not header,
-        reserved=() if namespace else _BUILT_IN,
+_MESSAGE_START = "<|start|>assistant"
+_BUILTIN_TOOL_PREFIXES = ("python", "browser.", "container.", "assistant")
+
+
+def _reasoning_format(header: str) -> ReasoningFormat:
+    return ReasoningFormat(
+        names=("openai_gptoss", "gpt-oss"),
+        template=header + "{anything}<|message|>{text}<|end|>",
+        can_repeat=True,
     )
-    for namespace in ("functions.", "")
-    for header, rest in (
-        ("<|channel|>{word:commentary}", " <|constrain|>json"),
-        ("<|channel|>{word:commentary} <|constrain|>json", ""),
-        ("", "<|channel|>commentary json"),
+
+
+def _call_formats(recipient: str, builtin_tool_prefixes: tuple[str, ...]) -> list[CallFormat]:
+    """Return a format for each order in which the model writes the fields of a call's header."""
+    channel = "<|channel|>{word:commentary}"
+    headers = (
+        channel + recipient + "{anything: <|constrain|>json}",
+        channel + " <|constrain|>json" + recipient + "{anything}",
+        recipient + "{anything:<|channel|>commentary json}",
     )
-]
+    return [
+        CallFormat(
+            names=("openai", "gpt-oss", "harmony"),
+            section_template="{calls}",
+            call_template=header + "<|message|>{arguments}<|call|>",
+            syntax=Json(),
+            separator=_MESSAGE_START,
+            # Without a marker before it, `to=` counts only at the start of a message.
+            allows_bare_calls=header.startswith(recipient),
+            builtin_tool_prefixes=builtin_tool_prefixes,
+        )
+        for header in headers
+    ]
+
+
+_USUAL_CALLS, *_OTHER_CALLS = (
+    *_call_formats(" to=functions.{name}", ()),
+    *_call_formats(" to={name}", _BUILTIN_TOOL_PREFIXES),
+)
 
 GPT_OSS = Family(
     name="openai_gptoss",
     title="gpt-oss (Harmony)",
     model_names=("gptoss",),
-    reasoning=tuple(
-        ReasoningFormat(
-            ("openai_gptoss", "gpt-oss"), f"{header}{_BODY}{{text}}<|end|>", repeats=True
-        )
-        # What the model tells a built-in tool is part of its reasoning.
-        for header in ("<|channel|>analysis", "<|channel|>{word} to={name}", " to={name}")
+    reasoning=(
+        _reasoning_format("<|channel|>analysis"),
+        # A message to a built-in tool is part of the reasoning.
+        _reasoning_format("<|channel|>{word} to={name}"),
+        _reasoning_format(" to={name}"),
     ),
-    calls=(replace(_CALLS[0], scenarios="openai_gptoss"), *_CALLS[1:]),
-    tokens=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>"),
-    special=True,
-    prompt="<|start|>user<|message|>{text}<|end|>",
+    calls=(replace(_USUAL_CALLS, scenario_set="openai_gptoss"), *_OTHER_CALLS),
+    marker_tokens=(
+        "<|start|>",
+        "<|channel|>",
+        "<|constrain|>",
+        "<|message|>",
+        "<|end|>",
+        "<|call|>",
+    ),
+    markers_are_special=True,
+    prompt_template="<|start|>user<|message|>{text}<|end|>",
     turn_start="<|start|>",
-    turn_ends=("<|return|>", "<|end|>", "<|call|>"),
-    thinking=_START,
-    not_thinking=_START,
-    frames=("<|channel|>{rest:final}<|message|>", _START, "<|end|>"),
-    residue=(
+    stop_tokens=("<|return|>", "<|end|>", "<|call|>"),
+    thinking_on_suffix=_MESSAGE_START,
+    thinking_off_suffix=_MESSAGE_START,
+    frames=("<|channel|>{anything:final}<|message|>", _MESSAGE_START, "<|end|>"),
+    stripped_markup_patterns=(
         "assistant(?:final|analysis|commentary)",
         r"(?:commentary|analysis|assistant) to=functions\.",
         r"\A(?:analysis|final)(?=[A-Z][a-z ])",
     ),
-    layout=Layout(
-        f"{_START}<|channel|>final<|message|>{{text}}",
-        f"{_START}{{calls}}",
-        f"{_START}<|channel|>commentary<|message|>{{text}}<|end|>{_START}{{calls}}",
+    answer_layout=AnswerLayout(
+        text_only=f"{_MESSAGE_START}<|channel|>final<|message|>{{text}}",
+        calls_only=f"{_MESSAGE_START}{{calls}}",
+        text_and_calls=f"{_MESSAGE_START}<|channel|>commentary<|message|>{{text}}<|end|>"
+        f"{_MESSAGE_START}{{calls}}",
     ),
 )

@@ -1,4 +1,19 @@
-from streamcheck_parsers.family import Family, Layout
+"""MiniMax M2. It always thinks, and its prompt opens the reasoning.
+
+A reply with reasoning, content and a call:
+
+    Hm.
+    </think>
+
+    Ok.
+    <minimax:tool_call>
+    <invoke name="get_tide">
+    <parameter name="port">Brest</parameter>
+    </invoke>
+    </minimax:tool_call>
+"""
+
+from streamcheck_parsers.family import AnswerLayout, Family
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat, Tagged
 
 M2 = Family(
@@ -8,21 +23,21 @@ M2 = Family(
     reasoning=(ReasoningFormat(("minimax_m2", "minimax"), "<think>\n{text}\n</think>\n\n"),),
     calls=(
         CallFormat(
-            ("minimax_m2",),
-            "<minimax:tool_call>\n{calls}\n</minimax:tool_call>",
-            '<invoke name="{name}">\n{arguments}</invoke>',
-            Tagged(('<parameter name="{key}">{value}</parameter>\n',)),
-            between="\n",
-            shares_section=True,
-            scenarios="minimax_m2",
+            names=("minimax_m2",),
+            section_template="<minimax:tool_call>\n{calls}\n</minimax:tool_call>",
+            call_template='<invoke name="{name}">\n{arguments}</invoke>',
+            syntax=Tagged(('<parameter name="{key}">{value}</parameter>\n',)),
+            separator="\n",
+            calls_share_section=True,
+            scenario_set="minimax_m2",
         ),
     ),
-    tokens=("<think>", "</think>", "<minimax:tool_call>", "</minimax:tool_call>"),
-    prompt="]~!b[]~b]user\n{text}[e~[\n]~b]ai\n",
+    marker_tokens=("<think>", "</think>", "<minimax:tool_call>", "</minimax:tool_call>"),
+    prompt_template="]~!b[]~b]user\n{text}[e~[\n]~b]ai\n",
     turn_start="]~b]",
-    turn_ends=("[e~[",),
-    other_tokens=("]~!b[",),
-    thinking="<think>\n",
-    not_thinking=None,
-    layout=Layout(both="{text}\n{calls}"),
+    stop_tokens=("[e~[",),
+    other_special_tokens=("]~!b[",),
+    thinking_on_suffix="<think>\n",
+    thinking_off_suffix=None,
+    answer_layout=AnswerLayout(text_and_calls="{text}\n{calls}"),
 )

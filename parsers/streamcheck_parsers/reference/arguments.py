@@ -1,92 +1,114 @@
-"""Writes as JSON the arguments that a model wrote in another syntax, typed by the tool's schema."""
+"""Converts tagged and pythonic arguments to the JSON that a client expects, as they arrive.
+
+`<parameter=zip>10115</parameter>` does not show whether the value is a string or a number. The
+tool's schema decides that. If the schema is silent, the model's own quotes or type attribute do,
+and failing those the value is a string.
+"""
 
 import ast
 import json
 import warnings
 from typing import Any
 
-from streamcheck_parsers.reference.schemas import declared_types, type_of
+from streamcheck_parsers.reference.schemas import declared_types, json_type_of
 
-_WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
-_LONGEST_PYTHON = 100_000
+_JSON_KEYWORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+_TYPE_BY_FIRST_CHARACTER = {"{": "object", "[": "array", '"': "string"}
+_MAX_PYTHON_LITERAL_LENGTH = 100_000
 
 
-def escaped(text: str) -> str:
+def json_escape(text: str) -> str:
+    """Escape text for use inside a JSON string, without adding the quotes."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def as_literal(text: str) -> str | None:
-    """Return the JSON for a value that is written as JSON or, by some templates, as Python."""
+def literal_to_json(text: str) -> str | None:
+    """Return the JSON for a JSON literal or a Python one, or None if the text is neither."""
     text = text.strip()
-    text = _WORDS.get(text.lower(), text) if len(text) <= len("false") else text
+    text = _JSON_KEYWORDS.get(text.lower(), text) if len(text) <= len("false") else text
     try:
-        json.loads(text, parse_constant=int, parse_int=str)  # `int` refuses NaN and Infinity.
+        # `int` refuses NaN and Infinity, and `str` accepts an integer of any length.
+        json.loads(text, parse_constant=int, parse_int=str)
     except (ValueError, RecursionError):
         pass
     else:
-        return text  # As it is, so that a number keeps every digit.
+        return text  # Unchanged, so that a number keeps every digit.
     try:
-        if len(text) <= _LONGEST_PYTHON:
+        if len(text) <= _MAX_PYTHON_LITERAL_LENGTH:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 value = ast.literal_eval(text)
-            if not isinstance(value, tuple) or text.startswith("("):
+            if not isinstance(value, tuple) or text.startswith("("):  # `1, 2` is text.
                 return json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         pass
     return None
 
 
-def _type_of_literal(literal: str) -> str:
-    if literal[0] in "-0123456789":
+def _type_of_json(text: str) -> str:
+    """Return the type of a valid JSON value, without the cost of parsing a long one."""
+    if text[0] in "-0123456789":
         return "number"
-    return type_of(json.loads({"{": "{}", "[": "[]", '"': '""'}.get(literal[0], literal)))
+    return _TYPE_BY_FIRST_CHARACTER.get(text[0]) or json_type_of(json.loads(text))
 
 
 class ArgumentWriter:
-    """Each method returns the JSON text that can be sent by then."""
+    """Writes one call's arguments as a JSON object. Each method returns the next text to send.
+
+    For each argument, call `add_key`, `start_value`, `add_to_value` any number of times, and
+    `end_value`. Then call `close`. A value that is surely a string is streamed. Any other value is
+    held until it ends, because its type depends on all of its text.
+    """
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
-        self._count = 0
-        self._types: frozenset[str] = frozenset()
-        self._is_string: bool | None = None
-        self._held: list[str] | None = None
-        """The value so far, escaped, if its type hangs on the rest of it."""
+        self._has_keys = False
+        self._schema_types: frozenset[str] = frozenset()
+        """The types that the schema allows for the current argument."""
+        self._written_as_string: bool | None = None
+        self._held_value: list[str] | None = None
+        """The escaped text of the value so far. None if the value is being streamed."""
 
-    def key(self, key: str) -> str:
-        self._types = declared_types(self._schema, key)
-        self._count += 1
-        return f'{", " if self._count > 1 else "{"}"{escaped(key)}": '
+    def add_key(self, key: str) -> str:
+        self._schema_types = declared_types(self._schema, key)
+        before = ", " if self._has_keys else "{"
+        self._has_keys = True
+        return f'{before}"{json_escape(key)}": '
 
-    def start(self, is_string: bool | None) -> str:
-        """`is_string` is what the model's own syntax says of the value, if anything."""
-        types, self._is_string = self._types, is_string
-        surely_string = is_string is not False and (
-            types <= {"string"} or bool(is_string and "string" in types)
-        )
-        self._held = None if surely_string else []
-        return '"' * surely_string
+    def start_value(self, *, written_as_string: bool | None) -> str:
+        """`written_as_string` is what the model's quotes or type attribute show, or else None."""
+        types, self._written_as_string = self._schema_types, written_as_string
+        if written_as_string is False:
+            is_surely_string = False
+        else:
+            allows_no_other_type = types <= {"string"}
+            is_surely_string = allows_no_other_type or bool(written_as_string and "string" in types)
+        self._held_value = None if is_surely_string else []
+        return '"' if is_surely_string else ""
 
-    def more(self, escaped_text: str) -> str:
-        if self._held is None:
+    def add_to_value(self, escaped_text: str) -> str:
+        if self._held_value is None:
             return escaped_text
-        self._held.append(escaped_text)
+        self._held_value.append(escaped_text)
         return ""
 
-    def end(self) -> str:
-        if self._held is None:
+    def end_value(self) -> str:
+        """A value that was held is sent now, either as a string or as the literal that it holds."""
+        if self._held_value is None:
             return '"'
-        string = f'"{"".join(self._held)}"'
-        literal = as_literal(json.loads(string))
-        if literal is None:
-            return string
-        kind, types = _type_of_literal(literal), self._types
-        if kind != "string" and (kind in types or (kind == "number" and "integer" in types)):
-            return literal
-        if self._is_string is False:
-            return literal if "string" not in types or kind in ("string", "null") else string
-        return string if self._is_string or "string" in types else literal
+        as_string = f'"{"".join(self._held_value)}"'
+        as_literal = literal_to_json(json.loads(as_string))
+        if as_literal is None:
+            return as_string
+        literal_type, types = _type_of_json(as_literal), self._schema_types
+        fits_schema = literal_type in types or (literal_type == "number" and "integer" in types)
+        if fits_schema and literal_type != "string":
+            return as_literal
+        if self._written_as_string is False:
+            # `zip=10115` becomes a string if the schema wants one, but `zip=None` stays null.
+            needs_quotes = "string" in types and literal_type not in ("string", "null")
+            return as_string if needs_quotes else as_literal
+        return as_string if self._written_as_string or "string" in types else as_literal
 
     def close(self) -> str:
-        return "}" if self._count else "{}"
+        return "}" if self._has_keys else "{}"

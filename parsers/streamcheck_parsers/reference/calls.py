@@ -1,4 +1,4 @@
-"""Starts the reader for a call's syntax, and labels the tags around it."""
+"""Picks the reader for a call's arguments, and labels the tags around those arguments."""
 
 import re
 from collections.abc import Iterator
@@ -6,42 +6,53 @@ from typing import Protocol
 
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Pythonic, Tagged
 from streamcheck_parsers.reference.grammar import Grammar
-from streamcheck_parsers.reference.json_call import JsonArguments, JsonCall
-from streamcheck_parsers.reference.pieces import Outcome, Piece, PieceKind
-from streamcheck_parsers.reference.pythonic_call import PythonicCall
-from streamcheck_parsers.reference.tagged_call import TaggedCall
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.reference.json_call import JsonArgumentsReader, JsonWithNameReader
+from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
+from streamcheck_parsers.reference.pythonic_call import PythonicReader
+from streamcheck_parsers.reference.tagged_call import TaggedReader
+from streamcheck_parsers.tags import pattern_for_any
 
 
 class CallReader(Protocol):
+    """Reads the `{arguments}` of one call as they arrive. There is a reader for each syntax."""
+
     name: str | None
-    outcome: Outcome
+    """The tool's name, as soon as it is known."""
+    status: ReadStatus
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
-        """Label text from `at` as far as it can be told, and return where that was."""
+        """Label the text from offset `at` on, append to `pieces`, and return the offset reached.
+
+        The reader stops at the end of the arguments, at malformed text, or at text that it cannot
+        label yet. In the last case, the next call gets that text again with more after it.
+        """
 
 
-def start_call(grammar: Grammar, form: CallFormat, head: re.Match[str], bare: bool) -> CallReader:
-    name = head.groupdict().get("name") or grammar.named_call or ""
-    match form.syntax:
+def reader_for(
+    grammar: Grammar, call_format: CallFormat, header: re.Match[str], *, is_bare: bool
+) -> CallReader:
+    """Return a reader for the call that starts with `header`, the match of its start tag."""
+    name = header.groupdict().get("name") or grammar.named_tool or ""
+    match call_format.syntax:
         case JsonWithName():
-            return JsonCall(needs_arguments=bare)
+            return JsonWithNameReader(needs_arguments_key=is_bare)
         case Json():
-            return JsonArguments(name, form.closers)
-        case Tagged():
-            return TaggedCall(name, form, form.syntax, grammar.schemas.get(name))
-        case Pythonic():
-            return PythonicCall(name, form.syntax, grammar.schemas.get(name))
+            return JsonArgumentsReader(name, call_format.end_tags)
+        case Tagged() as syntax:
+            return TaggedReader(name, call_format, syntax, grammar.tool_schemas.get(name))
+        case Pythonic() as syntax:
+            return PythonicReader(name, syntax, grammar.tool_schemas.get(name))
 
 
-def tag_pieces(grammar: Grammar, form: CallFormat, text: str) -> Iterator[Piece]:
-    """Only markup that holds a token of its own is a marker."""
+def label_call_tag(grammar: Grammar, call_format: CallFormat, text: str) -> Iterator[Piece]:
+    """Split the text of a call's start tag or end tag into markers and syntax.
+
+    Only markup that contains a marker token is labelled as a marker. `</function>` is syntax.
+    """
     at = 0
-    for found in finder(form.markers).finditer(text):
-        if finder(grammar.tokens).search(found[0]):
-            yield from (
-                Piece(PieceKind.SYNTAX, text[at : found.start()]),
-                Piece(PieceKind.TAG, found[0]),
-            )
+    for found in pattern_for_any(call_format.markers).finditer(text):
+        if pattern_for_any(grammar.marker_tokens).search(found[0]):
+            yield Piece(PieceKind.CALL_SYNTAX, text[at : found.start()])
+            yield Piece(PieceKind.CALL_MARKER, found[0])
             at = found.end()
-    yield Piece(PieceKind.SYNTAX, text[at:])
+    yield Piece(PieceKind.CALL_SYNTAX, text[at:])

@@ -1,4 +1,8 @@
-"""How the machine reads one reply: a set-up, narrowed by the request and the prompt."""
+"""The rules by which the labeller reads one reply: which tags count where, and what each does.
+
+`grammar_for` makes them from the parser config, the request and the prompt. The diff's tolerances
+then change single fields, to try the other ways in which a correct parser may read the reply.
+"""
 
 import re
 from collections.abc import Mapping
@@ -10,118 +14,175 @@ from typing import Any, NamedTuple
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, ReasoningFormat
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.schemas import tool_schemas
-from streamcheck_parsers.tags import Tag, finder
+from streamcheck_parsers.tags import Tag, pattern_for_any
 
-# What a server's own constraint makes of the reply under a named or a required tool choice.
-_NAMED = CallFormat((), "{calls}", "{arguments}", Json())
-_REQUIRED = (
-    CallFormat((), "{calls}", "{arguments}", JsonWithName(), ",", shares_section=True, listed=True),
-    CallFormat((), "{calls}", "{arguments}", JsonWithName()),
+# If `tool_choice` names a tool or is "required", a server may constrain the model to plain JSON.
+# That is the arguments alone for a named tool, and otherwise a list of calls or a single call.
+_NAMED_TOOL_FORMAT = CallFormat(
+    names=(), section_template="{calls}", call_template="{arguments}", syntax=Json()
 )
-_tag = cache(Tag)
+_REQUIRED_CALL_FORMATS = (
+    CallFormat(
+        names=(),
+        section_template="{calls}",
+        call_template="{arguments}",
+        syntax=JsonWithName(),
+        separator=",",
+        calls_share_section=True,
+        calls_in_brackets=True,
+    ),
+    CallFormat(
+        names=(), section_template="{calls}", call_template="{arguments}", syntax=JsonWithName()
+    ),
+)
+_cached_tag = cache(Tag)
 
 
-class Move(Enum):
-    OPEN = auto()
-    CLOSE = auto()
-    FRAME = auto()
-    CALL = auto()
-    BARE_CALL = auto()
-    """With no marker to vouch for it, it must name a tool that is offered."""
+class Action(Enum):
+    """What the labeller does when it meets a tag."""
+
+    START_REASONING = auto()
+    END_REASONING = auto()
+    SKIP_FRAME = auto()
+    START_CALL = auto()
+    START_BARE_CALL = auto()
+    """Start a call that has no marker. It could be text, so it must name a tool of the request."""
     END_CALL = auto()
 
 
-class Option(NamedTuple):
+class Transition(NamedTuple):
+    """A tag that may come next, and its effect."""
+
     tag: Tag
-    move: Move
-    calls: CallFormat | None = None
-    reasoning: ReasoningFormat | None = None
+    action: Action
+    call_format: CallFormat | None = None
+    """Set for the actions that start or end a call."""
+    reasoning_format: ReasoningFormat | None = None
+    """Set for `START_REASONING`."""
 
 
-@dataclass(eq=False, repr=False)
-class Options:
-    """What may come next in text, and how to find the next place where any of it might."""
+@dataclass(eq=False, repr=False)  # As a tuple, it would show in a trace as the parser's state.
+class TextTransitions:
+    """The transitions that can interrupt running text, which is reasoning or content."""
 
-    each: tuple[Option, ...]
-    finder: re.Pattern[str]
+    transitions: tuple[Transition, ...]
+    """In order of priority."""
+    possible_start: re.Pattern[str]
+    """Finds the next place where one of their tags may start, so that other text is skipped."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grammar:
     reasoning: tuple[ReasoningFormat, ...] = ()
+    """The formats that are parsed as reasoning."""
     calls: tuple[CallFormat, ...] = ()
-    """The calls that are parsed as calls."""
-    ends_reasoning: tuple[CallFormat, ...] = ()
-    """The calls that end a reasoning which is never closed, whether parsed or not."""
+    """The formats that are parsed as calls."""
+    calls_ending_reasoning: tuple[CallFormat, ...] = ()
+    """A call in one of these formats ends reasoning that is never closed.
+
+    That holds even with no tool parser. The call is then content.
+    """
     frames: tuple[str, ...] = ()
-    tokens: tuple[str, ...] = ()
-    schemas: Mapping[str, Any] = field(default_factory=dict)
-    opened: bool = False
-    """The reply starts inside the reasoning."""
-    closed: bool = False
-    """It starts just after the reasoning."""
+    marker_tokens: tuple[str, ...] = ()
+    tool_schemas: Mapping[str, Any] = field(default_factory=dict)
+    """The parameter schema of each tool in the request, by the tool's name."""
+    starts_in_reasoning: bool = False
+    """The prompt opened the reasoning, so the reply needs no start marker."""
+    starts_after_reasoning: bool = False
+    """The prompt closed the reasoning, so whitespace at the start of the reply is trimmed."""
     call_required: bool = False
-    named_call: str | None = None
-    quotes: bool = True
-    """A marker quoted in Markdown code is text."""
-    reopens: bool = False
-    """Reasoning may open again after content."""
-    unframed: bool = True
-    """A call counts anywhere, even without its section's marker."""
-    any_name: bool = False
-    """A bare call may name a tool that is not offered."""
+    """`tool_choice` is "required"."""
+    named_tool: str | None = None
+    """The tool that `tool_choice` names."""
+    ignores_markers_in_code: bool = True
+    """A marker inside Markdown code is text."""
+    reasoning_can_reopen: bool = False
+    """A start marker after some content starts the reasoning again."""
+    section_marker_optional: bool = True
+    """A call counts anywhere in the text without its section's marker, as a lone `<function=f>`."""
+    bare_calls_name_any_tool: bool = False
+    """A bare call counts even if the request does not have its tool."""
 
-    def offers(self, name: str) -> bool:
-        return self.any_name or not self.schemas or name in self.schemas
+    def allows_bare_call_to(self, name: str) -> bool:
+        return self.bare_calls_name_any_tool or not self.tool_schemas or name in self.tool_schemas
 
-    def takes(self, option: Option, name: str | None) -> bool:
-        """Say whether an option's tag counts, given the name in it."""
-        if not (name and option.calls):
+    def allows(self, transition: Transition, tool_name: str | None) -> bool:
+        """Return whether a tag that has matched counts, given the tool's name in it, if any."""
+        if not (tool_name and transition.call_format):
             return True
-        vouched_for = option.move is not Move.BARE_CALL or self.offers(name)
-        return vouched_for and not name.startswith(option.calls.reserved)
+        if transition.action is Action.START_BARE_CALL and not self.allows_bare_call_to(tool_name):
+            return False
+        return not tool_name.startswith(transition.call_format.builtin_tool_prefixes)
 
     @cached_property
-    def openers(self) -> tuple[Option, ...]:
-        return tuple(Option(each.opener, Move.OPEN, reasoning=each) for each in self.reasoning)
+    def reasoning_starts(self) -> tuple[Transition, ...]:
+        return tuple(
+            Transition(each.start_tag, Action.START_REASONING, reasoning_format=each)
+            for each in self.reasoning
+        )
 
     @cached_property
-    def at_answer(self) -> tuple[Option, ...]:
-        forced = (_NAMED,) if self.named_call else _REQUIRED if self.call_required else ()
-        options = [Option(each.unframed, Move.CALL, each) for each in forced if self.calls]
+    def at_answer_start(self) -> tuple[Transition, ...]:
+        """The transitions whose tags have no marker, and so count only where an answer starts."""
+        transitions = [
+            Transition(each.start_without_section, Action.START_CALL, each)
+            for each in self._tool_choice_formats()
+        ]
         for each in self.calls:
-            if each.bare:
-                move = Move.BARE_CALL if each.open else Move.CALL
-                options.append(Option(each.unframed, move, each))
-        return *options, *(option for option in self.openers if not _has_marker(option))
+            if each.allows_bare_calls:
+                # A format with no section marker has left nothing out, so any tool may be named.
+                action = Action.START_BARE_CALL if each.section_start else Action.START_CALL
+                transitions.append(Transition(each.start_without_section, action, each))
+        transitions += [each for each in self.reasoning_starts if not _starts_with_marker(each)]
+        return tuple(transitions)
 
     @cached_property
-    def in_content(self) -> Options:
-        again = (o for o in self.openers if self.reopens or (o.reasoning and o.reasoning.repeats))
-        return self._options(self.calls, *filter(_has_marker, again))
+    def in_content(self) -> TextTransitions:
+        reopenings = [
+            start
+            for start, each in zip(self.reasoning_starts, self.reasoning, strict=True)
+            if (self.reasoning_can_reopen or each.can_repeat) and _starts_with_marker(start)
+        ]
+        return self._in_text(self.calls, *reopenings)
 
     @cached_property
-    def in_reasoning(self) -> dict[ReasoningFormat, Options]:
+    def in_reasoning(self) -> dict[ReasoningFormat, TextTransitions]:
+        """The transitions inside reasoning, by the format in which the reasoning was opened."""
+        calls = self.calls_ending_reasoning
         return {
-            each: self._options(self.ends_reasoning, Option(each.closer, Move.CLOSE))
+            each: self._in_text(calls, Transition(each.end_tag, Action.END_REASONING))
             for each in self.reasoning
         }
 
-    def _options(self, calls: tuple[CallFormat, ...], *others: Option) -> Options:
-        options = [
-            Option(each.first, Move.CALL, each) for each in calls if each.open or not each.bare
+    def _tool_choice_formats(self) -> tuple[CallFormat, ...]:
+        if not self.calls:
+            return ()
+        if self.named_tool:
+            return (_NAMED_TOOL_FORMAT,)
+        return _REQUIRED_CALL_FORMATS if self.call_required else ()
+
+    def _in_text(self, calls: tuple[CallFormat, ...], *others: Transition) -> TextTransitions:
+        """Return the starts of these calls, then the other transitions, and then the frames."""
+        transitions = [
+            Transition(each.start_with_section, Action.START_CALL, each)
+            for each in calls
+            if each.section_start or not each.allows_bare_calls
         ]
-        for each in calls if self.unframed else ():
-            if each.open and each.unframed.lead.startswith("<"):
-                options.append(Option(each.unframed, Move.CALL, each))
-            elif each.bare and each.listed and self.schemas:
-                options.append(Option(each.unframed, Move.BARE_CALL, each))
-        options += [*others, *(Option(_tag(frame), Move.FRAME) for frame in self.frames)]
-        return Options(tuple(options), finder(tuple(o.tag.lead[:3] for o in options), cut=True))
+        if self.section_marker_optional:
+            for each in calls:
+                tag = each.start_without_section
+                if each.section_start and tag.prefix.startswith("<"):
+                    transitions.append(Transition(tag, Action.START_CALL, each))
+                elif each.allows_bare_calls and each.calls_in_brackets and self.tool_schemas:
+                    transitions.append(Transition(tag, Action.START_BARE_CALL, each))
+        transitions += others
+        transitions += [Transition(_cached_tag(frame), Action.SKIP_FRAME) for frame in self.frames]
+        first_characters = tuple(each.tag.prefix[:3] for each in transitions)
+        return TextTransitions(tuple(transitions), pattern_for_any(first_characters, partial=True))
 
 
-def _has_marker(option: Option) -> bool:
-    return option.tag.lead.startswith(("<", "["))
+def _starts_with_marker(transition: Transition) -> bool:
+    return transition.tag.prefix.startswith(("<", "["))
 
 
 def named_tool(request: Mapping[str, Any]) -> str | None:
@@ -132,18 +193,18 @@ def named_tool(request: Mapping[str, Any]) -> str | None:
     return None
 
 
-def grammar_for(setup: ParserConfig, request: Mapping[str, Any], prompt: str | None) -> Grammar:
-    choice = request.get("tool_choice")
-    family = setup.family
+def grammar_for(config: ParserConfig, request: Mapping[str, Any], prompt: str | None) -> Grammar:
+    tool_choice = request.get("tool_choice")
+    family = config.family
     return Grammar(
-        reasoning=setup.reasoning,
-        calls=() if choice == "none" else setup.calls,
-        ends_reasoning=(setup.calls or family.calls) if family else (),
-        frames=setup.frames,
-        tokens=family.tokens if family else (),
-        schemas=tool_schemas(request),
-        opened=bool(family and prompt and family.opens_reasoning(prompt)),
-        closed=bool(family and prompt and family.closes_reasoning(prompt)),
-        call_required=choice == "required",
-        named_call=named_tool(request),
+        reasoning=config.reasoning,
+        calls=() if tool_choice == "none" else config.calls,
+        calls_ending_reasoning=(config.calls or family.calls) if family else (),
+        frames=config.frames,
+        marker_tokens=family.marker_tokens if family else (),
+        tool_schemas=tool_schemas(request),
+        starts_in_reasoning=bool(family and prompt and family.opens_reasoning(prompt)),
+        starts_after_reasoning=bool(family and prompt and family.closes_reasoning(prompt)),
+        call_required=tool_choice == "required",
+        named_tool=named_tool(request),
     )

@@ -1,4 +1,4 @@
-"""Turns the machine's pieces into deltas."""
+"""The reference parser as a driver. It feeds each step's text to a labeller, and makes a delta."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,52 +6,58 @@ from pathlib import Path
 from streamcheck_parsers.boundary import CallDelta, Delta, ParserContext, ParserInstance, Step
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import grammar_for
-from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.pieces import PieceKind
 
-# Looking a member up in its enum costs as much as several calls.
+# For the fast path: looking a member up in its enum costs as much as several function calls.
 _REASONING, _CONTENT, _ARGUMENTS = PieceKind.REASONING, PieceKind.CONTENT, PieceKind.ARGUMENTS
 
 
 class ReferenceDriver:
-    def __init__(self, setup: ParserConfig) -> None:
-        self._setup = setup
-        # The grammar is no state, and would fill a trace.
+    def __init__(self, config: ParserConfig) -> None:
+        self._config = config
+        # The grammar never changes during a reply, and its fields would crowd a trace.
         files = Path(__file__).parent.glob("*.py")
-        self.sources = [str(file) for file in files if file.name != "grammar.py"]
+        self.source_paths = [str(file) for file in files if file.name != "grammar.py"]
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
-        markup = "\0".join(self._setup.markers)
-        needs_them = any(token.special and token.text in markup for token in context.vocabulary)
+        """Special tokens are kept if the request asks for that, or if a marker contains one."""
+        markers = "\0".join(self._config.markers)
+        needs_them = any(token.special and token.text in markers for token in context.vocabulary)
         return context.request.get("skip_special_tokens") is not False and not needs_them
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
-        grammar = grammar_for(self._setup, context.request, context.prompt)
-        return lambda: _Session(Machine(grammar), context)
+        grammar = grammar_for(self._config, context.request, context.prompt)
+        return lambda: _ReferenceInstance(Labeller(grammar), context)
 
 
-class _Session:
-    def __init__(self, machine: Machine, context: ParserContext) -> None:
-        self.subject = machine
+class _ReferenceInstance:
+    def __init__(self, labeller: Labeller, context: ParserContext) -> None:
+        self._labeller = self.traced_object = labeller
         self.finish_reason: str | None = None
         self._sends_reasoning = context.request.get("include_reasoning") is not False
-        self._only_first_call = context.request.get("parallel_tool_calls") is False
-        self._index = -1
+        self._sends_all_calls = context.request.get("parallel_tool_calls") is not False
+        self._call_index = -1
+        """The index of the latest call."""
 
     def step(self, step: Step) -> Delta:
-        pieces = self.subject.feed(step.text)
+        pieces = self._labeller.feed(step.text)
         if step.finish_reason:
-            pieces += self.subject.finish()
-        elif len(pieces) == 1:  # Nearly every step is a little more of what came before.
+            pieces += self._labeller.finish()
+        elif len(pieces) == 1:
+            # The fast path. Nearly every step is one more piece of the current text or arguments,
+            # and its delta needs none of the lists below. Those would give the same delta.
             kind, text, value = pieces[0]
             if kind is _CONTENT:
-                return Delta("", text)
+                return Delta(content=text)
             if kind is _REASONING and self._sends_reasoning:
-                return Delta(text)
-            if kind is _ARGUMENTS and value and not self._only_first_call:
-                return Delta("", "", (CallDelta(self._index, None, None, value),))
+                return Delta(reasoning=text)
+            if kind is _ARGUMENTS and value and self._sends_all_calls:
+                return Delta(tool_calls=(CallDelta(self._call_index, arguments=value),))
+
         reasoning: list[str] = []
         content: list[str] = []
+        # Both are keyed by the call's index. Only a call that starts in this step has a name.
         names: dict[int, str] = {}
         arguments: dict[int, list[str]] = {}
         for kind, text, value in pieces:
@@ -59,14 +65,19 @@ class _Session:
                 reasoning.append(text)
             elif kind is PieceKind.CONTENT:
                 content.append(text)
-            elif kind is PieceKind.CALL:
-                self._index += 1
-                names[self._index], arguments[self._index] = value, []
+            elif kind is PieceKind.CALL_START:
+                self._call_index += 1
+                names[self._call_index], arguments[self._call_index] = value, []
             elif kind is PieceKind.ARGUMENTS and value:
-                arguments.setdefault(self._index, []).append(value)
+                arguments.setdefault(self._call_index, []).append(value)
         calls = tuple(
-            CallDelta(n, f"call_{n}" if n in names else None, names.get(n), "".join(parts))
-            for n, parts in arguments.items()
-            if not (n and self._only_first_call)
+            CallDelta(
+                index,
+                id=f"call_{index}" if index in names else None,
+                name=names.get(index),
+                arguments="".join(fragments),
+            )
+            for index, fragments in arguments.items()
+            if self._sends_all_calls or index == 0
         )
         return Delta("".join(reasoning), "".join(content), calls)

@@ -1,16 +1,30 @@
-"""Reads the types of a tool's parameters out of a request, however wrong that may be."""
+"""Reads the types of a tool's parameters from a request. A malformed schema is never an error."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
-_TYPES |= {list: "array", dict: "object", type(None): "null"}
-_SHORT_NAMES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
-_SHORT_NAMES |= {"list": "array", "dict": "object"}
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_PYTHON_TYPE_NAMES = {
+    "bool": "boolean",
+    "int": "integer",
+    "float": "number",
+    "str": "string",
+    "list": "array",
+    "dict": "object",
+}
+"""Some schemas have Python's name for a type in the place of JSON Schema's."""
 
 
-def type_of(value: object) -> str:
-    return _TYPES.get(type(value), "")
+def json_type_of(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "")
 
 
 def tool_schemas(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,25 +39,29 @@ def tool_schemas(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def declared_types(schema: Any, key: str) -> frozenset[str]:
-    """Return the JSON types that a tool's schema allows this parameter. Empty if it names none."""
-    properties = (each.get("properties") for each in _alternatives(schema, schema))
-    own = [each[key] for each in properties if isinstance(each, dict) and key in each]
+    """Return the JSON types that a tool's schema allows for a parameter. Empty if it names none."""
+    all_properties = (each.get("properties") for each in _subschemas(schema, root=schema))
+    of_parameter = [each[key] for each in all_properties if isinstance(each, dict) and key in each]
     names: list[object] = []
-    for each in _alternatives({"anyOf": own}, schema):
-        names += map(
-            type_of, [*_listed(each.get("enum")), *[each.get("const")] * ("const" in each)]
-        )
-        names += [*_listed(each.get("type")), *["null"] * (each.get("nullable") is True)]
-    types = (_SHORT_NAMES.get(n.lower(), n.lower()) for n in names if isinstance(n, str))
-    return frozenset(types).intersection(_TYPES.values())
+    for each in _subschemas({"anyOf": of_parameter}, root=schema):
+        names += _as_list(each.get("type"))
+        names += map(json_type_of, _as_list(each.get("enum")))
+        if "const" in each:
+            names.append(json_type_of(each["const"]))
+        if each.get("nullable") is True:
+            names.append("null")
+    types = (_PYTHON_TYPE_NAMES.get(n.lower(), n.lower()) for n in names if isinstance(n, str))
+    return frozenset(types).intersection(_JSON_TYPES.values())
 
 
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def _as_list(value: object) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def _alternatives(schema: Any, root: Any) -> Iterator[dict[str, Any]]:
-    """Yield the schema and all that it is made of or refers to, each once."""
+def _subschemas(schema: Any, root: Any) -> Iterator[dict[str, Any]]:
+    """Yield the schema and each one that it reaches by `anyOf`, `oneOf`, `allOf` or `$ref`."""
     pending, seen = [schema], {}
     while pending:
         each = pending.pop()
@@ -51,9 +69,10 @@ def _alternatives(schema: Any, root: Any) -> Iterator[dict[str, Any]]:
             continue
         seen[id(each)] = each
         yield each
-        pending += [one for word in ("anyOf", "oneOf", "allOf") for one in _listed(each.get(word))]
+        for keyword in ("anyOf", "oneOf", "allOf"):
+            pending += _as_list(each.get(keyword))
         if str(each.get("$ref")).startswith("#/"):
             target = root
-            for step in each["$ref"].split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
+            for name in each["$ref"].split("/")[1:]:
+                target = target.get(name) if isinstance(target, dict) else None
             pending.append(target)

@@ -1,0 +1,103 @@
+"""Runs a driver's parser on steps in this process, and turns its exceptions into results."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import perf_counter
+
+from streamcheck_parsers.boundary import (
+    Crash,
+    Driver,
+    LiveParser,
+    ParserContext,
+    ParserInstance,
+    ParserRun,
+    Step,
+    StepPosition,
+    Unreplayable,
+)
+from streamcheck_parsers.tracing import traced_step
+
+BeforeStep = Callable[[int, int], None]
+"""Is called before each step, with the index of the step list and the index of the step."""
+
+_THIS_PACKAGE = str(Path(__file__).parent)
+
+
+class InProcessParser:
+    """Implements `Parser` for any driver."""
+
+    def __init__(self, driver: Driver, before_step: BeforeStep | None = None) -> None:
+        self.driver = driver
+        self.before_step = before_step
+
+    def skips_special_tokens(self, context: ParserContext) -> bool:
+        return self.driver.skips_special_tokens(context)
+
+    def run(
+        self,
+        context: ParserContext,
+        step_lists: Sequence[Sequence[Step]],
+        trace_at: StepPosition | None = None,
+    ) -> list[ParserRun]:
+        new_instance = self.driver.prepare(context)
+        runs = []
+        for index, steps in enumerate(step_lists):
+            step_to_trace = trace_at.step if trace_at and trace_at.step_list == index else None
+            runs.append(_StepFeeder(self, new_instance, index).advance(steps, step_to_trace))
+        return runs
+
+    def start_live(self, context: ParserContext) -> LiveParser:
+        return _StepFeeder(self, self.driver.prepare(context), list_index=0)
+
+
+class _StepFeeder:
+    """Feeds one step list to one parser instance. A crash ends it, as it ends a server's stream."""
+
+    def __init__(
+        self, parser: InProcessParser, new_instance: Callable[[], ParserInstance], list_index: int
+    ) -> None:
+        self._parser = parser
+        self._new_instance = new_instance
+        self._list_index = list_index
+        self._instance: ParserInstance | None = None
+        self._step_index = 0
+        self._crashed = False
+
+    def advance(self, steps: Sequence[Step], step_to_trace: int | None = None) -> ParserRun:
+        run = ParserRun(deltas=[])
+        if self._crashed:
+            return run
+        before_step, source_paths = self._parser.before_step, self._parser.driver.source_paths
+        for step in steps:
+            if before_step:
+                before_step(self._list_index, self._step_index)
+            started = perf_counter()
+            try:
+                # The instance is built here, so that a failing constructor is a crash in step 0.
+                instance = self._instance = self._instance or self._new_instance()
+                if self._step_index == step_to_trace:
+                    run.deltas.append(traced_step(instance, step, source_paths, run))
+                else:
+                    run.deltas.append(instance.step(step))
+            except Unreplayable:
+                raise
+            except (Exception, SystemExit) as error:
+                run.crash, self._crashed = describe_crash(error, self._step_index), True
+                break
+            run.seconds += perf_counter() - started
+            self._step_index += 1
+            run.finish_reason = instance.finish_reason
+        return run
+
+
+def describe_crash(error: BaseException, step: int = 0) -> Crash:
+    """Describe an exception, leaving out the frames of this package that led to the parser."""
+    all_frames = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in all_frames if not frame.filename.startswith(_THIS_PACKAGE)]
+    summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0].removesuffix(":")
+    if frames:
+        summary += f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(type(error), error)]
+    text = "Traceback (most recent call last):\n" + "".join(lines)
+    return Crash(step, type(error).__name__, summary, text)
