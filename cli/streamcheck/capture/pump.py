@@ -4,7 +4,6 @@ Drawing rows and looking tokens up can be slow. Neither may delay a read, or the
 would be ours and not the server's, and a kill would lose what waited in the socket.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -20,8 +19,6 @@ from streamcheck.recording.writer import Writer
 
 _FRAME_SECONDS = 0.03
 """Each batch costs a drawing and perhaps a look-up, however few chunks it has."""
-_TURN_SECONDS = 0.0002
-"""How long the pump waits for the interpreter after each read and write. The default is 5 ms."""
 
 
 class Pump:
@@ -38,7 +35,6 @@ class Pump:
         self._lock = threading.Lock()
         self._queue: SimpleQueue[Wire | End | Exception] = SimpleQueue()
         self._drained = False
-        sys.setswitchinterval(_TURN_SECONDS)
         threading.Thread(target=self._run, daemon=True).start()
 
     def batches(self) -> Iterator[list[Wire]]:
