@@ -1,10 +1,18 @@
-"""A server on loopback that streams like vLLM with no parsers, and misbehaves on request."""
+"""A server on loopback that streams like vLLM with no parsers. Tests can make it misbehave."""
 
 import json
 import threading
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 from tests.streams import EOS, sse
+
+
+class ReceivedRequest(NamedTuple):
+    path: str
+    headers: Message
+    body: dict | None
 
 
 class MockServer(ThreadingHTTPServer):
@@ -16,18 +24,22 @@ class MockServer(ThreadingHTTPServer):
         self.tokenizer = tokenizer
         self.reply = "Good morning 日本 🦀."
         self.root = None
-        self.refuses = ()
+        """The `root` of the model in `/v1/models`."""
+        self.refused_fields = ()
+        """A chat request that has any of these fields gets a 400."""
         self.routes = {}
-        """Answers that replace the usual ones: a path's status, body and content type."""
+        """For each path, a status, a body and a content type that replace the usual response."""
         self.cut = None
-        """After three chunks: "drop" the connection, or "hang"."""
-        self.piece_size = 1 << 20
-        self.seen = []
-        self.sent = b""
+        """How the stream fails after three chunks: "drop" the connection, or "hang"."""
+        self.write_size = 1 << 20
+        """Each event is sent in writes of at most this many bytes."""
+        self.requests = []
+        self.sent_bytes = b""
         self.released = threading.Event()
+        """Setting this ends a stream that hangs."""
 
-    def chats(self):
-        return [body for path, _, body in self.seen if path.endswith("/chat/completions")]
+    def chat_bodies(self):
+        return [each.body for each in self.requests if each.path.endswith("/chat/completions")]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,7 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, body):
         server, path = self.server, self.path.partition("?")[0]
-        server.seen.append((path, self.headers, body))
+        server.requests.append(ReceivedRequest(path, self.headers, body))
         if path in server.routes:
             self.send(*server.routes[path])
         else:
@@ -63,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, {"prompt": tokenizer.decode(body["tokens"], skip_special_tokens=False)})
         elif path != "/v1/chat/completions":
             self.send(404, {"detail": "Not Found"})
-        elif any(name in body for name in server.refuses):
+        elif any(name in body for name in server.refused_fields):
             self.send(400, {"error": {"message": "Unexpected fields in the request"}})
         elif body["stream"]:
             self.stream(body)
@@ -82,15 +94,15 @@ class Handler(BaseHTTPRequestHandler):
         tokenizer, with_ids = self.server.tokenizer, body.get("return_token_ids")
         prompt = {"prompt_token_ids": tokenizer.encode("<|im_start|>Hi 世").ids} if with_ids else {}
         yield {"model": "mock", "choices": [{"delta": {"role": "assistant"}}], **prompt}
-        ids, given = tokenizer.encode(self.server.reply + EOS).ids, ""
+        ids, sent_text = tokenizer.encode(self.server.reply + EOS).ids, ""
         for count, token_id in enumerate(ids, 1):
             text = tokenizer.decode(ids[:count])
-            text = given if text.endswith("\ufffd") else text
-            choice = {"delta": {"content": text[len(given) :]}}
+            text = sent_text if text.endswith("\ufffd") else text
+            choice = {"delta": {"content": text[len(sent_text) :]}}
             choice |= {"token_ids": [token_id]} if with_ids else {}
             choice |= {"finish_reason": "stop"} if count == len(ids) else {}
             yield json.dumps({"choices": [choice]}, ensure_ascii=False)
-            given = text
+            sent_text = text
         yield "[DONE]"
 
     def stream(self, body):
@@ -105,8 +117,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
             data = sse(event)
-            server.sent += data
-            for at in range(0, len(data), server.piece_size):
-                piece = data[at : at + server.piece_size]
+            server.sent_bytes += data
+            for at in range(0, len(data), server.write_size):
+                piece = data[at : at + server.write_size]
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
         self.wfile.write(b"0\r\n\r\n")

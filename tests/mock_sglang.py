@@ -1,9 +1,9 @@
-"""Answers as SGLang 1.0.1's source does: see its `http_server.py` and `serving_chat.py`."""
+"""A mock of SGLang 1.0.1, written from its `http_server.py` and `serving_chat.py`."""
 
 from tests.mock_server import Handler
 from tests.streams import EOS
 
-NO_IDS = "return_token_ids is not supported with streaming on /v1/chat/completions."
+TOKEN_IDS_REFUSAL = "return_token_ids is not supported with streaming on /v1/chat/completions."
 
 
 class SglangHandler(Handler):
@@ -18,18 +18,18 @@ class SglangHandler(Handler):
             skip = body.get("skip_special_tokens", True)
             self.send(200, {"text": self.server.tokenizer.decode(body["tokens"], skip)})
         elif body and body.get("stream") and body.get("return_token_ids"):
-            self.send(400, {"object": "error", "message": NO_IDS, "type": "BadRequest"})
+            self.send(400, {"object": "error", "message": TOKEN_IDS_REFUSAL, "type": "BadRequest"})
         else:
             super().reply_to(path, body)
 
     def events(self, body):
         *chunks, done = super().events(body)
         yield from chunks
-        encode, late = self.server.tokenizer.encode, {}
+        encode, sglext = self.server.tokenizer.encode, {}
         if body.get("return_input_ids_in_sglext"):
-            late["input_ids"] = encode("<|im_start|>Hi").ids
+            sglext["input_ids"] = encode("<|im_start|>Hi").ids
         if body.get("return_output_ids_in_sglext"):
-            late["output_ids"] = [encode(self.server.reply + EOS).ids]
-        if late:
-            yield {"choices": [], "sglext": late}
+            sglext["output_ids"] = [encode(self.server.reply + EOS).ids]
+        if sglext:
+            yield {"choices": [], "sglext": sglext}
         yield done

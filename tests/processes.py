@@ -1,4 +1,4 @@
-"""Starts the command as a process, and follows the ones that it starts."""
+"""Starts streamcheck as a subprocess, and inspects the processes that it starts in turn."""
 
 import signal
 import subprocess
@@ -13,7 +13,7 @@ def start(*arguments, **settings):
         [sys.executable, "-m", "streamcheck", *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        # A test run in the background would hand down an ignored SIGINT.
+        # If pytest runs in the background it ignores SIGINT, and the child would inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         **settings,
     )
@@ -29,6 +29,7 @@ def descendants(pid):
 
 
 def running(pid):
+    """Return whether the process exists and is not a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
@@ -36,6 +37,7 @@ def running(pid):
 
 
 def eventually(condition, seconds=30):
+    """Wait until `condition()` is true or the time is up, and return its last value."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)

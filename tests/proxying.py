@@ -1,4 +1,4 @@
-"""Runs the `proxy` command for the length of a block."""
+"""Runs the `proxy` command for the duration of a `with` block."""
 
 import json
 import re
@@ -13,12 +13,13 @@ class Proxy:
         self.process, self.folder = process, folder
         self.url = re.findall(r"http://\S+", process.stderr.readline())[0]
 
-    def stop(self, how=signal.SIGINT):
-        """Return its recordings, which are all finished by then."""
-        self.process.send_signal(how)
-        self.lines, self.said = self.process.stdout.read().splitlines(), self.process.stderr.read()
+    def stop(self, stop_signal=signal.SIGINT):
+        """Stop the proxy, and return the paths of its recordings, which are then all finished."""
+        self.process.send_signal(stop_signal)
+        self.stdout_lines = self.process.stdout.read().splitlines()
+        self.stderr = self.process.stderr.read()
         assert self.process.wait(30) == 0
-        assert "Traceback" not in self.said
+        assert "Traceback" not in self.stderr
         return sorted(self.folder.glob("*.jsonl"))
 
 

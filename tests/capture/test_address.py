@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamcheck import StreamcheckError
-from streamcheck.capture.address import parse_address, shown
+from streamcheck.capture.address import display_url, parse_address
 from streamcheck.capture.secrets import Secrets
 
 
@@ -24,26 +24,28 @@ from streamcheck.capture.secrets import Secrets
         ("https://me:pw@example.com/x/chat/completions?key=1", "https://example.com/x"),
     ],
 )
-def test_urls_as_people_type_them(typed, base):
-    assert shown(parse_address(typed).api("chat/completions")) == f"{base}/chat/completions"
+def test_a_typed_url_is_completed_to_the_endpoint(typed, base):
+    assert (
+        display_url(parse_address(typed).url_for("chat/completions")) == f"{base}/chat/completions"
+    )
 
 
 @pytest.mark.parametrize(
     "typed", ["ftp://example.com", "http://", "localhost:port", "localhost:99999"]
 )
-def test_other_text_is_no_url(typed):
-    with pytest.raises(StreamcheckError, match="not like"):
+def test_an_invalid_url_is_refused(typed):
+    with pytest.raises(StreamcheckError, match="the URL is not valid"):
         parse_address(typed)
 
 
 @given(st.integers(1, 40))
-def test_a_key_is_masked_however_the_reads_cut_it(size):
+def test_a_key_that_is_split_across_reads_is_masked(size):
     secrets = Secrets({"authorization": "Bearer sk-0123456789"}, httpx.URL(), {})
     data = b"one sk-0123456789 two sk-01"
-    masked = [secrets.mask_more(data[at : at + size]) for at in range(0, len(data), size)]
-    assert b"".join(masked) + secrets.rest() == b"one [redacted] two sk-01"
+    masked = [secrets.mask_read(data[at : at + size]) for at in range(0, len(data), size)]
+    assert b"".join(masked) + secrets.flush() == b"one [redacted] two sk-01"
 
 
 def test_a_placeholder_key_does_not_alter_the_stream():
     secrets = Secrets({"authorization": "Bearer EMPTY"}, httpx.URL(), {})
-    assert secrets.mask_more(b"EMPTY\n") == b"EMPTY\n"
+    assert secrets.mask_read(b"EMPTY\n") == b"EMPTY\n"

@@ -1,4 +1,4 @@
-"""Each API's request and key, and each server's way to its tokens."""
+"""The request and the key for each API, and how each kind of server is api_option for its tokens."""
 
 import json
 
@@ -8,7 +8,7 @@ import streamcheck
 from streamcheck import StreamcheckError
 from streamcheck.capture import apis
 from streamcheck.capture.body import BodyOptions, build_body
-from streamcheck.capture.given import Given, find_address, find_api
+from streamcheck.capture.request_file import RequestFile, choose_address, choose_api
 from tests.mock_sglang import SglangHandler
 from tests.rig.script import TOOLS
 from tests.streams import EOS, sse
@@ -23,7 +23,7 @@ OLLAMA_LINE = b'{"message": {"content": "Hello"}, "done": true, "done_reason": "
 
 
 @pytest.mark.parametrize(
-    ("api", "refused", "body"),
+    ("api", "unsupported", "body"),
     [
         (
             apis.COMPLETIONS,
@@ -70,28 +70,28 @@ OLLAMA_LINE = b'{"message": {"content": "Hello"}, "done": true, "done_reason": "
         ),
     ],
 )
-def test_the_options_take_each_apis_shape_or_are_refused(api, refused, body):
-    carried = {name: value for name, value in OPTIONS.items() if name not in refused}
-    assert build_body("Hi", {}, BodyOptions(api, carried, ())) == body
-    for name in refused:
-        with pytest.raises(StreamcheckError, match=f"no place for --{name.replace('_', '-')}"):
+def test_each_option_is_translated_for_the_api_or_refused(api, unsupported, body):
+    supported = {name: value for name, value in OPTIONS.items() if name not in unsupported}
+    assert build_body("Hi", {}, BodyOptions(api, supported, ())) == body
+    for name in unsupported:
+        with pytest.raises(StreamcheckError, match=f"no field for --{name.replace('_', '-')}"):
             build_body("Hi", {}, BodyOptions(api, {name: OPTIONS[name]}, ()))
 
 
 @pytest.mark.parametrize(
-    ("api", "given", "field", "value"),
+    ("api", "base", "field", "value"),
     [
         (apis.OLLAMA, {"options": {"num_ctx": 8}}, "options", {"num_ctx": 8, "num_predict": 9}),
         (apis.CHAT, {"max_completion_tokens": 99}, "max_completion_tokens", 9),
         (apis.RESPONSES, {"input": "Hi"}, "input", [USER, USER]),
     ],
 )
-def test_options_join_a_given_request(api, given, field, value):
-    assert build_body("Hi", given, BodyOptions(api, {"max_tokens": 9}, ()))[field] == value
+def test_options_are_merged_into_the_request_file(api, base, field, value):
+    assert build_body("Hi", base, BodyOptions(api, {"max_tokens": 9}, ()))[field] == value
 
 
 @pytest.mark.parametrize(
-    ("asked", "url", "body", "endpoint"),
+    ("api_option", "url", "body", "endpoint"),
     [
         (None, "box:1", {"messages": [], "max_tokens": 1}, "http://box:1/v1/chat/completions"),
         (None, "box:1/x/v1/messages/", {}, "http://box:1/x/v1/messages"),
@@ -108,13 +108,15 @@ def test_options_join_a_given_request(api, given, field, value):
         ("messages", "box:1/v1/chat/completions", {}, "http://box:1/v1/messages"),
     ],
 )
-def test_the_api_is_the_one_asked_for_or_the_urls_or_the_requests(asked, url, body, endpoint):
-    api = find_api(asked, url, Given(body))
-    assert str(find_address(url, api, Given(body)).api(api.path)) == endpoint
+def test_the_api_comes_from_the_option_then_the_url_then_the_request(
+    api_option, url, body, endpoint
+):
+    api = choose_api(api_option, url, RequestFile(body))
+    assert str(choose_address(url, api, RequestFile(body)).url_for(api.path)) == endpoint
 
 
 @pytest.mark.parametrize(
-    ("api", "variable", "path", "answer", "sent"),
+    ("api", "variable", "path", "answer", "key_headers"),
     [
         (
             "messages",
@@ -133,15 +135,15 @@ def test_the_api_is_the_one_asked_for_or_the_urls_or_the_requests(asked, url, bo
     ],
 )
 def test_an_api_gets_its_own_key_and_no_other(
-    cli, server, tmp_path, api, variable, path, answer, sent
+    cli, server, tmp_path, api, variable, path, answer, key_headers
 ):
     server.routes[path] = 200, *answer
     keys = {f"{n.upper()}_API_KEY": f"key-of-{n}" for n in ("openai", "anthropic", "ollama")}
     keys |= {"ANTHROPIC_AUTH_TOKEN": "", variable: server.url}
     done = cli("capture", "Hi", "--api", api, "-o", "out.jsonl", **keys)
     assert (done.returncode, done.stderr) == (0, "")
-    for _, headers, _ in server.seen:
-        assert {name: value for name, value in headers.items() if "key-of" in value} == sent
+    for _, headers, _ in server.requests:
+        assert {name: value for name, value in headers.items() if "key-of" in value} == key_headers
     assert "key-of" not in (tmp_path / "out.jsonl").read_text()
     assert streamcheck.load(tmp_path / "out.jsonl").dialect == api
 
@@ -149,29 +151,30 @@ def test_an_api_gets_its_own_key_and_no_other(
 def test_sglang_gives_its_ids_at_the_end(cli, server, tmp_path):
     server.RequestHandlerClass = SglangHandler
     done = cli("capture", "Hi", "--url", server.url, "-o", "out.jsonl")
-    assert (done.returncode, done.stderr, len(server.chats())) == (0, "", 1)
+    assert (done.returncode, done.stderr, len(server.chat_bodies())) == (0, "", 1)
     stream = streamcheck.load(tmp_path / "out.jsonl")
     assert stream.server_version == "SGLang 1.0.1"
     assert stream.tokens.decode(stream.final_ids[0]) == server.reply + EOS
     assert stream.prompt.text == "<|im_start|>Hi"
 
 
-def test_a_server_that_refuses_ids_by_name_is_asked_for_logprobs(cli, server):
+def test_logprobs_are_requested_if_the_error_names_return_token_ids(cli, server):
     server.RequestHandlerClass = SglangHandler
     server.routes["/v1/models"] = 200, {"data": [{"id": "behind a gateway"}]}
     assert "refused return_token_ids" in cli("capture", "Hi", "--url", server.url).stderr
-    assert [body.get("logprobs") for body in server.chats()] == [None, True]
+    assert [body.get("logprobs") for body in server.chat_bodies()] == [None, True]
 
 
 def test_a_recorded_request_is_sent_again(cli, refused, server, tmp_path):
     server.routes["/api/chat"] = 200, OLLAMA_LINE, "application/x-ndjson"
     cli("capture", "Hi", "--url", f"{server.url}/api/chat", "-m", "gone", "-o", "first.jsonl")
-    first = server.seen[-1]
+    first = server.requests[-1]
     assert server.url in refused("capture", "--request", "first.jsonl", OLLAMA_HOST="")
     again = ["capture", "--request", "first.jsonl", "--url", server.url]
     assert "for the ollama API" in refused(*again, "--api", "chat")
     assert "using mock, since the server has no gone" in cli(*again).stderr
-    assert server.seen[-1][::2] == ("/api/chat", first[2] | {"model": "mock"})
+    second = server.requests[-1]
+    assert (second.path, second.body) == ("/api/chat", first.body | {"model": "mock"})
     header = (tmp_path / "first.jsonl").read_text().splitlines()[0]
     assert json.loads(header)["dialect"] == "ollama"
     (tmp_path / "first.jsonl").write_text(header)

@@ -5,8 +5,11 @@ import h11
 import pytest
 
 
-class Upstream(socketserver.ThreadingTCPServer):
-    """Answers with the very bytes that `answer` yields, and keeps each request as it came."""
+class RawHttpServer(socketserver.ThreadingTCPServer):
+    """A server that sends exactly the bytes that `answer` yields, and stores each request.
+
+    If `answer` yields None, the server drops the connection.
+    """
 
     daemon_threads = True
     request_queue_size = 200
@@ -15,7 +18,7 @@ class Upstream(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), None)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.answer = lambda request, body: [b"HTTP/1.1 204 No Content\r\n\r\n"]
-        self.seen = []
+        self.requests = []
         self.hung_up = threading.Event()
         """Set when the proxy closes a connection."""
 
@@ -32,7 +35,7 @@ class Upstream(socketserver.ThreadingTCPServer):
                     request = event
                 else:
                     body += event.data
-            self.seen.append((request, body))
+            self.requests.append((request, body))
             for piece in self.answer(request, body):
                 if piece is None:
                     return
@@ -41,7 +44,7 @@ class Upstream(socketserver.ThreadingTCPServer):
 
 @pytest.fixture
 def upstream():
-    with Upstream() as server:
+    with RawHttpServer() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

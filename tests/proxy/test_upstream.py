@@ -4,7 +4,7 @@ from streamcheck.proxy.upstream import Upstream
 
 
 @pytest.mark.parametrize(
-    ("url", "asked", "sent"),
+    ("url", "requested", "forwarded"),
     [
         ("box:1", "/v1/chat/completions", "/v1/chat/completions"),
         ("box:1", "/chat/completions", "/chat/completions"),
@@ -20,13 +20,14 @@ from streamcheck.proxy.upstream import Upstream
         ("box:1", "//elsewhere:2/a", "//elsewhere:2/a"),
     ],
 )
-def test_a_request_stays_under_the_url(url, asked, sent):
-    target = Upstream(url).target(*asked.encode().partition(b"?")[::2])
-    assert (target.netloc, target.raw_path) == (b"box:1", sent.encode())
+def test_a_request_stays_under_the_url(url, requested, forwarded):
+    path, _, query = requested.encode().partition(b"?")
+    target = Upstream(url).target_url(path, query)
+    assert (target.netloc, target.raw_path) == (b"box:1", forwarded.encode())
 
 
 @pytest.mark.parametrize(
-    "asked", [b"http://elsewhere/", b"elsewhere:2", b"/../a", b"/a/%2e%2E/b", b"/a%5C..%2Fb"]
+    "requested", [b"http://elsewhere/", b"elsewhere:2", b"/../a", b"/a/%2e%2E/b", b"/a%5C..%2Fb"]
 )
-def test_one_that_could_leave_it_has_no_target(asked):
-    assert Upstream("box:1/llm").target(asked, b"") is None
+def test_a_path_that_could_escape_from_the_url_is_refused(requested):
+    assert Upstream("box:1/llm").target_url(requested, b"") is None

@@ -1,4 +1,4 @@
-"""One capture, from finding the model to the last record."""
+"""Records one stream from a server."""
 
 import re
 import threading
@@ -12,13 +12,19 @@ from typing import Any
 import httpx
 from msgspec.structs import replace
 
-from streamcheck.capture.address import shown
+from streamcheck.capture.address import display_url
 from streamcheck.capture.apis import CHAT
-from streamcheck.capture.asking import open_stream
-from streamcheck.capture.opening import write_opening
-from streamcheck.capture.pump import Pump
-from streamcheck.capture.server import Model, Refused, Server, read_start, streams
-from streamcheck.capture.software import LLAMA_CPP
+from streamcheck.capture.negotiate import open_stream
+from streamcheck.capture.receiver import ResponseReceiver
+from streamcheck.capture.recording_start import write_header_and_request
+from streamcheck.capture.server import (
+    RequestRefused,
+    ServedModel,
+    Server,
+    has_stream_content_type,
+    read_error_body,
+)
+from streamcheck.capture.server_profiles import LLAMA_CPP
 from streamcheck.capture.token_resolver import TokenResolver
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
@@ -33,74 +39,84 @@ from streamcheck.sources.saved import why_not_a_stream
 from streamcheck.wire import Reader, error_message
 from streamcheck_parsers.family_table import FamilyTable
 
-_EVENT_FIELD = re.compile(rb"\s*(data|event|id|retry|):")
-_DOCUMENT = re.compile(rb"\s*[<{\[]")
-_JSON_LINE = re.compile(rb'\{(?!\s*"error")')
+_SSE_START = re.compile(rb"\s*(data|event|id|retry|):")
+_JSON_LINES_START = re.compile(rb'\{(?!\s*"error")')
+_HTML_OR_JSON_START = re.compile(rb"\s*[<{\[]")
 
 
-@dataclass
-class Capture:
+@dataclass(kw_only=True)
+class RemoteCapture:
+    """Sends `body` to `server`, and records the reply at `path`."""
+
     server: Server
     body: dict[str, Any]
     recorded_model: str | None
-    """That of a request that is sent again, which another server may not have."""
+    """The model of a recorded request that is being sent again. This server may not have it."""
     path: Path
     overwrite: bool
     families: FamilyTable
     tokenizer: str | None
     server_parser: str | None
-    twin: bool
-    show: Callable[[Sequence[Chunk], TokenTable], None]
-    tell: Callable[[str], None]
+    record_twin: bool
+    show_chunks: Callable[[Sequence[Chunk], TokenTable], None]
+    notify: Callable[[str], None]
+    """Shows the user a notice that does not stop the capture."""
     stop: threading.Event
-    """Set from another thread, it does what Ctrl-C does."""
+    """Another thread sets this to end the capture, as Ctrl-C would."""
     _decoded: tuple[Reader, list[Chunk]] | None = None
 
     def run(self) -> bool:
-        """Record the stream, and say whether the user let it finish."""
-        model = self._find_model()
+        """Record the stream. Return False if the user interrupted it.
+
+        A stream that breaks off is still a recording. A reply that is not a stream at all raises
+        `StreamcheckError`.
+        """
+        model = self._choose_model()
         resolver = TokenResolver(self.server, model, self.tokenizer, self.families)
         body = {"model": model.name, **self.body, "stream": True}
         prompt_ids: list[int] = []
-        if self.server.software is LLAMA_CPP and self.server.api is CHAT:
+        if self.server.profile is LLAMA_CPP and self.server.api is CHAT:
             with suppress(StreamcheckError):
-                prompt_ids = self.server.rendered_prompt(body)
-        body, response, sent = open_stream(self.server, body, self.tell)
+                prompt_ids = self.server.rendered_prompt_ids(body)
+        body, response, sent_at = open_stream(self.server, body, self.notify)
         with closing(response):
-            reads = self._stream_of(response)
-            # The file is made only now, so that a request that fails leaves an old one as it was.
+            reads = self._require_stream(response)
+            # The file is opened this late so that a failed request never overwrites an old file.
             with Writer(self.path, overwrite=self.overwrite) as writer:
                 header = new_header(
                     self.server.api.dialect,
-                    url=shown(response.url),
-                    server_version=self.server.title,
+                    url=display_url(response.url),
+                    server_version=self.server.name_and_version,
                     server_parser=self.server_parser,
                 )
-                write_opening(writer, header, body, self.server.secrets)
-                pump = Pump(reads, self.server.secrets, writer, sent)
-                resolver.keep = writer.write_tokens
-                self._follow(pump, resolver)
+                write_header_and_request(writer, header, body, self.server.secrets)
+                receiver = ResponseReceiver(reads, self.server.secrets, writer, sent_at)
+                resolver.on_new_tokens = writer.write_tokens
+                self._decode_and_show(receiver, resolver)
                 if prompt_ids:
                     writer.write(Rendered(token_ids=prompt_ids))
-                    resolver.spell(prompt_ids)
-                if self.twin and pump.ending and pump.ending.by == "server":
-                    self._record_twin(body, writer, patience=2 * pump.ending.at)
-        if resolver.missing:
-            problem = f" ({resolver.problem})" if resolver.problem else ""
-            self.tell(
-                f"the token IDs are kept, but not their text{problem}: "
+                    resolver.resolve_sequence(prompt_ids)
+                if self.record_twin and receiver.ending and receiver.ending.by == "server":
+                    # The server is silent until it has generated all of a non-streamed reply.
+                    self._fetch_twin(body, writer, extra_timeout=2 * receiver.ending.at)
+        if resolver.has_unresolved_ids:
+            why = f" ({resolver.last_error})" if resolver.last_error else ""
+            self.notify(
+                f"the token IDs are recorded, but their text could not be found{why}: "
                 "pass --tokenizer NAME|DIR to replay or check"
             )
-        return bool(pump.ending and pump.ending.by != "client")
+        return bool(receiver.ending and receiver.ending.by != "client")
 
-    def recorded(self) -> LoadedInput:
-        """Return what opening the file gives, without decoding its chunks a second time."""
+    def load_recording(self) -> LoadedInput:
+        """Load the file that `run` wrote, reusing the chunks that `run` has already decoded."""
         if not self._decoded:
             return Loader(self.families).load(str(self.path))
         reader, chunks = self._decoded
         with self.path.open("rb") as file:
-            rest = b"".join(line for line in file if not line.startswith(b'{"type":"wire"'))
-        stream = read_recording(rest, str(self.path))
+            other_records = b"".join(
+                line for line in file if not line.startswith(b'{"type":"wire"')
+            )
+        stream = read_recording(other_records, str(self.path))
         assert isinstance(stream, Stream)
         return replace(
             stream,
@@ -110,78 +126,88 @@ class Capture:
             ignored_lines=reader.strays,
         )
 
-    def _find_model(self) -> Model:
+    def _choose_model(self) -> ServedModel:
+        """Identify the server from its list of models, and return the model to use.
+
+        A model that the user named is used even if it is not listed. So is a recording's model,
+        unless the server lists exactly one other. With no name, the first listed model is used.
+        """
         wanted = self.body.get("model") or self.recorded_model
         try:
             models = self.server.models()
-        except Refused as refusal:
+        except RequestRefused as refusal:
             if not wanted:
                 missing = refusal.status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED)
-                cure = " (check the URL, or pass --model)" if missing else ""
-                raise StreamcheckError(f"{refusal}{cure}") from None
+                hint = " (check the URL, or pass --model)" if missing else ""
+                raise StreamcheckError(f"{refusal}{hint}") from None
             models = []
         self.server.identify(models)
         if listed := next((model for model in models if model.name == wanted), None):
             return listed
         if wanted and (self.body.get("model") or len(models) != 1):
-            return Model(str(wanted))
+            return ServedModel(str(wanted))
         if not models:
-            url = shown(self.server.address.api("models"))
+            url = display_url(self.server.address.url_for("models"))
             raise StreamcheckError(f"{url} lists no model: check the URL, or pass --model")
         if wanted:
-            self.tell(f"using {models[0].name}, since the server has no {wanted} (see --model)")
+            self.notify(f"using {models[0].name}, since the server has no {wanted} (see --model)")
         elif len(models) > 1:
-            self.tell(f"using {models[0].name}, the first of {len(models)} models (see --model)")
+            self.notify(f"using {models[0].name}, the first of {len(models)} models (see --model)")
         return models[0]
 
-    def _stream_of(self, response: httpx.Response) -> Iterator[bytes]:
+    def _require_stream(self, response: httpx.Response) -> Iterator[bytes]:
+        """Return the response's reads, or raise if its first read shows that it is not a stream."""
         reads = response.iter_bytes()
-        with self.server.reaching(response.url):
+        with self.server.reporting_network_errors(response.url):
             first = next(reads, b"")
-            start = _JSON_LINE if self.server.api.dialect == "ollama" else _EVENT_FIELD
-            if start.match(first) or (streams(response) and not _DOCUMENT.match(first)):
+            stream_start = _JSON_LINES_START if self.server.api.dialect == "ollama" else _SSE_START
+            if stream_start.match(first) or (
+                has_stream_content_type(response) and not _HTML_OR_JSON_START.match(first)
+            ):
                 return chain([first], reads)
-            data = self.server.secrets.mask_message(
-                (first + read_start(reads)).decode(errors="replace")
+            text = self.server.secrets.mask_message(
+                (first + read_error_body(reads)).decode(errors="replace")
             )
-        why = why_not_a_stream(data.encode())
-        if '"error"' in data:
-            why = shorten(error_message(data.encode()), 400)
-        raise StreamcheckError(f"{shown(response.url)} did not stream: {why}")
+        why = why_not_a_stream(text.encode())
+        if '"error"' in text:
+            why = shorten(error_message(text.encode()), 400)
+        raise StreamcheckError(f"{display_url(response.url)} did not stream: {why}")
 
-    def _follow(self, pump: Pump, resolver: TokenResolver) -> None:
+    def _decode_and_show(self, receiver: ResponseReceiver, resolver: TokenResolver) -> None:
+        """Until the stream ends, decode its reads into chunks, resolve the tokens and show them."""
         reader = Reader(self.server.api.dialect)
         chunks: list[Chunk] = []
         try:
-            for batch in pump.batches():
+            for batch in receiver.batches():
                 if self.stop.is_set():
-                    pump.end("client", "the user quit")
+                    receiver.end("client", "the user quit")
                 if new := [chunk for wire in batch for chunk in reader.feed(wire.data, wire.at)]:
-                    resolver.follow(new)
-                    self.show(new, resolver.table)
+                    resolver.resolve_new_chunks(new)
+                    self.show_chunks(new, resolver.table)
                     chunks += new
-            chunks += reader.finish(pump.last_read)
+            chunks += reader.finish(receiver.last_read_at)
             self._decoded = reader, chunks
         except KeyboardInterrupt:
-            pump.end("client", "Ctrl-C")
-            # It can fall anywhere in the loop above, so only the pump knows all that came.
+            receiver.end("client", "Ctrl-C")
+            # Ctrl-C can interrupt the loop above at any point, so `chunks` may be incomplete.
             reader = Reader(self.server.api.dialect)
-            chunks = reader.feed(b"".join(pump.received)) + reader.finish()
+            chunks = reader.feed(b"".join(receiver.received)) + reader.finish()
         except StreamcheckError as error:
-            pump.end("client", str(error))
+            receiver.end("client", str(error))
             raise
-        resolver.finish(chunks)
+        resolver.resolve_all(chunks)
         if reader.first_event and not reader.recognised:
             why = why_not_a_stream(reader.first_event)
             raise StreamcheckError(f"{why}; its bytes are in {self.path}")
 
-    def _record_twin(self, body: dict[str, Any], writer: Writer, patience: float) -> None:
-        plain = {name: value for name, value in body.items() if name != "stream_options"}
+    def _fetch_twin(self, body: dict[str, Any], writer: Writer, extra_timeout: float) -> None:
+        """Send the request again without streaming, and record the reply."""
+        twin_body = {name: value for name, value in body.items() if name != "stream_options"}
         try:
-            response = self.server.ask({**plain, "stream": False}, patience)
-            with closing(response), self.server.reaching(response.url):
+            response = self.server.send_request({**twin_body, "stream": False}, extra_timeout)
+            with closing(response), self.server.reporting_network_errors(response.url):
                 data = response.read()
         except StreamcheckError as error:
-            self.tell(f"the stream is recorded, but not its twin: {error}")
+            self.notify(f"the stream is recorded, but the request for --twin failed: {error}")
         else:
-            writer.write(Twin(**as_bytes(self.server.secrets.mask(data))))
+            writer.write(Twin(**as_bytes(self.server.secrets.mask_bytes(data))))

@@ -1,4 +1,4 @@
-"""Keeps credentials out of recordings and messages, also when a server repeats them."""
+"""Keeps credentials out of recordings and messages, even when a server echoes them."""
 
 import re
 from base64 import b64encode
@@ -10,59 +10,68 @@ import httpx
 from streamcheck.model.credentials import MASK, credentials_in
 
 _SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
-_SHORTEST_IN_MESSAGE = 4
-_SHORTEST_IN_STREAM = 8
-"""A placeholder key such as "EMPTY" is also a word, and masking it would falsify the stream."""
+_MIN_LENGTH_IN_MESSAGE = 4
+_MIN_LENGTH_IN_STREAM = 8
+"""A short key such as "EMPTY" may also be a word in the reply, which masking would corrupt."""
 _PLACEHOLDER = re.compile(
     r"(sk-)?(anything|whatever|placeholder|required|localhost|lm-?studio|llama[.-]?cpp"
     r"|(no[-_]key|not)[-_](needed|required|used))",
     re.IGNORECASE,
 )
-"""The longer words that local servers' manuals give for a key that they do not check."""
+"""Longer placeholder keys, which the manuals of servers that check no key suggest."""
 
 
 class Secrets:
+    """The credentials in one request's headers, URL and body, and the means to mask them."""
+
     def __init__(self, headers: Mapping[str, str], url: httpx.URL, body: Mapping[str, Any]) -> None:
-        named: Iterable[tuple[str, Any]] = [
+        headers_and_query: Iterable[tuple[str, Any]] = [
             *httpx.Headers(headers).multi_items(),
             *url.params.multi_items(),
         ]
-        values = [value for name, value in named if _SECRET_NAME.search(name)]
+        values = [value for name, value in headers_and_query if _SECRET_NAME.search(name)]
         values += credentials_in(body)
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]
-        values += [value.partition(" ")[2] for value in values]  # What follows "Bearer".
-        values += [value.replace("/", "\\/") for value in values]  # As some write it in JSON.
+        # A server may echo a key without its "Bearer", or with its slashes escaped for JSON.
+        values += [value.partition(" ")[2] for value in values]
+        values += [value.replace("/", "\\/") for value in values]
         self._values = sorted(set(values), key=len)
-        self._in_stream = [
+        self._stream_values = [
             v.encode()
             for v in self._values
-            if len(v) >= _SHORTEST_IN_STREAM and not _PLACEHOLDER.fullmatch(v)
+            if len(v) >= _MIN_LENGTH_IN_STREAM and not _PLACEHOLDER.fullmatch(v)
         ]
-        self._held = b""
+        self._buffered = b""
 
     def mask_message(self, text: str) -> str:
         for value in self._values:
-            if len(value) >= _SHORTEST_IN_MESSAGE:
+            if len(value) >= _MIN_LENGTH_IN_MESSAGE:
                 text = text.replace(value, MASK)
         return text
 
-    def mask(self, data: bytes) -> bytes:
-        for value in self._in_stream:
+    def mask_bytes(self, data: bytes) -> bytes:
+        """Mask a complete body. Unlike `mask_message`, this leaves placeholder keys alone."""
+        for value in self._stream_values:
             data = data.replace(value, MASK.encode())
         return data
 
-    def mask_more(self, data: bytes) -> bytes:
-        """Mask the next bytes of a stream, holding back an end that may start a secret."""
-        data = self.mask(self._held + data)
-        # No secret spans lines, and a read nearly always ends with one.
-        partial = () if data.endswith(b"\n") else self._in_stream
-        starts = (n for v in partial for n in range(1, len(v)) if data.endswith(v[:n]))
-        cut = len(data) - max(starts, default=0)
-        self._held = data[cut:]
-        return data[:cut]
+    def mask_read(self, data: bytes) -> bytes:
+        """Mask the next read of a stream.
 
-    def rest(self) -> bytes:
-        held, self._held = self._held, b""
-        return held
+        A secret may be split between two reads. So a suffix that could be the start of a secret is
+        buffered until the next read, or until `flush`.
+        """
+        data = self.mask_bytes(self._buffered + data)
+        # No secret contains a newline, and nearly every read ends with a newline.
+        candidates = () if data.endswith(b"\n") else self._stream_values
+        overlaps = (n for v in candidates for n in range(1, len(v)) if data.endswith(v[:n]))
+        safe_end = len(data) - max(overlaps, default=0)
+        self._buffered = data[safe_end:]
+        return data[:safe_end]
+
+    def flush(self) -> bytes:
+        """Return the bytes that are still buffered when the stream ends."""
+        buffered, self._buffered = self._buffered, b""
+        return buffered

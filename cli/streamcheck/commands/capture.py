@@ -20,24 +20,28 @@ ApiName = StrEnum("ApiName", list(DIALECTS))  # type: ignore[misc]
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Keep what follows `--` for the engine: otherwise its first word could pass for PROMPT."""
-        cut = args.index("--") if "--" in args else len(args)
-        if any(word.partition("=")[0] == "--local" for word in args[:cut]):
-            args, ctx.meta[_ENGINE_ARGUMENTS] = args[:cut], args[cut + 1 :]
+        """With `--local`, keep what follows `--` for vLLM, so that it is not read as PROMPT."""
+        separator = args.index("--") if "--" in args else len(args)
+        if any(word.partition("=")[0] == "--local" for word in args[:separator]):
+            args, ctx.meta[_ENGINE_ARGUMENTS] = args[:separator], args[separator + 1 :]
         return super().parse_args(ctx, args)
 
 
 def capture(
     context: typer.Context,
     prompt: Annotated[
-        str | None, typer.Argument(metavar="[PROMPT]", help="The user's message, or - to read it.")
+        str | None,
+        typer.Argument(
+            metavar="[PROMPT]", help="The user's message, or - to read it from standard input."
+        ),
     ] = None,
     url: Annotated[
         str | None,
         typer.Option(
             "--url",
             metavar="URL",
-            help="The server. Default: OPENAI_BASE_URL, or the API's own variable.",
+            help="The server's address. Default: OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
+            "OLLAMA_HOST, depending on the API.",
         ),
     ] = None,
     api_name: Annotated[
@@ -45,73 +49,122 @@ def capture(
         typer.Option(
             "--api",
             case_sensitive=False,
-            help="Default: the URL's or the request's, or chat.",
+            help="The API to call. Default: inferred from --url or --request, or else chat.",
         ),
     ] = None,
     local: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="Run this model in vLLM. Engine arguments follow --."),
+        typer.Option(
+            metavar="MODEL",
+            help="Run this model in a local vLLM, with no server. Arguments after -- go to vLLM.",
+        ),
     ] = None,
     engine: Annotated[
         str | None,
-        typer.Option(metavar="vllm@VENV", help="The vLLM for --local. Default: the active one."),
+        typer.Option(
+            metavar="vllm@VENV",
+            help="The vLLM that --local runs. Default: the one in the active environment.",
+        ),
     ] = None,
     prompts: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Many prompts or request bodies, one a line.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Send each line of this file, a prompt or a request body, and record each reply.",
+        ),
     ] = None,
     path: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE|DIR", help="Where to record. Default: a new name."
+            "--output",
+            "-o",
+            metavar="FILE|DIR",
+            help="The file or folder to record in. Default: capture-DATE-TIME.jsonl.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite existing recordings.")] = False,
     model: Annotated[
-        str | None, typer.Option("--model", "-m", metavar="NAME", help="Default: the server's.")
+        str | None,
+        typer.Option(
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="The model to request. Default: the first that the server lists.",
+        ),
     ] = None,
     request: Annotated[
         str | None,
         typer.Option(
             metavar="FILE",
-            help="A body or a recording, which options override.",
+            help="Send the request in this JSON file or recording. Other options override it.",
         ),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
-    tools: Annotated[str | None, typer.Option(metavar="FILE", help="A JSON list of tools.")] = None,
+    tools: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A JSON file with the list of tools.")
+    ] = None,
     tool_choice: Annotated[
-        str | None, typer.Option(metavar="CHOICE", help="auto, none, required or a tool's name.")
+        str | None,
+        typer.Option(
+            metavar="CHOICE", help="The tool choice: auto, none, required or a tool's name."
+        ),
     ] = None,
     stop: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="A stop string. Repeatable.")
     ] = None,
-    temperature: Annotated[float | None, typer.Option(metavar="X")] = None,
-    top_p: Annotated[float | None, typer.Option(metavar="X")] = None,
-    top_k: Annotated[int | None, typer.Option(metavar="N")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N")] = None,
-    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="X", help="The sampling temperature.")
+    ] = None,
+    top_p: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The cumulative probability for top-p sampling."),
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="N", help="Sample only from the N most likely tokens.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The random seed for sampling.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Generate at most N tokens.")
+    ] = None,
     choices: Annotated[
-        int | None, typer.Option("-n", metavar="N", min=1, help="How many choices.")
+        int | None,
+        typer.Option("-n", metavar="N", min=1, help="The number of choices to generate."),
     ] = None,
     extra: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=VALUE", help="Another body field, or a JSON object. Repeatable."
+            metavar="NAME=VALUE",
+            help="Set any other request field, or several with a JSON object. Repeatable.",
         ),
     ] = None,
     header: Annotated[
         list[str] | None,
-        typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="Never recorded. Repeatable."),
+        typer.Option(
+            "--header",
+            "-H",
+            metavar="'NAME: VALUE'",
+            help="Send this HTTP header, which is never recorded. Repeatable.",
+        ),
     ] = None,
     timeout: Annotated[
         float,
         typer.Option(
-            metavar="SECONDS", callback=options.seconds, help="The longest silence to wait through."
+            metavar="SECONDS",
+            callback=options.seconds,
+            help="Give up if nothing arrives for this long.",
         ),
     ] = 300,
     twin: Annotated[
-        bool, typer.Option("--twin", help="Record the non-streamed reply too.")
+        bool,
+        typer.Option(
+            "--twin", help="Send the request again without streaming, and record that reply too."
+        ),
     ] = False,
-    in_tui: Annotated[bool, typer.Option("--tui", help="Show it in the debugger.")] = False,
+    in_tui: Annotated[
+        bool, typer.Option("--tui", help="Show the stream in the debugger as it arrives.")
+    ] = False,
     parser: options.Parsers = None,
     plugin: options.Plugins = None,
     tokenizer: options.Tokenizer = None,
@@ -120,14 +173,14 @@ def capture(
 ) -> None:
     """Record a live stream, and show it as it arrives.
 
-    The key is taken from OPENAI_API_KEY, ANTHROPIC_API_KEY or OLLAMA_API_KEY, whichever is the
-    API's own, and is never recorded.
+    The API key is read from OPENAI_API_KEY, ANTHROPIC_API_KEY or OLLAMA_API_KEY, depending on the
+    API. It is never recorded.
 
     Example: streamcheck capture "What is two plus three?" --url localhost:8000 -o sum.jsonl
 
     Example: streamcheck capture "Hello" --local Qwen/Qwen3-0.6B -p qwen3 -- --stream-interval 4
     """
-    # These need httpx, which help and completion must not pay for.
+    # These import httpx, which would slow down --help and shell completion.
     from streamcheck.capture.body import (
         BodyOptions,
         build_body,
@@ -135,12 +188,17 @@ def capture(
         read_prompt,
         read_prompts,
     )
-    from streamcheck.capture.given import Given, find_address, find_api, read_given
     from streamcheck.capture.local import LocalCapture
-    from streamcheck.capture.targets import many_paths, one_path
-    from streamcheck.commands.capture_jobs import Job, Jobs, Watcher
+    from streamcheck.capture.output_paths import path_for_recording, paths_for_prompts
+    from streamcheck.capture.request_file import (
+        RequestFile,
+        choose_address,
+        choose_api,
+        read_request_file,
+    )
+    from streamcheck.commands.capture_jobs import CaptureJob, JobRunner, Watcher
 
-    for_server = {
+    server_only_options = {
         "--url": url,
         "--model": model,
         "--header": header,
@@ -148,15 +206,17 @@ def capture(
         "--tokenizer": tokenizer,
         "--server-parser": server_parser,
     }
-    if local and (misplaced := next((flag for flag, value in for_server.items() if value), None)):
-        raise StreamcheckError(f"{misplaced} is for a server, and --local runs none")
+    if local and (
+        misplaced := next((flag for flag, value in server_only_options.items() if value), None)
+    ):
+        raise StreamcheckError(f"{misplaced} is for a server, and cannot be used with --local")
     if engine and not local:
-        raise StreamcheckError("--engine goes with --local MODEL")
-    given = read_given(request) if request else Given()
-    api = find_api(api_name, url, given)
+        raise StreamcheckError("--engine needs --local MODEL")
+    request_file = read_request_file(request) if request else RequestFile()
+    api = choose_api(api_name, url, request_file)
     if local and api.dialect != "chat":
         raise StreamcheckError(f"--local takes a chat request, and this one is for {api.path}")
-    address = None if local else find_address(url, api, given)
+    address = None if local else choose_address(url, api, request_file)
     engine_name = parse_engine_name(engine or "vllm")
     if engine_name.engine != "vllm":
         raise StreamcheckError("--local runs only vLLM")
@@ -166,32 +226,55 @@ def capture(
     server_config = session.server_config(server_parser)
     headers = {} if local else build_headers(header or (), api)
 
-    values: dict[str, Any] = {"model": model, "system": system, "tool_choice": tool_choice or None}
-    values |= {"tools": read_tools(tools) if tools else None, "stop": stop, "n": choices}
-    values |= {"temperature": temperature, "top_p": top_p, "top_k": top_k, "seed": seed}
-    values |= {"max_tokens": max_tokens}
-    shared = BodyOptions(api, {n: v for n, v in values.items() if v is not None}, extra or ())
-    base = dict(given.body)
-    recorded_model = base.pop("model", None) if given.header else None
+    values: dict[str, Any] = {
+        "model": model,
+        "system": system,
+        "tool_choice": tool_choice or None,
+        "tools": read_tools(tools) if tools else None,
+        "stop": stop,
+        "n": choices,
+        "temperature": temperature,
+        "top_p": top_p,
+        "top_k": top_k,
+        "seed": seed,
+        "max_tokens": max_tokens,
+    }
+    body_options = BodyOptions(
+        api=api,
+        values={name: value for name, value in values.items() if value is not None},
+        extras=extra or (),
+    )
+    base = dict(request_file.body)
+    recorded_model = base.pop("model", None) if request_file.recording_header else None
     if prompts:
-        bodies = read_prompts(prompts, base, shared)
-        work = list(map(Job, bodies.values(), many_paths(path, list(bodies), force)))
+        bodies = read_prompts(prompts, base, body_options)
+        paths = paths_for_prompts(path, line_numbers=list(bodies), force=force)
+        jobs = list(map(CaptureJob, bodies.values(), paths))
     else:
-        work = [Job(build_body(read_prompt(prompt), base, shared), one_path(path, force))]
+        body = build_body(read_prompt(prompt), base, body_options)
+        jobs = [CaptureJob(body, path_for_recording(path, force))]
 
     stopped = threading.Event()
 
     def record(watcher: Watcher | None = None) -> int:
         parsers = session.parsers(parser or ())
-        jobs = Jobs(session, work, force, parsers, output is options.Format.JSON, stopped, watcher)
+        runner = JobRunner(
+            session=session,
+            jobs=jobs,
+            overwrite=force,
+            parsers=parsers,
+            as_json=output is options.Format.JSON,
+            stop=stopped,
+            watcher=watcher,
+        )
         if address is None:
             arguments = context.meta[_ENGINE_ARGUMENTS]
-            return jobs.from_engine(
+            return runner.run_locally(
                 LocalCapture(
                     session, engine_name, local or "", arguments, parsers, timeout, stopped
                 )
             )
-        return jobs.from_server(
+        return runner.run_on_server(
             address,
             api,
             headers,

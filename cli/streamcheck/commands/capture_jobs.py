@@ -1,4 +1,4 @@
-"""Runs `capture`'s requests one after another, and shows the verdict on each."""
+"""Runs `capture`'s requests one after another, and shows the findings for each recording."""
 
 import shlex
 import threading
@@ -16,7 +16,7 @@ from streamcheck.analysis.session import Session
 from streamcheck.capture.address import Address
 from streamcheck.capture.apis import Api
 from streamcheck.capture.local import LocalCapture
-from streamcheck.capture.remote import Capture
+from streamcheck.capture.remote import RemoteCapture
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
 from streamcheck.engines.parser_under_test import ParserUnderTest
@@ -29,28 +29,36 @@ from streamcheck.views.json_lines import show_json
 from streamcheck.views.live import LiveView
 from streamcheck.views.pages import show_check, show_replay_verdicts
 
-_INTERRUPTED = 130
+_EXIT_FAILED = 2
+_EXIT_INTERRUPTED = 130
 
 
-class Job(NamedTuple):
+class CaptureJob(NamedTuple):
+    """A request to send, and the file to record its reply in."""
+
     body: dict[str, Any]
     path: Path
 
 
 class Watcher(Protocol):
-    """Takes the terminal's place, when the debugger is on it."""
+    """With `--tui` the debugger has the terminal, so progress is reported here, not printed."""
 
-    def grew(self, path: str, *, whole: bool) -> None: ...
+    def grew(self, path: str, *, whole: bool) -> None:
+        """Report that a recording has new chunks, or that it is complete."""
 
-    def tell(self, message: str) -> None: ...
+    def tell(self, message: str) -> None:
+        """Show a notice that does not stop the capture."""
 
-    def failed(self, message: str) -> None: ...
+    def failed(self, message: str) -> None:
+        """Show the error that ended one job."""
 
 
-@dataclass
-class Jobs:
+@dataclass(kw_only=True)
+class JobRunner:
+    """Runs the jobs on a server or a local engine. Both `run_` methods return the exit code."""
+
     session: Session
-    jobs: Sequence[Job]
+    jobs: Sequence[CaptureJob]
     overwrite: bool
     parsers: Sequence[ParserUnderTest]
     as_json: bool
@@ -60,9 +68,11 @@ class Jobs:
     def __post_init__(self) -> None:
         self._out = Terminal()
         loader = Loader(self.session.families)
-        self._load: Callable[[Job], LoadedInput] = lambda job: loader.load(str(job.path))
+        self._load_recording: Callable[[CaptureJob], LoadedInput] = lambda job: loader.load(
+            str(job.path)
+        )
 
-    def from_server(
+    def run_on_server(
         self,
         address: Address,
         api: Api,
@@ -74,10 +84,10 @@ class Jobs:
         twin: bool,
         recorded_model: str | None,
     ) -> int:
-        def record(job: Job) -> bool:
+        def record(job: CaptureJob) -> bool:
             secrets = Secrets(headers, address.base, job.body)
             with closing(Server(address, headers, timeout, secrets, api)) as server:
-                capture = Capture(
+                capture = RemoteCapture(
                     server=server,
                     body=job.body,
                     recorded_model=recorded_model,
@@ -86,55 +96,64 @@ class Jobs:
                     families=self.session.families,
                     tokenizer=tokenizer,
                     server_parser=server_parser,
-                    twin=twin,
-                    show=self._live(job, None),
-                    tell=self.watcher.tell if self.watcher else Terminal(stderr=True).say,
+                    record_twin=twin,
+                    show_chunks=self._live_callback(job, parser_names=None),
+                    notify=self.watcher.tell if self.watcher else Terminal(stderr=True).say,
                     stop=self.stop,
                 )
-                self._load = lambda _: capture.recorded()
+                self._load_recording = lambda _: capture.load_recording()
                 return capture.run()
 
         return self._run(record)
 
-    def from_engine(self, engine: LocalCapture) -> int:
+    def run_locally(self, engine: LocalCapture) -> int:
         names = [parser.name for parser in self.parsers]
         return self._run(
-            lambda job: engine.run(job.body, job.path, self.overwrite, self._live(job, names))
+            lambda job: engine.run(
+                job.body, job.path, self.overwrite, self._live_callback(job, names)
+            )
         )
 
-    def _live(self, job: Job, parsers: Sequence[str] | None) -> Callable[..., None]:
+    def _live_callback(
+        self, job: CaptureJob, parser_names: Sequence[str] | None
+    ) -> Callable[..., None]:
+        """Return the callback that shows a stream as it arrives.
+
+        It takes a local engine's steps, or a server's chunks if `parser_names` is None.
+        """
         if watcher := self.watcher:
             return lambda *_: watcher.grew(str(job.path), whole=False)
         if self.as_json:
             return lambda *_: None
-        view = LiveView(self._out, parsers=parsers)
-        return view.show_chunks if parsers is None else view.show_steps
+        view = LiveView(self._out, parsers=parser_names)
+        return view.show_chunks if parser_names is None else view.show_steps
 
-    def _run(self, record: Callable[[Job], bool]) -> int:
-        code = 0
+    def _run(self, record: Callable[[CaptureJob], bool]) -> int:
+        """Record each job. A failed job does not stop the others, but an interrupted job does."""
+        exit_code = 0
         recorded: list[Analysis] = []
         for job in self.jobs:
             try:
                 finished = record(job)
             except StreamcheckError as error:
-                say = self.watcher.failed if self.watcher else complain
-                say(f"{job.path}: {error}" if len(self.jobs) > 1 else str(error))
-                code = 2
+                show_error = self.watcher.failed if self.watcher else complain
+                show_error(f"{job.path}: {error}" if len(self.jobs) > 1 else str(error))
+                exit_code = _EXIT_FAILED
                 continue
             if self.watcher:
                 self.watcher.grew(str(job.path), whole=True)
             else:
                 parsers = self.parsers if finished else ()
-                recorded.append(self.session.analyse(self._load(job), parsers=parsers))
-                self._show(recorded[-1])
+                recorded.append(self.session.analyse(self._load_recording(job), parsers=parsers))
+                self._show_findings(recorded[-1])
             if not finished:
-                code = _INTERRUPTED
+                exit_code = _EXIT_INTERRUPTED
                 break
         if recorded and not self.as_json:
-            self._say_where(recorded)
-        return code
+            self._show_replay_hint(recorded)
+        return exit_code
 
-    def _show(self, analysis: Analysis) -> None:
+    def _show_findings(self, analysis: Analysis) -> None:
         if self.as_json:
             show_json(self._out, to_report(analysis))
             return
@@ -143,7 +162,7 @@ class Jobs:
         show_replay_verdicts(self._out, analysis)
         self._out.line()
 
-    def _say_where(self, recorded: Sequence[Analysis]) -> None:
+    def _show_replay_hint(self, recorded: Sequence[Analysis]) -> None:
         source, family = recorded[0].loaded.source, recorded[0].config.family
         if len(self.jobs) > 1:
             self._out.say(

@@ -16,78 +16,93 @@ from streamcheck.tokens.pretrained import load_tokenizer
 
 
 def proxy(
-    url: Annotated[str, typer.Option("--url", metavar="URL", help="The server.")],
+    url: Annotated[
+        str, typer.Option("--url", metavar="URL", help="The server to forward requests to.")
+    ],
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="Where to listen. 0 takes any port.")
+        int,
+        typer.Option(
+            metavar="N", min=0, max=65535, help="The port to listen on. 0 picks a free port."
+        ),
     ] = 8787,
     folder: Annotated[
-        str, typer.Option("--output", "-o", metavar="DIR", help="Where to record.")
+        str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the recordings.")
     ] = "streams",
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
     ] = "127.0.0.1",
     only_faulty: Annotated[
-        bool, typer.Option("--only-faulty", help="Keep only streams with an error or a warning.")
+        bool,
+        typer.Option(
+            "--only-faulty", help="Keep only the streams that have an error or a warning."
+        ),
     ] = False,
     token_ids: Annotated[
-        bool, typer.Option("--token-ids", help="Ask for token IDs too, if the server has them.")
+        bool, typer.Option("--token-ids", help="Add the fields that ask the server for token IDs.")
     ] = False,
     tokenizer: options.Tokenizer = None,
     server_parser: options.ServerParser = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Record a real client's streams in passing.
+    """Record the streams between a real client and its server.
 
-    Point the client's base URL at the proxy, and work as usual. Ctrl-C stops it.
+    Point the client's base URL at the proxy, and work as usual. Ctrl-C stops the proxy.
 
     Example: streamcheck proxy --url localhost:8000 --port 8787 -o streams --token-ids
     """
-    # These need httpx and uvicorn, which help and completion must not pay for.
-    from streamcheck.capture.address import shown
-    from streamcheck.proxy.judge import Judge
+    # These import httpx and uvicorn, which would slow down --help and shell completion.
+    from streamcheck.capture.address import display_url
+    from streamcheck.proxy.checker import Checker
     from streamcheck.proxy.log import Log
     from streamcheck.proxy.recorder import Recorder
     from streamcheck.proxy.relay import Relay
     from streamcheck.proxy.serving import listen, new_client, serve
-    from streamcheck.proxy.token_ids import TokenIds
+    from streamcheck.proxy.token_ids import TokenIdNegotiator
     from streamcheck.proxy.upstream import Upstream
 
     upstream, client = Upstream(url), new_client()
     server_config = Session().server_config(server_parser)
     if tokenizer is not None:
-        load_tokenizer(tokenizer)  # So that a wrong name is said now.
+        load_tokenizer(tokenizer)  # A wrong name must fail at start-up, not at the first stream.
     with (
         listen(host, port, upstream.url) as listener,
         closing(Log(as_json=output is options.Format.JSON)) as log,
-        closing(Judge(tokenizer)) as judge,
+        closing(Checker(tokenizer)) as checker,
     ):
         recorder = Recorder(
-            _private_folder(folder),
-            only_faulty,
-            server_config.name if server_config else None,
-            judge,
-            log.show,
-            log.tell,
+            folder=_make_private_folder(folder),
+            only_faulty=only_faulty,
+            server_parser=server_config.name if server_config else None,
+            checker=checker,
+            show_outcome=log.show_outcome,
+            notify=log.notify,
         )
-        bound, port = listener.getsockname()[:2]
+        bound_address, port = listener.getsockname()[:2]
 
         def announce() -> None:
-            here = f"http://{f'[{bound}]' if ':' in bound else bound}:{port}"
-            log.tell(f"Listening on {here}{upstream.prefix.decode()} for {shown(upstream.url)}")
-            log.tell("Put that in the place of the server's address in the client's base URL.")
-            log.tell(f"Recording in {folder} until Ctrl-C.")
-            if not ip_address(bound).is_loopback:
-                log.tell(
-                    "Whoever reaches this port can use the server, and keys travel as plain text."
+            url_host = f"[{bound_address}]" if ":" in bound_address else bound_address
+            proxy_url = f"http://{url_host}:{port}{upstream.path_prefix.decode()}"
+            log.notify(f"Listening on {proxy_url} and forwarding to {display_url(upstream.url)}")
+            log.notify("In the client's base URL, replace the server's address with the proxy's.")
+            log.notify(f"Recording in {folder} until Ctrl-C.")
+            if not ip_address(bound_address).is_loopback:
+                log.notify(
+                    "Anyone who can reach this port can use the server, and keys are not encrypted."
                 )
 
-        asking = TokenIds(log.tell) if token_ids else None
-        serve(Relay(upstream, client, recorder, asking, log.tell), listener, announce)
+        relay = Relay(
+            upstream=upstream,
+            client=client,
+            recorder=recorder,
+            token_id_negotiator=TokenIdNegotiator(log.notify) if token_ids else None,
+            notify=log.notify,
+        )
+        serve(relay, listener, on_ready=announce)
         browse = f". To browse: streamcheck tui {shlex.quote(folder)}" if recorder.kept else ""
-        log.tell(f"{count(len(recorder.kept), 'recording')} kept{browse}")
+        log.notify(f"{count(len(recorder.kept), 'recording')} kept{browse}")
 
 
-def _private_folder(name: str) -> Path:
+def _make_private_folder(name: str) -> Path:
     folder = user_path(name)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

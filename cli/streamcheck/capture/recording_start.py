@@ -1,4 +1,4 @@
-"""The records that start a recording, with no credential in them."""
+"""Writes the first records of a recording, with all credentials masked."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +11,10 @@ from streamcheck.recording.records import Header, RequestBody
 from streamcheck.recording.writer import Writer
 
 
-def write_opening(
+def write_header_and_request(
     writer: Writer, header: Header, body: Mapping[str, Any] | None, secrets: Secrets
 ) -> None:
     writer.write(msgspec.structs.replace(header, url=secrets.mask_message(header.url or "")))
     if body is not None:
-        masked = secrets.mask(msgspec.json.encode(mask_credentials(body)))
+        masked = secrets.mask_bytes(msgspec.json.encode(mask_credentials(body)))
         writer.write(RequestBody(msgspec.json.decode(masked)))
