@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Every command imports this package, and none should wait for all that the API needs."""
+        """Import the API on first use, so that its imports do not slow every command's start."""
         if name not in __all__:
             raise AttributeError(f"module 'streamcheck' has no attribute {name!r}")
         from streamcheck import api

@@ -39,7 +39,7 @@ def check(
     def analyse(loaded: LoadedInput) -> Analysis:
         analysis = session.analyse(loaded, server_config)
         result = analysis.result.without_rules(ignored)
-        summary.ignored += len(analysis.result.findings) - len(result.findings)
+        summary.ignored_count += len(analysis.result.findings) - len(result.findings)
         summary.add(loaded.source, result.findings)
         return replace(analysis, result=result)
 

@@ -92,4 +92,4 @@ def _list(summaries: dict[str, str], output: options.Format) -> None:
         if output is options.Format.JSON:
             show_json(out, {"name": name, "summary": summary})
         else:
-            out.say(summary, lead=Text(visible(name).ljust(width), "bold"))
+            out.say(summary, prefix=Text(visible(name).ljust(width), "bold"))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
 from streamcheck.errors import StreamcheckError
-from streamcheck.reporting.documents import as_html, as_markdown, sections_of
+from streamcheck.reporting.documents import as_html, as_markdown, build_sections
 from streamcheck.sources.files import write_new
 from streamcheck.views.console import Terminal, working
 
@@ -67,7 +67,7 @@ def report(
     }
     words = [word for flag, values in given.items() for value in values for word in (flag, value)]
     command = shlex.join(["streamcheck", "replay", source, *["--raw"] * raw, *words])
-    sections = sections_of(analysis, command, redacted=redacted)
+    sections = build_sections(analysis, command, redacted=redacted)
     write_new(path, _WRITERS[path.suffix.lower()](sections), force=force)
     Terminal().say(
         f"Wrote {path}." + ("" if redacted else " It holds the prompt: --redact leaves that out.")

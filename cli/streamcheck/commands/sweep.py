@@ -21,7 +21,7 @@ from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_b
 from streamcheck.sweeping.export import export_tests, exportable
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import SweepResult, sweep_input
-from streamcheck.views.console import Terminal, complain, counting, working
+from streamcheck.views.console import Terminal, complain, progress_bar, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
 from streamcheck_parsers.family_table import FamilyTable
@@ -111,7 +111,7 @@ class _SweepCommand:
 
     def run(self, parser: ParserUnderTest) -> int:
         """Sweep every input, show the results, and return the exit code."""
-        out, aside = Terminal(), Terminal(stderr=True)
+        out, stderr = Terminal(), Terminal(stderr=True)
         has_baseline = self.baseline and os.path.lexists(self.baseline)
         known = read_baseline(self.baseline) if self.baseline and has_baseline else set()
         names = self.names or _scenarios(parser, self.loader.families)
@@ -119,10 +119,10 @@ class _SweepCommand:
         reports = [to_sweep_report(result, self.replay_options) for result in results]
         is_complete = len(reports) == len(names) and all(r.schedules == r.planned for r in reports)
         if self.baseline and not has_baseline and not is_complete:
-            aside.say(f"{self.baseline} is not written: a baseline needs a whole sweep")
+            stderr.say(f"{self.baseline} is not written: a baseline needs a whole sweep")
         elif self.baseline and not has_baseline:
             known = write_baseline(self.baseline, reports)
-            aside.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
+            stderr.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
         reports = apply_baseline(reports, known)
         if self.output is options.Format.JSON:
             for report in reports:
@@ -132,9 +132,9 @@ class _SweepCommand:
         faults = exportable([fault for result in results for fault in result.faults])
         if self.export and faults and parser.origin:
             write_new(self.export, export_tests(faults, parser.origin, self.export), force=True)
-            aside.say(f"wrote {count(len(faults), 'test')} in {self.export}")
+            stderr.say(f"wrote {count(len(faults), 'test')} in {self.export}")
         elif self.export:
-            aside.say(f"{self.export} is not written: no fault was found that a test can show")
+            stderr.say(f"{self.export} is not written: no fault was found that a test can show")
         if len(results) < len(names):
             return 2
         return int(any(not fault.known for report in reports for fault in report.faults))
@@ -146,7 +146,7 @@ class _SweepCommand:
             try:
                 loaded = self.loader.load(name)
                 left = None if self.budget is None else self.budget - (time.monotonic() - started)
-                with counting(f"sweeping {name}") as progress:
+                with progress_bar(f"sweeping {name}") as progress:
                     result = sweep_input(
                         loaded,
                         parser,

@@ -9,7 +9,7 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from streamcheck.tui.lines import Lines
-from streamcheck.views.grid import heading
+from streamcheck.views.grid import heading_lines
 from streamcheck.views.outline import Outline
 
 
@@ -28,7 +28,7 @@ class ChunkTable(Vertical):
     def show(self, outline: Outline) -> None:
         self._outline = outline
         widths = outline.widths(self.size.width - 2)  # The cursor's sign, and the scroll bar.
-        titles = (Text.assemble(" ", line) for line in heading(outline.slots, widths))
+        titles = (Text.assemble(" ", line) for line in heading_lines(outline.grid_columns, widths))
         self._heading.update(Text("\n").join(titles))
         self.lines.fill(len(outline.rows), partial(outline.line, widths=widths))
         self._whole_strip = outline.overview(self.size.width)

@@ -191,7 +191,7 @@ class MainView(Container):
             row, steps = outline.rows[self.row], outline.analysis.steps.get(outline.choice)
             key = row.chunk, outline.choice
             detail = chunk_detail(
-                outline.layers, steps, row, key, self._traces, with_lines=self._with_lines
+                outline.layers, steps, row, key, self._traces, show_source_lines=self._with_lines
             )
             time = f", at {row.at:.3f} s" if row.at else ""
             self._chunk.show(f"1 Chunk {row.chunk}{time}", detail)

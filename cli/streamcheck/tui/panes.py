@@ -8,7 +8,7 @@ from textual.widgets import Static
 from streamcheck.model.wording import visible
 from streamcheck.rules import RULES
 from streamcheck.tui.lines import Lines
-from streamcheck.views.cells import MARKS, SEVERITY_STYLES
+from streamcheck.views.cells import SEVERITY_STYLES, SEVERITY_SYMBOLS
 from streamcheck.views.findings import tally
 from streamcheck.views.outline import ListedFinding, Outline
 from streamcheck.views.pages import replay_verdict
@@ -30,7 +30,7 @@ class TextPane(VerticalScroll):
 def finding_line(listed: ListedFinding) -> Text:
     finding, sender = listed
     return Text.assemble(
-        (f"{MARKS[finding.severity]} {finding.rule}", SEVERITY_STYLES[finding.severity]),
+        (f"{SEVERITY_SYMBOLS[finding.severity]} {finding.rule}", SEVERITY_STYLES[finding.severity]),
         f" {finding.chunk} ",
         (f"{visible(sender)}: " if sender else "", "bold"),
         visible(finding.message),

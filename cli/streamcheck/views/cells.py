@@ -1,4 +1,4 @@
-"""The contents of the table's cells. A cell is a list of lines."""
+"""Renders the contents of the table's cells: tokens, step text, deltas and severity symbols."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,59 +11,67 @@ from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import visible
 
 Cell = list[Text]
+"""The lines of one cell."""
 Ranges = Sequence[tuple[int, int]]
+"""The start and end offsets of some parts of a text."""
 
-FAULT = "bold red underline"
+FAULT_STYLE = "bold red underline"
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
-MARKS = {"error": "✗", "warning": "!", "note": "▲"}
-_LABELS = {"reasoning": ("R ", "blue"), "content": ("C ", "green")}
+SEVERITY_SYMBOLS = {"error": "✗", "warning": "!", "note": "▲"}
+_CHANNEL_LABELS = {"reasoning": ("R ", "blue"), "content": ("C ", "green")}
 
 
-def fragment(text: str, faults: Ranges = ()) -> Text:
-    """Show a fragment so that its edges can be seen, with the ranges at fault highlighted."""
+def render_stream_text(text: str, highlighted: Ranges = ()) -> Text:
+    """Render the text of a token, a step or a delta, and highlight these ranges as faults.
+
+    Leading and trailing spaces become ␣, since they would be invisible in a column.
+    """
     body = text.strip(" ")
-    lead = len(text) - len(text.lstrip(" "))
-    text = "␣" * lead + body + "␣" * (len(text) - lead - len(body))
-    shown, at = Text(), 0
+    leading_spaces = len(text) - len(text.lstrip(" "))
+    text = "␣" * leading_spaces + body + "␣" * (len(text) - leading_spaces - len(body))
+    rendered, offset = Text(), 0
     if text and unicodedata.category(text[0]).startswith("M") and visible(text[0]) == text[0]:
-        shown.append("◌")  # Or the mark would attach itself to whatever stands to its left.
-    for start, end in sorted(faults):
-        start = max(start, at)
+        # A combining character needs a base, or it attaches to whatever is printed to its left.
+        rendered.append("◌")
+    for start, end in sorted(highlighted):
+        start = max(start, offset)
         if start < min(end, len(text)):
-            shown.append(visible(text[at:start]))
-            shown.append(visible(text[start:end]), FAULT)
-            at = end
-    shown.append(visible(text[at:]))
-    return shown
+            rendered.append(visible(text[offset:start]))
+            rendered.append(visible(text[start:end]), FAULT_STYLE)
+            offset = end
+    rendered.append(visible(text[offset:]))
+    return rendered
 
 
 def tokens_cell(ids: Iterable[int], table: TokenTable, id_width: int) -> Cell:
+    """Return a line for each token, with its ID and its text. Added tokens are bold."""
     cell = []
     for token_id in ids:
         token = table[token_id]
-        text = fragment((token.data or b"").decode(errors="backslashreplace"))
+        text = render_stream_text((token.data or b"").decode(errors="backslashreplace"))
         if token.added:
             text.stylize("bold")
         cell.append(Text.assemble((f"{token_id:>{id_width}} ", "dim"), text))
     return cell
 
 
-def delta_cell(part: ChunkChoice, faults: Mapping[str, Ranges] | None = None) -> Cell:
-    cell = []
-    for channel, text in zip(CHANNELS, part.delta[:2], strict=True):
+def delta_cell(sent: ChunkChoice, highlighted: Mapping[str, Ranges] | None = None) -> Cell:
+    """Return a line for each field of a delta, or a dash. `highlighted` is keyed by channel."""
+    cell, delta = [], sent.delta
+    for channel, text in zip(CHANNELS, (delta.reasoning, delta.content), strict=True):
         if text:
-            shown = fragment(text, (faults or {}).get(channel, ()))
-            cell.append(Text.assemble(_LABELS[channel], shown))
-    for call in part.delta.tool_calls:
+            rendered = render_stream_text(text, (highlighted or {}).get(channel, ()))
+            cell.append(Text.assemble(_CHANNEL_LABELS[channel], rendered))
+    for call in delta.tool_calls:
         label = (f"T{'' if call.index is None else call.index} ", "yellow")
         if call.name:
             cell.append(Text.assemble(label, (visible(call.name), "bold")))
         if call.arguments:
-            cell.append(Text.assemble(label, fragment(call.arguments)))
-    if part.finish_reason:
-        cell.append(Text(f"■ {visible(part.finish_reason)}", "dim"))
+            cell.append(Text.assemble(label, render_stream_text(call.arguments)))
+    if sent.finish_reason:
+        cell.append(Text(f"■ {visible(sent.finish_reason)}", "dim"))
     return cell or [Text("–", "dim")]
 
 
-def mark(severity: str | None) -> Cell:
-    return [Text(MARKS[severity], SEVERITY_STYLES[severity])] if severity else []
+def severity_cell(severity: str | None) -> Cell:
+    return [Text(SEVERITY_SYMBOLS[severity], SEVERITY_STYLES[severity])] if severity else []

@@ -1,4 +1,4 @@
-"""The terminal, and lines of prose on it."""
+"""Prints to the terminal: lines, wrapped prose, errors, and the progress of slow work."""
 
 import os
 import sys
@@ -11,75 +11,91 @@ from rich.text import Text
 
 from streamcheck.model.wording import visible
 
-_QUIET_SECONDS = 5
+_SECONDS_BETWEEN_PROGRESS_LINES = 5
+_MIN_WRAP_WIDTH = 20
 
 
 class Terminal(Console):
+    """A Rich console that never reads markup or emoji codes in the text that it prints."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
-        self.wraps = self.is_terminal or "COLUMNS" in os.environ
+        self.wraps_prose = self.is_terminal or "COLUMNS" in os.environ
+        """It is False in a pipe, so that each message stays on one line for grep."""
 
     def on_broken_pipe(self) -> None:
-        """Go on unheard, so that a capture ends whole and the exit code still gives the verdict."""
+        """Discard all further output, where Rich would exit.
+
+        A capture can then finish its recording, and the exit code still reflects the findings.
+        """
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
     def put(self, line: Text) -> None:
+        """Print one line without wrapping it, and without its trailing spaces."""
         line.rstrip()
         self.print(line, soft_wrap=True)
 
-    def say(self, words: str | Text, style: str = "", *, lead: Text | None = None) -> None:
-        """Print prose, hanging under `lead`. In a pipe it stays on one line, for grep."""
-        text = Text(visible(words), style) if isinstance(words, str) else words
-        lead = lead or Text()
-        room = self.width - lead.cell_len
-        wraps = self.wraps and room >= 20
-        for line in text.wrap(self, room) if wraps else [text]:
-            self.put(Text.assemble(lead, line))
-            lead = Text(" " * lead.cell_len)
+    def say(self, prose: str | Text, style: str = "", *, prefix: Text | None = None) -> None:
+        """Print prose after `prefix`, and indent its wrapped lines by the width of the prefix.
+
+        A `str` has its control characters escaped and is given `style`. A `Text` is used as it is.
+        """
+        text = Text(visible(prose), style) if isinstance(prose, str) else prose
+        prefix = prefix or Text()
+        width = self.width - prefix.cell_len
+        should_wrap = self.wraps_prose and width >= _MIN_WRAP_WIDTH
+        for line in text.wrap(self, width) if should_wrap else [text]:
+            self.put(Text.assemble(prefix, line))
+            prefix = Text(" " * prefix.cell_len)
 
 
 @contextmanager
-def working(doing: str) -> Iterator[None]:
-    """Show on standard error that something slow is going on."""
-    aside = Terminal(stderr=True)
-    if not aside.is_terminal:
-        aside.say(f"{doing}…")
+def working(activity: str) -> Iterator[None]:
+    """Show a spinner on standard error while the block runs. Without a terminal, print one line."""
+    stderr = Terminal(stderr=True)
+    if not stderr.is_terminal:
+        stderr.say(f"{activity}…")
         yield
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
     from rich.table import Column
 
-    words = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
+    label = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
     with Progress(
-        SpinnerColumn(), words, TimeElapsedColumn(), console=aside, transient=True
-    ) as shown:
-        shown.add_task(visible(doing), total=None)
+        SpinnerColumn(), label, TimeElapsedColumn(), console=stderr, transient=True
+    ) as progress:
+        progress.add_task(visible(activity), total=None)
         yield
 
 
 @contextmanager
-def counting(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a way to say how much is done, of how much. Quick work shows nothing in a log."""
-    aside, said = Terminal(stderr=True), time.monotonic()
+def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a progress bar on standard error, and yield its `update(done, total)` function.
 
-    def in_log(done: int, total: int) -> None:
-        nonlocal said
-        if time.monotonic() - said > _QUIET_SECONDS:
-            aside.say(f"{doing}: {done:,} of {total:,}")
-            said = time.monotonic()
+    Without a terminal, a line is printed every few seconds instead, so quick work prints nothing.
+    """
+    stderr, last_printed = Terminal(stderr=True), time.monotonic()
 
-    if not aside.is_terminal:
-        yield in_log
+    def print_progress(done: int, total: int) -> None:
+        nonlocal last_printed
+        if time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
+            stderr.say(f"{activity}: {done:,} of {total:,}")
+            last_printed = time.monotonic()
+
+    if not stderr.is_terminal:
+        yield print_progress
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    words = TextColumn("{task.description}", markup=False)
-    with Progress(words, BarColumn(), MofNCompleteColumn(), console=aside, transient=True) as shown:
-        task = shown.add_task(visible(doing), total=None)
-        yield lambda done, total: shown.update(task, completed=done, total=total)
+    label = TextColumn("{task.description}", markup=False)
+    with Progress(
+        label, BarColumn(), MofNCompleteColumn(), console=stderr, transient=True
+    ) as progress:
+        task = progress.add_task(visible(activity), total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 def complain(message: str) -> None:
-    """Print the one line of a job that could not be done."""
+    """Print a one-line error message on standard error."""
     print(f"streamcheck: {visible(message)}", file=sys.stderr)

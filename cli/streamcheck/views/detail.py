@@ -6,7 +6,7 @@ from rich.text import Text
 
 from streamcheck.model.steps import Steps
 from streamcheck.model.wording import count, shorten, visible
-from streamcheck.views.cells import delta_cell, fragment, tokens_cell
+from streamcheck.views.cells import delta_cell, render_stream_text, tokens_cell
 from streamcheck.views.highlights import RowKey
 from streamcheck.views.layers import DeltaColumn, Layers, Row
 from streamcheck.views.table import chunk_note
@@ -24,9 +24,13 @@ def chunk_detail(
     key: RowKey,
     traces: Mapping[int, Trace],
     *,
-    with_lines: bool,
+    show_source_lines: bool,
 ) -> Text:
-    """`traces` has those that are ready, by the index of the parser's column."""
+    """Return the text of the debugger's chunk pane.
+
+    `traces` has the parsers' traces that are ready, by the index of each parser's column. With
+    `show_source_lines`, a trace shows the lines that ran in place of the parser's state.
+    """
     lines = [*_step_lines(layers, steps, key)]
     for column in layers.columns:
         label = visible(column.name) if column.replay else "server sent"
@@ -38,16 +42,16 @@ def chunk_detail(
             lines += [Text(visible(line), "red") for line in traceback.splitlines()]
         if trace := traces.get(index):
             lines.append(Text(visible(column.name), "bold"))
-            shown = source_lines(trace.lines) if with_lines else state_lines(trace)
-            lines += [Text.assemble("  ", lead, words) for lead, words in shown]
+            shown = source_lines(trace.lines) if show_source_lines else state_lines(trace)
+            lines += [Text.assemble("  ", prefix, text) for prefix, text in shown]
     if row.event and row.event.raw:
         raw = shorten(row.event.raw.decode(errors="replace"), _LONGEST_TEXT)
         lines.append(_labelled("event", Text(raw)))
     return Text("\n").join(lines)
 
 
-def _labelled(label: str, words: Text) -> Text:
-    return Text.assemble((f"{label:11} ", "dim"), words)
+def _labelled(label: str, value: Text) -> Text:
+    return Text.assemble((f"{label:11} ", "dim"), value)
 
 
 def _step_lines(layers: Layers, steps: Steps | None, key: RowKey) -> Iterator[Text]:
@@ -60,9 +64,11 @@ def _step_lines(layers: Layers, steps: Steps | None, key: RowKey) -> Iterator[Te
     if len(ids) > _MOST_TOKENS:
         yield _labelled("", Text(f"and {count(len(ids) - _MOST_TOKENS, 'more token')}", "dim"))
     if key in layers.step_texts:
-        yield _labelled("parser got", fragment(layers.step_texts[key][:_LONGEST_TEXT]))
+        yield _labelled("parser got", render_stream_text(layers.step_texts[key][:_LONGEST_TEXT]))
         if steps:
-            yield _labelled("held back", fragment(steps.held_back(key[0])[:_LONGEST_TEXT]))
+            yield _labelled(
+                "held back", render_stream_text(steps.held_back(key[0])[:_LONGEST_TEXT])
+            )
 
 
 def _delta(column: DeltaColumn, row: Row, key: RowKey) -> Text:

@@ -42,7 +42,7 @@ def summary(analysis: Analysis) -> str:
 
 
 def how_it_was_read(analysis: Analysis) -> str:
-    """Describe the reading, unless the file is just a whole stream of chat completions."""
+    """Describe the dialect and what was left out, unless it is a complete chat stream."""
     stream = analysis.stream
     if not stream or (stream.dialect == "chat" and not (stream.is_excerpt or stream.ignored_lines)):
         return ""

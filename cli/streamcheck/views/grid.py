@@ -1,4 +1,4 @@
-"""Lays cells out in columns, by terminal cells and not by characters."""
+"""Fits cells into columns. Widths are display widths, in which a CJK character counts as two."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, zip_longest
@@ -10,71 +10,84 @@ from rich.text import Text
 from streamcheck.model.wording import visible
 from streamcheck.views.cells import Cell
 
-_NARROWEST = 4
+_MIN_WIDTH_LIMIT = 4
 
 
-class Slot(NamedTuple):
+class GridColumn(NamedTuple):
     title: str
-    hang: int = 0
-    """How far a line that continues another is indented."""
-    gap: int = 1
-    right: bool = False
+    wrap_indent: int = 0
+    """The indent of a line's continuation, when the line is too long for the column."""
+    spaces_after: int = 1
+    align_right: bool = False
 
 
-def fit_widths(slots: Sequence[Slot], rows: Sequence[Sequence[Cell]], total: int) -> list[int]:
+def fit_widths(
+    columns: Sequence[GridColumn], rows: Sequence[Sequence[Cell]], total_width: int
+) -> list[int]:
     """Give each column the width of its longest line, then narrow the widest until all fit."""
-    widths = [
-        max(
-            1, *map(cell_len, slot.title.split("\n")), *(t.cell_len for row in rows for t in row[n])
-        )
-        for n, slot in enumerate(slots)
-    ]
-    room = total - sum(slot.gap for slot in slots[:-1])
+    full_widths = []
+    for index, column in enumerate(columns):
+        title_widths = map(cell_len, column.title.split("\n"))
+        line_widths = (line.cell_len for row in rows for line in row[index])
+        full_widths.append(max(1, *title_widths, *line_widths))
+    available = total_width - sum(column.spaces_after for column in columns[:-1])
 
-    def capped(cap: int) -> list[int]:
-        return [min(width, cap + slot.hang) for width, slot in zip(widths, slots, strict=True)]
+    def limited_to(limit: int) -> list[int]:
+        return [
+            min(width, limit + column.wrap_indent)
+            for width, column in zip(full_widths, columns, strict=True)
+        ]
 
-    fitting = (cap for cap in range(room, _NARROWEST, -1) if sum(capped(cap)) <= room)
-    return capped(next(fitting, _NARROWEST))
+    for limit in range(available, _MIN_WIDTH_LIMIT, -1):
+        if sum(widths := limited_to(limit)) <= available:
+            return widths
+    return limited_to(_MIN_WIDTH_LIMIT)
 
 
-def title_of(spec: str) -> str:
-    """A spec's engine and its parsers get a line each, so that its column can be narrow."""
+def parser_title(spec: str) -> str:
+    """Return a parser's column title. It breaks after a colon, so that the column can be narrow."""
     return visible(spec).replace(":", ":\n")
 
 
-def heading(slots: Sequence[Slot], widths: Sequence[int]) -> Iterator[Text]:
-    titles = [[Text(line, "bold") for line in slot.title.split("\n")] for slot in slots]
-    return lay_out([slot._replace(hang=0) for slot in slots], widths, titles)
+def heading_lines(columns: Sequence[GridColumn], widths: Sequence[int]) -> Iterator[Text]:
+    titles = [[Text(line, "bold") for line in column.title.split("\n")] for column in columns]
+    return row_lines([column._replace(wrap_indent=0) for column in columns], widths, titles)
 
 
-def lay_out(slots: Sequence[Slot], widths: Sequence[int], row: Sequence[Cell]) -> Iterator[Text]:
-    wrapped = [
-        [part for line in cell for part in _wrap(line, width, slot.hang)]
-        for cell, slot, width in zip(row, slots, widths, strict=True)
+def row_lines(
+    columns: Sequence[GridColumn], widths: Sequence[int], row: Sequence[Cell]
+) -> Iterator[Text]:
+    """Yield the lines of one row, with each cell wrapped and padded to its column's width."""
+    wrapped_cells = [
+        [wrapped for line in cell for wrapped in _wrap(line, width, column.wrap_indent)]
+        for cell, column, width in zip(row, columns, widths, strict=True)
     ]
-    for texts in zip_longest(*wrapped, fillvalue=Text()):
+    for texts in zip_longest(*wrapped_cells, fillvalue=Text()):
         line = Text()
-        for text, slot, width in zip(texts, slots, widths, strict=True):
+        for text, column, width in zip(texts, columns, widths, strict=True):
             padding = " " * (width - text.cell_len)
-            line.append(padding if slot.right else "")
+            left, right = (padding, "") if column.align_right else ("", padding)
+            line.append(left)
             line.append_text(text)
-            line.append(("" if slot.right else padding) + " " * slot.gap)
+            line.append(right + " " * column.spaces_after)
         yield line
 
 
-def on_one_line(slots: Sequence[Slot], widths: Sequence[int], row: Sequence[Cell]) -> Text:
-    """Lay a row out with its cells cut to fit, for where the whole of them is shown elsewhere."""
+def truncated_row(
+    columns: Sequence[GridColumn], widths: Sequence[int], row: Sequence[Cell]
+) -> Text:
+    """Return a row as one line, with its cells truncated. The debugger shows the rest in a pane."""
     texts = [Text(" ").join(cell) for cell in row]
     for text, width in zip(texts, widths, strict=True):
         text.truncate(width, overflow="ellipsis")
-    return next(lay_out(slots, widths, [[text] for text in texts]))
+    return next(row_lines(columns, widths, [[text] for text in texts]))
 
 
-def _wrap(line: Text, width: int, hang: int) -> list[Text]:
+def _wrap(line: Text, width: int, indent: int) -> list[Text]:
+    """Break a line at the width and not between words, so that every space in it is kept."""
     if line.cell_len <= width:
         return [line]
     first = chop_cells(line.plain, width)[0]
-    rest = chop_cells(line.plain[len(first) :], max(width - hang, 2))
+    rest = chop_cells(line.plain[len(first) :], max(width - indent, 2))
     head, *tail = line.divide(accumulate(map(len, [first, *rest[:-1]])))
-    return [head, *(Text.assemble(" " * hang, part) for part in tail)]
+    return [head, *(Text.assemble(" " * indent, continuation) for continuation in tail)]

@@ -1,4 +1,4 @@
-"""Works out which rows of the table get a mark, and which of their characters are highlighted."""
+"""Works out which rows of the table get a symbol, and which characters are highlighted."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict

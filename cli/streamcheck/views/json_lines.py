@@ -1,4 +1,4 @@
-"""`--format json`: one object a line."""
+"""Prints results for `--format json`, as one JSON object on each line."""
 
 import json
 
@@ -8,7 +8,7 @@ from streamcheck.views.console import Terminal
 
 
 def show_json(out: Terminal, value: object) -> None:
-    """It is all ASCII, so that no character of a stream can act on a terminal or split the line."""
+    """The output is ASCII, so that stream text cannot control a terminal or split the line."""
     try:
         print(json.dumps(msgspec.to_builtins(value)), file=out.file, flush=True)
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""One choice of an analysis, indexed so that the debugger can draw any row of it at once."""
+"""One choice of an analysis, indexed so that the debugger can draw any single row quickly."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.model.finding import SEVERITIES, Finding, Severity
 from streamcheck.model.stream import ChunkChoice
 from streamcheck.rules import aborted
-from streamcheck.views.cells import MARKS, SEVERITY_STYLES, Cell
-from streamcheck.views.grid import fit_widths, on_one_line
+from streamcheck.views.cells import SEVERITY_STYLES, SEVERITY_SYMBOLS, Cell
+from streamcheck.views.grid import fit_widths, truncated_row
 from streamcheck.views.layers import layers_of
 from streamcheck.views.reply import ReplySoFar
 from streamcheck.views.table import Table
@@ -39,7 +39,7 @@ class Outline:
         self.layers = layers = layers_of(analysis)
         self.table = Table(layers, analysis.divergence)
         self.rows = [row for row in layers.rows if row.choice in (None, choice)]
-        self.slots = self.table.slots()
+        self.grid_columns = self.table.grid_columns()
         self.findings = sorted(self._findings(), key=lambda listed: listed.finding.chunk)
         self.replies = [
             (column.name, ReplySoFar(column.result.evidence[choice]))
@@ -63,13 +63,13 @@ class Outline:
         return range(bisect_left(self._finding_rows, row), bisect_right(self._finding_rows, row))
 
     def widths(self, total: int) -> list[int]:
-        return fit_widths(self.slots, self._measured_cells, total)
+        return fit_widths(self.grid_columns, self._measured_cells, total)
 
     def line(self, row: int, widths: list[int]) -> Text:
-        return on_one_line(self.slots, widths, self._cells(row))
+        return truncated_row(self.grid_columns, widths, self._cells(row))
 
     def overview(self, width: int) -> Text:
-        """Draw the whole stream on one line, with each part's worst finding or its channel."""
+        """Draw the whole stream on one line, as each stretch's worst finding or its channel."""
         worst: dict[int, Severity] = {}
         for listed, row in zip(self.findings, self._finding_rows, strict=True):
             for column in self.overview_columns(row, width):
@@ -78,7 +78,7 @@ class Outline:
         line = Text()
         for column in range(width if self.rows else 0):
             if severity := worst.get(column):
-                line.append(MARKS[severity], SEVERITY_STYLES[severity])
+                line.append(SEVERITY_SYMBOLS[severity], SEVERITY_STYLES[severity])
             else:
                 start, end = (self.overview_row(n, width) for n in (column, column + 1))
                 letter = self._channels[start : max(end, start + 1)].lstrip("·")[:1] or "·"
@@ -118,7 +118,7 @@ class Outline:
         return self.table.cells(self.rows[row], self.choice)
 
     def _cells_to_measure(self) -> Iterator[list[Cell]]:
-        """Measuring every row would be slow, so the widths come from the rows most looked at."""
+        """Measuring every row would be slow, so widths come from the first and notable rows."""
         if not self.rows:
             return
         markers = sorted(self.layers.step_highlights.markers)[:_MEASURED_ROWS]

@@ -38,7 +38,9 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     out.line()
     for line in Table(layers_of(analysis), analysis.divergence, trace).lines(out.width, fold=fold):
         out.put(line)
-    out.say(LEGEND + ("  ≠ parsers diverge" if analysis.divergence else ""), "dim")
+    out.say(LEGEND, "dim")
+    if analysis.divergence:
+        out.say("≠ parsers diverge", "dim")
     out.line()
     if not analysis.has_what_if:
         sender = _SENDERS[type(analysis.loaded)]
@@ -82,10 +84,10 @@ def _show_result(out: Terminal, result: CheckResult) -> None:
 
 
 def _verdict(result: CheckResult) -> Text:
-    caveat = ", but the text could not be checked against its tokens"
-    return Text.assemble(
-        tally(result.findings), (caveat * bool(result.unchecked_text_reasons), "yellow")
-    )
+    verdict = tally(result.findings)
+    if result.unchecked_text_reasons:
+        verdict.append(", but the text could not be checked against its tokens", "yellow")
+    return verdict
 
 
 def _remarks(replay: Replay) -> Iterator[str | tuple[str, str]]:
@@ -115,11 +117,11 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     }
     _show_facts(out, lines, width=8)
     if analysis.has_what_if:
-        what_if = f"{analysis.what_if.describe()}. No server sent these steps, so it has no column"
-        out.say(what_if, lead=Text("what if ", "bold"))
+        note = "No server ran these steps, so there is no server column"
+        out.say(f"{analysis.what_if.describe()}. {note}", prefix=Text("what if ", "bold"))
 
 
 def _show_facts(out: Terminal, lines: dict[str, str], width: int) -> None:
     for label, text in lines.items():
         if text:
-            out.say(text, "dim", lead=Text(label.ljust(width), "dim"))
+            out.say(text, "dim", prefix=Text(label.ljust(width), "dim"))

@@ -10,7 +10,7 @@ from streamcheck.model.finding import CHANNELS, Channel
 from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import shorten, visible
 from streamcheck.rules.evidence import Evidence
-from streamcheck.views.cells import FAULT
+from streamcheck.views.cells import FAULT_STYLE
 from streamcheck.views.highlights import wrongly_sent_ranges
 
 _CHARACTERS_SHOWN = 1500
@@ -76,6 +76,6 @@ def _marked(
         if each.lost_text:
             yield f"⟦lost {shorten(each.lost_text, 200)}⟧", "bold red reverse"
         else:
-            yield f"⟪{visible(text[max(at, each.start) : min(each.end, end)])}⟫", FAULT
+            yield f"⟪{visible(text[max(at, each.start) : min(each.end, end)])}⟫", FAULT_STYLE
         at = max(at, min(each.end, end))
     yield visible(text[at:end]), ""

@@ -1,4 +1,4 @@
-"""What `check` found in all its streams, by rule."""
+"""The summary that `check` prints last: how many findings each rule had, in how many streams."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,54 +10,64 @@ from streamcheck.model.wording import count, visible
 from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal
 
+_SeverityAndRule = tuple[Severity, str]
+
 
 class Summary:
-    """Keeps only counts, since a folder may hold thousands of streams."""
+    """Keeps only counts and not the findings, since a folder may hold thousands of streams."""
 
     def __init__(self) -> None:
-        self._worst: Counter[Severity | None] = Counter()
-        self._findings: Counter[tuple[Severity, str]] = Counter()
-        self._streams: Counter[tuple[Severity, str]] = Counter()
-        self._first: dict[tuple[Severity, str], str] = {}
-        self.ignored = 0
+        self._streams_by_worst_severity: Counter[Severity | None] = Counter()
+        self._finding_counts: Counter[_SeverityAndRule] = Counter()
+        self._stream_counts: Counter[_SeverityAndRule] = Counter()
+        self._first_source: dict[_SeverityAndRule, str] = {}
+        self.ignored_count = 0
+        """How many findings `--ignore` removed."""
 
     def add(self, source: str, findings: Sequence[Finding]) -> None:
         keys = [(finding.severity, finding.rule) for finding in findings]
-        self._findings.update(keys)
-        self._streams.update(set(keys))
-        self._first = dict.fromkeys(keys, source) | self._first
-        self._worst[min((key[0] for key in keys), key=SEVERITIES.index, default=None)] += 1
+        self._finding_counts.update(keys)
+        self._stream_counts.update(set(keys))
+        for key in keys:
+            self._first_source.setdefault(key, source)
+        worst = min((severity for severity, _ in keys), key=SEVERITIES.index, default=None)
+        self._streams_by_worst_severity[worst] += 1
 
-    def show(self, out: Terminal, unread: int) -> None:
-        """One stream's findings are their own summary."""
-        if self._worst.total() + unread > 1:
+    def show(self, out: Terminal, unreadable_count: int) -> None:
+        """Print the summary. For a single stream it would repeat the findings, and is left out."""
+        if self._streams_by_worst_severity.total() + unreadable_count > 1:
             out.line()
-            out.say(self._headline(unread), "bold")
+            out.say(self._headline(unreadable_count), "bold")
             self._show_rules(out)
-        if self.ignored:
-            out.say(count(self.ignored, "finding"), "dim", lead=Text("ignored  ", "dim"))
+        if self.ignored_count:
+            out.say(count(self.ignored_count, "finding"), "dim", prefix=Text("ignored  ", "dim"))
 
-    def _headline(self, unread: int) -> str:
-        worst = self._worst
+    def _headline(self, unreadable_count: int) -> str:
+        streams = self._streams_by_worst_severity
         groups = {
-            "with errors": worst["error"],
-            "with warnings": worst["warning"],
-            "with no fault": worst["note"] + worst[None],
-            "not read": unread,
+            "with errors": streams["error"],
+            "with warnings": streams["warning"],
+            "with no fault": streams["note"] + streams[None],
+            "not read": unreadable_count,
         }
-        listed = ", ".join(f"{number:,} {what}" for what, number in groups.items() if number)
-        return f"{count(worst.total() + unread, 'stream')}: {listed}"
+        listed = ", ".join(f"{number:,} {label}" for label, number in groups.items() if number)
+        return f"{count(streams.total() + unreadable_count, 'stream')}: {listed}"
 
     def _show_rules(self, out: Terminal) -> None:
-        keys = sorted(self._findings, key=lambda k: (SEVERITIES.index(k[0]), -self._findings[k], k))
-        width = max((len(rule) for _, rule in keys), default=0)
-        digits = len(f"{max(self._findings.values(), default=0):,}")
-        for key in keys:
+        counts = self._finding_counts
+
+        def most_severe_then_most_frequent(key: _SeverityAndRule) -> tuple[int, int, str]:
             severity, rule = key
-            lead = Text.assemble(
+            return SEVERITIES.index(severity), -counts[key], rule
+
+        rule_width = max((len(rule) for _, rule in counts), default=0)
+        count_width = len(f"{max(counts.values(), default=0):,}")
+        for key in sorted(counts, key=most_severe_then_most_frequent):
+            severity, rule = key
+            prefix = Text.assemble(
                 (severity.ljust(9), SEVERITY_STYLES[severity]),
-                (rule.ljust(width + 2), "bold"),
-                f"{self._findings[key]:>{digits},} in ",
+                (rule.ljust(rule_width + 2), "bold"),
+                f"{counts[key]:>{count_width},} in ",
             )
-            streams, first = self._streams[key], visible(self._first[key])
-            out.say(first if streams == 1 else f"{streams:,} streams, first {first}", lead=lead)
+            streams, first = self._stream_counts[key], visible(self._first_source[key])
+            out.say(first if streams == 1 else f"{streams:,} streams, first {first}", prefix=prefix)

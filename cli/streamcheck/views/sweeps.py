@@ -1,8 +1,9 @@
-"""What `sweep` prints: each stream's verdict, the heat map, and each fault once."""
+"""Prints a sweep: a line for each input, one heat map for all of them, and each fault once."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -11,114 +12,156 @@ from streamcheck.sweeping.report import FaultReport, SweepReport
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck.views.console import Terminal
 
-_WHEN = {
+_TRIGGER_PHRASES = {
     "always": "even token by token",
     "shared-step": "when tokens share a step",
     "hold-back": "when a stop string holds text back",
-    "cut": "when the token limit cuts the reply",
+    "cut": "when the token limit truncates the reply",
 }
-_HEAT = ("green", "yellow", "red", "bold red")
+_HEAT_STYLES = ("green", "yellow", "red", "bold red")
+"""For a cell of the heat map with no faults, and with 1, 2, and 3 or more extra faults."""
+_HEAT_MAP_LEGEND = (
+    "· no faults   - some faults, but no more than at one token a step",
+    "1-9 that many more faults than at one token a step   ? not run",
+)
+_SHARED_STEPS_SHOWN = 3
+
+
+class _Occurrence(NamedTuple):
+    """A fault as it was found in one input."""
+
+    source: str
+    fault: FaultReport
 
 
 def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
+    """Print the reports of one parser. The baseline's known and fixed faults get one line each."""
     out.say(reports[0].parser, "bold")
     for report in reports:
-        out.say(_summary(report), lead=Text("  "))
+        out.say(_summary(report), prefix=Text("  "))
     out.line()
     for line in _heat_map(reports):
         out.put(line)
-    out.say("· safe   - no more faults than token by token   1-9 more   ? not run", "dim")
-    groups: dict[tuple[bool, str, str, str], list[tuple[str, FaultReport]]] = defaultdict(list)
+    for legend_line in _HEAT_MAP_LEGEND:
+        out.say(legend_line, "dim")
+    for occurrences in _group_faults(reports):
+        fault = occurrences[0].fault
+        if fault.known:
+            out.say(_title(fault), "dim", prefix=Text("known  ", "dim"))
+        else:
+            out.line()
+            _show_fault(out, occurrences)
+    for report in reports:
+        for fixed in report.fixed:
+            trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
+            description = f"{fixed['rule']} at {fixed['place']}, {trigger}: {report.source}"
+            out.say(description, prefix=Text("fixed  ", "green"))
+
+
+def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
+    """Group the occurrences of each fault across the inputs. New faults come before known ones."""
+    groups: dict[tuple[bool, str, str, str], list[_Occurrence]] = defaultdict(list)
     for report in reports:
         for fault in report.faults:
             source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
-            groups[fault.known, fault.rule, fault.place, fault.trigger].append((source, fault))
-    for (known, *_), examples in sorted(groups.items(), key=lambda group: group[0][0]):
-        if known:
-            out.say(_title(examples[0][1]), "dim", lead=Text("known  ", "dim"))
-        else:
-            out.line()
-            _show_fault(out, examples)
-    for report in reports:
-        for fixed in report.fixed:
-            when = _WHEN.get(fixed["trigger"], "")
-            words = f"{fixed['rule']} at {fixed['place']}, {when}: {report.source}"
-            out.say(words, lead=Text("fixed  ", "green"))
+            key = fault.known, fault.rule, fault.place, fault.trigger
+            groups[key].append(_Occurrence(source, fault))
+    return sorted(groups.values(), key=lambda occurrences: occurrences[0].fault.known)
 
 
 def _summary(report: SweepReport) -> Text:
     new = sum(not fault.known for fault in report.faults)
-    verdict = Text(count(new, "fault"), "bold red") if new else Text("no faults found", "green")
-    if known := len(report.faults) - new:
-        verdict = Text.assemble(
-            verdict if new else ("no new faults", "green"), f" and {known} known"
-        )
-    covered = f" in {count(report.schedules, 'schedule')}"
+    known = len(report.faults) - new
+    if new:
+        verdict = Text(count(new, "fault"), "bold red")
+    else:
+        verdict = Text("no new faults" if known else "no faults found", "green")
+    details = f" and {known} known" if known else ""
+    details += f" in {count(report.schedules, 'schedule')}"
     if report.schedules < report.planned:
-        covered += f" of {report.planned:,}, as the budget ran out"
+        details += f" of {report.planned:,}, as the budget ran out"
     if report.tokens_covered < report.tokens:
-        covered += f"; steps varied at {report.tokens_covered:,} of {report.tokens:,} tokens"
-        covered += ", near the markers and the ends"
-    covered += "".join(f"; only compared with itself: {skip['why']}" for skip in report.skipped)
-    return Text.assemble(visible(report.source), ": ", verdict, visible(covered))
+        details += f"; step boundaries were tried at {report.tokens_covered:,} of {report.tokens:,}"
+        details += " tokens, near the markers and at both ends of the reply"
+    for skip in report.skipped:
+        details += f"; compared only with the parser's output at one token a step: {skip['why']}"
+    return Text.assemble(visible(report.source), ": ", verdict, visible(details))
 
 
 def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
-    always = [report.heat_map[0][0] or 0 for report in reports]
-    ruler = "".join(str(held).ljust(8) for held in range(0, MAX_HOLD_BACK + 1, 8))
-    yield Text(f"{'':9}characters held back", "dim")
+    """Yield a row for each stream interval, with a character for each hold-back."""
+    token_by_token = [report.heat_map[0][0] or 0 for report in reports]
+    ruler = "".join(str(hold_back).ljust(8) for hold_back in range(0, MAX_HOLD_BACK + 1, 8))
+    yield Text(f"{'':9}characters held back by a stop string", "dim")
     yield Text(f"interval {ruler}", "dim")
-    for n, interval in enumerate(INTERVALS):
+    for row, interval in enumerate(INTERVALS):
         line = Text.assemble((f"{interval or 'all':>8} ", "dim"))
-        for cells in zip(*(report.heat_map[n] for report in reports), strict=True):
-            # Faults that are there token by token would otherwise hide all the others.
-            more = max((cell or 0) - plain for cell, plain in zip(cells, always, strict=True))
-            if more > 0:
-                line.append(str(min(more, 9)), _HEAT[min(more, 3)])
-            elif any(cells):
-                line.append("-", "yellow")
-            else:
-                line.append(*(("?", "dim") if None in cells else ("·", _HEAT[0])))
+        for fault_counts in zip(*(report.heat_map[row] for report in reports), strict=True):
+            line.append(*_heat_map_cell(fault_counts, token_by_token))
         yield line
 
 
+def _heat_map_cell(
+    fault_counts: Sequence[int | None], token_by_token: Sequence[int]
+) -> tuple[str, str]:
+    """Return one schedule's character and style. Both arguments have a count for each input.
+
+    The faults found token by token are subtracted, or they would fill every cell and hide the rest.
+    """
+    pairs = zip(fault_counts, token_by_token, strict=True)
+    extra = max((found or 0) - found_token_by_token for found, found_token_by_token in pairs)
+    if extra > 0:
+        return str(min(extra, 9)), _HEAT_STYLES[min(extra, 3)]
+    if any(fault_counts):
+        return "-", "yellow"
+    return ("?", "dim") if None in fault_counts else ("·", _HEAT_STYLES[0])
+
+
 def _title(fault: FaultReport) -> str:
-    return f"{fault.rule} at {fault.place}, {_WHEN[fault.trigger]}"
+    return f"{fault.rule} at {fault.place}, {_TRIGGER_PHRASES[fault.trigger]}"
 
 
-def _show_fault(out: Terminal, examples: Sequence[tuple[str, FaultReport]]) -> None:
-    fault = examples[0][1]
-    schedules = count(sum(each.count for _, each in examples), "schedule")
+def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
+    """Print the first occurrence of a fault in full, and only the sources of the others."""
+    fault = occurrences[0].fault
+    schedules = count(sum(each.fault.count for each in occurrences), "schedule")
     out.say(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
-    out.say((f"choice {fault.choice}: " if fault.choice else "") + fault.message, lead=Text("  "))
-    if simplest := _simplest(fault):
-        out.say(simplest, lead=Text("  simplest  ", "dim"))
-    out.say(_on_server(fault), lead=Text("  server    ", "dim"))
-    out.put(Text.assemble(("  see it    ", "dim"), visible(fault.command)))
-    if others := [source for source, _ in examples[1:]]:
-        out.say(", ".join(others), "dim", lead=Text("  also in   ", "dim"))
+    choice = f"choice {fault.choice}: " if fault.choice else ""
+    out.say(choice + fault.message, prefix=Text("  "))
+    if schedule := _describe_simplest_schedule(fault):
+        out.say(schedule, prefix=_label("simplest schedule"))
+    out.say(_describe_server_setting(fault), prefix=_label("on a real server"))
+    # The command is not wrapped, so that it can be copied.
+    out.put(Text.assemble(_label("to reproduce"), visible(fault.command)))
+    if other_sources := [each.source for each in occurrences[1:]]:
+        out.say(", ".join(other_sources), "dim", prefix=_label("also found in"))
 
 
-def _simplest(fault: FaultReport) -> str:
-    distance = {n: abs(n - fault.step) for n, s in enumerate(fault.steps) if len(s.token_ids) > 1}
-    near = [fault.steps[n] for n in sorted(sorted(distance, key=distance.__getitem__)[:3])]
-    shared = [
-        f"{len(s.token_ids)} tokens in the step {quote(s.text)}"
-        for s in near
-        if len(s.token_ids) > 1
-    ]
-    held = [f"{count(fault.hold_back, 'character')} held back"] if fault.hold_back else []
-    cut = [f"a cut after {count(fault.max_tokens, 'token')}"] if fault.max_tokens else []
-    return ", ".join(shared + held + cut)
+def _label(text: str) -> Text:
+    return Text(f"  {text:19}", "dim")
 
 
-def _on_server(fault: FaultReport) -> str:
+def _describe_simplest_schedule(fault: FaultReport) -> str:
+    """Say how the shrunk schedule differs from one token a step. It is empty if they are equal."""
+    shared_steps = [index for index, step in enumerate(fault.steps) if len(step.token_ids) > 1]
+    nearest = sorted(shared_steps, key=lambda index: abs(index - fault.step))[:_SHARED_STEPS_SHOWN]
+    phrases = []
+    for index in sorted(nearest):
+        step = fault.steps[index]
+        phrases.append(f"{len(step.token_ids)} tokens in the step {quote(step.text)}")
+    if fault.hold_back:
+        phrases.append(f"{count(fault.hold_back, 'character')} held back")
+    if fault.max_tokens:
+        phrases.append(f"truncated after {count(fault.max_tokens, 'token')}")
+    return ", ".join(phrases)
+
+
+def _describe_server_setting(fault: FaultReport) -> str:
     if not fault.server:
-        return "no setting brings it about, but load or speculative decoding can"
-    flags = [f"vllm serve {' '.join(fault.server.flags)}"] if fault.server.flags else []
-    fields = (
-        [f"{json.dumps(fault.server.request, ensure_ascii=False)} in the request"]
-        if fault.server.request
-        else []
-    )
-    return ", with ".join(flags + fields) or "it needs no setting"
+        return "no setting was found that causes it, but load or speculative decoding can"
+    settings = []
+    if fault.server.flags:
+        settings.append(f"vllm serve {' '.join(fault.server.flags)}")
+    if fault.server.request:
+        settings.append(f"{json.dumps(fault.server.request, ensure_ascii=False)} in the request")
+    return ", with ".join(settings) or "it happens with the default settings"

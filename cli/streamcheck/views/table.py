@@ -8,8 +8,8 @@ from rich.text import Text
 from streamcheck.diff.outputs import Position
 from streamcheck.model.stream import Chunk
 from streamcheck.model.wording import count, shorten
-from streamcheck.views.cells import Cell, delta_cell, fragment, mark, tokens_cell
-from streamcheck.views.grid import Slot, fit_widths, heading, lay_out, title_of
+from streamcheck.views.cells import Cell, delta_cell, render_stream_text, severity_cell, tokens_cell
+from streamcheck.views.grid import GridColumn, fit_widths, heading_lines, parser_title, row_lines
 from streamcheck.views.highlights import RowKey
 from streamcheck.views.layers import DeltaColumn, Layers, Row
 
@@ -19,7 +19,7 @@ _MOST_NOTABLE_ROWS = 200
 
 
 def chunk_note(chunk: Chunk) -> Cell:
-    """Say what a chunk that has no choices holds."""
+    """Describe a chunk that has no choices: an error, an unreadable event or the usage."""
     if chunk.error is not None:
         return [Text(f"error: {shorten(chunk.error)}", "red")]
     if chunk.unreadable:
@@ -50,30 +50,32 @@ class Table:
             return
         shown = self._unfolded_rows() if fold else set(range(len(rows)))
         cells = {n: self.cells(rows[n]) for n in shown}
-        slots = self.slots()
-        widths = fit_widths(slots, list(cells.values()), width)
-        yield from heading(slots, widths)
+        grid_columns = self.grid_columns()
+        widths = fit_widths(grid_columns, list(cells.values()), width)
+        yield from heading_lines(grid_columns, widths)
         for is_shown, run in groupby(range(len(rows)), key=shown.__contains__):
             if is_shown:
                 for n in run:
-                    yield from lay_out(slots, widths, cells[n])
+                    yield from row_lines(grid_columns, widths, cells[n])
             else:
                 hidden = count(len({rows[n].chunk for n in run}), "chunk")
                 yield Text(f"{'⋮':>{widths[0]}}  {hidden} (--all shows them)", "dim")
 
-    def slots(self) -> list[Slot]:
-        """Return the table's columns. One with no title holds the marks for the one before it."""
-        slots = [Slot("#", gap=2, right=True)]
+    def grid_columns(self) -> list[GridColumn]:
+        """Return the table's columns. An untitled column has the symbols for the one before it."""
+        grid_columns = [GridColumn("#", spaces_after=2, align_right=True)]
         if self._divergence:
-            slots = [Slot("#", right=True), Slot("")]
+            grid_columns = [GridColumn("#", align_right=True), GridColumn("")]
         if self._id_width:
-            slots.append(Slot("tokens", hang=self._id_width + 1, gap=2))
+            grid_columns.append(
+                GridColumn("tokens", wrap_indent=self._id_width + 1, spaces_after=2)
+            )
         if self.layers.step_texts:
-            slots += [Slot("parser got"), Slot("")]
+            grid_columns += [GridColumn("parser got"), GridColumn("")]
         for column in self.layers.columns:
-            title = title_of(column.name) if column.replay else "server sent"
-            slots += [Slot(title, hang=2), Slot("")]
-        return slots
+            title = parser_title(column.name) if column.replay else "server sent"
+            grid_columns += [GridColumn(title, wrap_indent=2), GridColumn("")]
+        return grid_columns
 
     def cells(self, row: Row, shown_choice: int | None = None) -> list[Cell]:
         layers, key = self.layers, self.key(row, shown_choice)
@@ -84,11 +86,12 @@ class Table:
         if self._id_width:
             cells.append(tokens_cell(layers.token_ids.get(key, ()), layers.table, self._id_width))
         if layers.step_texts:
-            highlights = layers.step_highlights
-            cells.append([fragment(layers.step_texts.get(key, ""), highlights.lost.get(key, ()))])
-            cells.append(mark("note" if key in highlights.desyncs else None))
+            highlights, text = layers.step_highlights, layers.step_texts.get(key, "")
+            cells.append([render_stream_text(text, highlights.lost.get(key, ()))])
+            cells.append(severity_cell("note" if key in highlights.desyncs else None))
         for column in layers.columns:
-            cells += [_delta_cell(column, row, key), mark(column.highlights.severity.get(key))]
+            cells.append(_delta_cell(column, row, key))
+            cells.append(severity_cell(column.highlights.severity.get(key)))
         return cells
 
     def _unfolded_rows(self) -> set[int]:
@@ -113,17 +116,17 @@ class Table:
 
     def _channel_changes(self) -> Iterator[RowKey]:
         """Yield the rows where the server moves on to another channel or another call."""
-        before: dict[int, object] = {}
+        last_destination: dict[int, object] = {}
         for key, sent in self.layers.server.deltas.items() if self.layers.server else ():
             reasoning, content, calls = sent.delta
-            now = not reasoning, not content, calls[-1].index if calls else None
-            if any(sent.delta) and now != before.get(sent.choice):
-                before[sent.choice] = now
+            destination = bool(reasoning), bool(content), calls[-1].index if calls else None
+            if any(sent.delta) and destination != last_destination.get(sent.choice):
+                last_destination[sent.choice] = destination
                 yield key
 
 
 def _delta_cell(column: DeltaColumn, row: Row, key: RowKey) -> Cell:
-    """An empty delta from the server is an event and is shown. A parser's silence is not."""
+    """An empty delta from the server is an event and is shown. A parser's is left blank."""
     sent = column.deltas.get(key)
     if sent and (not column.replay or any(sent.delta) or sent.finish_reason):
         return delta_cell(sent, column.highlights.wrongly_sent.get(key))

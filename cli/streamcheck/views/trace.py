@@ -1,7 +1,8 @@
-"""`--trace`: a parser's state around one step, and the source lines that it ran."""
+"""Shows a parser's trace of one step: its state before and after, and the source lines it ran."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -12,45 +13,60 @@ from streamcheck_parsers.boundary import Trace, TracedLine
 
 _MOST_LINES = 300
 _LONGEST_LINE = 200
+_DEEPEST_INDENT = 10
+
+
+class PrefixedLine(NamedTuple):
+    prefix: Text
+    """An indent or a line number. It is kept apart so that wrapped text can align after it."""
+    text: Text
 
 
 def show_trace(out: Terminal, replay: Replay, chunk: int) -> None:
     title = Text(f"{visible(replay.parser)} at chunk {chunk}", "bold")
     if not replay.trace:
-        out.say(Text.assemble(title, ": it had crashed before that step"))
+        out.say(Text.assemble(title, ": the parser crashed before this step"))
         return
     steps = next(each for each in replay.steps.values() if chunk in each.chunks)
     step = steps.items[steps.chunks.index(chunk)]
     out.say(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
-    for lead, words in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
-        out.say(words, lead=lead)
+    for prefix, text in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
+        out.say(text, prefix=prefix)
 
 
-def state_lines(trace: Trace) -> Iterator[tuple[Text, Text]]:
-    """Yield each line as its lead and the words that hang under it."""
+def state_lines(trace: Trace) -> Iterator[PrefixedLine]:
+    """Yield a line for each attribute of the parser that changed, then one for all the others."""
     before, after, _ = trace
     names = list({**before, **after})
     changed = [name for name in names if before.get(name) != after.get(name)]
-    yield Text(), Text("state that changed" if changed else "no state changed", "underline")
+    yield _heading("state that changed" if changed else "no state changed")
     for name in changed:
         values = f"{before.get(name, 'unset')} → {after.get(name, 'unset')}"
-        yield Text("  "), Text(visible(f"{name} = {values}"))
-    if kept := [f"{name}={after[name]}" for name in names if name not in changed]:
-        yield Text(), Text("state that did not", "underline")
-        yield Text("  "), Text(visible(", ".join(kept)), "dim")
+        yield PrefixedLine(Text("  "), Text(visible(f"{name} = {values}")))
+    if unchanged := [f"{name}={after[name]}" for name in names if name not in changed]:
+        yield _heading("state that did not change")
+        yield PrefixedLine(Text("  "), Text(visible(", ".join(unchanged)), "dim"))
 
 
-def source_lines(lines: Sequence[TracedLine]) -> Iterator[tuple[Text, Text]]:
-    yield Text(), Text("lines that ran", "underline")
+def source_lines(lines: Sequence[TracedLine]) -> Iterator[PrefixedLine]:
+    """Yield the last lines that ran, indented by call depth, under the names of their functions."""
+    yield _heading("lines that ran")
     if (hidden := len(lines) - _MOST_LINES) > 0:
-        yield Text("  "), Text(f"⋮ {count(hidden, 'line')} (--format json has them)", "dim")
-    place = None
+        note = f"⋮ {count(hidden, 'earlier line')} (--format json has them)"
+        yield PrefixedLine(Text("  "), Text(note, "dim"))
+    previous_frame = None
     for line in lines[-_MOST_LINES:]:
-        indent = " " * (2 + min(line.depth, 10))
-        if place != (place := (line.path, line.function, line.depth)):
-            where = f"{'/'.join(Path(line.path).parts[-2:])}, in {line.function}"
-            yield Text(indent), Text(visible(where), "cyan")
+        indent = " " * (2 + min(line.depth, _DEEPEST_INDENT))
+        frame = line.path, line.function, line.depth
+        if frame != previous_frame:
+            previous_frame = frame
+            location = f"{'/'.join(Path(line.path).parts[-2:])}, in {line.function}"
+            yield PrefixedLine(Text(indent), Text(visible(location), "cyan"))
         text = Text(shorten(line.text, _LONGEST_LINE))
         if line.returned is not None:
             text.append(f"  → {visible(line.returned)}", "green")
-        yield Text(f"{indent}{line.number:>5}  ", "dim"), text
+        yield PrefixedLine(Text(f"{indent}{line.number:>5}  ", "dim"), text)
+
+
+def _heading(title: str) -> PrefixedLine:
+    return PrefixedLine(Text(), Text(title, "underline"))
