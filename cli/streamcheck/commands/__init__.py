@@ -23,17 +23,21 @@ COMMANDS = {
     "check": "check",
     "sweep": "sweep",
     "report": "report",
-    "explain": "lookups",
-    "parsers": "lookups",
-    "samples": "lookups",
+    "explain": "listings",
+    "parsers": "listings",
+    "samples": "listings",
 }
-"""Each command is the function of its name in that module, which may also have a `Command`."""
+"""The module of each command. The command is the function with the same name in that module.
+
+A module may also define a Typer class named `Command`, to change how its arguments are parsed.
+"""
 
 
 def _app(commands: Iterable[str]) -> typer.Typer:
+    """Build the Typer app with only these commands, so that only their modules are imported."""
     app = typer.Typer(
-        help="Inspect streamed LLM replies: tokens and deltas side by side, "
-        "desync and leaks marked.",
+        help="Inspect streamed LLM replies. Compare the tokens that a model generated with the "
+        "deltas that a server sent, and find leaked markers and lost text.",
         epilog="Try it on a sample: streamcheck replay --parser qwen3",
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

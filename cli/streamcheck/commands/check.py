@@ -1,3 +1,5 @@
+"""The `check` command: applies the rules to streams, and sets an exit code for CI."""
+
 from typing import Annotated
 
 import typer
@@ -15,40 +17,42 @@ from streamcheck.views.summary import Summary
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help=options.FILES_HELP)],
     fail_on: Annotated[
-        options.FailOn, typer.Option(help="The least severity that gives exit code 1.")
+        options.FailOn, typer.Option(help="Exit with 1 if a finding is at least this severe.")
     ] = options.FailOn.ERROR,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="RULE", help="Leave out this rule's findings. Repeatable."),
+        typer.Option(metavar="RULE", help="Ignore this rule's findings. Repeatable."),
     ] = None,
     server_parser: options.ServerParser = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Print the findings on what the server sent, and a summary by rule.
+    """Check what a server sent, and print the findings.
 
-    Exits with 1 if any is an error, and with 2 if a file could not be read.
+    With several streams, a summary by rule comes last. The exit code is 1 if any finding is an
+    error, and 2 if a file could not be read.
 
     Example: streamcheck check stop-leak
     """
     session, summary = Session(), Summary()
     server_config = session.server_config(server_parser)
-    ignored = {options.rule_named(name).name for names in ignore or () for name in names.split(",")}
+    typed_names = [name for names in ignore or () for name in names.split(",")]
+    ignored_rules = {options.find_rule(name).name for name in typed_names}
 
     def analyse(loaded: LoadedInput) -> Analysis:
         analysis = session.analyse(loaded, server_config)
-        result = analysis.result.without_rules(ignored)
+        result = analysis.result.without_rules(ignored_rules)
         summary.ignored_count += len(analysis.result.findings) - len(result.findings)
         summary.add(loaded.source, result.findings)
         return replace(analysis, result=result)
 
     for_each_file(
         files,
-        options.loader(session.families, files, request, tokenizer),
+        options.build_loader(session.families, files, request, tokenizer),
         output,
         analyse=analyse,
         show=show_check,
-        exit_code=lambda analysis: int(fail_on.is_met_by(analysis.result.findings)),
+        exit_code=lambda analysis: 1 if fail_on.is_met_by(analysis.result.findings) else 0,
         show_summary=summary.show,
     )

@@ -1,6 +1,6 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the functions that read their values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -27,36 +27,56 @@ class FailOn(StrEnum):
     NOTE = "note"
 
     def is_met_by(self, findings: Iterable[Finding]) -> bool:
+        """Say whether any finding is at least this severe."""
         worst = min((SEVERITIES.index(finding.severity) for finding in findings), default=None)
         return worst is not None and worst <= SEVERITIES.index(self.value)
 
 
 FormatOption = Annotated[
-    Format, typer.Option("--format", help="json prints one object a line.", case_sensitive=False)
+    Format,
+    typer.Option(
+        "--format", help="Print text, or JSON with one object on each line.", case_sensitive=False
+    ),
 ]
 ServerParser = Annotated[
     str | None,
     typer.Option(
-        metavar="SPEC", help="How the server was set up, such as qwen3+hermes. Default: inferred."
+        metavar="SPEC",
+        help="The server's reasoning and tool parsers, such as qwen3+hermes. By default they are "
+        "inferred from the stream.",
     ),
 ]
 Tokenizer = Annotated[
     str | None,
-    typer.Option(metavar="NAME|DIR", help="The tokenizer that gives the token IDs their text."),
+    typer.Option(
+        metavar="NAME|DIR", help="The model's tokenizer, as a Hugging Face name or a folder."
+    ),
 ]
 SavedRequest = Annotated[
     str | None,
     typer.Option(
         "--request",
         metavar="FILE",
-        help="The request of a saved stream. Default: NAME.request.json beside it.",
+        help="The JSON request that produced a saved stream. By default, NAME.request.json beside "
+        "the stream is used.",
     ),
 ]
-Raw = Annotated[bool, typer.Option("--raw", help="FILE is plain model output, not a stream.")]
-FILES_HELP = "Recordings, saved streams, folders of them, samples, or - for standard input."
+Raw = Annotated[
+    bool,
+    typer.Option(
+        "--raw", help="Read FILE as the plain text that a model generated, not as a stream."
+    ),
+]
+FILES_HELP = "Recordings, saved streams, folders of them, sample names, or - for standard input."
 Parsers = Annotated[
     list[str] | None,
-    typer.Option("--parser", "-p", metavar="SPEC", help="A parser to replay. Repeatable."),
+    typer.Option(
+        "--parser",
+        "-p",
+        metavar="SPEC",
+        help="Replay this parser on the steps, such as qwen3, vllm:qwen3+hermes or "
+        "my_parser.py:MyParser. Repeatable.",
+    ),
 ]
 Plugins = Annotated[
     list[str] | None,
@@ -65,43 +85,61 @@ Plugins = Annotated[
         "--reasoning-parser-plugin",
         "--tool-parser-plugin",
         metavar="FILE",
-        help="A Python file that registers parsers with the engine. Repeatable.",
+        help="Load a Python file that registers more parsers with the engine. Repeatable.",
     ),
 ]
 
 
 def seconds(value: float) -> float:
+    """Validate a timeout option."""
     if not 0 < value <= 1e6:
-        raise typer.BadParameter("it takes a number of seconds above 0, and up to a million")
+        raise typer.BadParameter("it must be above 0 and at most a million seconds")
     return value
 
 
 StepTimeout = Annotated[
     float,
     typer.Option(
-        metavar="SECONDS", callback=seconds, help="End a parser that spends longer on one step."
+        metavar="SECONDS",
+        callback=seconds,
+        help="Stop a parser that takes longer than this on one step.",
     ),
 ]
 StreamInterval = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Step the same tokens N at a time.")
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="Simulate vLLM's --stream-interval, which puts N tokens in each step.",
+    ),
 ]
 WhatIfStops = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="TEXT", help="Step them under this stop string, or '' for none. Repeatable."
+        metavar="TEXT",
+        help="Simulate this stop string in place of the request's, or '' for none. Repeatable.",
     ),
 ]
-Steps = Annotated[
-    str | None, typer.Option(metavar="SIZES", help="Step them in these sizes, such as 1x13,2.")
+StepSizes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZES",
+        help="Simulate steps of these sizes. For example, 1x13,2 is 13 steps of one token, then a "
+        "step of two.",
+    ),
 ]
 MaxTokens = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Cut the reply after N tokens.")
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Simulate a token limit, which truncates the reply after N tokens."
+    ),
 ]
 
 
-def what_if(
+def build_what_if(
     interval: int | None, stops: list[str] | None, steps: str | None, max_tokens: int | None
 ) -> Schedule:
+    """Return the schedule for `--stream-interval`, `--stop`, `--steps` and `--max-tokens`."""
     if steps is not None and interval:
         raise StreamcheckError("give --steps or --stream-interval, not both")
     return Schedule(
@@ -112,7 +150,7 @@ def what_if(
     )
 
 
-def loader(
+def build_loader(
     families: FamilyTable,
     files: Sequence[str] | None,
     request: str | None,
@@ -123,10 +161,25 @@ def loader(
     """Return the loader for `--request`, `--tokenizer` and `--raw`."""
     if raw and not files:
         raise StreamcheckError("--raw needs a FILE, or - for standard input")
-    return Loader(families, load_request(request), tokenizer, raw, parser_specs or ())
+    return Loader(
+        families,
+        request=load_request(request),
+        tokenizer=tokenizer,
+        raw=raw,
+        parser_specs=parser_specs or (),
+    )
 
 
-def rule_named(name: str) -> Rule:
+def as_arguments(values_by_flag: Mapping[str, Sequence[str]]) -> list[str]:
+    """Write options as command-line arguments, with a flag repeated for each of its values."""
+    arguments = []
+    for flag, values in values_by_flag.items():
+        for value in values:
+            arguments += [flag, value]
+    return arguments
+
+
+def find_rule(name: str) -> Rule:
     if rule := RULES.get(name.strip().lower().replace("_", "-")):
         return rule
     raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")

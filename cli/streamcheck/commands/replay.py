@@ -1,3 +1,5 @@
+"""The `replay` command: prints the table of tokens, steps and deltas, with the findings."""
+
 import sys
 from functools import partial
 from typing import Annotated
@@ -24,18 +26,24 @@ def replay(
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
-    steps: options.Steps = None,
+    steps: options.StepSizes = None,
     max_tokens: options.MaxTokens = None,
-    show_all: Annotated[bool, typer.Option("--all", help="Unfold long healthy runs.")] = False,
+    show_all: Annotated[
+        bool,
+        typer.Option(
+            "--all", help="Show every chunk. By default, long runs with no findings are hidden."
+        ),
+    ] = False,
     trace: Annotated[
         int | None,
         typer.Option(
-            metavar="CHUNK", help="Show each parser's state, and the lines it ran, there."
+            metavar="CHUNK",
+            help="Show each parser's state at this chunk, and the source lines that it ran.",
         ),
     ] = None,
     fail_on: Annotated[
         options.FailOn | None,
-        typer.Option(help="Exit with 1 if a replayed parser has a finding this severe."),
+        typer.Option(help="Exit with 1 if a replayed parser has a finding at least this severe."),
     ] = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
@@ -45,23 +53,23 @@ def replay(
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Show tokens, steps and deltas side by side.
+    """Show a stream's tokens, steps and deltas side by side.
 
-    Each --parser gets a column. With no FILE, it opens the default sample. Under --raw the default
-    parser is that of the text's own family.
+    Each --parser is run on the same steps, and gets its own column. With no FILE, the default
+    sample is shown. With --raw and no --parser, the reference parser for the text's family is used.
 
     Example: streamcheck replay answer --parser qwen3 --stream-interval 4
     """
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
-    what_if = options.what_if(stream_interval, stop, steps, max_tokens)
+    what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
     with Session(plugin or (), step_timeout, working) as session:
         server_config = session.server_config(server_parser)
-        loader = options.loader(session.families, files, request, tokenizer, raw, parser)
-        named = session.parsers(parser or ())
+        loader = options.build_loader(session.families, files, request, tokenizer, raw, parser)
+        named_parsers = session.parsers(parser or ())
 
         def analyse(loaded: LoadedInput) -> Analysis:
-            parsers = named
+            parsers = named_parsers
             if not parsers and isinstance(loaded, RawText):
                 parsers = session.parsers([loaded.family.name])
             return session.analyse(loaded, server_config, parsers, what_if, trace)
@@ -77,14 +85,14 @@ def replay(
 
 
 def _finish_file(session: Session, fail_on: options.FailOn | None, analysis: Analysis) -> int:
-    """Print what the parsers printed and any failure to run them, and return the exit code."""
+    """Relay the parsers' own prints, report any that did not run, and return the exit code."""
     for line in session.take_printed().splitlines():
         print(visible(line), file=sys.stderr)
-    # With `--fail-on` this is a gate, which must not pass because its parser never ran.
+    # `--fail-on` is for CI, where a parser that never ran must not count as a pass.
     not_run = [each for each in analysis.replays if each.failed or (fail_on and each.not_replayed)]
     for each in not_run:
         complain(f"{analysis.loaded.source}: cannot replay {each.parser}: {each.not_replayed}")
     if not_run:
         return 2
     results = [each.result for each in analysis.replays] or [analysis.result]
-    return int(bool(fail_on and any(fail_on.is_met_by(result.findings) for result in results)))
+    return 1 if fail_on and any(fail_on.is_met_by(result.findings) for result in results) else 0

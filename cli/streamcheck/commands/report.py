@@ -1,3 +1,5 @@
+"""The `report` command: writes one stream's analysis to a file, for a bug report."""
+
 import os
 import shlex
 from pathlib import Path
@@ -13,22 +15,30 @@ from streamcheck.reporting.documents import as_html, as_markdown, build_sections
 from streamcheck.sources.files import write_new
 from streamcheck.views.console import Terminal, working
 
-_WRITERS = {".md": as_markdown, ".html": as_html}
+_FORMATTERS = {".md": as_markdown, ".html": as_html}
 
 
 def report(
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A recording, saved stream or sample.")
+        str, typer.Argument(metavar="FILE", help="A recording, a saved stream or a sample name.")
     ],
-    path: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.md|OUT.html")],
+    path: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT.md|OUT.html",
+            help="The file to write. Its extension sets the format.",
+        ),
+    ],
     redacted: Annotated[
-        bool, typer.Option("--redact", help="Leave the prompt out, and mask the text.")
+        bool, typer.Option("--redact", help="Leave the prompt out, and mask the reply's text.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite OUT.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite OUT if it exists.")] = False,
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
-    steps: options.Steps = None,
+    steps: options.StepSizes = None,
     max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
     server_parser: options.ServerParser = None,
@@ -36,23 +46,26 @@ def report(
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
-    """Write what a bug report needs, as Markdown or as one HTML file.
+    """Write a bug report on a stream, as Markdown or HTML.
+
+    The report has the findings, the chunks around them, a command that reproduces them, the
+    versions and the request.
 
     Example: streamcheck report stop-leak -o bug.md --redact
     """
-    if path.suffix.lower() not in _WRITERS:
+    if path.suffix.lower() not in _FORMATTERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
     with Session(plugin or (), progress=working) as session:
-        loader = options.loader(session.families, [file], request, tokenizer, raw, parser)
-        # A report gets shared, so it has the names of files and not their paths.
+        loader = options.build_loader(session.families, [file], request, tokenizer, raw, parser)
+        # A report gets shared, so it shows file names without their folders.
         source = Path(file).name if os.path.isfile(file) else file  # noqa: PTH113
         analysis = session.analyse(
             replace(loader.load(file), source=source),
             session.server_config(server_parser),
             session.parsers(parser or ()),
-            options.what_if(stream_interval, stop, steps, max_tokens),
+            options.build_what_if(stream_interval, stop, steps, max_tokens),
         )
-    given = {
+    replay_options = {
         "--parser": [replay.parser for replay in analysis.replays],
         "--plugin": [Path(each).name for each in plugin or ()],
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
@@ -61,14 +74,18 @@ def report(
         "--max-tokens": [str(max_tokens)] if max_tokens else [],
         "--server-parser": [server_parser] if server_parser else [],
         "--request": [Path(request).name] if request else [],
-        "--tokenizer": [Path(tokenizer).name if Path(tokenizer).exists() else tokenizer]
-        if tokenizer
-        else [],
+        "--tokenizer": [_without_folder(tokenizer)] if tokenizer else [],
     }
-    words = [word for flag, values in given.items() for value in values for word in (flag, value)]
-    command = shlex.join(["streamcheck", "replay", source, *["--raw"] * raw, *words])
-    sections = build_sections(analysis, command, redacted=redacted)
-    write_new(path, _WRITERS[path.suffix.lower()](sections), force=force)
-    Terminal().say(
-        f"Wrote {path}." + ("" if redacted else " It holds the prompt: --redact leaves that out.")
-    )
+    command = ["streamcheck", "replay", source]
+    if raw:
+        command.append("--raw")
+    command += options.as_arguments(replay_options)
+    sections = build_sections(analysis, shlex.join(command), redacted=redacted)
+    write_new(path, _FORMATTERS[path.suffix.lower()](sections), force=force)
+    reminder = "" if redacted else " It includes the prompt: use --redact to leave that out."
+    Terminal().say(f"Wrote {path}.{reminder}")
+
+
+def _without_folder(tokenizer: str) -> str:
+    """Shorten a local path. A Hugging Face name such as Qwen/Qwen3-0.6B needs both its parts."""
+    return Path(tokenizer).name if Path(tokenizer).exists() else tokenizer

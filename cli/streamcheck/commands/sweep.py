@@ -1,3 +1,5 @@
+"""The `sweep` command: tests a parser under many schedules, once or after each edit."""
+
 import os
 import time
 from collections.abc import Sequence
@@ -26,32 +28,50 @@ from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
 from streamcheck_parsers.family_table import FamilyTable
 
-_WATCH_SECONDS = 0.3
+_POLL_SECONDS = 0.3
 
 
 def sweep(
     parser: Annotated[
-        str, typer.Option("--parser", "-p", metavar="SPEC", help="The parser to test.")
+        str,
+        typer.Option(
+            "--parser",
+            "-p",
+            metavar="SPEC",
+            help="The parser to test, such as vllm:qwen3+hermes or my_parser.py:MyParser.",
+        ),
     ],
     files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help="Streams, or folders of them.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE]...", help="Recordings, saved streams, folders of them, or sample names."
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="For the random bursts.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(metavar="N", help="The seed for the schedules that have random step sizes."),
+    ] = 0,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0, help="Stop searching after this long.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0, help="Stop trying schedules after this many seconds."
+        ),
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="TEST.py", help="Write the faults as a pytest file.")
+        Path | None,
+        typer.Option(metavar="TEST.py", help="Write a pytest file with a test for each fault."),
     ] = None,
     baseline: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Fail only on faults not in FILE, which the first run writes."
+            metavar="FILE",
+            help="Fail only on faults that FILE does not list. If FILE does not exist, save this "
+            "run's faults in it.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite TEST.py.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite TEST.py if it exists.")] = False,
     watch: Annotated[
-        bool, typer.Option("--watch", help="Sweep again when its source changes.")
+        bool, typer.Option("--watch", help="Sweep again whenever the parser's source changes.")
     ] = False,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
@@ -60,53 +80,62 @@ def sweep(
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Find the chunkings and stop hold-backs that break a parser.
+    """Find the step sizes and stop strings that break a parser.
 
-    With no FILE, it sweeps built-in scenarios. Exits with 1 on a fault.
+    The parser is run on the same tokens under hundreds of schedules, and each fault is shown with
+    the simplest schedule that causes it. With no FILE, the built-in scenarios are used. The exit
+    code is 1 if a fault is found.
 
-    Example: streamcheck sweep --parser vllm:qwen3+hermes --export test_parser.py
+    Example: streamcheck sweep -p vllm:qwen3+hermes --export test_parser.py
     """
     if export and os.path.lexists(export) and not force:
         raise StreamcheckError(f"{export} exists: pass --force to overwrite it")
     names = [name for file in files or () for name in streams_in(file)]
-    given = {
-        "--parser": [parser],
-        "--plugin": plugin,
-        "--request": [request],
-        "--tokenizer": [tokenizer],
-    }
-    replay_options = [
-        word
-        for flag, values in given.items()
-        for value in values or ()
-        if value
-        for word in (flag, value)
-    ]
-    replay_options += ["--raw"] * raw
+    replay_options = options.as_arguments(
+        {
+            "--parser": [parser],
+            "--plugin": [each for each in plugin or () if each],
+            "--request": [request] if request else [],
+            "--tokenizer": [tokenizer] if tokenizer else [],
+        }
+    )
+    if raw:
+        replay_options.append("--raw")
     with Session(plugin or (), step_timeout, working) as session:
-        loader = options.loader(session.families, files, request, tokenizer, raw, [parser])
+        loader = options.build_loader(session.families, files, request, tokenizer, raw, [parser])
         command = _SweepCommand(
-            names, loader, seed, budget, export, baseline, replay_options, output
+            names=names,
+            loader=loader,
+            seed=seed,
+            budget=budget,
+            export=export,
+            baseline=baseline,
+            replay_options=replay_options,
+            output=output,
         )
         [under_test] = session.parsers([parser])
         if not watch:
             raise typer.Exit(command.run(under_test))
         if not isinstance(under_test.parser, RemoteParser):
-            raise StreamcheckError("--watch is for an engine's parser or your own")
+            raise StreamcheckError(
+                "--watch needs an engine's parser or your own, not a built-in one"
+            )
         _watch(command, session, parser, under_test.parser.sources())
 
 
 @dataclass(frozen=True)
 class _SweepCommand:
-    """The command's options. `--watch` runs it again after each change."""
+    """A sweep's options, kept together so that `--watch` can run the same sweep again."""
 
     names: list[str]
+    """The inputs. If there are none, the built-in scenarios are swept."""
     loader: Loader
     seed: int
     budget: float | None
     export: Path | None
     baseline: Path | None
     replay_options: list[str]
+    """The options for the `replay` command that is printed with each fault."""
     output: options.Format
 
     def run(self, parser: ParserUnderTest) -> int:
@@ -114,12 +143,15 @@ class _SweepCommand:
         out, stderr = Terminal(), Terminal(stderr=True)
         has_baseline = self.baseline and os.path.lexists(self.baseline)
         known = read_baseline(self.baseline) if self.baseline and has_baseline else set()
-        names = self.names or _scenarios(parser, self.loader.families)
+        names = self.names or _scenario_names(parser, self.loader.families)
         results = self._sweep_all(names, parser)
         reports = [to_sweep_report(result, self.replay_options) for result in results]
         is_complete = len(reports) == len(names) and all(r.schedules == r.planned for r in reports)
         if self.baseline and not has_baseline and not is_complete:
-            stderr.say(f"{self.baseline} is not written: a baseline needs a whole sweep")
+            stderr.say(
+                f"{self.baseline} was not written: a baseline needs a whole sweep, "
+                "but an input failed or the budget ran out"
+            )
         elif self.baseline and not has_baseline:
             known = write_baseline(self.baseline, reports)
             stderr.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
@@ -134,10 +166,13 @@ class _SweepCommand:
             write_new(self.export, export_tests(faults, parser.origin, self.export), force=True)
             stderr.say(f"wrote {count(len(faults), 'test')} in {self.export}")
         elif self.export:
-            stderr.say(f"{self.export} is not written: no fault was found that a test can show")
+            stderr.say(
+                f"{self.export} was not written: there is no fault that a test can reproduce"
+            )
         if len(results) < len(names):
             return 2
-        return int(any(not fault.known for report in reports for fault in report.faults))
+        has_new_fault = any(not fault.known for report in reports for fault in report.faults)
+        return 1 if has_new_fault else 0
 
     def _sweep_all(self, names: Sequence[str], parser: ParserUnderTest) -> list[SweepResult]:
         """Each input gets an equal share of the budget that is left."""
@@ -161,10 +196,12 @@ class _SweepCommand:
         return results
 
 
-def _scenarios(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
+def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
     origin = parser.origin
-    has_names = isinstance(origin, EngineParsers) and origin.engine != "hf" and any(origin.names)
-    if has_names and not parser.formats.family:
+    is_named_engine_parser = (
+        isinstance(origin, EngineParsers) and origin.engine != "hf" and any(origin.names)
+    )
+    if is_named_engine_parser and not parser.formats.family:
         raise StreamcheckError(
             f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
         )
@@ -172,22 +209,26 @@ def _scenarios(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
 
 
 def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequence[str]) -> None:
-    def stamps() -> dict[Path, int]:
+    """Sweep, wait for a Python file in `sources` to change, and repeat until Ctrl-C."""
+
+    def modification_times() -> dict[Path, int]:
         files = [file for source in map(Path, sources) for file in (source, *source.rglob("*.py"))]
-        found = {}
+        times = {}
         for file in files:
-            with suppress(OSError):  # An editor may be replacing it just now.
-                found[file] = file.stat().st_mtime_ns if file.suffix == ".py" else 0
-        return found
+            with suppress(OSError):  # An editor may be replacing the file at this moment.
+                times[file] = file.stat().st_mtime_ns if file.suffix == ".py" else 0
+        return times
 
     while True:
-        before = stamps()
+        before = modification_times()
         try:
             command.run(*session.parsers([spec]))
         except StreamcheckError as error:
             complain(str(error))
-        Terminal(stderr=True).say("watching the parser's source (Ctrl-C ends it)", "dim")
-        while stamps() == before:
-            time.sleep(_WATCH_SECONDS)
-        time.sleep(_WATCH_SECONDS)
+        Terminal(stderr=True).say(
+            "watching the parser's source for changes (Ctrl-C to stop)", "dim"
+        )
+        while modification_times() == before:
+            time.sleep(_POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)  # Let the editor finish writing.
         session.pool.forget_parsers()

@@ -1,3 +1,5 @@
+"""The `tui` command, and the start of the debugger for `capture --tui`."""
+
 import os
 import sys
 import threading
@@ -25,7 +27,7 @@ def tui(
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
-    steps: options.Steps = None,
+    steps: options.StepSizes = None,
     max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
@@ -34,32 +36,38 @@ def tui(
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
-    """Step through a stream as through code.
+    """Step through a stream in an interactive debugger.
 
-    With no FILE, it opens the default sample. Of a folder, it shows new recordings as they come.
-    Press ? for the keys.
+    With no FILE, the default sample is opened. If FILE is a folder, new recordings are shown as
+    they appear in it. Press ? for a list of the keys.
 
     Example: streamcheck tui stop-leak broken-call --parser qwen3
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
     with Session(plugin or (), step_timeout) as session:
-        loader = options.loader(session.families, files, request, tokenizer, raw, parser)
-        _need_terminal(session, parser or (), "use streamcheck replay", reads_stdin=STDIN in names)
+        loader = options.build_loader(session.families, files, request, tokenizer, raw, parser)
+        _check_can_start(
+            session, parser or (), "use streamcheck replay", reads_stdin=STDIN in names
+        )
         from streamcheck.tui.app import Debugger
         from streamcheck.tui.background import Background, Settings
         from streamcheck.tui.folders import files_in
 
         server_config = session.server_config(server_parser)
-        # Standard input can be read only once, and plain output decides the default parser.
-        loaded = {name: loader.load(name) for name in names if raw or name == STDIN}
-        own_families = [each.family.name for each in loaded.values() if isinstance(each, RawText)]
-        _keys_from_terminal()
+        # These inputs are loaded now, since standard input can be read only once, and the family
+        # of a --raw text decides the default parser.
+        preloaded = {name: loader.load(name) for name in names if raw or name == STDIN}
+        raw_families = [
+            each.family.name for each in preloaded.values() if isinstance(each, RawText)
+        ]
+        _reconnect_stdin_to_terminal()
         settings = Settings(
-            specs=tuple(parser or own_families[:1]),
-            what_if=options.what_if(stream_interval, stop, steps, max_tokens),
+            specs=tuple(parser or raw_families[:1]),
+            what_if=options.build_what_if(stream_interval, stop, steps, max_tokens),
         )
-        background = Background(session, loader, server_config, loaded)
-        app = Debugger(background, files_in(names), settings, list(filter(os.path.isdir, names)))
+        background = Background(session, loader, server_config, preloaded)
+        folders = list(filter(os.path.isdir, names))
+        app = Debugger(background, files_in(names), settings, folders)
         if failure := app.run():
             raise StreamcheckError(failure)
     raise typer.Exit(app.return_code or 0)
@@ -68,13 +76,19 @@ def tui(
 def watch_capture(
     record: Callable[[Any], int], stopped: threading.Event, session: Session, specs: Sequence[str]
 ) -> int:
-    """Run a capture on a thread, with the debugger showing its recording, and return its code."""
-    _need_terminal(session, specs, "leave --tui out, then use streamcheck replay", reads_stdin=True)
+    """Run a capture on a thread while the debugger shows its recording. Return the exit code.
+
+    `record` runs the capture, and is passed the `CaptureWatcher` to report its progress to.
+    `stopped` is set when the user quits the debugger, which ends a capture that is still running.
+    """
+    _check_can_start(
+        session, specs, "run without --tui, then use streamcheck replay", reads_stdin=True
+    )
     from streamcheck.tui.app import Debugger
     from streamcheck.tui.background import Background, Settings
     from streamcheck.tui.watching import Watch
 
-    _keys_from_terminal()
+    _reconnect_stdin_to_terminal()
     app = Debugger(Background(session, Loader(session.families)), [], Settings(specs=tuple(specs)))
     watch = Watch(app, record)
     app.run()
@@ -87,16 +101,17 @@ def watch_capture(
     return app.return_code or watch.code
 
 
-def _need_terminal(
-    session: Session, specs: Sequence[str], otherwise: str, *, reads_stdin: bool
+def _check_can_start(
+    session: Session, specs: Sequence[str], advice: str, *, reads_stdin: bool
 ) -> None:
+    """Raise for an invalid spec or a missing terminal, before the debugger takes the screen."""
     for spec in specs:
         parse_spec(spec, session.families)
     if not (sys.stdout.isatty() and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())):
-        raise StreamcheckError(f"the debugger needs a terminal: {otherwise}")
+        raise StreamcheckError(f"the debugger needs a terminal: {advice}")
 
 
-def _keys_from_terminal() -> None:
-    """Standard input may have been a pipe, which has been read by now."""
+def _reconnect_stdin_to_terminal() -> None:
+    """The debugger reads keys from standard input, which may be a pipe that is already read."""
     if not sys.stdin.isatty():
         os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY), 0)

@@ -1,3 +1,5 @@
+"""The `explain`, `parsers` and `samples` commands, which list what streamcheck has built in."""
+
 from typing import Annotated
 
 import typer
@@ -18,18 +20,21 @@ from streamcheck_parsers.parser_config import NONE
 
 def explain(
     rule: Annotated[
-        str | None, typer.Argument(metavar="[RULE]", help="Without it, all rules are listed.")
+        str | None,
+        typer.Argument(
+            metavar="[RULE]", help="The rule to explain. Leave it out to list all the rules."
+        ),
     ] = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Say what a rule means, and what usually causes it.
+    """Explain what a rule checks, and what usually breaks it.
 
     Example: streamcheck explain marker-leak
     """
     if rule is None:
-        _list({name: known.summary for name, known in RULES.items()}, output)
+        _print_list({name: each.summary for name, each in RULES.items()}, output)
         return
-    found = options.rule_named(rule)
+    found = options.find_rule(rule)
     out = Terminal()
     if output is options.Format.JSON:
         show_json(
@@ -45,47 +50,59 @@ def explain(
 def parsers(
     engine: Annotated[
         str | None,
-        typer.Option("--engine", metavar="ENGINE", help="List an engine's own, as in vllm@VENV."),
+        typer.Option(
+            "--engine",
+            metavar="ENGINE",
+            help="List the parsers of this engine, such as vllm or vllm@VENV, in place of the "
+            "built-in ones.",
+        ),
     ] = None,
     plugin: options.Plugins = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """List the names that --parser and --server-parser take.
+    """List the parser names for --parser and --server-parser.
 
     Example: streamcheck parsers --engine vllm
     """
     if engine is None:
-        _list(_reference_parsers(Session().families), output)
+        _print_list(_describe_families(Session().families), output)
         return
     with Session(plugin or (), progress=working) as session:
         _, reasoning, tool = session.pool.engine_info(parse_engine_name(engine))
     if not reasoning and not tool:
         raise StreamcheckError(
-            f"{engine} has no named parsers: --parser {engine} is the whole spec"
+            f"{engine} has no named parsers: use --parser {engine} with no name after it"
         )
-    roles = {"reasoning": reasoning, "tool": tool}
-    names = sorted({*reasoning, *tool})
-    _list({n: ", ".join(role for role, has in roles.items() if n in has) for n in names}, output)
+    names_by_role = {"reasoning": reasoning, "tool": tool}
+    roles_by_name = {
+        name: ", ".join(role for role, names in names_by_role.items() if name in names)
+        for name in sorted({*reasoning, *tool})
+    }
+    _print_list(roles_by_name, output)
 
 
 def samples(output: options.FormatOption = options.Format.TEXT) -> None:
-    """List the recordings that come with streamcheck.
+    """List the sample recordings that come with streamcheck.
 
-    Example: streamcheck samples, then streamcheck replay broken-call
+    A sample's name can be used in place of a FILE, as in: streamcheck replay broken-call
+
+    Example: streamcheck samples
     """
-    _list(SAMPLES, output)
+    _print_list(SAMPLES, output)
 
 
-def _reference_parsers(families: FamilyTable) -> dict[str, str]:
-    listed = {}
+def _describe_families(families: FamilyTable) -> dict[str, str]:
+    """Return, for each family, the models that it covers and the parser configs that read it."""
+    summaries = {}
     for family in families:
         reasoning = family.reasoning[0].names[0] if family.reasoning else NONE
-        specs = dict.fromkeys(f"{reasoning}+{form.names[0]}" for form in family.calls)
-        listed[family.name] = f"{family.title}: {' or '.join(specs)}"
-    return listed | {NONE: "No parser: everything is content. It also fills a role: qwen3+none"}
+        specs = dict.fromkeys(f"{reasoning}+{each.names[0]}" for each in family.calls)
+        summaries[family.name] = f"{family.title}: {' or '.join(specs)}"
+    summaries[NONE] = "No parser, so everything is content. qwen3+none has no tool parser"
+    return summaries
 
 
-def _list(summaries: dict[str, str], output: options.Format) -> None:
+def _print_list(summaries: dict[str, str], output: options.Format) -> None:
     out = Terminal()
     width = max(map(len, summaries)) + 2
     for name, summary in summaries.items():
