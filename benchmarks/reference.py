@@ -27,7 +27,7 @@ def _reply(config: ParserConfig, words: int, argument: int) -> _Reply:
     assert family
     text = (_SENTENCE * (words // len(_SENTENCE) + 1)).strip()
     # Llama's parsers in vLLM see a call only at the start.
-    content = text if config.reasoning or not config.calls[0].bare else ""
+    content = text if config.reasoning or not config.calls[0].allows_bare_calls else ""
     call = Call("add_note", {"text": _SENTENCE * (argument // len(_SENTENCE))})
     reply = write_reply(
         family, config.calls[0], text if config.reasoning else None, content, [call]
@@ -38,7 +38,7 @@ def _reply(config: ParserConfig, words: int, argument: int) -> _Reply:
     texts = DecodedTokens(ids, tokenizer.table).texts
     steps = [
         *map(Step, zip(ids), texts),
-        Step(tuple(tokenizer.encode(family.turn_ends[-1])), "", "stop"),
+        Step(tuple(tokenizer.encode(family.stop_tokens[-1])), "", "stop"),
     ]
     request = {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": True}}
     return make_context(
@@ -67,7 +67,7 @@ def _growth(parser: Parser, short: _Reply, long: _Reply) -> float:
     gc.freeze()  # Or a full collection of the inputs would be charged to one side.
     rounds: list[list[float]] = []
     for _ in range(3):
-        live, seconds = parser.follow(context), []
+        live, seconds = parser.start_live(context), []
         for start, end in pairwise(edges):
             run = live.advance(steps[start:end])
             assert not run.crash

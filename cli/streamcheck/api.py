@@ -107,7 +107,7 @@ def parse(
         [under_test] = session.parsers([parser])
         if family := under_test.formats.family:
             prompt = opener_in_prompt(family, text) if prompt is None else prompt
-            stop_tokens = (token for token in family.turn_ends if text.rstrip().endswith(token))
+            stop_tokens = (token for token in family.stop_tokens if text.rstrip().endswith(token))
             text = next((text.rstrip().removesuffix(token) for token in stop_tokens), text)
         if under_test.engine == "vllm":
             raise StreamcheckError(f"{under_test.name} needs token IDs: use replay")

@@ -25,17 +25,23 @@ class FamilyTable:
     @cached_property
     def marker_tokens(self) -> frozenset[str]:
         """The added tokens that can stand inside a reply, in any family. Stop tokens cannot."""
-        return frozenset(t for family in self for t in family.tokens if t not in family.turn_ends)
+        return frozenset(
+            t for family in self for t in family.marker_tokens if t not in family.stop_tokens
+        )
 
     @cached_property
     def all_markup(self) -> frozenset[str]:
         """Every family's markers and added tokens, including those that frame a turn."""
-        return frozenset(m for f in self for m in (*f.markers, *f.tokens, *f.turn_tokens))
+        return frozenset(
+            m for f in self for m in (*f.markers, *f.marker_tokens, *f.chat_template_tokens)
+        )
 
     @cached_property
     def ordinary_marker_tokens(self) -> tuple[str, ...]:
         """The marker tokens that `skip_special_tokens` leaves in the text."""
-        return tuple(dict.fromkeys(t for f in self if not f.special for t in f.tokens))
+        return tuple(
+            dict.fromkeys(t for f in self if not f.markers_are_special for t in f.marker_tokens)
+        )
 
     def is_special_token(self, text: str) -> bool:
         """Guess whether a token is special, for when no tokenizer can be asked.
@@ -49,7 +55,7 @@ class FamilyTable:
     @cached_property
     def _is_special(self) -> dict[str, bool]:
         return {
-            token: family.special or token in family.turn_tokens
+            token: family.markers_are_special or token in family.chat_template_tokens
             for family in self
-            for token in (*family.tokens, *family.turn_tokens)
+            for token in (*family.marker_tokens, *family.chat_template_tokens)
         }

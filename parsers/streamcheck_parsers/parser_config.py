@@ -133,6 +133,6 @@ def _combine(reasoning: ParserConfig, calls: ParserConfig) -> ParserConfig:
     """
     family = calls.family or reasoning.family
     if family and reasoning.family and not set(reasoning.markers[:1]) <= set(family.markers):
-        tokens = tuple(dict.fromkeys([*family.tokens, *reasoning.family.tokens]))
-        family = replace(family, reasoning=reasoning.reasoning, tokens=tokens)
+        tokens = tuple(dict.fromkeys([*family.marker_tokens, *reasoning.family.marker_tokens]))
+        family = replace(family, reasoning=reasoning.reasoning, marker_tokens=tokens)
     return ParserConfig(family, reasoning.reasoning, calls.calls)

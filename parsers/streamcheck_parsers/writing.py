@@ -42,10 +42,8 @@ def write_reply(
     `reasoning` is None if thinking is off. Markup that the prompt ends with is not repeated.
     """
     layout = family.answer_layout
-    if calls:
-        template = layout.text_and_calls if text else layout.calls_only
-    else:
-        template = layout.text_only
+    with_calls = layout.text_and_calls if text else layout.calls_only
+    template = with_calls if calls else layout.text_only
     written_calls = write_calls(call_format, calls, starts_answer=not text)
     answer = fill_template(template, text=text, calls=written_calls)
     if reasoning is None:

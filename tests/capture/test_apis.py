@@ -1,4 +1,4 @@
-"""The request and the key for each API, and how each kind of server is api_option for its tokens."""
+"""The request and the key for each API, and how each kind of server is asked for its tokens."""
 
 import json
 

@@ -58,7 +58,7 @@ def test_many_prompts_share_one_start_and_their_true_steps_are_the_rebuilt_ones(
     assert "".join(text for _, text in true_steps(plain)) == script.REPLIES[script.JAPANESE][0]
     assert true_steps(stopped)[0][1] == "<thi"
     assert true_steps(called)
-    assert "The next high tide" in streamcheck.load(called).prompt
+    assert "The next high tide" in streamcheck.load(called).prompt.text
     assert found(streamcheck.check(called)) == []
     assert str(model()) not in called.read_text()
 

@@ -109,7 +109,7 @@ def test_the_traceback_is_shown_as_text(cli, parser):
 @pytest.mark.parametrize(
     ("action", "words"),
     [
-        ("time.sleep(60)", "it hung at chunk 16: ended after 1 s, in step (p.py, line 6)"),
+        ("time.sleep(60)", "it hung at chunk 16: killed after 1 s, in step (p.py, line 6)"),
         ("sum(range(10**15))", "it hung at chunk 16"),
         ("os._exit(7)", "its process died at chunk 16: exit code 7"),
     ],
@@ -171,9 +171,9 @@ def test_the_reference_parser_is_traced_too(cli):
         (["-p", "broken.py:P"], "cannot load broken.py: SyntaxError"),
         (["-p", "vlm:qwen3"], "did you mean vllm?"),
         (["-p", "vllm"], "name the parsers too"),
-        (["-p", "vllm@./nowhere:qwen3"], "no virtual environment"),
+        (["-p", "vllm@./nowhere:qwen3"], "not a virtual environment"),
         (["-p", f"vllm@{sys.executable}:qwen3"], "vllm is not installed in"),
-        (["-p", "vllm@0.19.1:qwen3"], "before 0.20.0 the chat server goes around parse_delta"),
+        (["-p", "vllm@0.19.1:qwen3"], "before 0.20.0 the chat server does not call parse_delta"),
         (["-p", "qwen3", "--trace", "1"], "chunk 1 has no step: the steps are in chunks 2 to 25"),
         (["--trace", "2"], "needs a --parser"),
     ],
@@ -187,8 +187,8 @@ def test_bad_specs(refused, tmp_path, arguments, words):
     ("serving", "words"),
     [
         ("tool_parser.extract_tool_calls_streaming()", "before 0.20.0"),
-        ("parser.something_new()", "not known"),
-        ("parser.parse_delta()", "not known"),
+        ("parser.something_new()", "unsupported API"),
+        ("parser.parse_delta()", "unsupported API"),
     ],
 )
 def test_a_checkout_with_another_api_is_named_with_the_versions_that_work(
@@ -200,7 +200,7 @@ def test_a_checkout_with_another_api_is_named_with_the_versions_that_work(
     (tmp_path / "checkout/vllm/__init__.py").write_text("__version__ = '9.0'")
     done = cli("replay", "-p", "vllm@checkout:qwen3")
     assert done.returncode == 2
-    assert all(part in done.stderr for part in ("vLLM 9.0", words, "0.20.0 to 0.35.0 work"))
+    assert all(part in done.stderr for part in ("vLLM 9.0", words, "vLLM 0.20.0 to 0.35.0"))
 
 
 def test_an_install_says_its_size_first_and_why_it_failed(cli, tmp_path):

@@ -11,18 +11,18 @@ from streamcheck_parsers.boundary import ParserContext, Step
 from streamcheck_parsers.formats import Pythonic, Tagged
 from streamcheck_parsers.parser_config import ParserConfig, parse_config
 from streamcheck_parsers.reference.grammar import grammar_for
-from streamcheck_parsers.reference.machine import Machine
-from streamcheck_parsers.reference.schemas import type_of
+from streamcheck_parsers.reference.labeller import Labeller
+from streamcheck_parsers.reference.schemas import json_type_of
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 from tests.parsers.test_reference import assembled, parsed, run_all, schedules
 from tests.streams import FAMILIES
 
-FORMS = pytest.mark.parametrize(
-    ("family", "form"),
+EACH_CALL_FORMAT = pytest.mark.parametrize(
+    ("family", "call_format"),
     [
-        pytest.param(family, form, id=f"{family.name}-{n}")
+        pytest.param(family, call_format, id=f"{family.name}-{n}")
         for family in FAMILIES
-        for n, form in enumerate(family.calls)
+        for n, call_format in enumerate(family.calls)
     ],
 )
 EACH_FAMILY = pytest.mark.parametrize("family", FAMILIES.members, ids=lambda family: family.name)
@@ -53,7 +53,7 @@ def dsml(section, bar="｜DSML｜"):
     )
 
 
-# Spelled out as each chat template writes it, so that our writer is not the only witness.
+# These are written out as each chat template has them, so that they do not depend on `writing.py`.
 WRITTEN = [
     (
         "qwen3",
@@ -238,7 +238,7 @@ def test_the_schema_outranks_the_model_s_own_quotes():
 
 @EACH_FAMILY
 def test_a_stop_token_at_the_end_of_a_whole_text_is_no_content(family):
-    text = write_reply(family, family.calls[0], None, "Hi", []) + family.turn_ends[0]
+    text = write_reply(family, family.calls[0], None, "Hi", []) + family.stop_tokens[0]
     assert streamcheck.parse(text, family.name).content.strip() == "Hi"
 
 
@@ -256,25 +256,27 @@ prose = st.text("ab é🦀\n>]{\"'", max_size=8).map(lambda text: f"A{text}.")
 keys = st.from_regex(r"[a-z_][a-z0-9_]{0,4}", fullmatch=True)
 
 
-def strings(family, form):
-    """Any text and any marker, but for what the format itself cannot tell from its markup."""
+def strings(family, call_format):
+    """Any text and any marker, except for what the format cannot distinguish from its markup."""
     bits = [*family.markers, " ", "\n", "a", '"', "'", "\\", "<", "é", "}", ")", ",", "1", "null"]
     texts = st.lists(st.sampled_from(bits), max_size=4).map("".join)
-    if isinstance(form.syntax, Tagged):
-        closer = form.syntax.templates[0].partition("{value}")[2].strip()
+    if isinstance(call_format.syntax, Tagged):
+        closer = call_format.syntax.templates[0].partition("{value}")[2].strip()
         return texts.map(
             lambda text: (
                 text.replace(closer, f"{closer}.") + "." * closer.startswith(text[-1:] or ".")
             )
         )
-    if isinstance(form.syntax, Pythonic) and form.syntax.quote:
-        return texts.filter(lambda text: form.syntax.quote not in text)
+    if isinstance(call_format.syntax, Pythonic) and call_format.syntax.quote:
+        return texts.filter(lambda text: call_format.syntax.quote not in text)
     return texts
 
 
 @st.composite
-def replies(draw, family, form):
-    leaves = st.none() | st.booleans() | st.integers() | st.just(-1.5) | strings(family, form)
+def replies(draw, family, call_format):
+    leaves = (
+        st.none() | st.booleans() | st.integers() | st.just(-1.5) | strings(family, call_format)
+    )
     values = st.recursive(
         leaves,
         lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=2),
@@ -282,38 +284,42 @@ def replies(draw, family, form):
     )
     arguments = draw(st.lists(st.dictionaries(keys, values, max_size=3), max_size=3))
     calls = [Call(f"f{n}", each) for n, each in enumerate(arguments)]
-    thinks = family.thinking is not None and (family.not_thinking is None or draw(st.booleans()))
+    thinks = family.thinking_on_suffix is not None and (
+        family.thinking_off_suffix is None or draw(st.booleans())
+    )
     reasoning = draw(prose) if thinks else None
     content = draw(prose | st.just(""))
     offered = [
         {
             "function": {
                 "name": name,
-                "parameters": {"properties": {k: {"type": type_of(v)} for k, v in given.items()}},
+                "parameters": {
+                    "properties": {k: {"type": json_type_of(v)} for k, v in given.items()}
+                },
             }
         }
         for name, given in calls
     ]
     context = ParserContext({"tools": offered}, write_prompt(family, "Hi", thinks=thinks))
-    text = write_reply(family, form, reasoning, content, calls)
+    text = write_reply(family, call_format, reasoning, content, calls)
     return context, text, (reasoning or "", content, calls)
 
 
-@FORMS
+@EACH_CALL_FORMAT
 @settings(max_examples=25)
 @given(data=st.data())
-def test_a_random_reply_is_read_back_under_any_chunking(family, form, data):
-    context, text, expected = data.draw(replies(family, form))
+def test_a_random_reply_is_read_back_under_any_chunking(family, call_format, data):
+    context, text, expected = data.draw(replies(family, call_format))
     by_character = [*(Step((), char) for char in text), Step((), "", "stop")]
     for run in run_all(family.name, context, [data.draw(schedules(text)), by_character]):
         reasoning, content, calls = assembled(run)
         assert (reasoning, content, [(name, json.loads(a)) for name, a in calls]) == expected
 
 
-@FORMS
-def test_a_call_that_is_cut_anywhere_is_never_completed(family, form):
+@EACH_CALL_FORMAT
+def test_a_call_that_is_cut_anywhere_is_never_completed(family, call_format):
     calls = [Call("edit_file", {"code": "a\nb", "line": 17, "save": True}), Call("get_time", {})]
-    text = write_reply(family, form, None, "", calls)
+    text = write_reply(family, call_format, None, "", calls)
     context = ParserContext({"tools": TOOLS}, write_prompt(family, "Hi", thinks=None))
     cuts = [[Step((), text[:n], "length")] for n in range(len(text) + 1)]
     *runs, (_, _, whole) = map(assembled, run_all(family.name, context, cuts))
@@ -341,8 +347,8 @@ def test_scraps_of_markup_parse_the_same_however_they_are_cut(family, data):
     text = "".join(data.draw(st.lists(scrap | st.sampled_from([*family.markers, "`"]), max_size=5)))
     prompt = write_prompt(family, "Hi", thinks=data.draw(st.booleans()))
     parsed(text, spec=family.name, request={"tools": TOOLS}, prompt=prompt)
-    machine = Machine(grammar_for(parse_config(family.name, FAMILIES), {"tools": TOOLS}, prompt))
-    pieces = [piece for char in text for piece in machine.feed(char)] + machine.finish()
+    labeller = Labeller(grammar_for(parse_config(family.name, FAMILIES), {"tools": TOOLS}, prompt))
+    pieces = [piece for char in text for piece in labeller.feed(char)] + labeller.finish()
     assert "".join(piece.text for piece in pieces) == text
 
 

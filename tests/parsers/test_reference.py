@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import streamcheck_parsers
 from streamcheck_parsers.boundary import ParserContext, Step
+from streamcheck_parsers.in_process import InProcessParser
 from streamcheck_parsers.parser_config import SpecError, parse_config
 from streamcheck_parsers.reference.grammar import grammar_for
-from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.parser import ReferenceDriver
-from streamcheck_parsers.running import Runner
 from tests.rig.script import call
 from tests.streams import FAMILIES
 
@@ -27,7 +27,7 @@ FA = [("f", '{"a": 1}')]
 
 
 def run_all(spec, context, schedules):
-    runs = Runner(ReferenceDriver(parse_config(spec, FAMILIES))).run(context, schedules)
+    runs = InProcessParser(ReferenceDriver(parse_config(spec, FAMILIES))).run(context, schedules)
     assert [run.crash for run in runs] == [None] * len(schedules)
     return [run.deltas for run in runs]
 
@@ -145,8 +145,14 @@ def test_only_the_last_turn_of_the_prompt_opens_the_reasoning(prompt, expected):
         ({"include_reasoning": False}, "<think>a</think>b", ("", "b", [])),
     ],
 )
-def test_the_request_has_its_say(request_, text, expected):
+def test_the_request_changes_what_is_parsed(request_, text, expected):
     assert parsed(text, request=request_) == expected
+
+
+def test_hidden_reasoning_is_not_sent_from_a_step_that_holds_nothing_else():
+    texts = ["<think>", "One", " two", " three", "</think>", "Hi", ""]
+    assert assembled(deltas(texts)) == ("One two three", "Hi", [])
+    assert assembled(deltas(texts, request={"include_reasoning": False})) == ("", "Hi", [])
 
 
 def test_text_is_sent_as_soon_as_it_is_safe():
@@ -231,16 +237,16 @@ def test_the_pieces_are_the_text(text, switches, size):
     grammar = replace(
         grammar_for(config, REQUIRED if required else {}, None),
         calls=config.calls * parses_calls,
-        ends_reasoning=config.calls * ends,
-        opened=opened,
-        quotes=quotes,
-        reopens=reopens,
+        calls_ending_reasoning=config.calls * ends,
+        starts_in_reasoning=opened,
+        ignores_markers_in_code=quotes,
+        reasoning_can_reopen=reopens,
     )
-    machine = Machine(grammar)
+    labeller = Labeller(grammar)
     pieces = [
-        piece for at in range(0, len(text), size) for piece in machine.feed(text[at : at + size])
+        piece for at in range(0, len(text), size) for piece in labeller.feed(text[at : at + size])
     ]
-    assert "".join(piece.text for piece in pieces + machine.finish()) == text
+    assert "".join(piece.text for piece in pieces + labeller.finish()) == text
 
 
 words = st.text(st.characters(exclude_characters="<`", exclude_categories=["Cs"])).map(str.strip)

@@ -21,24 +21,24 @@ from tests.proxying import proxying, recorded_bytes
 from tests.streams import EOS, found, sse
 
 CHAT = "/v1/chat/completions"
-ASKED = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
-LAST = b"0\r\n\r\n"
+REQUEST = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+LAST_HTTP_CHUNK = b"0\r\n\r\n"
 
 
 def head(*headers, status="200 OK"):
     return "\r\n".join([f"HTTP/1.1 {status}", *headers, "", ""]).encode()
 
 
-def piece(data):
+def http_chunk(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 def streamed(*pieces, kind="text/event-stream", more=()):
     start = head(f"Content-Type: {kind}", "Transfer-Encoding: chunked", *more)
-    return [start, *map(piece, pieces), LAST]
+    return [start, *map(http_chunk, pieces), LAST_HTTP_CHUNK]
 
 
-def said(text, finish=None):
+def content_chunk(text, finish=None):
     return sse({"choices": [{"delta": {"content": text}, "finish_reason": finish}]})
 
 
@@ -82,17 +82,20 @@ def test_requests_and_replies_pass_unaltered(start, upstream, client):
         response = client.send(request)
         assert (response.status_code, response.content) == (status, b"".join(reply[1:]))
         assert response.headers.raw == [(name.encode(), value.encode()) for name, value in ends]
-        seen, seen_body = upstream.seen[-1]
+        seen, seen_body = upstream.requests[-1]
         assert (seen.method, seen.target) == (method.encode(), f"{CHAT}?a=%20+&a".encode())
         length = [(b"content-length", b"%d" % len(body))] if body else []
         assert list(seen.headers) == [(b"host", upstream.url[7:].encode()), *sent, *length]
         assert seen_body == body
     assert proxy.stop() == []
-    assert "was not streamed" in proxy.said
+    assert "was not streamed" in proxy.stderr
 
 
 def test_each_piece_is_passed_on_before_the_next_is_sent(start, upstream, client):
-    pieces, received = [said("a")[:9], said("a")[9:], said("</think>", "stop")], []
+    pieces, received = (
+        [content_chunk("a")[:9], content_chunk("a")[9:], content_chunk("</think>", "stop")],
+        [],
+    )
 
     def answer(*_):
         for count, data in enumerate(streamed(*pieces)):
@@ -100,19 +103,19 @@ def test_each_piece_is_passed_on_before_the_next_is_sent(start, upstream, client
             yield data
 
     upstream.answer, proxy = answer, start("--server-parser", "qwen3+hermes")
-    with client.stream("POST", proxy.url + CHAT, json=ASKED) as response:
+    with client.stream("POST", proxy.url + CHAT, json=REQUEST) as response:
         received.extend(response.iter_raw())
     assert received == pieces
     assert proxy.process.stdout.readline().endswith("leak (chat, 2 chunks, text unchecked)\n")
     [path] = proxy.stop()
     assert recorded_bytes(path) == b"".join(pieces)
-    assert streamcheck.load(path).request.body == ASKED
+    assert streamcheck.load(path).request.body == REQUEST
     assert [stat.S_IMODE(p.stat().st_mode) for p in (path, path.parent)] == [0o600, 0o700]
 
 
 def test_streams_are_recorded_by_what_they_are_and_others_only_pass(start, upstream, client):
     proxy, packer = start("--format", "json"), zlib.compressobj(wbits=31)
-    chat = [said("Hi"), said("", "stop")]
+    chat = [content_chunk("Hi"), content_chunk("", "stop")]
     packed = [packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH) for data in chat]
     line = b'{"message": {"content": "Hi"}, "done": true}\n'
     text = sse({"choices": [{"text": "Hi", "finish_reason": "stop"}]})
@@ -124,29 +127,31 @@ def test_streams_are_recorded_by_what_they_are_and_others_only_pass(start, upstr
         ("/api/pull", streamed(b'{"error": "no"}\n', kind="x-ndjson"), b'{"error": "no"}\n'),
     ]:
         upstream.answer = lambda *_, reply=reply: reply
-        assert client.post(proxy.url + path, json=ASKED).content == whole
+        assert client.post(proxy.url + path, json=REQUEST).content == whole
     streams = [streamcheck.load(path) for path in proxy.stop()]
     assert sorted(s.dialect for s in streams) == ["chat", "chat", "completions", "ollama"]
     assert {streamcheck.check(stream).choices[0].content for stream in streams} == {"Hi"}
-    assert sorted(json.loads(line)["source"] for line in proxy.lines) == [s.source for s in streams]
+    assert sorted(json.loads(line)["source"] for line in proxy.stdout_lines) == [
+        s.source for s in streams
+    ]
 
 
 def test_only_faulty_streams_are_kept(start, upstream, client):
-    upstream.answer = lambda _, body: streamed(said(json.loads(body)["user"], "stop"))
+    upstream.answer = lambda _, body: streamed(content_chunk(json.loads(body)["user"], "stop"))
     proxy = start("--only-faulty")
     for text in ("Fine.", "a</think>"):
-        client.post(proxy.url + CHAT, json=ASKED | {"user": text})
+        client.post(proxy.url + CHAT, json=REQUEST | {"user": text})
     [path] = proxy.stop()
     assert list(proxy.folder.iterdir()) == [path]
     assert streamcheck.check(path).choices[0].content == "a</think>"
-    assert sorted(line.split("  ")[0] for line in proxy.lines) == [path.name, "not kept"]
+    assert sorted(line.split("  ")[0] for line in proxy.stdout_lines) == [path.name, "not kept"]
 
 
 def test_it_goes_on_when_nobody_reads_its_lines(start, upstream, client):
-    upstream.answer, proxy = lambda *_: streamed(said("Hi", "stop")), start()
+    upstream.answer, proxy = lambda *_: streamed(content_chunk("Hi", "stop")), start()
     proxy.process.stdout.close()
     for count in (1, 2):
-        client.post(proxy.url + CHAT, json=ASKED)
+        client.post(proxy.url + CHAT, json=REQUEST)
         assert eventually(lambda count=count: len(list(proxy.folder.glob("*.jsonl"))) == count)
     proxy.process.terminate()
     assert proxy.process.wait(30) == 0
@@ -161,20 +166,20 @@ def test_credentials_go_upstream_and_nowhere_else(start, upstream, client):
     response = client.post(
         f"{proxy.url}{CHAT}?key={keys[1]}",
         headers={"Authorization": f"Bearer {keys[2]}", "X-Api-Key": keys[3]},
-        json=ASKED | {"api_key": keys[4], "tools": [{"type": "mcp", "authorization": keys[5]}]},
+        json=REQUEST | {"api_key": keys[4], "tools": [{"type": "mcp", "authorization": keys[5]}]},
     )
     assert response.content == echo
-    assert all(key in repr(upstream.seen) for key in keys)
+    assert all(key in repr(upstream.requests) for key in keys)
     [path] = proxy.stop()
     assert b"Wrong: [redacted] [redacted]" in recorded_bytes(path)
-    assert "secret-number" not in path.read_text() + proxy.said + "".join(proxy.lines)
+    assert "secret-number" not in path.read_text() + proxy.stderr + "".join(proxy.stdout_lines)
 
 
 def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(start, upstream, client):
     all_open = threading.Barrier(100, timeout=60)
 
     def reply_to(user):
-        return [*(said(f"{user}:{n} ") for n in range(30)), said("", "stop")]
+        return [*(content_chunk(f"{user}:{n} ") for n in range(30)), content_chunk("", "stop")]
 
     def answer(_, body):
         pieces = streamed(*reply_to(json.loads(body)["user"]))
@@ -183,7 +188,7 @@ def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(start, upstre
         yield from pieces[10:]
 
     def ask(user):
-        return client.post(proxy.url + CHAT, json=ASKED | {"user": user}).content
+        return client.post(proxy.url + CHAT, json=REQUEST | {"user": user}).content
 
     upstream.answer, proxy = answer, start()
     expected = {user: b"".join(reply_to(user)) for user in range(100)}
@@ -191,15 +196,15 @@ def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(start, upstre
         assert dict(enumerate(pool.map(ask, expected))) == expected
     paths = proxy.stop()
     assert {streamcheck.load(p).request.body["user"]: recorded_bytes(p) for p in paths} == expected
-    assert len(paths) == sum("no faults found" in line for line in proxy.lines) == 100
+    assert len(paths) == sum("no faults found" in line for line in proxy.stdout_lines) == 100
 
 
 @pytest.mark.parametrize(
     ("how", "detail"), [(None, "the client left"), (signal.SIGTERM, "the proxy was stopped")]
 )
 def test_a_stream_that_our_side_ends_is_not_the_servers_fault(start, upstream, client, how, detail):
-    upstream.answer, proxy = lambda *_: streamed(said("a"))[:-1], start()
-    with client.stream("POST", proxy.url + CHAT, json=ASKED) as response:
+    upstream.answer, proxy = lambda *_: streamed(content_chunk("a"))[:-1], start()
+    with client.stream("POST", proxy.url + CHAT, json=REQUEST) as response:
         pieces = response.iter_raw()
         next(pieces)
         if how:
@@ -208,20 +213,20 @@ def test_a_stream_that_our_side_ends_is_not_the_servers_fault(start, upstream, c
     [path] = proxy.folder.iterdir() if how else proxy.stop()
     assert streamcheck.load(path).ending == ("client", detail)
     assert found(streamcheck.check(path), "error", "warning", "note") == [("aborted", "note", 1)]
-    assert detail in proxy.lines[0]
+    assert detail in proxy.stdout_lines[0]
 
 
 def test_a_client_that_leaves_before_the_reply_cancels_it(start, upstream, client):
     upstream.answer, proxy = lambda *_: [], start()
     with pytest.raises(httpx.ReadTimeout):
-        client.post(proxy.url + CHAT, json=ASKED, timeout=1)
+        client.post(proxy.url + CHAT, json=REQUEST, timeout=1)
     assert upstream.hung_up.wait(30)
 
 
 def test_a_server_that_dies_breaks_the_clients_connection_too(start, upstream, client):
-    upstream.answer, proxy = lambda *_: [*streamed(said("a"))[:-1], None], start()
+    upstream.answer, proxy = lambda *_: [*streamed(content_chunk("a"))[:-1], None], start()
     with pytest.raises(httpx.RemoteProtocolError):
-        client.post(proxy.url + CHAT, json=ASKED)
+        client.post(proxy.url + CHAT, json=REQUEST)
     [path] = proxy.stop()
     assert found(streamcheck.check(path)) == [("aborted", "error", 1)]
 
@@ -230,11 +235,11 @@ def test_a_dead_server_gives_a_502_with_the_cause(start, client):
     with socket.socket() as ours:  # Bound, so that nobody else can be listening there.
         ours.bind(("127.0.0.1", 0))
         proxy = start(url=f"127.0.0.1:{ours.getsockname()[1]}")
-        response = client.post(proxy.url + CHAT, json=ASKED)
+        response = client.post(proxy.url + CHAT, json=REQUEST)
     assert response.status_code == 502
     assert "Connection refused" in response.json()["error"]["message"]
     assert proxy.stop() == []
-    assert "HTTP 502" in proxy.said
+    assert "HTTP 502" in proxy.stderr
 
 
 def test_it_forwards_only_to_its_url(start, upstream, server, client):
@@ -242,62 +247,62 @@ def test_it_forwards_only_to_its_url(start, upstream, server, client):
     for target in (f"{server.url}/v1/models", "/v1/../../models"):
         assert client.get(proxy.url, extensions={"target": target.encode()}).status_code == 400
     client.get(proxy.url, headers={"Host": server.url.removeprefix("http://")})
-    assert (len(upstream.seen), server.seen) == (1, [])
+    assert (len(upstream.requests), server.requests) == (1, [])
 
 
-def test_neither_a_full_disk_nor_a_dead_judge_reaches_the_client(start, upstream, client):
-    long = [*(said(f"word {n} ") for n in range(100)), said("", "stop")]
+def test_neither_a_full_disk_nor_a_dead_checker_reaches_the_client(start, upstream, client):
+    long = [*(content_chunk(f"word {n} ") for n in range(100)), content_chunk("", "stop")]
     upstream.answer, proxy = lambda *_: streamed(*long), start("--only-faulty")
-    [judge] = descendants(proxy.process.pid)
-    os.kill(judge, signal.SIGSTOP)
+    [checker] = descendants(proxy.process.pid)
+    os.kill(checker, signal.SIGSTOP)
     for _ in range(2):
-        assert client.post(proxy.url + CHAT, json=ASKED).content == b"".join(long)
+        assert client.post(proxy.url + CHAT, json=REQUEST).content == b"".join(long)
     parts = proxy.folder.iterdir
     assert eventually(lambda: [b'"end"' in p.read_bytes() for p in parts()] == [True, True])
-    os.kill(judge, signal.SIGKILL)
+    os.kill(checker, signal.SIGKILL)
     lines = sorted(proxy.process.stdout.readline() for _ in range(2))
-    assert "not judged: the judge died" in lines[0]
+    assert "not checked: the checker process died" in lines[0]
     assert "no faults found" in lines[1]
 
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
-    assert client.post(proxy.url + CHAT, json=ASKED).content == b"".join(long)
-    [judge] = descendants(proxy.process.pid)
+    assert client.post(proxy.url + CHAT, json=REQUEST).content == b"".join(long)
+    [checker] = descendants(proxy.process.pid)
     [kept] = proxy.stop()
     assert recorded_bytes(kept) == b"".join(long)
-    assert "is not recorded: cannot write" in proxy.said
-    assert eventually(lambda: not running(judge))
+    assert "is not recorded: cannot write" in proxy.stderr
+    assert eventually(lambda: not running(checker))
 
 
 @pytest.mark.parametrize("like", ["vLLM", "SGLang"])
-def test_token_ids_are_asked_for_and_spelled(start, server, client, like):
+def test_token_ids_are_requested_and_decoded(start, server, client, like):
     if like == "SGLang":
         server.RequestHandlerClass = SglangHandler
     proxy = start("--token-ids", url=server.url)
     for _ in range(2):
-        client.post(proxy.url + CHAT, json=ASKED, headers={"X-Api-Key": "k"}).raise_for_status()
+        client.post(proxy.url + CHAT, json=REQUEST, headers={"X-Api-Key": "k"}).raise_for_status()
     first, second = map(streamcheck.load, proxy.stop())
     for stream in (first, second):
         ids = stream.final_ids[0] if like == "SGLang" else stream.chunk_ids[0]
         assert stream.tokens.decode(ids) == server.reply + EOS
-    assert len(server.chats()) == 2 + (like == "SGLang")
-    assert {headers["X-Api-Key"] for _, headers, _ in server.seen} == {"k"}
+    assert len(server.chat_bodies()) == 2 + (like == "SGLang")
+    assert {headers["X-Api-Key"] for _, headers, _ in server.requests} == {"k"}
 
 
-def test_ids_that_cannot_be_spelled_get_their_cure(start, server, client):
+def test_ids_that_cannot_be_decoded_get_a_hint(start, server, client):
     server.routes["/tokenize"] = 404, {}
     proxy = start("--token-ids", url=server.url)
-    client.post(proxy.url + CHAT, json=ASKED).raise_for_status()
+    client.post(proxy.url + CHAT, json=REQUEST).raise_for_status()
     assert "pass --tokenizer" in proxy.process.stdout.readline()
 
 
 def test_a_server_that_refuses_them_gets_the_clients_own_request(start, server, client):
-    server.refuses = ["return_token_ids", "return_output_ids_in_sglext"]
+    server.refused_fields = ["return_token_ids", "return_output_ids_in_sglext"]
     proxy = start("--token-ids", url=server.url)
     for _ in range(2):
-        client.post(proxy.url + CHAT, json=ASKED).raise_for_status()
-    assert server.chats()[2:] == [ASKED, ASKED]
+        client.post(proxy.url + CHAT, json=REQUEST).raise_for_status()
+    assert server.chat_bodies()[2:] == [REQUEST, REQUEST]
     assert len(proxy.stop()) == 2
-    assert proxy.said.count("refuses to give token IDs") == 1
+    assert proxy.stderr.count("refuses to give token IDs") == 1
 
 
 def test_what_cannot_work_is_refused_at_the_start(refused, upstream, tmp_path):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamcheck import StreamcheckError, check
 from streamcheck.model.request import Request
-from streamcheck.sources.files import MAX_BYTES
+from streamcheck.sources.files import MAX_FILE_BYTES
 from streamcheck.wire import DIALECTS, Reader
 from streamcheck.wire.payloads import MAX_DEPTH, MAX_EVENT_BYTES
 from streamcheck_parsers.boundary import Token
@@ -209,5 +209,5 @@ def test_an_endless_event_is_refused_as_it_grows():
 
 def test_a_file_past_the_limit_is_refused(refused, tmp_path):
     with (tmp_path / "large").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     assert "larger than the limit" in refused("check", "large")

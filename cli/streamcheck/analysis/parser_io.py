@@ -16,7 +16,7 @@ from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import grammar_for
-from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.pieces import PieceKind
 
 
@@ -55,9 +55,9 @@ def _called_tools(analysis: Analysis, family: Family | None) -> list[str]:
     names = [call.name for output in sent for call in output.calls]
     grammar = grammar_for(ParserConfig.for_family(family), {}, analysis.tokens.prompt.text)
     for steps in analysis.steps.values():
-        machine = Machine(grammar)
+        machine = Labeller(grammar)
         pieces = machine.feed(steps.generation.text) + machine.finish()
-        names += [piece.value for piece in pieces if piece.kind is PieceKind.CALL]
+        names += [piece.value for piece in pieces if piece.kind is PieceKind.CALL_START]
     return list(dict.fromkeys(names))
 
 

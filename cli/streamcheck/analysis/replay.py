@@ -26,7 +26,7 @@ from streamcheck.rules.running import CheckResult, rules_for, run_rules
 from streamcheck.steps.simulate import simulate_choices
 from streamcheck.steps.vllm import server_skips_special_tokens
 from streamcheck.tokens.rewrite import tokens_from_deltas
-from streamcheck_parsers.boundary import Trace, Unreplayable
+from streamcheck_parsers.boundary import StepPosition, Trace, Unreplayable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.parser_config import ParserConfig
 
@@ -104,7 +104,9 @@ def trace_step(parser: ParserUnderTest, replayed: Replay, chunk: int, choice: in
     if not (replayed.context and steps and chunk in steps.chunks):
         return None
     index = steps.chunks.index(chunk)
-    return parser.parser.run(replayed.context, [steps.items[: index + 1]], (0, index))[0].trace
+    return parser.parser.run(replayed.context, [steps.items[: index + 1]], StepPosition(0, index))[
+        0
+    ].trace
 
 
 def _under_what_if(analysis: Analysis, what_if: Schedule, family: Family | None) -> Analysis:
@@ -123,15 +125,15 @@ def _replay_one(
     try:
         steps = _steps_for_parser(analysis, parser.parser.skips_special_tokens(context))
         traced = (
-            (index, each.chunks.index(trace_chunk))
+            StepPosition(index, each.chunks.index(trace_chunk))
             for index, each in enumerate(steps.values())
             if trace_chunk is not None and trace_chunk in each.chunks
         )
         runs = parser.parser.run(context, [s.items for s in steps.values()], next(traced, None))
     except Unreplayable as error:
         reason = str(error)
-        if isinstance(error, WorkerFailed) and error.schedule >= 0:
-            chunk = list(steps.values())[error.schedule].chunks[error.step]
+        if isinstance(error, WorkerFailed) and error.step_list >= 0:
+            chunk = list(steps.values())[error.step_list].chunks[error.step]
             reason = f"{error.what} at chunk {chunk}: {error.detail}"
         return _not_replayed(parser, message("$why", _LONGEST_REASON, why=reason), failed=True)
 

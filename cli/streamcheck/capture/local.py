@@ -1,4 +1,4 @@
-"""Records the true steps of a vLLM that runs in a worker."""
+"""Records the real steps of a vLLM engine that runs in a worker, for `capture --local`."""
 
 import threading
 import time
@@ -22,30 +22,30 @@ from streamcheck.recording.reader import recorded_step
 from streamcheck.recording.records import End, Prompt, RequestBody, StepRecord, new_header
 from streamcheck.recording.writer import Writer
 from streamcheck_parsers.boundary import Delta, LiveParser, ParserContext, Step, Token, Unreplayable
-from streamcheck_parsers.worker.local_engine import News
+from streamcheck_parsers.worker.local_engine import EngineUpdate
 
 _START_SECONDS = 24 * 3600.0
-"""Starting includes the download of the model, and Ctrl-C is always there."""
+"""There is in effect no limit: starting may download the model, and the user can press Ctrl-C."""
 
-Show = Callable[[Sequence[RecordedStep], TokenTable, Sequence[Sequence[Delta | None]]], None]
+ShowSteps = Callable[[Sequence[RecordedStep], TokenTable, Sequence[Sequence[Delta | None]]], None]
 
 
-class _Follower:
-    """One parser's live column. Whatever goes wrong with it, the recording goes on."""
+class _LiveColumn:
+    """Runs one parser on the steps as they arrive. If it fails, the recording still goes on."""
 
     def __init__(self, parser: ParserUnderTest, context: ParserContext) -> None:
         self._parser = parser.parser
         self._context = context
-        self._lives: dict[int, LiveParser] = {}
+        self._by_choice: dict[int, LiveParser] = {}
         self._failed = False
 
     def delta(self, choice: int, step: Step) -> Delta | None:
         try:
             if not self._failed:
-                if choice not in self._lives:
-                    self._lives[choice] = self._parser.follow(self._context)
-                return next(iter(self._lives[choice].advance([step]).deltas), None)
-        except Unreplayable:  # The verdict at the end meets it again, and says why.
+                if choice not in self._by_choice:
+                    self._by_choice[choice] = self._parser.start_live(self._context)
+                return next(iter(self._by_choice[choice].advance([step]).deltas), None)
+        except Unreplayable:  # The replay at the end fails in the same way, and reports why.
             self._failed = True
         return None
 
@@ -66,42 +66,44 @@ class LocalCapture:
         try:
             with self.session.pool.progress(f"starting {self.model}"):
                 start = "start_local", self.model, list(self.arguments), self.session.pool.plugins
-                self._introduction: News = self._worker.call(*start, patience=_START_SECONDS)
+                self._tokenizer_info: EngineUpdate = self._worker.call(
+                    *start, timeout=_START_SECONDS
+                )
         except Unreplayable as error:
             why = explain_failure(self.model, str(error), self._worker.log())
             raise StreamcheckError(why) from error
-        # A recording travels, so it names a folder without the way to it.
+        # Recordings are shared, so a model's folder is recorded without its path.
         self._name = Path(self.model).resolve().name if Path(self.model).exists() else self.model
 
-    def run(self, body: dict[str, Any], path: Path, overwrite: bool, show: Show) -> bool:
-        """Record one reply, and say whether the user let it finish."""
+    def run(self, body: dict[str, Any], path: Path, overwrite: bool, show: ShowSteps) -> bool:
+        """Record one reply, and return False if the user interrupted it."""
         body = {**body, "model": self._name, "stream": True}
         table = TokenTable(f"tokenizer {self._name}")
-        table.add(self._introduction.tokens)
+        table.add(self._tokenizer_info.tokens)
         try:
             keep_special_tokens = self._a_parser_reads_special_tokens(self._context(body, table))
-            news = self._call("generate", body, keep_special_tokens)
+            update = self._call("generate", body, keep_special_tokens)
         except Unreplayable as error:
             raise StreamcheckError(f"vLLM refused the request: {error}") from error
         with Writer(path, overwrite=overwrite) as writer:
             writer.write(new_header(server_version=self._version, model=self._name))
             writer.write(RequestBody(mask_credentials(body)))
-            writer.write(Prompt(news.prompt_ids, news.skips_special_tokens))
-            writer.write_tokens(table.source or "", self._introduction.tokens)
-            self._record_tokens(news.tokens, table, writer)
-            context = self._context(body, table, news.prompt_ids)
+            writer.write(Prompt(update.prompt_ids, update.skips_special_tokens))
+            writer.write_tokens(table.source or "", self._tokenizer_info.tokens)
+            self._record_tokens(update.tokens, table, writer)
+            context = self._context(body, table, update.prompt_ids)
             started = time.monotonic()
             try:
-                failure = self._follow(context, table, writer, show)
+                failure = self._record_steps(context, table, writer, show)
             except KeyboardInterrupt:
                 writer.write(End("client", round(time.monotonic() - started, 6), "Ctrl-C"))
                 return False
             writer.write(End("server", round(time.monotonic() - started, 6), failure))
         return True
 
-    def _call(self, method: str, *arguments: object) -> News:
-        news: News = self._worker.call(method, *arguments, patience=self.timeout)
-        return news
+    def _call(self, method: str, *arguments: object) -> EngineUpdate:
+        update: EngineUpdate = self._worker.call(method, *arguments, timeout=self.timeout)
+        return update
 
     def _context(
         self, body: dict[str, Any], table: TokenTable, prompt_ids: Sequence[int] = ()
@@ -113,7 +115,7 @@ class LocalCapture:
             families, "", prompt=prompt.text or "", vocabulary=vocabulary, model=self._name
         )
         family = detect_family(clues).family
-        return make_context(body, prompt, table, self._introduction.tokenizer, family, families)
+        return make_context(body, prompt, table, self._tokenizer_info.tokenizer, family, families)
 
     def _a_parser_reads_special_tokens(self, context: ParserContext) -> bool:
         for each in self.parsers:
@@ -127,28 +129,30 @@ class LocalCapture:
         table.add(new)
         writer.write_tokens(table.source or "", new)
 
-    def _follow(self, context: ParserContext, table: TokenTable, writer: Writer, show: Show) -> str:
-        """Return what ended the reply early, if anything did."""
-        followers = [_Follower(parser, context) for parser in self.parsers]
-        count, heard = 0, time.monotonic()
-        while time.monotonic() - heard < self.timeout:
+    def _record_steps(
+        self, context: ParserContext, table: TokenTable, writer: Writer, show: ShowSteps
+    ) -> str:
+        """Record steps until the reply ends. Return the error that ended it early, if any."""
+        columns = [_LiveColumn(parser, context) for parser in self.parsers]
+        count, last_step_at = 0, time.monotonic()
+        while time.monotonic() - last_step_at < self.timeout:
             if self.stop.is_set():
                 raise KeyboardInterrupt
             try:
-                news = self._call("poll")
+                update = self._call("poll")
             except Unreplayable as error:
                 return str(error)
-            self._record_tokens(news.tokens, table, writer)
+            self._record_tokens(update.tokens, table, writer)
             steps = []
-            for choice, (ids, text, finish_reason), stop_reason, at in news.steps:
+            for choice, (ids, text, finish_reason), stop_reason, at in update.steps:
                 record = StepRecord(at, ids, text, choice, finish_reason, stop_reason)
                 writer.write(record)
                 count += 1
                 steps.append(recorded_step(count, record))
             if steps:
-                deltas = [[f.delta(s.choice, s.step) for f in followers] for s in news.steps]
+                deltas = [[c.delta(s.choice, s.step) for c in columns] for s in update.steps]
                 show(steps, table, deltas)
-                heard = time.monotonic()
-            if news.done:
-                return news.error or ""
+                last_step_at = time.monotonic()
+            if update.done:
+                return update.error or ""
         return f"no step for {self.timeout:g} s (see --timeout)"

@@ -1,4 +1,4 @@
-"""Finds the cause, and the cure, in the pages that vLLM prints when it cannot start."""
+"""Turns the long log of a vLLM that cannot start into one line, with the cause and a fix."""
 
 import re
 
@@ -28,7 +28,7 @@ _CAUSES = {
 def explain_failure(model: str, error: str, log: str) -> str:
     if error.startswith("engine arguments"):
         return error
-    # The engine's own process fails first, and ours then only says that it has.
+    # The cause is in the engine core's log. The worker's error only reports that the core failed.
     errors = [found[0] for found in _LAST_ERROR.finditer(log)]
     for pattern, cause in _CAUSES.items():
         if re.search(pattern, "\n".join([error, *errors]), re.IGNORECASE):

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.views.console import complain
+from streamcheck.views.console import print_error
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 COMMANDS = {
@@ -76,11 +76,11 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except StreamcheckError as error:
-        complain(str(error))
+        print_error(str(error))
     except typer.TyperException as error:
         # The words left over from an unquoted header are its value, which may be a key.
         message = re.sub(
             r"(extra argument\S*) \(.*\)", r"\1: quote what has spaces", error.format_message()
         )
-        complain(" ".join(message.split()))
+        print_error(" ".join(message.split()))
     sys.exit(2)

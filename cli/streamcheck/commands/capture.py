@@ -196,7 +196,7 @@ def capture(
         choose_api,
         read_request_file,
     )
-    from streamcheck.commands.capture_jobs import CaptureJob, JobRunner, Watcher
+    from streamcheck.commands.capture_jobs import CaptureJob, CaptureWatcher, JobRunner
 
     server_only_options = {
         "--url": url,
@@ -256,7 +256,7 @@ def capture(
 
     stopped = threading.Event()
 
-    def record(watcher: Watcher | None = None) -> int:
+    def record(watcher: CaptureWatcher | None = None) -> int:
         parsers = session.parsers(parser or ())
         runner = JobRunner(
             session=session,

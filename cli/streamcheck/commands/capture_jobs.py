@@ -24,7 +24,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.wording import count, visible
 from streamcheck.sources.loading import Loader
-from streamcheck.views.console import Terminal, complain
+from streamcheck.views.console import Terminal, print_error
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.live import LiveView
 from streamcheck.views.pages import show_check, show_replay_verdicts
@@ -40,13 +40,13 @@ class CaptureJob(NamedTuple):
     path: Path
 
 
-class Watcher(Protocol):
+class CaptureWatcher(Protocol):
     """With `--tui` the debugger has the terminal, so progress is reported here, not printed."""
 
-    def grew(self, path: str, *, whole: bool) -> None:
+    def file_grew(self, path: str, *, is_complete: bool) -> None:
         """Report that a recording has new chunks, or that it is complete."""
 
-    def tell(self, message: str) -> None:
+    def notify(self, message: str) -> None:
         """Show a notice that does not stop the capture."""
 
     def failed(self, message: str) -> None:
@@ -63,7 +63,7 @@ class JobRunner:
     parsers: Sequence[ParserUnderTest]
     as_json: bool
     stop: threading.Event
-    watcher: Watcher | None = None
+    watcher: CaptureWatcher | None = None
 
     def __post_init__(self) -> None:
         self._out = Terminal()
@@ -98,7 +98,7 @@ class JobRunner:
                     server_parser=server_parser,
                     record_twin=twin,
                     show_chunks=self._live_callback(job, parser_names=None),
-                    notify=self.watcher.tell if self.watcher else Terminal(stderr=True).say,
+                    notify=self.watcher.notify if self.watcher else Terminal(stderr=True).paragraph,
                     stop=self.stop,
                 )
                 self._load_recording = lambda _: capture.load_recording()
@@ -122,7 +122,7 @@ class JobRunner:
         It takes a local engine's steps, or a server's chunks if `parser_names` is None.
         """
         if watcher := self.watcher:
-            return lambda *_: watcher.grew(str(job.path), whole=False)
+            return lambda *_: watcher.file_grew(str(job.path), is_complete=False)
         if self.as_json:
             return lambda *_: None
         view = LiveView(self._out, parsers=parser_names)
@@ -136,12 +136,12 @@ class JobRunner:
             try:
                 finished = record(job)
             except StreamcheckError as error:
-                show_error = self.watcher.failed if self.watcher else complain
+                show_error = self.watcher.failed if self.watcher else print_error
                 show_error(f"{job.path}: {error}" if len(self.jobs) > 1 else str(error))
                 exit_code = _EXIT_FAILED
                 continue
             if self.watcher:
-                self.watcher.grew(str(job.path), whole=True)
+                self.watcher.file_grew(str(job.path), is_complete=True)
             else:
                 parsers = self.parsers if finished else ()
                 recorded.append(self.session.analyse(self._load_recording(job), parsers=parsers))
@@ -165,10 +165,10 @@ class JobRunner:
     def _show_replay_hint(self, recorded: Sequence[Analysis]) -> None:
         source, family = recorded[0].loaded.source, recorded[0].config.family
         if len(self.jobs) > 1:
-            self._out.say(
+            self._out.paragraph(
                 f"{count(len(recorded), 'recording')} in {Path(source).parent}. To see one:"
             )
         else:
-            self._out.say(f"Recorded in {source}. To see it side by side:")
+            self._out.paragraph(f"Recorded in {source}. To see it side by side:")
         parser = f" --parser {family.name}" if family else ""
         self._out.put(Text(visible(f"  streamcheck replay {shlex.quote(source)}{parser}"), "bold"))

@@ -11,7 +11,7 @@ from streamcheck.model.inputs import LoadedInput
 from streamcheck.sources.files import streams_in
 from streamcheck.sources.loading import Loader
 from streamcheck.tokens.pretrained import load_tokenizer
-from streamcheck.views.console import Terminal, complain
+from streamcheck.views.console import Terminal, print_error
 from streamcheck.views.json_lines import show_json
 
 
@@ -40,7 +40,7 @@ def for_each_file(
                 raise name
             analysis = analyse(loader.load(name))
         except StreamcheckError as error:
-            complain(str(error))
+            print_error(str(error))
             code = 2
             unreadable_count += 1
             continue

@@ -41,7 +41,7 @@ def explain(
             out, {"name": found.name, "summary": found.summary, "explanation": found.explanation}
         )
         return
-    out.say(Text.assemble((found.name, "bold"), ": ", found.summary))
+    out.paragraph(Text.assemble((found.name, "bold"), ": ", found.summary))
     for paragraph in found.explanation.split("\n\n"):
         out.line()
         out.print(" ".join(paragraph.split()), width=min(out.width, 100))
@@ -109,4 +109,4 @@ def _print_list(summaries: dict[str, str], output: options.Format) -> None:
         if output is options.Format.JSON:
             show_json(out, {"name": name, "summary": summary})
         else:
-            out.say(summary, prefix=Text(visible(name).ljust(width), "bold"))
+            out.paragraph(summary, prefix=Text(visible(name).ljust(width), "bold"))

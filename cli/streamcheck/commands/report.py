@@ -83,7 +83,7 @@ def report(
     sections = build_sections(analysis, shlex.join(command), redacted=redacted)
     write_new(path, _FORMATTERS[path.suffix.lower()](sections), force=force)
     reminder = "" if redacted else " It includes the prompt: use --redact to leave that out."
-    Terminal().say(f"Wrote {path}.{reminder}")
+    Terminal().paragraph(f"Wrote {path}.{reminder}")
 
 
 def _without_folder(tokenizer: str) -> str:

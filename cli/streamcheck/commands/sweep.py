@@ -23,7 +23,7 @@ from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_b
 from streamcheck.sweeping.export import export_tests, exportable
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import SweepResult, sweep_input
-from streamcheck.views.console import Terminal, complain, progress_bar, working
+from streamcheck.views.console import Terminal, print_error, progress_bar, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
 from streamcheck_parsers.family_table import FamilyTable
@@ -120,7 +120,7 @@ def sweep(
             raise StreamcheckError(
                 "--watch needs an engine's parser or your own, not a built-in one"
             )
-        _watch(command, session, parser, under_test.parser.sources())
+        _watch(command, session, parser, under_test.parser.source_paths())
 
 
 @dataclass(frozen=True)
@@ -148,13 +148,13 @@ class _SweepCommand:
         reports = [to_sweep_report(result, self.replay_options) for result in results]
         is_complete = len(reports) == len(names) and all(r.schedules == r.planned for r in reports)
         if self.baseline and not has_baseline and not is_complete:
-            stderr.say(
+            stderr.paragraph(
                 f"{self.baseline} was not written: a baseline needs a whole sweep, "
                 "but an input failed or the budget ran out"
             )
         elif self.baseline and not has_baseline:
             known = write_baseline(self.baseline, reports)
-            stderr.say(f"saved {count(len(known), 'known fault')} in {self.baseline}")
+            stderr.paragraph(f"saved {count(len(known), 'known fault')} in {self.baseline}")
         reports = apply_baseline(reports, known)
         if self.output is options.Format.JSON:
             for report in reports:
@@ -164,9 +164,9 @@ class _SweepCommand:
         faults = exportable([fault for result in results for fault in result.faults])
         if self.export and faults and parser.origin:
             write_new(self.export, export_tests(faults, parser.origin, self.export), force=True)
-            stderr.say(f"wrote {count(len(faults), 'test')} in {self.export}")
+            stderr.paragraph(f"wrote {count(len(faults), 'test')} in {self.export}")
         elif self.export:
-            stderr.say(
+            stderr.paragraph(
                 f"{self.export} was not written: there is no fault that a test can reproduce"
             )
         if len(results) < len(names):
@@ -192,7 +192,7 @@ class _SweepCommand:
                     )
                 results.append(result)
             except StreamcheckError as error:
-                complain(str(error))
+                print_error(str(error))
         return results
 
 
@@ -224,8 +224,8 @@ def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequenc
         try:
             command.run(*session.parsers([spec]))
         except StreamcheckError as error:
-            complain(str(error))
-        Terminal(stderr=True).say(
+            print_error(str(error))
+        Terminal(stderr=True).paragraph(
             "watching the parser's source for changes (Ctrl-C to stop)", "dim"
         )
         while modification_times() == before:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,7 +17,10 @@ from streamcheck.model.inputs import RawText
 from streamcheck.sources.files import STDIN
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import DEFAULT
-from streamcheck.views.console import Terminal, complain
+from streamcheck.views.console import Terminal, print_error
+
+if TYPE_CHECKING:
+    from streamcheck.commands.capture_jobs import CaptureWatcher
 
 
 def tui(
@@ -74,7 +77,10 @@ def tui(
 
 
 def watch_capture(
-    record: Callable[[Any], int], stopped: threading.Event, session: Session, specs: Sequence[str]
+    record: Callable[["CaptureWatcher"], int],
+    stopped: threading.Event,
+    session: Session,
+    specs: Sequence[str],
 ) -> int:
     """Run a capture on a thread while the debugger shows its recording. Return the exit code.
 
@@ -86,19 +92,19 @@ def watch_capture(
     )
     from streamcheck.tui.app import Debugger
     from streamcheck.tui.background import Background, Settings
-    from streamcheck.tui.watching import Watch
+    from streamcheck.tui.live_capture import LiveCapture
 
     _reconnect_stdin_to_terminal()
     app = Debugger(Background(session, Loader(session.families)), [], Settings(specs=tuple(specs)))
-    watch = Watch(app, record)
+    capture = LiveCapture(app, record)
     app.run()
     stopped.set()
-    watch.wait()
-    for failure in watch.failures:
-        complain(failure)
+    capture.wait()
+    for failure in capture.failures:
+        print_error(failure)
     for file in app.files:
-        Terminal().say(f"Recorded in {file}.")
-    return app.return_code or watch.code
+        Terminal().paragraph(f"Recorded in {file}.")
+    return app.return_code or capture.code
 
 
 def _check_can_start(

@@ -13,8 +13,8 @@ from streamcheck.model.tokens import TokenTable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import normalize_name
-from streamcheck_parsers.reference.quoting import unquoted
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
+from streamcheck_parsers.tags import pattern_for_any
 
 
 class DetectedFamily(NamedTuple):
@@ -54,17 +54,21 @@ class Clues(Struct, frozen=True, dict=True):
     def _markers_in_reply(self) -> Collection[str]:
         if self.added_tokens is not None:
             return self.added_tokens
-        present = tuple({t for family in self.families for t in family.tokens if t in self.text})
-        return {found[0] for found in unquoted(finder(present), self.text)}
+        present = tuple(
+            {t for family in self.families for t in family.marker_tokens if t in self.text}
+        )
+        return {found[0] for found in matches_outside_code(pattern_for_any(present), self.text)}
 
     @cached_property
     def has_unknown_markers(self) -> bool:
-        known = {token for f in self.families for token in (*f.tokens, *f.turn_tokens)}
+        known = {
+            token for f in self.families for token in (*f.marker_tokens, *f.chat_template_tokens)
+        }
         return any(token not in known for token in self.added_tokens or ())
 
     def by_markers(self, family: Family) -> _Score:
         markers = self._markers_in_reply
-        found = [t for t in family.tokens if t in markers and t not in family.turn_ends]
+        found = [t for t in family.marker_tokens if t in markers and t not in family.stop_tokens]
         return _Score(len(found), f"{found[0]} in the reply") if found else _Score()
 
     def by_call_format(self, family: Family) -> _Score:
@@ -74,9 +78,9 @@ class Clues(Struct, frozen=True, dict=True):
 
     def by_prompt(self, family: Family) -> _Score:
         last_turn = family.last_turn(self.prompt)
-        found = [token for token in family.tokens if token in last_turn][:1]
+        found = [token for token in family.marker_tokens if token in last_turn][:1]
         # Many models use another family's turn markers, such as ChatML's, but not its other ones.
-        has_tokens = not self.vocabulary or any(t in self.vocabulary for t in family.tokens)
+        has_tokens = not self.vocabulary or any(t in self.vocabulary for t in family.marker_tokens)
         if has_tokens and family.turn_start in self.prompt:
             found.append(family.turn_start)
         return _Score(len(found), f"{found[-1]} in the prompt") if found else _Score()
@@ -89,8 +93,8 @@ class Clues(Struct, frozen=True, dict=True):
         return _Score(max(lengths), "the model's name") if lengths else _Score()
 
     def by_vocabulary(self, family: Family) -> _Score:
-        has_all = all(token in self.vocabulary for token in family.tokens)
-        return _Score(len(family.tokens), "the tokenizer's markers") if has_all else _Score()
+        has_all = all(token in self.vocabulary for token in family.marker_tokens)
+        return _Score(len(family.marker_tokens), "the tokenizer's markers") if has_all else _Score()
 
 
 def detect_family(clues: Clues) -> DetectedFamily:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat
-from streamcheck_parsers.reference.quoting import unquoted
-from streamcheck_parsers.tags import finder, write
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
+from streamcheck_parsers.tags import fill_template, pattern_for_any
 
 _SCORE_FOR_SECTION_MARKER = 1000
 
@@ -27,9 +27,9 @@ def match_call(family: Family, text: str) -> CallMatch | None:
     best = None
     for call_format in family.calls:
         if found := next(_call_heads(call_format, text), None):
-            head = write(call_format.head, **found.groupdict())
+            head = fill_template(call_format.header_template, **found.groupdict())
             is_exact = head in text[found.start() : found.end() + 1]
-            has_marker = found.re is call_format.first.whole
+            has_marker = found.re is call_format.start_with_section.pattern
             score = 1 + is_exact * len(head) + has_marker * _SCORE_FOR_SECTION_MARKER
             if not best or score > best.score:
                 best = CallMatch(call_format, score)
@@ -43,10 +43,12 @@ def call_format_in(family: Family, text: str) -> CallFormat | None:
 
 def _call_heads(call_format: CallFormat, text: str) -> Iterator[re.Match[str]]:
     """Yield the starts of calls. One with no marker at all could be any text, and is left out."""
-    for tag in (call_format.first, call_format.unframed):
-        has_marker = tag.lead.startswith("<") or (call_format.open and tag is call_format.first)
-        if has_marker and tag.lead in text:
-            yield from unquoted(tag.whole, text)
+    for tag in (call_format.start_with_section, call_format.start_without_section):
+        has_marker = tag.prefix.startswith("<") or (
+            call_format.section_start and tag is call_format.start_with_section
+        )
+        if has_marker and tag.prefix in text:
+            yield from matches_outside_code(tag.pattern, text)
 
 
 def opener_in_prompt(family: Family, text: str) -> str | None:
@@ -55,7 +57,12 @@ def opener_in_prompt(family: Family, text: str) -> str | None:
     That is so if the text closes the reasoning without having opened it. Otherwise it is None.
     """
     for reasoning in family.reasoning:
-        first = next(unquoted(finder((reasoning.open, reasoning.close)), text), None)
-        if first and first[0] == reasoning.close and not reasoning.repeats:
-            return reasoning.open
+        first = next(
+            matches_outside_code(
+                pattern_for_any((reasoning.start_marker, reasoning.end_marker)), text
+            ),
+            None,
+        )
+        if first and first[0] == reasoning.end_marker and not reasoning.can_repeat:
+            return reasoning.start_marker
     return None

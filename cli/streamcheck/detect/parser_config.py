@@ -14,7 +14,7 @@ from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.stream import Stream
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.parser_config import ParserConfig
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.tags import pattern_for_any
 
 _ENDING_LENGTH = 24
 
@@ -60,7 +60,9 @@ def infer_config(
         # No call was sent in either form. If one was generated, a parser must have swallowed it,
         # unless only its special tokens were skipped. If none was, the answer changes no finding.
         only_markers_skipped = (
-            family.special and call_format and _ends_like_generated(family, generated, content)
+            family.markers_are_special
+            and call_format
+            and _ends_like_generated(family, generated, content)
         )
         has_tool_parser = not only_markers_skipped and (
             has_reasoning_parser or _has_call_markup(family, generated)
@@ -74,12 +76,16 @@ def infer_config(
 
 def _ends_like_generated(family: Family, generated: str, content: str) -> bool:
     """Say whether the content ends as the generated text does, apart from its special tokens."""
-    without_tokens = finder((*family.tokens, *family.turn_tokens)).sub("", generated).strip()
+    without_tokens = (
+        pattern_for_any((*family.marker_tokens, *family.chat_template_tokens))
+        .sub("", generated)
+        .strip()
+    )
     return bool(content.strip()) and content.rstrip().endswith(without_tokens[-_ENDING_LENGTH:])
 
 
 def _has_call_markup(family: Family, text: str) -> bool:
-    has_marker = any(each.open and each.open in text for each in family.calls)
+    has_marker = any(each.section_start and each.section_start in text for each in family.calls)
     return has_marker or call_format_in(family, text) is not None
 
 
@@ -90,21 +96,29 @@ def _has_unparsed_reasoning(
     if family.closes_reasoning(prompt or ""):
         return False  # With thinking turned off, a parser passes everything on as content too.
     for reasoning in family.reasoning:
-        if reasoning.opener.whole.match(content.lstrip()):
+        if reasoning.start_tag.pattern.match(content.lstrip()):
             return True
-        if family.special and reasoning.close in generated and reasoning.close not in content:
+        if (
+            family.markers_are_special
+            and reasoning.end_marker in generated
+            and reasoning.end_marker not in content
+        ):
             # A server with no parser skips the special tokens, and sends the text between them.
-            text = generated.partition(reasoning.close)[0].rpartition(reasoning.open)[2].strip()
+            text = (
+                generated.partition(reasoning.end_marker)[0]
+                .rpartition(reasoning.start_marker)[2]
+                .strip()
+            )
             return bool(text) and text in content
         if prompt is None:
             # The prompt may have opened the reasoning. But an answer can also mention the closing
             # marker, so it counts only in a family whose prompts do that, or at a line's start.
-            prompts_open_it = reasoning.open in (family.thinking or "")
+            prompts_open_it = reasoning.start_marker in (family.thinking_on_suffix or "")
             if prompts_open_it and opener_in_prompt(family, content):
                 return True
-            if f"\n{reasoning.close}" in content:
+            if f"\n{reasoning.end_marker}" in content:
                 return True
         elif family.opens_reasoning(prompt):
-            never_closed = reasoning.close not in generated and bool(content)
-            return reasoning.close in content or never_closed
+            never_closed = reasoning.end_marker not in generated and bool(content)
+            return reasoning.end_marker in content or never_closed
     return False

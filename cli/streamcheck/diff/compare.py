@@ -93,7 +93,9 @@ def _diff_under(grammar: Grammar, steps: Steps, output: Output, config: ParserCo
         missing = [each for each in missing if each.end <= reached]
         missing_calls = [call for call in missing_calls if call.end <= reached]
 
-    may_be_skipped = Label.UNPARSED_MARKER if config.family and config.family.special else None
+    may_be_skipped = (
+        Label.UNPARSED_MARKER if config.family and config.family.markers_are_special else None
+    )
     return ReplyDiff(
         steps=steps,
         expected=expected,
@@ -116,4 +118,6 @@ def _restores_opener(extra: Extra, output: Output, config: ParserConfig) -> bool
     """With no reasoning parser, a server may start the content with the prompt's `<think>`."""
     if config.reasoning or not config.family or (extra.channel, extra.sent_start) != ("content", 0):
         return False
-    return any(output.content[: extra.sent_end] == each.open for each in config.family.reasoning)
+    return any(
+        output.content[: extra.sent_end] == each.start_marker for each in config.family.reasoning
+    )

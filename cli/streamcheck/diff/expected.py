@@ -16,10 +16,14 @@ from streamcheck.model.finding import Channel
 from streamcheck.model.steps import Steps
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.grammar import Grammar
-from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.labeller import Labeller
+from streamcheck_parsers.reference.markdown_code import (
+    CodeTracker,
+    is_in_indented_code,
+    is_used_as_word,
+)
 from streamcheck_parsers.reference.pieces import Piece, PieceKind
-from streamcheck_parsers.reference.quoting import Quoting, is_indented, is_word
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.tags import pattern_for_any
 
 
 class Label(Enum):
@@ -93,10 +97,10 @@ _LABELS: dict[PieceKind, tuple[Label, Channel | None]] = {
     PieceKind.REASONING: (Label.TEXT, "reasoning"),
     PieceKind.CONTENT: (Label.TEXT, "content"),
     PieceKind.MARKER: (Label.MARKER, None),
-    PieceKind.TAG: (Label.MARKER, None),
-    PieceKind.SYNTAX: (Label.CALL, None),
+    PieceKind.CALL_MARKER: (Label.MARKER, None),
+    PieceKind.CALL_SYNTAX: (Label.CALL, None),
     PieceKind.ARGUMENTS: (Label.CALL, None),
-    PieceKind.UNFINISHED: (Label.OPTIONAL, None),
+    PieceKind.TRUNCATED_MARKUP: (Label.OPTIONAL, None),
 }
 
 
@@ -108,12 +112,14 @@ def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> Exp
     text = steps.generation.text
     filtered, special_spans = _without_special_tokens(steps, family)
     length = steps.reply_end - sum(span.end - span.start for span in special_spans)
-    machine = Machine(grammar)
+    machine = Labeller(grammar)
     pieces = machine.feed(filtered.text[:length]) + machine.finish()
     spans, calls = _label_pieces(pieces, filtered)
 
-    ends_in_markup = any(piece.kind is PieceKind.UNFINISHED for piece in pieces)
-    allows_bare_calls = grammar.schemas and any(each.bare for each in grammar.calls)
+    ends_in_markup = any(piece.kind is PieceKind.TRUNCATED_MARKUP for piece in pieces)
+    allows_bare_calls = grammar.tool_schemas and any(
+        each.allows_bare_calls for each in grammar.calls
+    )
     may_be_bare_call = steps.hit_token_limit and allows_bare_calls and len(spans) == 1
     if may_be_bare_call and _START_OF_BARE_CALL.fullmatch(text):
         spans, ends_in_markup = [spans[0]._replace(label=Label.OPTIONAL)], True
@@ -127,7 +133,7 @@ def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> Exp
 def _without_special_tokens(steps: Steps, family: Family | None) -> tuple[FilteredText, list[Span]]:
     """Take out the special tokens that are not the family's markers, and return their spans."""
     decoded, table = steps.generation.decoded, steps.generation.table
-    markers = family.tokens if family else ()
+    markers = family.marker_tokens if family else ()
     texts = {position: table[decoded.ids[position]].text for position in decoded.special_positions}
     left_out = [position for position, text in texts.items() if text not in markers]
     spans = [
@@ -149,18 +155,18 @@ def _label_pieces(
         start = filtered.full_offset(at)
         at += len(text)
         end = filtered.full_offset(at - 1) + 1 if text else start
-        if kind is PieceKind.CALL:
+        if kind is PieceKind.CALL_START:
             calls.append(GeneratedCall(value, start))
-        elif kind is PieceKind.COMPLETE:
+        elif kind is PieceKind.ARGUMENTS_COMPLETE:
             calls[-1].complete = True
-        elif kind is PieceKind.CLOSED:
+        elif kind is PieceKind.CALL_CLOSED:
             calls[-1].closed = True
         elif kind is PieceKind.ARGUMENTS:
             calls[-1].fragments.append(value)
             calls[-1].has_typed_syntax &= not text or text == value
         if text and kind in _LABELS:
             label, channel = _LABELS[kind]
-            if label is Label.CALL or kind is PieceKind.TAG:
+            if label is Label.CALL or kind is PieceKind.CALL_MARKER:
                 calls[-1].end = end
             # Neighbours with one label become one span, except that each marker keeps its own.
             if label is not Label.MARKER and spans and spans[-1][1:] == (start, label, channel):
@@ -180,18 +186,24 @@ def _markers_inside_text(
     parsed |= {marker for each in grammar.reasoning for marker in each.markers}
     parsed |= set(family.frame_markers if grammar.frames else ())
     # Markup with no token of its own, such as `</function>`, counts only if it starts a call.
-    call_starts = tuple(c.unframed.lead for c in family.calls if c.unframed.lead[:1] == "<")
-    markers = [m for m in family.markers if family.holds_token(m) or m.startswith(call_starts)]
-    pattern = finder((*markers, *family.tokens))
+    call_starts = tuple(
+        c.start_without_section.prefix
+        for c in family.calls
+        if c.start_without_section.prefix[:1] == "<"
+    )
+    markers = [
+        m for m in family.markers if family.has_marker_token_in(m) or m.startswith(call_starts)
+    ]
+    pattern = pattern_for_any((*markers, *family.marker_tokens))
     for span in spans:
         if span.label not in (Label.TEXT, Label.OPTIONAL):
             continue
-        quoting, at = Quoting(), span.start
-        for found in filterfalse(is_word, pattern.finditer(text, span.start, span.end)):
+        quoting, at = CodeTracker(), span.start
+        for found in filterfalse(is_used_as_word, pattern.finditer(text, span.start, span.end)):
             quoting.feed(text[at : found.start()])
             at = found.start()
             is_drafted_call = span.channel == "reasoning" and found[0] in call_markers
-            if quoting.in_code or is_drafted_call or is_indented(found):
+            if quoting.in_code or is_drafted_call or is_in_indented_code(found):
                 label = Label.QUOTED_MARKER
             elif span.label is Label.OPTIONAL:
                 label = Label.SPECIAL_TOKEN

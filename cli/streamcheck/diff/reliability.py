@@ -13,9 +13,9 @@ from streamcheck.model.steps import Steps
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import Grammar
-from streamcheck_parsers.reference.machine import Machine
+from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.pieces import PieceKind
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.tags import pattern_for_any
 
 INCOMPLETE_LOGPROBS = Message(
     "the logprobs leave out some tokens: capture it from a server that has return_token_ids"
@@ -60,8 +60,10 @@ def dropped_unknown_markers(diff: ReplyDiff, config: ParserConfig) -> Message | 
     if not (config.family and diff.missing_text):
         return None
     added = {token.text for token in diff.steps.generation.decoded.by_id.values() if token.added}
-    unknown = {text for text in added - set(config.family.tokens) if text.startswith(("<", "["))}
-    pattern = finder(tuple(unknown.union(_MULTI_TOKEN_MARKERS)))
+    unknown = {
+        text for text in added - set(config.family.marker_tokens) if text.startswith(("<", "["))
+    }
+    pattern = pattern_for_any(tuple(unknown.union(_MULTI_TOKEN_MARKERS)))
     is_markup = any(pattern.match(diff.text(missing)) for missing in diff.missing_text)
     return _UNKNOWN_FAMILY if is_markup else None
 
@@ -92,9 +94,9 @@ def explained_by_missing_tokens(
 
 def _built_in_tool_used(family: Family, text: str) -> str | None:
     for call_format in family.calls:
-        if call_format.reserved and call_format.unframed.lead in text:
-            for found in call_format.unframed.whole.finditer(text):
-                if found["name"].startswith(call_format.reserved):
+        if call_format.builtin_tool_prefixes and call_format.start_without_section.prefix in text:
+            for found in call_format.start_without_section.pattern.finditer(text):
+                if found["name"].startswith(call_format.builtin_tool_prefixes):
                     return found["name"]
     return None
 
@@ -103,12 +105,16 @@ def _has_unknown_calls(family: Family, text: str, output: Output) -> bool:
     """Say whether the text names a tool that was called, but has no call that we can read."""
     answer = text
     for reasoning in family.reasoning:
-        answer = answer.split(reasoning.close, 1)[-1]
+        answer = answer.split(reasoning.end_marker, 1)[-1]
     if call_format_in(family, text):
         return False
-    machine = Machine(Grammar(calls=family.calls, frames=family.frames, quotes=False))
-    if any(piece.kind is PieceKind.CALL for piece in machine.feed(answer) + machine.finish()):
+    machine = Labeller(
+        Grammar(calls=family.calls, frames=family.frames, ignores_markers_in_code=False)
+    )
+    if any(piece.kind is PieceKind.CALL_START for piece in machine.feed(answer) + machine.finish()):
         return False
     # Reasoning often mentions tools, so a name counts only after it, or after a call's marker.
-    answer += "".join(text.partition(each.open)[2] for each in family.calls if each.open)
+    answer += "".join(
+        text.partition(each.section_start)[2] for each in family.calls if each.section_start
+    )
     return any(call.name and call.name in answer for call in output.calls)

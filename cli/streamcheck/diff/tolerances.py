@@ -48,7 +48,7 @@ class Case(Struct, frozen=True):
     @property
     def has_bare_calls(self) -> bool:
         """Whether a parsed call format lets the model leave out its marker, as Llama's does."""
-        return any(each.bare and each.open for each in self.config.calls)
+        return any(each.allows_bare_calls and each.section_start for each in self.config.calls)
 
 
 def starts_in_reasoning(grammar: Grammar, case: Case) -> Grammar | None:
@@ -57,10 +57,10 @@ def starts_in_reasoning(grammar: Grammar, case: Case) -> Grammar | None:
     That is plausible if it closes the reasoning later, or if thinking is on and we cannot see the
     prompt or the end of the reply.
     """
-    closes_it = any(each.close in case.text for each in case.config.reasoning)
+    closes_it = any(each.end_marker in case.text for each in case.config.reasoning)
     cannot_tell = not case.thinking_is_off and (case.prompt is None or case.is_unfinished)
     applies = case.config.reasoning and (closes_it or cannot_tell)
-    return replace(grammar, opened=True) if applies else None
+    return replace(grammar, starts_in_reasoning=True) if applies else None
 
 
 def reasoning_parser_is_bypassed(grammar: Grammar, case: Case) -> Grammar | None:
@@ -71,8 +71,10 @@ def reasoning_parser_is_bypassed(grammar: Grammar, case: Case) -> Grammar | None
 
 def reasoning_reopens(grammar: Grammar, case: Case) -> Grammar | None:
     """An opening marker later in the reply may start the reasoning again."""
-    applies = any(each.open in case.text[len(each.open) :] for each in case.config.reasoning)
-    return replace(grammar, reopens=True) if applies else None
+    applies = any(
+        each.start_marker in case.text[len(each.start_marker) :] for each in case.config.reasoning
+    )
+    return replace(grammar, reasoning_can_reopen=True) if applies else None
 
 
 def call_stays_in_reasoning(grammar: Grammar, case: Case) -> Grammar | None:
@@ -82,7 +84,7 @@ def call_stays_in_reasoning(grammar: Grammar, case: Case) -> Grammar | None:
     """
     parses_calls = case.config.calls and case.request.allows_calls
     applies = case.config.reasoning and (case.is_unfinished or not parses_calls)
-    return replace(grammar, ends_reasoning=()) if applies else None
+    return replace(grammar, calls_ending_reasoning=()) if applies else None
 
 
 def calls_without_tools(grammar: Grammar, case: Case) -> Grammar | None:
@@ -95,12 +97,12 @@ def calls_without_tools(grammar: Grammar, case: Case) -> Grammar | None:
 
 def call_needs_section_marker(grammar: Grammar, case: Case) -> Grammar | None:
     """A call without its section's marker, such as a lone `<function=…>`, may be content."""
-    return replace(grammar, unframed=False) if case.config.calls else None
+    return replace(grammar, section_marker_optional=False) if case.config.calls else None
 
 
 def bare_call_names_any_tool(grammar: Grammar, case: Case) -> Grammar | None:
     """A call with no marker may count as a call even if the request does not offer its tool."""
-    return replace(grammar, any_name=True) if case.has_bare_calls else None
+    return replace(grammar, bare_calls_name_any_tool=True) if case.has_bare_calls else None
 
 
 def tool_choice_was_required(grammar: Grammar, case: Case) -> Grammar | None:
@@ -112,13 +114,13 @@ def tool_choice_was_required(grammar: Grammar, case: Case) -> Grammar | None:
 def tool_choice_named_the_tool(grammar: Grammar, case: Case) -> Grammar | None:
     """An unknown request may have named the tool, so that the model wrote only the arguments."""
     applies = case.output.calls and not case.request.known
-    return replace(grammar, named_call=case.output.calls[0].name) if applies else None
+    return replace(grammar, named_tool=case.output.calls[0].name) if applies else None
 
 
 def markers_count_inside_code(grammar: Grammar, case: Case) -> Grammar | None:
     """A parser may act on a marker inside Markdown code. Most know nothing of Markdown."""
     has_code = "`" in case.text or "~~~" in case.text
-    return replace(grammar, quotes=False) if has_code else None
+    return replace(grammar, ignores_markers_in_code=False) if has_code else None
 
 
 Tolerance = Callable[[Grammar, Case], Grammar | None]

@@ -28,7 +28,7 @@ _HAS_PACKAGE = (
 
 class Environment(NamedTuple):
     python: str
-    """Not resolved: a virtual environment is known by the link that starts it."""
+    """A symbolic link is not resolved, since Python finds its virtual environment from it."""
     checkout: str | None = None
 
 
@@ -49,7 +49,7 @@ def locate(name: EngineName, progress: Progress) -> Environment:
     python = shutil.which(path) or _python_in(path)
     if not python:
         raise StreamcheckError(
-            f"{where} is no virtual environment, interpreter, checkout or version"
+            f"{where} is not a virtual environment, interpreter, checkout or version"
         )
     if not _has(python, package):
         raise StreamcheckError(f"{package} is not installed in {where}")
@@ -95,7 +95,7 @@ def cache_folder() -> Path:
 
 
 def install(engine: str, version: str, progress: Progress) -> str:
-    """Return the interpreter of a cached release. An install that was cut short is finished."""
+    """Return the interpreter of a cached release. An interrupted install is resumed."""
     from uv import find_uv_bin
 
     package = PACKAGES[engine]
@@ -107,7 +107,7 @@ def install(engine: str, version: str, progress: Progress) -> str:
                 ["venv", "--allow-existing", "--no-project", "--python", _PYTHONS, str(folder)],
                 ["pip", "install", "--python", str(folder), f"{package}=={version}"],
             ):
-                # The settings of whatever project the user stands in are not meant for this.
+                # Run in the root folder, so that uv ignores the settings of the user's project.
                 command = [find_uv_bin(), "--quiet", "--directory", folder.anchor, *arguments]
                 done = subprocess.run(
                     command, capture_output=True, encoding="utf-8", errors="replace"

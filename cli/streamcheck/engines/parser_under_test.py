@@ -8,9 +8,9 @@ from msgspec import Struct
 from streamcheck.engines.specs import UserSpec
 from streamcheck_parsers.boundary import Parser, ParserNames, Unreplayable
 from streamcheck_parsers.family import Family
+from streamcheck_parsers.in_process import InProcessParser
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.parser import ReferenceDriver
-from streamcheck_parsers.running import Runner
 
 STEP_SECONDS = 20.0
 """By default, a parser that spends longer than this on one step is taken to hang."""
@@ -19,10 +19,10 @@ STEP_SECONDS = 20.0
 class WorkerFailed(Unreplayable):
     """The parser's process hung or died."""
 
-    def __init__(self, what: str, detail: str, schedule: int, step: int) -> None:
-        """`schedule` and `step` are indexes into the batch, or -1 if it was not in any step."""
+    def __init__(self, what: str, detail: str, step_list: int, step: int) -> None:
+        """`step_list` and `step` are indexes into the batch, or -1 if it was not in any step."""
         super().__init__(f"{what}: {detail}")
-        self.what, self.detail, self.schedule, self.step = what, detail, schedule, step
+        self.what, self.detail, self.step_list, self.step = what, detail, step_list, step
 
 
 class EngineParsers(NamedTuple):
@@ -63,4 +63,4 @@ class ParserUnderTest(Struct, frozen=True):
 
 
 def reference_parser(config: ParserConfig) -> ParserUnderTest:
-    return ParserUnderTest(config.name, Runner(ReferenceDriver(config)), config)
+    return ParserUnderTest(config.name, InProcessParser(ReferenceDriver(config)), config)

@@ -49,7 +49,7 @@ class WorkerPool:
         for name in names:
             self._environment(name)
         for name in names:
-            self.worker(name).send("offer", name.engine, self.plugins)
+            self.worker(name).send("import_engine", name.engine, self.plugins)
 
     def open_parser(self, spec: EngineSpec | UserSpec, families: FamilyTable) -> ParserUnderTest:
         """Load a parser in its worker. Raises Unreplayable if that fails."""
@@ -91,7 +91,9 @@ class WorkerPool:
             where = f" from {name.where}" if name.where else ""
             try:
                 with self.progress(f"importing {PACKAGES[name.engine]}{where}"):
-                    info = worker.call("offer", name.engine, self.plugins, patience=_IMPORT_SECONDS)
+                    info = worker.call(
+                        "import_engine", name.engine, self.plugins, timeout=_IMPORT_SECONDS
+                    )
             except Unreplayable as error:
                 raise StreamcheckError(f"{'@'.join(filter(None, name))}: {error}") from error
             self._engine_infos[key] = info

@@ -1,25 +1,25 @@
-"""A parser in a worker, behind the same boundary as one in this process."""
+"""Implements `Parser` by forwarding each call to a worker."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streamcheck.engines.worker import Worker
-from streamcheck_parsers.boundary import LiveParser, ParserContext, ParserRun, Step
+from streamcheck_parsers.boundary import LiveParser, ParserContext, ParserRun, Step, StepPosition
 
 
 class RemoteParser:
     def __init__(
-        self, worker: Callable[[], Worker], opening: tuple[Any, ...], patience: float
+        self, worker: Callable[[], Worker], open_call: tuple[Any, ...], timeout: float
     ) -> None:
-        """`opening` is the call that builds it, made again if its worker had to be replaced."""
+        """`open_call` builds the parser in the worker. It is repeated if the worker is replaced."""
         self._get_worker = worker
-        self._opening = opening
-        self._patience = patience
+        self._open_call = open_call
+        self._timeout = timeout
         self._worker = worker()
-        self._number, self.description = self._worker.call(*opening, patience=patience)
+        self._number, self.description = self._worker.call(*open_call, timeout=timeout)
 
-    def sources(self) -> list[str]:
-        return list(self._call("sources"))
+    def source_paths(self) -> list[str]:
+        return list(self._call("source_paths"))
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
         return bool(self._call("skips_special_tokens", context))
@@ -27,28 +27,28 @@ class RemoteParser:
     def run(
         self,
         context: ParserContext,
-        schedules: Sequence[Sequence[Step]],
-        trace: tuple[int, int] | None = None,
+        step_lists: Sequence[Sequence[Step]],
+        trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
-        return list(self._call("run", context, schedules, trace))
+        return list(self._call("run", context, step_lists, trace_at))
 
-    def follow(self, context: ParserContext) -> LiveParser:
-        number = self._call("follow", context)
-        return _RemoteLive(self._worker, number, self._patience)
+    def start_live(self, context: ParserContext) -> LiveParser:
+        number = self._call("start_live", context)
+        return _RemoteLiveParser(self._worker, number, self._timeout)
 
     def _call(self, method: str, *arguments: object) -> Any:
         if not self._worker.alive:
             worker = self._get_worker()
-            self._number, _ = worker.call(*self._opening, patience=self._patience)
+            self._number, _ = worker.call(*self._open_call, timeout=self._timeout)
             self._worker = worker
-        return self._worker.call(method, self._number, *arguments, patience=self._patience)
+        return self._worker.call(method, self._number, *arguments, timeout=self._timeout)
 
 
-class _RemoteLive(NamedTuple):
+class _RemoteLiveParser(NamedTuple):
     worker: Worker
     number: int
-    patience: float
+    timeout: float
 
     def advance(self, steps: Sequence[Step]) -> ParserRun:
-        run: ParserRun = self.worker.call("advance", self.number, steps, patience=self.patience)
+        run: ParserRun = self.worker.call("advance", self.number, steps, timeout=self.timeout)
         return run

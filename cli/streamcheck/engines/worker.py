@@ -1,4 +1,4 @@
-"""Our end of a worker: starts it, calls it, and ends it if it hangs or dies."""
+"""Starts a worker process, calls it, and reports it if it hangs or dies."""
 
 import os
 import pickle
@@ -50,9 +50,9 @@ class Worker:
                 start_new_session=True,  # So that Ctrl-C reaches only us, and we can end them all.
             )
         self._answers: SimpleQueue[tuple[bool, Any]] = SimpleQueue()
-        self._unread = 0
+        self._unread_answers = 0
         self._killed = False
-        self._turn = threading.RLock()  # A live capture and its debugger share a worker.
+        self._lock = threading.RLock()  # A live capture and its debugger share a worker.
         threading.Thread(target=self._listen, daemon=True).start()
 
     @property
@@ -60,24 +60,27 @@ class Worker:
         return self._process.poll() is None
 
     def log(self) -> str:
-        return self._log.read_text(encoding="utf-8", errors="replace")
+        return self._log.read_text(encoding="utf-8", errors="reposition")
 
     def send(self, method: str, *arguments: object) -> None:
         """Start a call whose answer is not needed, so that it runs while we do something else."""
         assert self._process.stdin
-        # A worker that has died is found out by waiting.
-        with self._turn, suppress(OSError, ValueError):
-            self._unread += 1
+        # If the worker has died, the write fails silently here and `_wait` reports it.
+        with self._lock, suppress(OSError, ValueError):
+            self._unread_answers += 1
             self._process.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
             self._process.stdin.flush()
 
-    def call(self, method: str, *arguments: object, patience: float) -> Any:
-        """`patience` is for the time outside any step, such as imports."""
-        with self._turn:
+    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+        """Call a method of the worker's `Service`, and return its result.
+
+        `timeout` limits the time outside steps, such as imports. Each step has its own limit.
+        """
+        with self._lock:
             self.send(method, *arguments)
-            while self._unread:
-                succeeded, answer = self._wait(patience)
-                self._unread -= 1
+            while self._unread_answers:
+                succeeded, answer = self._wait(timeout)
+                self._unread_answers -= 1
         if not succeeded:
             raise Unreplayable(answer)
         return answer
@@ -98,18 +101,18 @@ class Worker:
             while True:
                 self._answers.put(pickle.load(answers))
 
-    def _wait(self, patience: float) -> tuple[bool, Any]:
-        place, since = (-1, -1), time.monotonic()
+    def _wait(self, timeout: float) -> tuple[bool, Any]:
+        position, since = (-1, -1), time.monotonic()
         while True:
             with suppress(Empty):
                 return self._answers.get(timeout=0.1)
             alive = self.alive
             now = PROGRESS.unpack(self._progress.read_bytes())
-            if now != place:
-                place, since = now, time.monotonic()
-            limit = self._step_seconds if place[0] >= 0 else patience
+            if now != position:
+                position, since = now, time.monotonic()
+            limit = self._step_seconds if position[0] >= 0 else timeout
             if not alive:
-                raise WorkerFailed("its process died", self._last_words(), *place)
+                raise WorkerFailed("its process died", self._describe_exit(), *position)
             if time.monotonic() - since > limit:
                 # On this signal the worker prints where it is, even from inside a C loop.
                 self._process.send_signal(
@@ -118,20 +121,21 @@ class Worker:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_GRACE_SECONDS)
                 self._kill()
-                detail = f"ended after {limit:g} s{self._last_frame()}"
-                raise WorkerFailed("it hung", detail, *place)
+                detail = f"killed after {limit:g} s{self._describe_last_frame()}"
+                raise WorkerFailed("it hung", detail, *position)
 
-    def _last_frame(self) -> str:
+    def _describe_last_frame(self) -> str:
         frames = _FRAME.findall(self.log().rpartition("Fatal Python error")[2])
         library = (sys.base_prefix + os.sep + "lib", str(_PACKAGE))
-        theirs = [f for f in frames if "site-packages" in f[0] or not f[0].startswith(library)]
-        return (
-            f", in {theirs[0][2]} ({Path(theirs[0][0]).name}, line {theirs[0][1]})"
-            if theirs
-            else ""
-        )
+        parser_frames = [
+            f for f in frames if "site-packages" in f[0] or not f[0].startswith(library)
+        ]
+        if not parser_frames:
+            return ""
+        file, line, function = parser_frames[0]
+        return f", in {function} ({Path(file).name}, line {line})"
 
-    def _last_words(self) -> str:
+    def _describe_exit(self) -> str:
         self._kill()
         code = self._process.returncode
         how = (
@@ -141,11 +145,12 @@ class Worker:
         )
         last_line = self.log().strip().rpartition("\n")[2]
         return how + (
-            self._last_frame() or (f", after {shorten(last_line, 200)}" if last_line else "")
+            self._describe_last_frame()
+            or (f", after {shorten(last_line, 200)}" if last_line else "")
         )
 
     def _kill(self) -> None:
-        if not self._killed:  # Later, its number could be another process's.
+        if not self._killed:  # Kill only once: later, the process ID may have been reused.
             self._killed = True
             with suppress(ProcessLookupError, PermissionError):
                 if sys.platform == "win32":

@@ -88,7 +88,8 @@ class _ProxiedRequest:
         try:
             response = await self._forward_request()
         except httpx.HTTPError as error:
-            why = f"{display_url(self._url.join('/'))}: {describe_network_error(error, self._secrets)}"
+            server = display_url(self._url.join("/"))
+            why = f"{server}: {describe_network_error(error, self._secrets)}"
             self.notify(f"HTTP 502: {why}")
             await _send_error(self._send, httpx.codes.BAD_GATEWAY, why)
             return

@@ -110,21 +110,23 @@ def _findings_section(analysis: Analysis) -> Section:
 def _chunks_section(analysis: Analysis, layers: Layers, *, redacted: bool) -> Section:
     out = _recording_console()
     if analysis.has_what_if:
-        out.say(f"what if: {analysis.what_if.describe()}")
+        out.paragraph(f"what if: {analysis.what_if.describe()}")
     for line in Table(layers, analysis.divergence).lines(_WIDTH, fold=True):
         out.put(line)
-    out.say(LEGEND, "dim")
+    out.paragraph(LEGEND, "dim")
     if redacted:
-        out.say(_REDACTION_NOTE)
+        out.paragraph(_REDACTION_NOTE)
     return Section("The chunks around the findings", out)
 
 
 def _command_section(command: str, *, redacted: bool) -> Section:
     out = _recording_console()
     out.put(Text(visible(command)))
-    out.say("# Any files that this command names must be in the current folder.", "dim")
+    out.paragraph("# Any files that this command names must be in the current folder.", "dim")
     if redacted and "--stop" in command:
-        out.say("# The stop string is masked. If the reply contains it, use the real one.", "dim")
+        out.paragraph(
+            "# The stop string is masked. If the reply contains it, use the real one.", "dim"
+        )
     return Section("To reproduce", out)
 
 
@@ -141,7 +143,7 @@ def _versions_section(analysis: Analysis) -> Section:
         "streamcheck": f"{version('llm-streamcheck')} on Python {platform.python_version()}",
     }
     for name, value in facts.items():
-        out.say(shorten(value, 300), prefix=Text(name.ljust(16), "dim"))
+        out.paragraph(shorten(value, 300), prefix=Text(name.ljust(16), "dim"))
     return Section("Versions", out)
 
 

@@ -7,7 +7,7 @@ from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import count
 from streamcheck.rules.evidence import Evidence
 from streamcheck.rules.rule import Results, Rule
-from streamcheck_parsers.reference.quoting import unquoted
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
 
 _REPLACEMENT = "\ufffd"
 _CAUSE = "the server probably decoded a character's tokens one at a time"
@@ -35,7 +35,7 @@ def _wrongly_decoded(evidence: Evidence) -> Results:
         if sent.text.isascii() and "<0x" not in sent.text:
             continue
         for pattern, cause in _CAUSE_BY_PATTERN.items():
-            if found := next(unquoted(re.compile(pattern), sent.text), None):
+            if found := next(matches_outside_code(re.compile(pattern), sent.text), None):
                 text = message(f'the {channel} has "$text": {cause}', text=found[0])
                 yield RULE.warning(sent.chunk_at(found.start()), text, channel=channel)
 

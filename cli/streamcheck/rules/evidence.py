@@ -105,4 +105,4 @@ class Evidence(Struct, frozen=True, dict=True):
     def special_tokens(self) -> frozenset[str]:
         """The special tokens that the tokenizer has, and those that frame a turn in the family."""
         family = self.config.family
-        return self.tokenizer_special_tokens.union(family.turn_tokens if family else ())
+        return self.tokenizer_special_tokens.union(family.chat_template_tokens if family else ())

@@ -9,7 +9,7 @@ from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.marker_search import any_markup_pattern
 from streamcheck.rules.rule import Results, Rule
-from streamcheck_parsers.reference.quoting import unquoted
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
 
 _ONLY_A_CODE_BLOCK = re.compile(r"\s*```\w*\n[^`]*```\s*")
 
@@ -73,7 +73,7 @@ def _call_without_marker(evidence: Evidence) -> Results:
     if _ONLY_A_CODE_BLOCK.fullmatch(content.text):
         found = pattern.search(content.text)
     else:
-        found = next(unquoted(pattern, content.text), None)
+        found = next(matches_outside_code(pattern, content.text), None)
     if found:
         text = (
             "the content has a call to $name with no marker: the server's tool parser is off or is "

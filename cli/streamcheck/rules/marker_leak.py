@@ -22,7 +22,7 @@ from streamcheck.rules.marker_search import (
     possible_families,
 )
 from streamcheck.rules.rule import Results, Rule
-from streamcheck_parsers.reference.quoting import unquoted
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"?', re.DOTALL)
 _SYNTAX_IN_NAME = re.compile(r'[{}"\n]|:\d+$')
@@ -115,9 +115,14 @@ def _whole_markers(evidence: Evidence) -> Results:
 def _header_words(evidence: Evidence) -> Results:
     """Find what remains of markup whose special tokens were skipped, such as "assistantfinal"."""
     for channel, sent in evidence.output.channels.items():
-        for family in (family for family in evidence.families if family.residue):
-            found = next(unquoted(re.compile("|".join(family.residue)), sent.text), None)
-            if found and not family.holds_token(sent.text):
+        for family in (family for family in evidence.families if family.stripped_markup_patterns):
+            found = next(
+                matches_outside_code(
+                    re.compile("|".join(family.stripped_markup_patterns)), sent.text
+                ),
+                None,
+            )
+            if found and not family.has_marker_token_in(sent.text):
                 text = (
                     f'"$text" was sent as {channel}: it is what remains of {family.name}\'s markup '
                     "when its special tokens are skipped, so serve with "
@@ -140,10 +145,10 @@ def _fragments(evidence: Evidence) -> Iterator[Finding]:
     # Each of these maps a marker to whether this reply is expected to have had it.
     left_reasoning = bool(output.reasoning and (output.content or output.calls))
     may_call = bool(output.calls) or evidence.request.allows_calls
-    reasoning_ends = {each.close: left_reasoning for each in reasoning_formats}
-    call_starts = {each.open: may_call for each in call_formats}
-    call_ends = {each.close: may_call for each in call_formats}
-    reasoning_starts = {each.open: True for each in reasoning_formats}
+    reasoning_ends = {each.end_marker: left_reasoning for each in reasoning_formats}
+    call_starts = {each.section_start: may_call for each in call_formats}
+    call_ends = {each.section_end: may_call for each in call_formats}
+    reasoning_starts = {each.start_marker: True for each in reasoning_formats}
     yield from _heads_at_end(evidence, "reasoning", reasoning_ends)
     yield from _tails_at_start(evidence, "reasoning", reasoning_starts)
     yield from _heads_at_end(evidence, "content", call_starts)

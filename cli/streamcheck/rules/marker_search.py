@@ -9,8 +9,8 @@ from streamcheck.model.finding import Channel
 from streamcheck.rules.evidence import Evidence
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.reference.quoting import unquoted
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.reference.markdown_code import matches_outside_code
+from streamcheck_parsers.tags import pattern_for_any
 
 MarkerUse = Literal["reasoning", "calls", "turn"]
 """What a marker delimits: the reasoning, a tool call, or a whole turn of the conversation."""
@@ -45,7 +45,7 @@ def possible_families(evidence: Evidence) -> tuple[Family, ...]:
 
 
 def pattern_for(markers: Iterable[str]) -> re.Pattern[str]:
-    return finder(tuple(sorted(markers)))
+    return pattern_for_any(tuple(sorted(markers)))
 
 
 def own_markup_pattern(evidence: Evidence) -> re.Pattern[str]:
@@ -59,7 +59,9 @@ def any_markup_pattern(
 ) -> re.Pattern[str]:
     """Match the markup of any family, also where DeepSeek's ｜ has become | on the way."""
     known = pattern_for(families.all_markup - {_HTML_STRIKETHROUGH} | special_tokens)
-    barred = {re.escape(t.strip("｜")) for f in families for t in f.tokens if t.startswith("｜")}
+    barred = {
+        re.escape(t.strip("｜")) for f in families for t in f.marker_tokens if t.startswith("｜")
+    }
     mangled = [rf"</?[|｜]+{word}[|｜]+" for word in sorted(barred)]
     return re.compile("|".join([known.pattern, *mangled, _MARKERS_OF_UNKNOWN_FAMILIES]))
 
@@ -67,9 +69,9 @@ def any_markup_pattern(
 def use_of(family: Family, marker: str) -> MarkerUse | None:
     if any(marker in each.markers for each in family.reasoning) or marker in family.frame_markers:
         return "reasoning"
-    if marker in family.markers or marker in family.tokens:
+    if marker in family.markers or marker in family.marker_tokens:
         return "calls"
-    return "turn" if marker in family.turn_tokens else None
+    return "turn" if marker in family.chat_template_tokens else None
 
 
 def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
@@ -91,12 +93,14 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
     for channel, sent in output.channels.items():
         text = sent.text
         has_strikethrough = _HTML_STRIKETHROUGH in text
-        for found in unquoted(pattern, text, cut=evidence.is_incomplete):
+        for found in matches_outside_code(pattern, text, truncated=evidence.is_incomplete):
             at, marker = found.start(), found[0]
             family, use = identify(marker)
             is_own = bool(family) and family is config.family and marker in config.markers
-            if family and use == "calls" and not family.holds_token(marker):
-                starts_call = any(marker.startswith(c.unframed.lead or "\0") for c in family.calls)
+            if family and use == "calls" and not family.has_marker_token_in(marker):
+                starts_call = any(
+                    marker.startswith(c.start_without_section.prefix or "\0") for c in family.calls
+                )
                 if not (starts_call or output.calls or (is_own and request.allows_calls)):
                     continue
                 is_own = is_own and starts_call
@@ -116,10 +120,10 @@ def _identify(evidence: Evidence, marker: str) -> tuple[Family | None, MarkerUse
     """Return the family that a marker belongs to, the reply's own if possible, and its use."""
     possible, own = possible_families(evidence), evidence.config.family
     is_special = marker in evidence.tokenizer_special_tokens
-    if is_special and not any(marker in family.tokens for family in possible):
+    if is_special and not any(marker in family.marker_tokens for family in possible):
         return None, "turn"
-    is_stop_token = any(marker in family.turn_ends for family in evidence.families)
-    if is_stop_token and not (own and marker in own.tokens):
+    is_stop_token = any(marker in family.stop_tokens for family in evidence.families)
+    if is_stop_token and not (own and marker in own.marker_tokens):
         return None, "turn"
     uses = ((family, use_of(family, marker)) for family in (*possible, *evidence.families))
     return next(((family, use) for family, use in uses if use), (None, None))

@@ -26,7 +26,7 @@ def _with_tokens(evidence: Evidence, diff: ReplyDiff) -> Results:
         leaked = "".join(map(diff.text, sent))
         yield RULE.error(chunk, message(text, text=leaked, stop=stop.text), channel=channel)
         return
-    closers = {each.close for each in evidence.config.reasoning}
+    closers = {each.end_marker for each in evidence.config.reasoning}
     markers = (diff.text(span) for span in diff.expected.spans if span.label is Label.MARKER)
     if closers.isdisjoint(markers):
         yield from _matched_in_reasoning(evidence, stop.text)

@@ -14,7 +14,7 @@ from streamcheck.rules.evidence import NO_REQUEST, Evidence
 from streamcheck.rules.marker_search import pattern_for
 from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.formats import Tagged
-from streamcheck_parsers.reference.arguments import as_literal
+from streamcheck_parsers.reference.arguments import literal_to_json
 from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import markers_in
 
@@ -85,7 +85,7 @@ def _with_senders_types(
     """Accept the sender's type for a value whose type neither the syntax nor the schema fixes."""
 
     def is_text_of(text: object, value: object) -> bool:
-        literal = as_literal(text) if isinstance(text, str) else None
+        literal = literal_to_json(text) if isinstance(text, str) else None
         return literal is not None and not _first_difference(parse_arguments(literal), value)
 
     return generated | {

@@ -43,8 +43,12 @@ def read_raw(
     if not family:
         family, reason = families.fallback, "nothing: the text has no known marker"
     prompt = guess_prompt(family, text, thinks=not request.turns_thinking_off)
-    if family.opens_reasoning(prompt) and family.thinking:  # The prompt already has the opener.
-        text = text.removeprefix(family.thinking).removeprefix(family.thinking.strip())
+    if (
+        family.opens_reasoning(prompt) and family.thinking_on_suffix
+    ):  # The prompt already has the opener.
+        text = text.removeprefix(family.thinking_on_suffix).removeprefix(
+            family.thinking_on_suffix.strip()
+        )
     text += missing_stop_token(family, text, has_calls=call_format_in(family, text) is not None)
     return tokenize_reply(source, prompt, text, request, family, reason, tokenizer, families)
 

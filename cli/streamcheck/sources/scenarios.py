@@ -38,35 +38,35 @@ TOOLS = [
 class Scenario(NamedTuple):
     family: Family
     text: str
-    """What the model writes. The other fields are what that means."""
+    """What the model writes. The fields below are the reply that a parser should make of it."""
     reasoning: str | None
     content: str
     calls: tuple[Call, ...]
 
 
-def _scenarios(family: Family, form: CallFormat) -> dict[str, Scenario]:
-    thought = None if family.thinking is None else "The tide table will know."
+def _scenarios(family: Family, call_format: CallFormat) -> dict[str, Scenario]:
+    thought = None if family.thinking_on_suffix is None else "The tide table will know."
 
     def reply(content: str, *calls: Call, reasoning: str | None = thought) -> Scenario:
-        text = write_reply(family, form, reasoning, content, calls)
+        text = write_reply(family, call_format, reasoning, content, calls)
         return Scenario(family, text, reasoning, content, calls)
 
     tide = Call("get_tide", {"port": "Brest"})
     call, around = reply("", tide), reply("Checking now.", tide)
     found = {}
-    if family.not_thinking is not None:
+    if family.thinking_off_suffix is not None:
         found["answer"] = reply("High tide is at noon, and 1 < 2.", reasoning=None)
     if thought:
         found["reasoning"] = reply("High tide is at noon.")
     found["call"] = call
-    if not call.text.endswith(family.turn_ends):  # Otherwise the reply ends with its first call.
+    if not call.text.endswith(family.stop_tokens):  # Otherwise the reply ends with its first call.
         found["parallel-calls"] = reply("", tide, Call("get_tide", {"port": "Vigo"}))
     if thought and not family.frames:
         start = call.text[: call.text.index(thought) + len(thought)]
-        markup, close = write_calls(form, [tide]), family.reasoning[0].close
+        markup, close = write_calls(call_format, [tide]), family.reasoning[0].end_marker
         found["call-after-reasoning"] = call._replace(text=start + close + markup)
         found["call-in-reasoning"] = call._replace(text=start + markup)
-    if family.frames or not form.close:
+    if family.frames or not call_format.section_end:
         found["text-before-call"] = around
     else:
         after = "\nOne moment."
@@ -78,7 +78,7 @@ def _scenarios(family: Family, form: CallFormat) -> dict[str, Scenario]:
     found["no-arguments"] = reply("", Call("get_time", {}))
     found["nested-arguments"] = reply("", Call("add_note", {"text": "é 日本 🦀", "place": place}))
     found["typed-arguments"] = reply("", Call("edit_file", edit))
-    if marker := form.close or form.open:
+    if marker := call_format.section_end or call_format.section_start:
         found["quoted-marker"] = reply("", Call("add_note", {"text": f"End with {marker} here"}))
     return found
 
@@ -87,9 +87,9 @@ def scenarios_of(config: ParserConfig, families: FamilyTable) -> dict[str, Scena
     """Return the scenarios in the config's call formats or, with none, in its family's first."""
     family = config.family or families.fallback
     return {
-        f"{SCENARIO_PREFIX}{call_format.scenarios}/{name}": scenario
+        f"{SCENARIO_PREFIX}{call_format.scenario_set}/{name}": scenario
         for call_format in config.calls or family.calls[:1]
-        if call_format.scenarios
+        if call_format.scenario_set
         for name, scenario in _scenarios(family, call_format).items()
     }
 
@@ -97,12 +97,12 @@ def scenarios_of(config: ParserConfig, families: FamilyTable) -> dict[str, Scena
 def scenario_configs(families: FamilyTable) -> dict[str, ParserConfig]:
     """Return, by the name of each set of scenarios, the parsers that a server needs for it."""
     return {
-        call_format.scenarios: ParserConfig(
-            family, () if family.thinking is None else family.reasoning, (call_format,)
+        call_format.scenario_set: ParserConfig(
+            family, () if family.thinking_on_suffix is None else family.reasoning, (call_format,)
         )
         for family in families
         for call_format in family.calls
-        if call_format.scenarios
+        if call_format.scenario_set
     }
 
 
@@ -118,7 +118,7 @@ def load_scenario(name: str, tokenizer: str | None, families: FamilyTable) -> Ra
     body: dict[str, object] = {"messages": [{"role": "user", "content": _QUESTION}]}
     if calls:
         body["tools"] = TOOLS
-    if family.thinking is not None:
+    if family.thinking_on_suffix is not None:
         body["chat_template_kwargs"] = {"enable_thinking": thinks}
     prompt = write_prompt(family, _QUESTION, thinks=thinks)
     text += missing_stop_token(family, text, has_calls=bool(calls))

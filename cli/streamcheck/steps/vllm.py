@@ -92,7 +92,7 @@ def server_skips_special_tokens(request: Request, config: ParserConfig) -> bool:
     It is on by default, but vLLM's parsers turn it off when they need to see their markers.
     """
     for_calls = config.calls and request.allows_calls
-    for_reasoning = config.reasoning and config.family and config.family.special
+    for_reasoning = config.reasoning and config.family and config.family.markers_are_special
     return not (request.is_set("skip_special_tokens", False) or for_calls or for_reasoning)
 
 

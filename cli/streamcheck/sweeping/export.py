@@ -22,7 +22,7 @@ from streamcheck.sweeping.harnesses import ASSEMBLE_REPLY, ENGINE_HARNESSES, USE
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import request_fields
 from streamcheck.sweeping.search import Fault
-from streamcheck_parsers.token_bytes import BYTE_LETTERS
+from streamcheck_parsers.token_bytes import BYTE_TO_UNICODE
 
 _PROMPT_TOKENS = 12
 _REQUEST_FIELDS = ("tools", "tool_choice", "chat_template_kwargs", "parallel_tool_calls")
@@ -92,7 +92,7 @@ def _case(job: SweepJob) -> Iterator[str]:
     tokens = sorted(
         token
         for token in table.by_id.values()
-        if token.id in used or (token.added and (not family or token.text in family.tokens))
+        if token.id in used or (token.added and (not family or token.text in family.marker_tokens))
     )
     request = {name: context.request[name] for name in _REQUEST_FIELDS if name in context.request}
     fields = {
@@ -106,7 +106,8 @@ def _case(job: SweepJob) -> Iterator[str]:
         text = pformat(value, width=_LINE_WIDTH - 20, compact=True, sort_dicts=False)
         yield f"    {name!r}: {text},\n".replace("\n ", "\n" + " " * (len(name) + 9))
     entries = {
-        t.id: t.text if t.added else "".join(BYTE_LETTERS[b] for b in t.data or b"") for t in tokens
+        t.id: t.text if t.added else "".join(BYTE_TO_UNICODE[b] for b in t.data or b"")
+        for t in tokens
     }
     yield f"    'tokens': {{\n{_fill([f'{i}: {text!r}' for i, text in entries.items()])}    }},\n"
 

@@ -141,8 +141,8 @@ class ScheduleRunner:
             yield
         except Unreplayable as error:
             under = ""
-            if isinstance(error, WorkerFailed) and error.schedule >= 0:
-                under = f" (what if: {batch[error.schedule].describe()})"
+            if isinstance(error, WorkerFailed) and error.step_list >= 0:
+                under = f" (what if: {batch[error.step_list].describe()})"
             raise StreamcheckError(
                 f"{self.job.source}: cannot sweep {self._parser.name}: {error}{under}"
             ) from error

@@ -78,7 +78,9 @@ def guess_prompt(family: Family, text: str, *, thinks: bool) -> str:
     """Return a prompt that this text can have followed. `thinks` is what the request asked for."""
     if opener := opener_in_prompt(family, text):
         return write_prompt(family, "", thinks=None) + opener
-    text_opens_reasoning = any(each.opener.whole.match(text.lstrip()) for each in family.reasoning)
+    text_opens_reasoning = any(
+        each.start_tag.pattern.match(text.lstrip()) for each in family.reasoning
+    )
     prompt_would_open_it = family.opens_reasoning(write_prompt(family, "", thinks=True))
     thinks = text_opens_reasoning or (thinks and not prompt_would_open_it)
     return write_prompt(family, "", thinks=thinks)
@@ -86,4 +88,4 @@ def guess_prompt(family: Family, text: str, *, thinks: bool) -> str:
 
 def missing_stop_token(family: Family, text: str, *, has_calls: bool) -> str:
     """Return the stop token to add to this text, or nothing if it already ends with one."""
-    return "" if text.endswith(family.turn_ends) else family.turn_ends[-1 if has_calls else 0]
+    return "" if text.endswith(family.stop_tokens) else family.stop_tokens[-1 if has_calls else 0]

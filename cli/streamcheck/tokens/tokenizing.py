@@ -8,7 +8,7 @@ from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
 from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.tags import finder
+from streamcheck_parsers.tags import pattern_for_any
 
 _WORD_PIECE = re.compile(r' ?[A-Za-z]{1,9}| ?[{}\[\]",:]{1,2}|\n+|.', re.DOTALL)
 _PAST_ANY_VOCABULARY = 1 << 24
@@ -35,7 +35,7 @@ class Tokenizer:
         self._families, self._real = families, real
         self._ids: dict[bytes, int] = {}
         self._first_id = _PAST_ANY_VOCABULARY if real else 1
-        self._markers = (*family.turn_tokens, *family.tokens) if family else ()
+        self._markers = (*family.chat_template_tokens, *family.marker_tokens) if family else ()
         if real and real_tokens:
             self.table = TokenTable(real_tokens.source, dict(real_tokens.by_id))
         else:
@@ -50,7 +50,7 @@ class Tokenizer:
             tokens = self._real.encode(text)
             self.table.add(tokens)
             return [token.id for token in tokens]
-        markers = [found.span() for found in finder(self._markers).finditer(text)]
+        markers = [found.span() for found in pattern_for_any(self._markers).finditer(text)]
         inside_markers = {at for start, end in markers for at in range(start + 1, end)}
         edges = {0, len(text), *(at for span in markers for at in span), *boundaries}
         segments = (text[start:end] for start, end in pairwise(sorted(edges - inside_markers)))

@@ -1,1 +1,5 @@
-"""The interactive debugger. It draws what the core works out, and works nothing out itself."""
+"""The interactive debugger, built on Textual. It displays an `Analysis`, and computes nothing.
+
+A key press in `app.py` changes the `Settings`. `background.py` then loads and analyses the stream
+on another thread, and sends back an `Outline`, which `main_view.py` displays in its panes.
+"""

@@ -17,17 +17,26 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.schedule import UNCHANGED
 from streamcheck.model.wording import visible
 from streamcheck.steps.editing import merge_with_next, split_first_token
-from streamcheck.tui import answers
-from streamcheck.tui.background import Background, Broke, Busy, Found, Settings, Shown, Told, Traced
+from streamcheck.tui import typed_values
+from streamcheck.tui.background import (
+    Background,
+    Busy,
+    InternalError,
+    Notice,
+    OutlineReady,
+    SearchDone,
+    Settings,
+    TracesReady,
+)
 from streamcheck.tui.dialogs import Help, Question
-from streamcheck.tui.folders import Arrived, Grew, watch
+from streamcheck.tui.folders import FileGrew, FilesAdded, watch
 from streamcheck.tui.main_view import MainView
 from streamcheck.tui.title import Title
 
 
-def _key(key: str, action: str, does: str, label: str = "") -> Binding:
-    """With priority it acts before the next key is read, so typing ahead reaches a question."""
-    return Binding(key, action, label, show=bool(label), tooltip=does, priority=True)
+def _key(key: str, action: str, description: str, label: str = "") -> Binding:
+    """A priority binding runs before the next key is read, so typing ahead reaches its dialog."""
+    return Binding(key, action, label, show=bool(label), tooltip=description, priority=True)
 
 
 KEYS = [
@@ -37,10 +46,10 @@ KEYS = [
     _key("slash", "search", "Search for text or a token ID"),
     _key("colon", "go_to", "Go to a chunk"),
     _key("space", "view('play')", "Play at the recorded pace, or pause"),
-    _key("1", "view('pane', 1)", "The chunk's pane; again, to scroll it"),
+    _key("1", "view('pane', 1)", "The chunk's details (press again to scroll)"),
     _key("2", "view('pane', 2)", "The reply so far", "reply"),
     _key("3", "view('pane', 3)", "The findings", "findings"),
-    _key("v", "view('sender')", "Show the next sender's reply"),
+    _key("v", "view('sender')", "Show the reply from the next parser or the server"),
     _key("t", "view('lines')", "Show the source lines that ran, or the state"),
     _key("p", "parsers", "Add or switch parsers", "parsers"),
     _key("r", "reload", "Reload the parsers' source"),
@@ -60,7 +69,7 @@ KEYS = [
 
 
 class Debugger(App[str | None]):
-    """Returns the message of a failure that left nothing to show."""
+    """The app. `run` returns an error message if there was no stream to show, and else None."""
 
     CSS_PATH = "app.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
@@ -77,13 +86,13 @@ class Debugger(App[str | None]):
         super().__init__()
         self.background, self.files, self.settings = background, list(files), settings
         self._view, self._title = MainView(background), Title()
-        self._shown = replace(settings, specs=())
-        self._given = settings.what_if
-        """That of the command line, under which each file opens."""
-        self._wanted = ""
+        self._displayed_settings = replace(settings, specs=())
+        self._command_line_what_if = settings.what_if
+        """Each file opens under this what-if."""
+        self._last_search = ""
         self._reloading = False
-        self._folders, self._ended = folders, threading.Event()
-        self._following = True
+        self._folders, self._stop_watching = folders, threading.Event()
+        self._follows_new_files = True
         """The user has done nothing since the last file was shown, so a new one takes its place."""
         self.on_ready_to_watch: Callable[[], None] = lambda: None
 
@@ -98,21 +107,28 @@ class Debugger(App[str | None]):
         elif self._folders:
             self._title.busy(f"waiting for a recording in {', '.join(self._folders)}")
         if self._folders:
-            looking = self._folders, set(self.files), lambda: self.settings.file, self.post_message
-            threading.Thread(target=watch, args=(*looking, self._ended), daemon=True).start()
+            arguments = (
+                self._folders,
+                set(self.files),
+                lambda: self.settings.file,
+                self.post_message,
+            )
+            threading.Thread(
+                target=watch, args=(*arguments, self._stop_watching), daemon=True
+            ).start()
         self.on_ready_to_watch()
 
     def on_unmount(self) -> None:
-        self._ended.set()
+        self._stop_watching.set()
 
     async def on_event(self, event: events.Event) -> None:
-        by_hand = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
-        if isinstance(event, by_hand) and not event.is_forwarded and self._view.outline:
-            self._following = False
+        user_input = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
+        if isinstance(event, user_input) and not event.is_forwarded and self._view.outline:
+            self._follows_new_files = False
         await super().on_event(event)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Our keys wait until a stream is shown, and no dialog is over it."""
+        """Most keys are disabled until a stream is shown, and all are while a dialog is open."""
         if not any(key.action.partition("(")[0] == action for key in KEYS):
             return True
         ready = (
@@ -126,55 +142,59 @@ class Debugger(App[str | None]):
             yield SystemCommand(key.tooltip, shown, partial(self.run_action, key.action))
         yield from (c for c in super().get_system_commands(screen) if c.title == "Theme")
 
-    # What the background sends
+    # Messages from the background threads
 
-    def on_shown(self, message: Shown) -> None:
-        self._shown = message.settings
+    def on_outline_ready(self, message: OutlineReady) -> None:
+        self._displayed_settings = message.settings
         self._view.show(message.outline)
         self.refresh_bindings()
         self._title.show(message.outline, self.files)
         for replay in message.outline.analysis.replays:
             if replay.not_replayed and message.outline.is_complete:
-                self._tell(f"{replay.parser} was not replayed: {replay.not_replayed}", failed=True)
+                self._show_notice(
+                    f"{replay.parser} was not replayed: {replay.not_replayed}", failed=True
+                )
         self.call_after_refresh(self.background.drawn)
 
-    def on_traced(self, message: Traced) -> None:
+    def on_traces_ready(self, message: TracesReady) -> None:
         self._view.traced(message)
 
     def on_busy(self, message: Busy) -> None:
-        self._title.busy(message.doing)
+        self._title.busy(message.activity)
 
-    def on_found(self, message: Found) -> None:
+    def on_search_done(self, message: SearchDone) -> None:
         if message.row is None:
-            self._tell(f"{message.wanted!r} is not in this stream")
+            self._show_notice(f"{message.query!r} is not in this stream")
         elif message.outline is self._view.outline:
             self._view.table.lines.go(message.row)
 
-    def on_told(self, message: Told) -> None:
+    def on_notice(self, message: Notice) -> None:
         if message.failed and not (self._view.outline or self.files[1:] or self._folders):
-            self.exit(message.words)
+            self.exit(message.text)
             return
-        self._tell(message.words, failed=message.failed)
+        self._show_notice(message.text, failed=message.failed)
         if message.settings == self.settings:
             # The file is kept so that `f` goes past it, and the parsers so that `r` tries again.
-            specs = self.settings.specs if self._reloading else self._shown.specs
-            self.settings = replace(self.settings, specs=specs, what_if=self._shown.what_if)
+            specs = self.settings.specs if self._reloading else self._displayed_settings.specs
+            self.settings = replace(
+                self.settings, specs=specs, what_if=self._displayed_settings.what_if
+            )
 
-    def on_arrived(self, message: Arrived) -> None:
+    def on_files_added(self, message: FilesAdded) -> None:
         self.files += message.files
-        if self._following:
+        if self._follows_new_files:
             self._open(self.files[-1])
         elif self._view.outline:
             self._title.show(self._view.outline, self.files)
 
-    def on_grew(self, message: Grew) -> None:
+    def on_file_grew(self, message: FileGrew) -> None:
         if message.file not in self.files:
             self.files.append(message.file)
             self.settings = replace(self.settings, file=message.file, what_if=UNCHANGED)
         if message.file == self.settings.file:
             self.background.show(self.settings, reread=True)
 
-    def on_broke(self, message: Broke) -> None:
+    def on_internal_error(self, message: InternalError) -> None:
         raise message.error
 
     # The keys
@@ -187,24 +207,26 @@ class Debugger(App[str | None]):
 
     async def action_search(self) -> None:
         def search(typed: str) -> None:
-            self._wanted = typed
+            self._last_search = typed
             if typed and self._view.outline:
-                self.background.search(self._view.outline, answers.read_text(typed), self._view.row)
+                self.background.search(
+                    self._view.outline, typed_values.read_text(typed), self._view.row
+                )
 
-        await self._ask(Question("Search for text or a token ID", self._wanted), search)
+        await self._ask(Question("Search for text or a token ID", self._last_search), search)
 
     async def action_go_to(self) -> None:
         await self._ask(
-            Question("Go to chunk"), lambda n: self._view.go_to_chunk(answers.read_number(n))
+            Question("Go to chunk"), lambda n: self._view.go_to_chunk(typed_values.read_number(n))
         )
 
     async def action_parsers(self) -> None:
-        asked = "Parsers, with spaces between: qwen3, vllm@VENV:qwen3+hermes, my.py:MyParser"
-        question = Question(asked, answers.write_specs(self.settings.specs), replacing=False)
+        text = "Parsers, with spaces between: qwen3, vllm@VENV:qwen3+hermes, my.py:MyParser"
+        question = Question(text, typed_values.write_specs(self.settings.specs), replacing=False)
         await self._ask(
             question,
             lambda typed: self._change(
-                specs=answers.read_specs(typed, self.background.session.families)
+                specs=typed_values.read_specs(typed, self.background.session.families)
             ),
         )
 
@@ -220,19 +242,25 @@ class Debugger(App[str | None]):
         await self._ask(
             question,
             lambda n: self._what_if(
-                interval=answers.read_number(n) if n else None, edits=(), sizes=None
+                interval=typed_values.read_number(n) if n else None, edits=(), sizes=None
             ),
         )
 
     async def action_stop(self) -> None:
         stops = self._view.outline.analysis.request.stop_strings if self._view.outline else []
-        now = answers.write_text(max(stops, key=len, default=""))
+        now = typed_values.write_text(max(stops, key=len, default=""))
         question = Question("Stop string (empty: none; \\n is a newline)", now)
-        await self._ask(question, lambda typed: self._what_if(stop=(answers.read_text(typed),)))
+        await self._ask(
+            question, lambda typed: self._what_if(stop=(typed_values.read_text(typed),))
+        )
 
     def action_edit(self, how: str) -> None:
-        if (outline := self._view.outline) and outline.rows and self._shown == self.settings:
-            with self._telling_failure():
+        if (
+            (outline := self._view.outline)
+            and outline.rows
+            and self._displayed_settings == self.settings
+        ):
+            with self._notifying_errors():
                 edit = merge_with_next if how == "merge" else split_first_token
                 steps = outline.analysis.ids_by_chunk(outline.choice)
                 chunk = outline.chunk_of(self._view.row)
@@ -254,9 +282,9 @@ class Debugger(App[str | None]):
 
     async def action_open(self) -> None:
         def go(typed: str) -> None:
-            if not (fitting := [file for file in self.files if typed.strip() in file]):
+            if not (matching := [file for file in self.files if typed.strip() in file]):
                 raise StreamcheckError(f"no file has {typed!r} in its name")
-            self._open(fitting[-1])
+            self._open(matching[-1])
 
         await self._ask(Question("Go to the last file with this in its name (empty: the last)"), go)
 
@@ -265,13 +293,13 @@ class Debugger(App[str | None]):
             self._change(choice=self.settings.choice + 1)
 
     def _open(self, file: str) -> None:
-        self._following = file == self.files[-1]
-        self._change(file=file, choice=0, what_if=self._given)
+        self._follows_new_files = file == self.files[-1]
+        self._change(file=file, choice=0, what_if=self._command_line_what_if)
 
     async def _ask(self, question: Question, then: Callable[[str], None]) -> None:
         def answered(typed: str | None) -> None:
             if typed is not None:
-                with self._telling_failure():
+                with self._notifying_errors():
                     then(typed)
 
         await self.push_screen(question, answered)
@@ -285,11 +313,11 @@ class Debugger(App[str | None]):
         self._change(what_if=replace(self.settings.what_if, **changes))
 
     @contextmanager
-    def _telling_failure(self) -> Iterator[None]:
+    def _notifying_errors(self) -> Iterator[None]:
         try:
             yield
         except StreamcheckError as error:
-            self._tell(str(error), failed=True)
+            self._show_notice(str(error), failed=True)
 
-    def _tell(self, words: str, *, failed: bool = False) -> None:
-        self.notify(visible(words), severity="error" if failed else "information", markup=False)
+    def _show_notice(self, text: str, *, failed: bool = False) -> None:
+        self.notify(visible(text), severity="error" if failed else "information", markup=False)

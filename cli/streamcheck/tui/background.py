@@ -28,52 +28,52 @@ from streamcheck.views.outline import Outline
 from streamcheck_parsers.boundary import Trace, Unreplayable
 from streamcheck_parsers.parser_config import ParserConfig
 
-_FIRST_LOOK_BYTES = 1 << 18
+_PREVIEW_BYTES = 1 << 18
 
 
 class Settings(Struct, frozen=True):
     file: str = ""
     choice: int = 0
-    """How many choices on from the first, so that it can be set before the file has loaded."""
+    """An offset from the first choice, which wraps around. It can be set before the file loads."""
     specs: tuple[str, ...] = ()
     what_if: Schedule = UNCHANGED
 
 
 @dataclass
-class Shown(Message):
+class OutlineReady(Message):
     settings: Settings
     outline: Outline
 
 
 @dataclass
-class Traced(Message):
+class TracesReady(Message):
     outline: Outline
     row: int
     traces: dict[int, Trace]
 
 
 @dataclass
-class Found(Message):
+class SearchDone(Message):
     outline: Outline
-    wanted: str
+    query: str
     row: int | None
 
 
 @dataclass
 class Busy(Message):
-    doing: str
+    activity: str
 
 
 @dataclass
-class Told(Message):
-    words: str
+class Notice(Message):
+    text: str
     failed: bool = False
     settings: Settings | None = None
     """The settings that could not be shown."""
 
 
 @dataclass
-class Broke(Message):
+class InternalError(Message):
     error: Exception
 
 
@@ -83,14 +83,16 @@ class Background:
     loader: Loader
     server_config: ParserConfig | None = None
     streams: dict[str, LoadedInput] = field(default_factory=dict)
-    """The last one loaded, and any that were handed over."""
+    """The streams in memory by name: the last one loaded, and any that were preloaded."""
     post: Callable[[Message], object] = lambda _: None
 
     def __post_init__(self) -> None:
         self.growing: set[str] = set()
+        """The files that `capture --tui` is still writing."""
         self.captured: set[str] = set()
-        self.session.progress = self._doing
-        self._kept = set(self.streams)
+        """All the files that it has started."""
+        self.session.progress = self._activity
+        self._preloaded = set(self.streams)
         self._parsers: dict[str, ParserUnderTest] = {}
         self._latest: dict[str, Callable[[], None]] = {}
         self._queue: SimpleQueue[str] = SimpleQueue()
@@ -103,7 +105,7 @@ class Background:
             try:
                 self._show(settings, reread)
             except StreamcheckError as error:
-                self.post(Told(str(error), failed=True, settings=settings))
+                self.post(Notice(str(error), failed=True, settings=settings))
 
         self._submit("show", job)
 
@@ -126,13 +128,13 @@ class Background:
                     with suppress(Unreplayable):  # The parser's column already shows the failure.
                         if trace := trace_step(parser, column.replay, chunk, outline.choice):
                             traces[index] = trace
-            self.post(Traced(outline, row, traces))
+            self.post(TracesReady(outline, row, traces))
 
         self._submit("trace", job)
 
-    def search(self, outline: Outline, wanted: str, after: int) -> None:
+    def search(self, outline: Outline, query: str, after: int) -> None:
         def job() -> None:
-            self.post(Found(outline, wanted, outline.search(wanted, after)))
+            self.post(SearchDone(outline, query, outline.search(query, after)))
 
         self._submit("search", job)
 
@@ -141,13 +143,14 @@ class Background:
             analysis = outline.analysis
             what_if = str(analysis.what_if.describe())
             save_steps(user_path(path), analysis.steps, analysis.loaded.model, what_if)
-            self.post(Told(f"saved in {path}"))
+            self.post(Notice(f"saved in {path}"))
 
         self._submit(f"save {path}", job)
 
-    def _submit(self, kind: str, job: Callable[[], None]) -> None:
-        self._latest[kind] = job
-        self._queue.put(kind)
+    def _submit(self, job_name: str, job: Callable[[], None]) -> None:
+        """Queue a job. It replaces any job of the same name that has not started."""
+        self._latest[job_name] = job
+        self._queue.put(job_name)
 
     def _work(self) -> None:
         while True:
@@ -155,13 +158,13 @@ class Background:
                 try:
                     job()
                 except StreamcheckError as error:
-                    self.post(Told(str(error), failed=True))
-                except Exception as error:  # A fault of ours: the app ends with its traceback.
-                    self.post(Broke(error))
+                    self.post(Notice(str(error), failed=True))
+                except Exception as error:  # This is our bug, so the app exits with its traceback.
+                    self.post(InternalError(error))
 
     @contextmanager
-    def _doing(self, doing: str) -> Iterator[None]:
-        self.post(Busy(doing))
+    def _activity(self, activity: str) -> Iterator[None]:
+        self.post(Busy(activity))
         try:
             yield
         finally:
@@ -170,22 +173,24 @@ class Background:
     def _show(self, settings: Settings, reread: bool) -> None:
         name = settings.file
         is_new = name not in self.streams
-        whole = name not in self.growing
-        if is_new and os.path.isfile(name) and Path(name).stat().st_size > 4 * _FIRST_LOOK_BYTES:  # noqa: PTH113
-            with suppress(StreamcheckError):  # The whole file will say what is wrong with it.
-                start = replace(self.loader, tokenizer=None).load(name, max_bytes=_FIRST_LOOK_BYTES)
-                self._present(replace(settings, what_if=UNCHANGED), start, [], whole=False)
-        if is_new or (reread and name not in self._kept):
-            with self._doing(f"reading {name}"):
+        is_complete = name not in self.growing
+        if is_new and os.path.isfile(name) and Path(name).stat().st_size > 4 * _PREVIEW_BYTES:  # noqa: PTH113
+            with suppress(StreamcheckError):  # Loading the full file reports the same error.
+                start = replace(self.loader, tokenizer=None).load(name, max_bytes=_PREVIEW_BYTES)
+                self._present(replace(settings, what_if=UNCHANGED), start, [], is_complete=False)
+        if is_new or (reread and name not in self._preloaded):
+            with self._activity(f"reading {name}"):
                 loaded = self.loader.load(name)
-            self.streams = {key: self.streams[key] for key in self._kept} | {name: loaded}
+            self.streams = {key: self.streams[key] for key in self._preloaded} | {name: loaded}
         stream = self.streams[name]
         new = [spec for spec in settings.specs if spec not in self._parsers]
         if is_new and any(map(self.session.needs_worker, new)):
-            self._present(replace(settings, specs=()), stream, [], whole=whole)
-        with self._doing("loading the parsers"):
+            self._present(replace(settings, specs=()), stream, [], is_complete=is_complete)
+        with self._activity("loading the parsers"):
             self._parsers.update(zip(new, self.session.parsers(new), strict=True))
-        self._present(settings, stream, [self._parsers[s] for s in settings.specs], whole=whole)
+        self._present(
+            settings, stream, [self._parsers[s] for s in settings.specs], is_complete=is_complete
+        )
 
     def _present(
         self,
@@ -193,13 +198,13 @@ class Background:
         loaded: LoadedInput,
         parsers: list[ParserUnderTest],
         *,
-        whole: bool,
+        is_complete: bool,
     ) -> None:
-        with self._doing("running the parsers" if parsers else "checking"):
+        with self._activity("running the parsers" if parsers else "checking"):
             analysis = self.session.analyse(loaded, self.server_config, parsers, settings.what_if)
             choice = analysis.choices[settings.choice % len(analysis.choices)]
-            outline = Outline(analysis, choice, is_complete=whole)
+            outline = Outline(analysis, choice, is_complete=is_complete)
         self._drawn.clear()
-        self.post(Shown(settings, outline))
-        # Python runs one thread at a time, so more work now would hold that screen up.
+        self.post(OutlineReady(settings, outline))
+        # Python runs one thread at a time, so more work now would delay that screen.
         self._drawn.wait(0.5)

@@ -1,4 +1,4 @@
-"""The top of the screen: the strip of the whole stream, and the table of chunks."""
+"""The top of the screen: an overview strip of the whole stream, and the table of chunks."""
 
 from functools import partial
 
@@ -20,23 +20,23 @@ class ChunkTable(Vertical):
         self._strip = Static(id="strip")
         self._heading = Static(id="heading")
         self._outline: Outline | None = None
-        self._whole_strip = Text()
+        self._strip_without_cursor = Text()
 
     def compose(self) -> ComposeResult:
         yield from (self._strip, self._heading, self.lines)
 
     def show(self, outline: Outline) -> None:
         self._outline = outline
-        widths = outline.widths(self.size.width - 2)  # The cursor's sign, and the scroll bar.
+        widths = outline.widths(self.size.width - 2)  # One for the cursor, one for the scroll bar.
         titles = (Text.assemble(" ", line) for line in heading_lines(outline.grid_columns, widths))
         self._heading.update(Text("\n").join(titles))
         self.lines.fill(len(outline.rows), partial(outline.line, widths=widths))
-        self._whole_strip = outline.overview(self.size.width)
+        self._strip_without_cursor = outline.overview(self.size.width)
         self.mark_cursor()
 
     def mark_cursor(self) -> None:
         if self._outline:
-            strip = self._whole_strip.copy()
+            strip = self._strip_without_cursor.copy()
             columns = self._outline.overview_columns(self.lines.cursor, self.size.width)
             strip.stylize("reverse", columns.start, columns.stop)
             self._strip.update(strip, layout=False)

@@ -1,4 +1,4 @@
-"""The screens that come over the debugger: a question, and the help."""
+"""The debugger's dialogs: a question with an input line, and the help."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,7 +13,7 @@ from textual.widgets import Input, Static
 
 from streamcheck.views.pages import LEGEND
 
-_MOVING = [
+_MOVEMENT_KEYS = [
     ("↑ ↓ j k", "Move by a chunk"),
     ("PgUp PgDn g G", "By a page, to the start, to the end"),
     ("tab, enter", "To the next pane; from a finding to its chunk, then to its cause"),
@@ -25,7 +25,7 @@ class Question(ModalScreen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss", "Cancel")]
 
     def __init__(self, question: str, answer: str = "", *, replacing: bool = True) -> None:
-        """What is typed takes the place of `answer`, or else goes after it."""
+        """With `replacing`, typing replaces the initial `answer`. Otherwise it is appended."""
         super().__init__()
         self._question = question
         self._input = Input(answer, select_on_focus=replacing, compact=True)
@@ -42,12 +42,12 @@ class Help(ModalScreen[None]):
 
     def __init__(self, keys: Sequence[tuple[str, str]]) -> None:
         super().__init__()
-        self._keys = [*_MOVING, *keys]
+        self._keys = [*_MOVEMENT_KEYS, *keys]
 
     def compose(self) -> ComposeResult:
         table = Table.grid(padding=(0, 2))
-        for key, does in self._keys:
-            table.add_row(Text(key, "bold"), Text(does))
+        for key, description in self._keys:
+            table.add_row(Text(key, "bold"), Text(description))
         legend = Text(f"\n{LEGEND}\nIn the reply: ⟪should not be here⟫ ⟦lost never arrived⟧", "dim")
         with VerticalScroll() as box:
             box.border_title = "Keys (escape closes)"

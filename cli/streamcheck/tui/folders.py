@@ -11,16 +11,16 @@ from textual.message import Message
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import streams_in
 
-_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 @dataclass
-class Arrived(Message):
+class FilesAdded(Message):
     files: list[str]
 
 
 @dataclass
-class Grew(Message):
+class FileGrew(Message):
     """A capture has written more of this file."""
 
     file: str
@@ -42,14 +42,14 @@ def watch(
     ended: threading.Event,
 ) -> None:
     sizes: dict[str, int] = {}
-    while not ended.wait(_SECONDS):
+    while not ended.wait(_POLL_SECONDS):
         if new := {f: n for f in files_in(folders) if f not in known and (n := _size(f))}:
             known.update(new)
             sizes |= new
-            post(Arrived(list(new)))
+            post(FilesAdded(list(new)))
         if (file := shown()) in known and sizes.setdefault(file, size := _size(file)) != size:
             sizes[file] = size
-            post(Grew(file))
+            post(FileGrew(file))
 
 
 def _size(file: str) -> int:

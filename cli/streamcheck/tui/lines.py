@@ -1,4 +1,4 @@
-"""A list of any length with a cursor. Only the lines on the screen are ever made."""
+"""A list of any length with a cursor. Only the lines on the screen are rendered."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,14 +49,14 @@ class Lines(ScrollView, can_focus=True):
         self.cursor = max(min(self.cursor, count - 1), 0)
         self.virtual_size = Size(0, count)
         self.refresh()
-        self.call_after_refresh(self._reveal)
+        self.call_after_refresh(self._scroll_to_cursor)
 
-    def go(self, row: int, *, quietly: bool = False) -> None:
+    def go(self, row: int, *, silently: bool = False) -> None:
         self.cursor = max(min(row, self.count - 1), 0)
-        self._reveal()
+        self._scroll_to_cursor()
         self.refresh()
-        if not quietly:
-            # Sent in a parent's name, it would bubble no further than that parent.
+        if not silently:
+            # If a parent called this, Textual would stop the message from bubbling past it.
             self.post_message(self.Moved(self).set_sender(self))
 
     def render_line(self, y: int) -> Strip:
@@ -90,7 +90,7 @@ class Lines(ScrollView, can_focus=True):
         ) and self.scroll_offset.y + offset.y < self.count:
             self.go(self.scroll_offset.y + offset.y)
 
-    def _reveal(self) -> None:
+    def _scroll_to_cursor(self) -> None:
         height, top = self.size.height, self.scroll_offset.y
         margin = min(_MARGIN, max(height - 1, 0) // 2)
         top = min(max(top, self.cursor + margin + 1 - height), self.cursor - margin)

@@ -1,4 +1,4 @@
-"""The debugger's screen: keeps its panes on the same chunk, and moves them all."""
+"""The debugger's screen: lays out the panes, and keeps them all on the cursor's chunk."""
 
 from functools import partial
 from time import monotonic
@@ -11,7 +11,7 @@ from textual.timer import Timer
 from textual.widgets import Static
 
 from streamcheck.steps.editing import chunk_of_token, tokens_before
-from streamcheck.tui.background import Background, Traced
+from streamcheck.tui.background import Background, TracesReady
 from streamcheck.tui.chunks import ChunkTable
 from streamcheck.tui.lines import Lines
 from streamcheck.tui.panes import FindingsPane, TextPane, finding_line
@@ -19,8 +19,8 @@ from streamcheck.views.detail import chunk_detail
 from streamcheck.views.outline import Outline
 from streamcheck_parsers.boundary import Trace
 
-_TRACE_AFTER = 0.12
-_UNTIMED_PACE = 0.05
+_TRACE_AFTER_SECONDS = 0.12
+_SECONDS_PER_UNTIMED_CHUNK = 0.05
 
 
 class MainView(Container):
@@ -29,17 +29,17 @@ class MainView(Container):
         self.outline: Outline | None = None
         self.table = ChunkTable()
         self._background = background
-        self._here = Static(id="here")
+        self._finding_at_cursor = Static(id="here")
         self._chunk, self._reply = TextPane(id="chunk"), TextPane(id="reply")
         self._findings = FindingsPane()
         self._traces: dict[int, Trace] = {}
-        self._with_lines = False
-        self._sender = 0
-        self._tracing: Timer | None = None
-        self._playing: Timer | None = None
+        self._shows_source_lines = False
+        self._sender_index = 0
+        self._trace_timer: Timer | None = None
+        self._play_timer: Timer | None = None
 
     def compose(self) -> ComposeResult:
-        yield Container(self.table, self._here, id="table")
+        yield Container(self.table, self._finding_at_cursor, id="table")
         yield from (self._chunk.add_class("front"), self._findings, self._reply)
 
     @property
@@ -65,10 +65,10 @@ class MainView(Container):
         self.outline = outline
         self.table.show(outline)
         self._findings.show(outline)
-        self.table.lines.go(row, quietly=True)
+        self.table.lines.go(row, silently=True)
         self._cursor_moved()
 
-    def traced(self, message: Traced) -> None:
+    def traced(self, message: TracesReady) -> None:
         if (message.outline, message.row) == (self.outline, self.row):
             self._traces = message.traces
             self._draw_chunk()
@@ -86,9 +86,9 @@ class MainView(Container):
             index += step
         else:
             index = here.start if step > 0 else here.start - 1
-        # At once, and not by a message: the next key may already be waiting.
+        # Move directly rather than through a message, since the next key may already be queued.
         index %= len(self.outline.findings)
-        self._findings.lines.go(index, quietly=True)
+        self._findings.lines.go(index, silently=True)
         self._findings.explain()
         self.go_to_chunk(self.outline.findings[index].finding.chunk)
 
@@ -99,57 +99,61 @@ class MainView(Container):
             return
         cause = self.outline.findings_at(self.outline.row_of(listed.finding.cause_chunk))
         desyncs = (n for n in cause if self.outline.findings[n].finding.rule == "desync")
-        self._findings.lines.go(next(desyncs, self._findings.lines.cursor), quietly=True)
+        self._findings.lines.go(next(desyncs, self._findings.lines.cursor), silently=True)
         self._findings.explain()
         self.go_to_chunk(listed.finding.cause_chunk)
 
     def action_pane(self, number: int) -> None:
-        """Bring a pane to the front. Asked for again, it gets the keys, or gives them back."""
+        """Bring a pane to the front. If it is there already, toggle its keyboard focus."""
         pane = (self._chunk, self._reply, self._findings)[number - 1]
-        takes_keys = (
+        takes_focus = (
             pane.has_class("front") or pane is self._findings
         ) and not pane.has_focus_within
         self.query(".front").remove_class("front")
         pane.add_class("front")
         inner = self._findings.lines if pane is self._findings else pane
-        (inner if takes_keys else self.table.lines).focus()
+        (inner if takes_focus else self.table.lines).focus()
         self._reply.scroll_end(animate=False)
 
     def action_lines(self) -> None:
-        self._with_lines = not self._with_lines
+        self._shows_source_lines = not self._shows_source_lines
         self.query(".front").remove_class("front")
         self._chunk.add_class("front")
         self._draw_chunk()
 
     def action_sender(self) -> None:
-        self._sender += 1
+        self._sender_index += 1
         self._draw_reply()
 
     def action_play(self) -> None:
-        if self._playing:
-            self._playing.stop()
-            self._playing = None
+        if self._play_timer:
+            self._play_timer.stop()
+            self._play_timer = None
         elif self.outline:
             if self.row >= len(self.outline.rows) - 1:
                 self.table.lines.go(0)
             self._play_on(monotonic(), self.row)
 
     def _play_on(self, started: float, first: int) -> None:
-        """Go by the clock and not by the row, so that a fast stream is not slowed by drawing it."""
+        """Jump to the row that is due now, so that drawing does not slow a fast stream down."""
         rows = self.outline.rows if self.outline else []
 
         def due(row: int) -> float:
             start, at = rows[first].at, rows[row].at
-            return at - start if at and start is not None else (row - first) * _UNTIMED_PACE
+            return (
+                at - start
+                if at and start is not None
+                else (row - first) * _SECONDS_PER_UNTIMED_CHUNK
+            )
 
         row, elapsed = self.row, monotonic() - started
         while first <= row < len(rows) - 1 and due(row + 1) <= elapsed:
             row += 1
         self.table.lines.go(row)
-        self._playing = None
+        self._play_timer = None
         if first <= row < len(rows) - 1:
             wait = max(due(row + 1) - elapsed, 1 / 60)
-            self._playing = self.set_timer(wait, partial(self._play_on, started, first))
+            self._play_timer = self.set_timer(wait, partial(self._play_on, started, first))
 
     @on(Lines.Moved, "#findings")
     def _finding_selected(self, message: Lines.Moved) -> None:
@@ -168,22 +172,24 @@ class MainView(Container):
             return
         here, shown = outline.findings_at(self.row), Text()
         if here and self._findings.lines.cursor not in here:
-            self._findings.lines.go(here.start, quietly=True)
+            self._findings.lines.go(here.start, silently=True)
             self._findings.explain()
         if here and (listed := self._findings.selected):
             shown = finding_line(listed)
             if listed.finding.cause_chunk:
                 shown.append(f" (c: cause, chunk {listed.finding.cause_chunk})", "dim")
-        self._here.update(shown, layout=False)
+        self._finding_at_cursor.update(shown, layout=False)
         self.table.mark_cursor()
         self._traces = {}
         self._draw_chunk()
         self._draw_reply()
-        if self._tracing:
-            self._tracing.stop()
-        if outline.analysis.replays:  # A trace runs the parsers again, so it waits for a pause.
-            self._tracing = self.set_timer(
-                _TRACE_AFTER, partial(self._background.trace, outline, self.row)
+        if self._trace_timer:
+            self._trace_timer.stop()
+        if (
+            outline.analysis.replays
+        ):  # A trace runs the parsers again, so wait until the cursor rests.
+            self._trace_timer = self.set_timer(
+                _TRACE_AFTER_SECONDS, partial(self._background.trace, outline, self.row)
             )
 
     def _draw_chunk(self) -> None:
@@ -191,14 +197,19 @@ class MainView(Container):
             row, steps = outline.rows[self.row], outline.analysis.steps.get(outline.choice)
             key = row.chunk, outline.choice
             detail = chunk_detail(
-                outline.layers, steps, row, key, self._traces, show_source_lines=self._with_lines
+                outline.layers,
+                steps,
+                row,
+                key,
+                self._traces,
+                show_source_lines=self._shows_source_lines,
             )
             time = f", at {row.at:.3f} s" if row.at else ""
             self._chunk.show(f"1 Chunk {row.chunk}{time}", detail)
 
     def _draw_reply(self) -> None:
         if self.outline and self.outline.replies:
-            name, reply = self.outline.replies[self._sender % len(self.outline.replies)]
+            name, reply = self.outline.replies[self._sender_index % len(self.outline.replies)]
             self._reply.show(
                 f"2 Reply so far, from {name}", reply.at(self.outline.chunk_of(self.row))
             )

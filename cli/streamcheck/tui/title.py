@@ -10,7 +10,7 @@ from streamcheck.model.wording import count, shorten, visible
 from streamcheck.views.outline import Outline
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_PATIENCE = 0.2
+_ANNOUNCE_AFTER_SECONDS = 0.2
 """Work that takes less is not announced, so that the line does not flicker."""
 
 
@@ -18,7 +18,7 @@ class Title(Static):
     def __init__(self) -> None:
         super().__init__()
         self._facts = Text("streamcheck", "bold")
-        self._doing, self._since = "", 0.0
+        self._activity, self._since = "", 0.0
 
     def on_mount(self) -> None:
         self._ticker = self.set_interval(0.1, self._draw, pause=True)
@@ -42,16 +42,16 @@ class Title(Static):
         )
         self._draw()
 
-    def busy(self, doing: str) -> None:
-        self._doing, self._since = doing, monotonic()
-        (self._ticker.resume if doing else self._ticker.pause)()
+    def busy(self, activity: str) -> None:
+        self._activity, self._since = activity, monotonic()
+        (self._ticker.resume if activity else self._ticker.pause)()
         self._draw()
 
     def _draw(self) -> None:
         seconds, line = monotonic() - self._since, self._facts
-        if self._doing and seconds > _PATIENCE:
+        if self._activity and seconds > _ANNOUNCE_AFTER_SECONDS:
             spinner = _SPINNER[int(seconds * 10) % len(_SPINNER)]
             line = Text.assemble(
-                (f"{spinner} {seconds:.0f} s {visible(self._doing)}", "reverse"), "  ", line
+                (f"{spinner} {seconds:.0f} s {visible(self._activity)}", "reverse"), "  ", line
             )
         self.update(line, layout=False)

@@ -36,7 +36,7 @@ class Terminal(Console):
         line.rstrip()
         self.print(line, soft_wrap=True)
 
-    def say(self, prose: str | Text, style: str = "", *, prefix: Text | None = None) -> None:
+    def paragraph(self, prose: str | Text, style: str = "", *, prefix: Text | None = None) -> None:
         """Print prose after `prefix`, and indent its wrapped lines by the width of the prefix.
 
         A `str` has its control characters escaped and is given `style`. A `Text` is used as it is.
@@ -55,7 +55,7 @@ def working(activity: str) -> Iterator[None]:
     """Show a spinner on standard error while the block runs. Without a terminal, print one line."""
     stderr = Terminal(stderr=True)
     if not stderr.is_terminal:
-        stderr.say(f"{activity}…")
+        stderr.paragraph(f"{activity}…")
         yield
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -80,7 +80,7 @@ def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
     def print_progress(done: int, total: int) -> None:
         nonlocal last_printed
         if time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
-            stderr.say(f"{activity}: {done:,} of {total:,}")
+            stderr.paragraph(f"{activity}: {done:,} of {total:,}")
             last_printed = time.monotonic()
 
     if not stderr.is_terminal:
@@ -96,6 +96,6 @@ def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     """Print a one-line error message on standard error."""
     print(f"streamcheck: {visible(message)}", file=sys.stderr)

@@ -26,7 +26,7 @@ def show_findings(out: Terminal, findings: Sequence[Finding], *, several_choices
         message = Text(visible(finding.message))
         if finding.cause_chunk not in (None, finding.chunk):
             message.append(f" (cause: chunk {finding.cause_chunk})", "dim")
-        out.say(message, prefix=prefix)
+        out.paragraph(message, prefix=prefix)
         for line in (finding.traceback or "").splitlines():
             out.put(Text(f"    {visible(line)}", "dim"))
 
@@ -37,7 +37,7 @@ def show_skipped(out: Terminal, skipped: Sequence[Skipped]) -> None:
     for skip in skipped:
         rules_by_reason[str(skip.reason)].append(skip.rule)
     for reason, rules in rules_by_reason.items():
-        out.say(f"{', '.join(rules)}: {reason}", "dim", prefix=Text("skipped  ", "dim"))
+        out.paragraph(f"{', '.join(rules)}: {reason}", "dim", prefix=Text("skipped  ", "dim"))
 
 
 def tally(findings: Sequence[Finding]) -> Text:

@@ -22,7 +22,7 @@ _SENDERS = {Stream: "server", StepRecording: "engine", RawText: "steps"}
 
 def show_check(out: Terminal, analysis: Analysis) -> None:
     source = visible(analysis.loaded.source)
-    out.say(Text.assemble((source, "bold"), ": ", _verdict(analysis.result)))
+    out.paragraph(Text.assemble((source, "bold"), ": ", _verdict(analysis.result)))
     _show_result(out, analysis.result)
     has_own_steps = not analysis.stream and not analysis.tokens.problem
     lines = {
@@ -38,13 +38,13 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     out.line()
     for line in Table(layers_of(analysis), analysis.divergence, trace).lines(out.width, fold=fold):
         out.put(line)
-    out.say(LEGEND, "dim")
+    out.paragraph(LEGEND, "dim")
     if analysis.divergence:
-        out.say("≠ parsers diverge", "dim")
+        out.paragraph("≠ parsers diverge", "dim")
     out.line()
     if not analysis.has_what_if:
         sender = _SENDERS[type(analysis.loaded)]
-        out.say(Text.assemble((sender, "bold"), ": ", _verdict(analysis.result)))
+        out.paragraph(Text.assemble((sender, "bold"), ": ", _verdict(analysis.result)))
     _show_result(out, analysis.shown_result)
     show_replay_verdicts(out, analysis)
     for replay in analysis.replays:
@@ -57,7 +57,7 @@ def show_replay_verdicts(out: Terminal, analysis: Analysis) -> None:
     """Say how each replayed parser did."""
     for replay in analysis.replays:
         out.line()
-        out.say(replay_verdict(replay))
+        out.paragraph(replay_verdict(replay))
         if not replay.not_replayed:
             show_findings(out, replay.own_findings, several_choices=len(replay.steps) > 1)
             show_skipped(
@@ -66,9 +66,9 @@ def show_replay_verdicts(out: Terminal, analysis: Analysis) -> None:
     if sum(not replay.not_replayed for replay in analysis.replays) > 1:
         out.line()
         if analysis.divergence:
-            out.say(f"≠ The parsers diverge at chunk {analysis.divergence.chunk}.")
+            out.paragraph(f"≠ The parsers diverge at chunk {analysis.divergence.chunk}.")
         else:
-            out.say("The parsers give the same reply.")
+            out.paragraph("The parsers give the same reply.")
 
 
 def replay_verdict(replay: Replay) -> Text:
@@ -105,7 +105,9 @@ def _remarks(replay: Replay) -> Iterator[str | tuple[str, str]]:
 
 
 def _show_header(out: Terminal, analysis: Analysis) -> None:
-    out.say(Text.assemble((visible(analysis.loaded.source), "bold"), ": ", facts.summary(analysis)))
+    out.paragraph(
+        Text.assemble((visible(analysis.loaded.source), "bold"), ": ", facts.summary(analysis))
+    )
     # Inferred parsers are shown with the family and its reason, so that is not said twice.
     family = "" if analysis.config_inferred_from else facts.family(analysis)
     tokens = f"{facts.origin_of_tokens(analysis)}; {facts.origin_of_steps(analysis)}"
@@ -118,10 +120,10 @@ def _show_header(out: Terminal, analysis: Analysis) -> None:
     _show_facts(out, lines, width=8)
     if analysis.has_what_if:
         note = "No server ran these steps, so there is no server column"
-        out.say(f"{analysis.what_if.describe()}. {note}", prefix=Text("what if ", "bold"))
+        out.paragraph(f"{analysis.what_if.describe()}. {note}", prefix=Text("what if ", "bold"))
 
 
 def _show_facts(out: Terminal, lines: dict[str, str], width: int) -> None:
     for label, text in lines.items():
         if text:
-            out.say(text, "dim", prefix=Text(label.ljust(width), "dim"))
+            out.paragraph(text, "dim", prefix=Text(label.ljust(width), "dim"))

@@ -37,10 +37,12 @@ class Summary:
         """Print the summary. For a single stream it would repeat the findings, and is left out."""
         if self._streams_by_worst_severity.total() + unreadable_count > 1:
             out.line()
-            out.say(self._headline(unreadable_count), "bold")
+            out.paragraph(self._headline(unreadable_count), "bold")
             self._show_rules(out)
         if self.ignored_count:
-            out.say(count(self.ignored_count, "finding"), "dim", prefix=Text("ignored  ", "dim"))
+            out.paragraph(
+                count(self.ignored_count, "finding"), "dim", prefix=Text("ignored  ", "dim")
+            )
 
     def _headline(self, unreadable_count: int) -> str:
         streams = self._streams_by_worst_severity
@@ -70,4 +72,6 @@ class Summary:
                 f"{counts[key]:>{count_width},} in ",
             )
             streams, first = self._stream_counts[key], visible(self._first_source[key])
-            out.say(first if streams == 1 else f"{streams:,} streams, first {first}", prefix=prefix)
+            out.paragraph(
+                first if streams == 1 else f"{streams:,} streams, first {first}", prefix=prefix
+            )

@@ -36,18 +36,18 @@ class _Occurrence(NamedTuple):
 
 def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     """Print the reports of one parser. The baseline's known and fixed faults get one line each."""
-    out.say(reports[0].parser, "bold")
+    out.paragraph(reports[0].parser, "bold")
     for report in reports:
-        out.say(_summary(report), prefix=Text("  "))
+        out.paragraph(_summary(report), prefix=Text("  "))
     out.line()
     for line in _heat_map(reports):
         out.put(line)
     for legend_line in _HEAT_MAP_LEGEND:
-        out.say(legend_line, "dim")
+        out.paragraph(legend_line, "dim")
     for occurrences in _group_faults(reports):
         fault = occurrences[0].fault
         if fault.known:
-            out.say(_title(fault), "dim", prefix=Text("known  ", "dim"))
+            out.paragraph(_title(fault), "dim", prefix=Text("known  ", "dim"))
         else:
             out.line()
             _show_fault(out, occurrences)
@@ -55,7 +55,7 @@ def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
         for fixed in report.fixed:
             trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
             description = f"{fixed['rule']} at {fixed['place']}, {trigger}: {report.source}"
-            out.say(description, prefix=Text("fixed  ", "green"))
+            out.paragraph(description, prefix=Text("fixed  ", "green"))
 
 
 def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
@@ -125,16 +125,16 @@ def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     """Print the first occurrence of a fault in full, and only the sources of the others."""
     fault = occurrences[0].fault
     schedules = count(sum(each.fault.count for each in occurrences), "schedule")
-    out.say(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
+    out.paragraph(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
     choice = f"choice {fault.choice}: " if fault.choice else ""
-    out.say(choice + fault.message, prefix=Text("  "))
+    out.paragraph(choice + fault.message, prefix=Text("  "))
     if schedule := _describe_simplest_schedule(fault):
-        out.say(schedule, prefix=_label("simplest schedule"))
-    out.say(_describe_server_setting(fault), prefix=_label("on a real server"))
+        out.paragraph(schedule, prefix=_label("simplest schedule"))
+    out.paragraph(_describe_server_setting(fault), prefix=_label("on a real server"))
     # The command is not wrapped, so that it can be copied.
     out.put(Text.assemble(_label("to reproduce"), visible(fault.command)))
     if other_sources := [each.source for each in occurrences[1:]]:
-        out.say(", ".join(other_sources), "dim", prefix=_label("also found in"))
+        out.paragraph(", ".join(other_sources), "dim", prefix=_label("also found in"))
 
 
 def _label(text: str) -> Text:

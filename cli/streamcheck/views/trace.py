@@ -25,13 +25,13 @@ class PrefixedLine(NamedTuple):
 def show_trace(out: Terminal, replay: Replay, chunk: int) -> None:
     title = Text(f"{visible(replay.parser)} at chunk {chunk}", "bold")
     if not replay.trace:
-        out.say(Text.assemble(title, ": the parser crashed before this step"))
+        out.paragraph(Text.assemble(title, ": the parser crashed before this step"))
         return
     steps = next(each for each in replay.steps.values() if chunk in each.chunks)
     step = steps.items[steps.chunks.index(chunk)]
-    out.say(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
+    out.paragraph(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
     for prefix, text in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
-        out.say(text, prefix=prefix)
+        out.paragraph(text, prefix=prefix)
 
 
 def state_lines(trace: Trace) -> Iterator[PrefixedLine]:

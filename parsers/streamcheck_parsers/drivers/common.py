@@ -1,4 +1,4 @@
-"""What several drivers need."""
+"""Helpers that several drivers share."""
 
 import importlib.util
 import inspect
@@ -10,15 +10,21 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from streamcheck_parsers.boundary import CallDelta, Delta, ParserNames, Unreplayable
+from streamcheck_parsers.in_process import describe_crash
 from streamcheck_parsers.names import suggest
 from streamcheck_parsers.parser_config import NONE
-from streamcheck_parsers.running import crash_of
 
 _Result = TypeVar("_Result")
 
 
-def resolve_roles(names: str, reasoning: Collection[str], tool: Collection[str]) -> ParserNames:
-    """A bare name fills each role that the engine has it for."""
+def resolve_parser_names(
+    names: str, reasoning: Collection[str], tool: Collection[str]
+) -> ParserNames:
+    """Read `REASONING+TOOL`, given the names that the engine has registered.
+
+    A single NAME is used as the reasoning parser, the tool parser or both, wherever it is
+    registered.
+    """
     first, plus, second = (part.strip() for part in names.partition("+"))
     if not plus:
         if first != NONE and first not in reasoning and first not in tool:
@@ -32,10 +38,14 @@ def resolve_roles(names: str, reasoning: Collection[str], tool: Collection[str])
     return ParserNames(None if first == NONE else first, None if second == NONE else second)
 
 
-def call_with(function: Callable[..., _Result], *arguments: Any, **offered: Any) -> _Result:
-    """Pass only the keywords that the function names, since each release names others."""
-    named = inspect.signature(function).parameters
-    return function(*arguments, **{key: value for key, value in offered.items() if key in named})
+def call_with_known_keywords(
+    function: Callable[..., _Result], *arguments: Any, **keywords: Any
+) -> _Result:
+    """Pass only the keywords that the function accepts, since they differ between releases."""
+    accepted = inspect.signature(function).parameters
+    return function(
+        *arguments, **{key: value for key, value in keywords.items() if key in accepted}
+    )
 
 
 def import_file(path: str) -> ModuleType:
@@ -51,7 +61,7 @@ def import_file(path: str) -> ModuleType:
     try:
         exec(compile(file.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        raise Unreplayable(f"cannot load {file.name}: {crash_of(error, 0).summary}") from error
+        raise Unreplayable(f"cannot load {file.name}: {describe_crash(error).summary}") from error
     return module
 
 
@@ -63,7 +73,8 @@ def _text(owner: Any, name: str) -> str:
     value = _field(owner, name)
     if value is not None and not isinstance(value, str):
         raise TypeError(f"the delta's {name} must be a string, not {type(value).__name__}")
-    return "".join(value or "")  # A plain str: a subclass of the engine's could not travel.
+    # This makes a plain str. An engine's own subclass could not be unpickled outside the worker.
+    return "".join(value or "")
 
 
 def read_delta(message: Any) -> Delta:
@@ -78,15 +89,15 @@ def read_delta(message: Any) -> Delta:
     return Delta(reasoning, _text(message, "content"), tuple(calls))
 
 
-def valid_request(kind: Callable[..., _Result], body: Mapping[str, Any]) -> _Result:
-    """Build the engine's own request, which its validators may alter, from a copy of the body."""
+def build_request(request_class: Callable[..., _Result], body: Mapping[str, Any]) -> _Result:
+    """Build the engine's request object. The body is copied, since validators may change it."""
     filled = {
         "model": "model",
         "messages": [{"role": "user", "content": ""}],
         **deepcopy(dict(body)),
     }
     try:
-        return kind(**{**filled, "stream": True})
-    except Exception as error:  # pydantic's, or the engine's own kind.
+        return request_class(**{**filled, "stream": True})
+    except Exception as error:  # It may be pydantic's or the engine's own.
         reason = " ".join(str(error).split())[:300]
         raise Unreplayable(f"its server would refuse the request: {reason}") from error

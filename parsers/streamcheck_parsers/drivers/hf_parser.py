@@ -19,60 +19,62 @@ from streamcheck_parsers.boundary import (
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 
 
-def offer(plugins: Sequence[str]) -> EngineInfo:
+def import_engine(plugins: Sequence[str]) -> EngineInfo:
     import transformers
 
     version = transformers.__version__
     try:
-        _serving()
+        _serving_functions()
     except ImportError as error:
-        message = (
-            f"transformers {version} has an API that is not known ({error}): 5.25 and 5.27 work"
-        )
+        message = f"transformers {version} has an unsupported API ({error}): use 5.25 or 5.27"
         raise Unreplayable(message) from error
     return EngineInfo(version, [], [])
 
 
-def _serving() -> Any:
+def _serving_functions() -> Any:
     from transformers.cli.serving.utils import get_response_template, response_events_to_chunks
 
     return SimpleNamespace(template=get_response_template, chunks=response_events_to_chunks)
 
 
 class HfDriver:
-    roles = ParserNames("template", "template")
+    parser_names = ParserNames("template", "template")
 
-    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
         import transformers
 
-        self.sources = [str(Path(transformers.__file__).parent / "utils/chat_parsing")]
+        self.source_paths = [str(Path(transformers.__file__).parent / "utils/chat_parsing")]
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
         return False
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         tokenizer = tokenizer_for(context, load_pretrained)
-        # For a tokenizer with no template of its own, transformers keeps some by model type.
-        template = _serving().template(tokenizer, SimpleNamespace(model_type=context.family))
+        # For a tokenizer with no template of its own, transformers has a default per model type.
+        template = _serving_functions().template(
+            tokenizer, SimpleNamespace(model_type=context.family)
+        )
         if template is None:
             raise Unreplayable("no response template is known: pass a --tokenizer that has one")
         prefix, tools = context.prompt or "", context.request.get("tools")
-        return lambda: _Events(tokenizer.get_response_parser(template, prefix=prefix, tools=tools))
+        return lambda: _HfInstance(
+            tokenizer.get_response_parser(template, prefix=prefix, tools=tools)
+        )
 
 
-class _Events:
+class _HfInstance:
     def __init__(self, parser: Any) -> None:
-        self.subject = parser
+        self.traced_object = parser
         self.finish_reason: str | None = None
-        self._chunks = _serving().chunks
+        self._chunks = _serving_functions().chunks
         self._events = list(parser.initial_events)
-        self._calls = 0
+        self._call_count = 0
 
     def step(self, step: Step) -> Delta:
-        events, self._events = self._events + self.subject.feed(step.text), []
+        events, self._events = self._events + self.traced_object.feed(step.text), []
         if step.finish_reason:
             with suppress(ValueError, RuntimeError):  # The server logs it, and drops the tail.
-                events += self.subject.finalize()[1]
+                events += self.traced_object.finalize()[1]
         reasoning, content, calls = "", "", []
         for item in self._chunks(events):
             if type(item) is str:
@@ -81,7 +83,9 @@ class _Events:
                 reasoning += item
             else:
                 calls.append(
-                    CallDelta(self._calls, f"call_{self._calls}", item.name, item.arguments)
+                    CallDelta(
+                        self._call_count, f"call_{self._call_count}", item.name, item.arguments
+                    )
                 )
-                self._calls += 1
+                self._call_count += 1
         return Delta(reasoning, content, tuple(calls))

@@ -15,12 +15,12 @@ from streamcheck_parsers.boundary import (
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import import_file, resolve_roles, valid_request
+from streamcheck_parsers.drivers.common import build_request, import_file, resolve_parser_names
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
-from streamcheck_parsers.running import crash_of
+from streamcheck_parsers.in_process import describe_crash
 
 # The reasoning parsers for which the server keeps special tokens in the text.
-_READ_SPECIAL_TOKENS = {
+_PARSERS_THAT_KEEP_SPECIAL_TOKENS = {
     "gpt-oss",
     "gemma4",
     "apertus2509",
@@ -32,7 +32,7 @@ _READ_SPECIAL_TOKENS = {
 }
 
 
-def offer(plugins: Sequence[str]) -> EngineInfo:
+def import_engine(plugins: Sequence[str]) -> EngineInfo:
     import sglang
 
     version = str(getattr(sglang, "__version__", "?"))
@@ -45,54 +45,56 @@ def offer(plugins: Sequence[str]) -> EngineInfo:
             import_file(plugin)
         names = sorted(ReasoningParser.DetectorMap), sorted(FunctionCallParser.ToolCallParserEnum)
     except (ImportError, AttributeError) as error:
-        message = f"SGLang {version} has an API that is not known ({error}): SGLang 1.0.1 works"
+        message = f"SGLang {version} has an unsupported API ({error}): use SGLang 1.0.1"
         raise Unreplayable(message) from error
     return EngineInfo(version, *names)
 
 
 class SglangDriver:
-    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
         import sglang
 
-        self.roles: ParserNames = resolve_roles(names, offered.reasoning, offered.tool)
+        self.parser_names: ParserNames = resolve_parser_names(
+            names, engine_info.reasoning, engine_info.tool
+        )
         folder = Path(sglang.__file__).parent / "srt"
-        self.sources = [str(folder / "parser"), str(folder / "function_call"), *plugins]
+        self.source_paths = [str(folder / "parser"), str(folder / "function_call"), *plugins]
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
         request = self._request(context)
         has_tools = request.tools and request.tool_choice != "none"
-        kept = has_tools or self.roles.reasoning in _READ_SPECIAL_TOKENS
+        kept = has_tools or self.parser_names.reasoning in _PARSERS_THAT_KEEP_SPECIAL_TOKENS
         return request.skip_special_tokens is not False and not kept
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
 
-        def start() -> ParserInstance:
+        def new_instance() -> ParserInstance:
             tool = self._tool_parser(request, tokenizer, context.prompt or "")
             reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
-            return _Chain(reasoning, tool, request.tools or [])
+            return _SglangInstance(reasoning, tool, request.tools or [])
 
         try:
-            start()
+            new_instance()
         except Exception as error:
-            raise Unreplayable(f"it cannot be built: {crash_of(error, 0).summary}") from error
-        return start
+            raise Unreplayable(f"it cannot be built: {describe_crash(error).summary}") from error
+        return new_instance
 
     def _request(self, context: ParserContext) -> Any:
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
 
-        return valid_request(ChatCompletionRequest, context.request)
+        return build_request(ChatCompletionRequest, context.request)
 
     def _reasoning_parser(self, request: Any, tokenizer: Any, prompt: str, has_tools: bool) -> Any:
         from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-        if not (self.roles.reasoning and request.separate_reasoning):
+        if not (self.parser_names.reasoning and request.separate_reasoning):
             return None
         default = ReasoningParser(
-            self.roles.reasoning, tokenizer=tokenizer
+            self.parser_names.reasoning, tokenizer=tokenizer
         ).detector.reasoning_default
         return ReasoningParser(
-            self.roles.reasoning,
+            self.parser_names.reasoning,
             request.stream_reasoning,
             _starts_in_reasoning(default, request),
             request,
@@ -105,9 +107,9 @@ class SglangDriver:
         from sglang.srt.function_call.function_call_parser import FunctionCallParser
         from sglang.srt.function_call.json_array_parser import JsonArrayParser
 
-        if not self.roles.tool:
+        if not self.parser_names.tool:
             return None
-        detector = FunctionCallParser.ToolCallParserEnum[self.roles.tool]
+        detector = FunctionCallParser.ToolCallParserEnum[self.parser_names.tool]
         if not (
             request.tool_choice != "none" if request.tools else detector.parses_without_tools()
         ):
@@ -115,7 +117,7 @@ class SglangDriver:
         forced = request.tool_choice not in ("auto", "none", None)
         parser = FunctionCallParser(
             tools=request.tools or [],
-            tool_call_parser=self.roles.tool,
+            tool_call_parser=self.parser_names.tool,
             tokenizer=tokenizer,
             tool_choice=request.tool_choice if forced else None,
             prefix=prompt,
@@ -124,7 +126,7 @@ class SglangDriver:
 
 
 def _starts_in_reasoning(default: str | None, request: Any) -> bool:
-    """The server's choice when the chat template gives it no rule: a recording has no template."""
+    """Decide as the server does when its chat template has no rule. A recording has no template."""
     switches = request.chat_template_kwargs or {}
     if default in (None, "always"):
         return default is not None
@@ -134,25 +136,25 @@ def _starts_in_reasoning(default: str | None, request: Any) -> bool:
     return switches.get(switch) is not False if switch == default else switches.get(switch) is True
 
 
-class _Chain:
+class _SglangInstance:
     def __init__(self, reasoning: Any, tool: Any, tools: list[Any]) -> None:
         self.reasoning_parser = reasoning
         self.tool_parser = tool
-        self.subject = self
+        self.traced_object = self
         self.finish_reason: str | None = None
         self._tools = tools
 
     def step(self, step: Step) -> Delta:
-        flushes = step.finish_reason not in (None, "abort")
+        is_last = step.finish_reason not in (None, "abort")
         reasoning, text = "", step.text
         if self.reasoning_parser:
             results = [self.reasoning_parser.parse_stream_chunk(text)]
-            results += [self.reasoning_parser.parse_stream_end()] if flushes else []
+            results += [self.reasoning_parser.parse_stream_end()] if is_last else []
             reasoning, text = ("".join(result[n] or "" for result in results) for n in (0, 1))
         detector = getattr(self.reasoning_parser, "detector", None)
         if not self.tool_parser or getattr(detector, "answer_started", False):
             return Delta(reasoning, text)
-        segments = self._segments(text, flushes)
+        segments = self._segments(text, is_last)
         calls = [
             CallDelta(
                 c.tool_index,
@@ -166,16 +168,16 @@ class _Chain:
         calls += self._unsent_arguments() if step.finish_reason else []
         return Delta(reasoning, "".join(text or "" for text, _ in segments), tuple(calls))
 
-    def _segments(self, text: str, flushes: bool) -> list[tuple[str, list[Any]]]:
+    def _segments(self, text: str, is_last: bool) -> list[tuple[str, list[Any]]]:
         parser = self.tool_parser
         if hasattr(parser, "detector"):
-            return list(parser.parse_stream_segments(text, finished=flushes))
+            return list(parser.parse_stream_segments(text, finished=is_last))
         results = parser.parse_streaming_segments(text, self._tools)
-        results += [parser.finish(self._tools)] if flushes else []
+        results += [parser.finish(self._tools)] if is_last else []
         return [(result.normal_text, result.calls) for result in results]
 
     def _unsent_arguments(self) -> list[CallDelta]:
-        """At the finish, the server sends what the last call's arguments still lack."""
+        """Return the rest of the last call's arguments, which the server sends at the finish."""
         detector = getattr(self.tool_parser, "detector", self.tool_parser)
         seen = getattr(detector, "prev_tool_call_arr", None) or []
         streamed = getattr(detector, "streamed_args_for_tool", None) or []
@@ -184,8 +186,8 @@ class _Chain:
             detector, "incomplete_tool_call_indices", ()
         ):
             return []
-        whole = seen[index].get("arguments", {})
-        if not isinstance(whole, str):
-            whole = json.dumps(whole, ensure_ascii=False)
-        rest = whole[len(streamed[index]) :] if whole.startswith(streamed[index]) else ""
+        arguments = seen[index].get("arguments", {})
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        rest = arguments[len(streamed[index]) :] if arguments.startswith(streamed[index]) else ""
         return [CallDelta(index, arguments=rest)] if rest else []

@@ -10,15 +10,15 @@ from itertools import count
 from typing import Any
 
 from streamcheck_parsers.boundary import ParserContext, Token, Unreplayable
-from streamcheck_parsers.token_bytes import BYTE_LETTERS
+from streamcheck_parsers.token_bytes import BYTE_TO_UNICODE
 
 _UNKNOWN = "<|streamcheck_unknown|>"
 
 
 def tokenizer_for(context: ParserContext, load: Callable[[str], Any]) -> Any:
     if context.tokenizer is None:
-        return _stand_in(tuple(context.vocabulary), tuple(context.extra_markers))
-    return _real(load, context.tokenizer)
+        return _build_stand_in(tuple(context.vocabulary), tuple(context.extra_markers))
+    return _load_real(load, context.tokenizer)
 
 
 def load_pretrained(name: str) -> Any:
@@ -28,7 +28,7 @@ def load_pretrained(name: str) -> Any:
 
 
 @lru_cache(maxsize=4)
-def _real(load: Callable[[str], Any], name: str) -> Any:
+def _load_real(load: Callable[[str], Any], name: str) -> Any:
     try:
         return load(name)
     except Exception as error:
@@ -37,21 +37,23 @@ def _real(load: Callable[[str], Any], name: str) -> Any:
 
 
 @lru_cache(maxsize=4)
-def _stand_in(tokens: Sequence[Token], extra_markers: Sequence[str]) -> Any:
+def _build_stand_in(tokens: Sequence[Token], extra_markers: Sequence[str]) -> Any:
     """A real transformers tokenizer whose vocabulary is the recorded tokens, at their own IDs."""
     from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
     vocabulary = {
-        token.text if token.added else "".join(BYTE_LETTERS[byte] for byte in token.data): token.id
+        token.text
+        if token.added
+        else "".join(BYTE_TO_UNICODE[byte] for byte in token.data): token.id
         for token in tokens
         if token.data
     }
     unused = count(max(vocabulary.values(), default=0) + 1)
-    for spelling in (*extra_markers, *BYTE_LETTERS, _UNKNOWN):
-        if spelling not in vocabulary:
-            vocabulary[spelling] = next(unused)
-    # With no merges to go by, text is cut into the longest recorded tokens, which WordPiece does.
+    for entry in (*extra_markers, *BYTE_TO_UNICODE, _UNKNOWN):
+        if entry not in vocabulary:
+            vocabulary[entry] = next(unused)
+    # The BPE merges are unknown. WordPiece needs none: it takes the longest token that matches.
     model = models.WordPiece(
         vocabulary, unk_token=_UNKNOWN, continuing_subword_prefix="", max_input_chars_per_word=1000
     )
@@ -64,6 +66,6 @@ def _stand_in(tokens: Sequence[Token], extra_markers: Sequence[str]) -> Any:
     )
     wrap: Any = PreTrainedTokenizerFast
     stand_in = wrap(tokenizer_object=built, clean_up_tokenization_spaces=False)
-    # The Rust tokenizer is slow to hand its vocabulary over, and parsers ask for it each time.
+    # The Rust tokenizer is slow to return its vocabulary, and every new parser asks for it.
     stand_in.get_vocab = lambda: vocabulary
     return stand_in

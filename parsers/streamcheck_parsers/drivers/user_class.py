@@ -1,4 +1,4 @@
-"""A user's own class, on the protocol in docs/parsers.md."""
+"""Drives a user's own parser class, which follows the protocol in docs/parsers.md."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcheck_parsers.boundary import Delta, ParserContext, ParserInstance, Step, Unreplayable
-from streamcheck_parsers.drivers.common import call_with, import_file, read_delta
+from streamcheck_parsers.drivers.common import call_with_known_keywords, import_file, read_delta
 from streamcheck_parsers.names import suggest
 
 _KEYS = {"role", "reasoning", "reasoning_content", "content", "tool_calls"}
@@ -25,17 +25,17 @@ class UserDriver:
         if not callable(getattr(self._class, "step", None)):
             raise Unreplayable(f"{name} has no method step(self, text, token_ids, finished)")
         self.setup: str | None = getattr(self._class, "setup", None)
-        beside = (str(file) for file in Path(path).parent.glob("*.py"))
-        self.sources = [path, *beside]
+        neighbours = (str(file) for file in Path(path).parent.glob("*.py"))
+        self.source_paths = [path, *neighbours]
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
-        asked = context.request.get("skip_special_tokens") is not False
-        return asked and bool(getattr(self._class, "skip_special_tokens", True))
+        requested = context.request.get("skip_special_tokens") is not False
+        return requested and bool(getattr(self._class, "skip_special_tokens", True))
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         added = {token.text: token.id for token in context.vocabulary if token.added}
-        return lambda: _Steps(
-            call_with(
+        return lambda: _UserInstance(
+            call_with_known_keywords(
                 self._class,
                 request=deepcopy(dict(context.request)),
                 prompt=context.prompt,
@@ -45,13 +45,15 @@ class UserDriver:
         )
 
 
-class _Steps:
+class _UserInstance:
     def __init__(self, parser: Any) -> None:
-        self.subject = parser
+        self.traced_object = parser
         self.finish_reason: str | None = None
 
     def step(self, step: Step) -> Delta:
-        delta = self.subject.step(step.text, list(step.token_ids), step.finish_reason is not None)
+        delta = self.traced_object.step(
+            step.text, list(step.token_ids), step.finish_reason is not None
+        )
         if delta is not None and not (isinstance(delta, Mapping) and delta.keys() <= _KEYS):
             raise TypeError(
                 "step must return None or a dict of reasoning, content and tool_calls, "

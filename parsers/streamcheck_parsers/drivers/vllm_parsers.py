@@ -12,20 +12,20 @@ from streamcheck_parsers.boundary import (
     Unreplayable,
 )
 from streamcheck_parsers.drivers.common import (
-    call_with,
+    build_request,
+    call_with_known_keywords,
     import_file,
-    resolve_roles,
-    valid_request,
+    resolve_parser_names,
 )
 from streamcheck_parsers.drivers.tokenizers import tokenizer_for
+from streamcheck_parsers.drivers.vllm_instances import RequestLoopInstance, StreamProcessorInstance
 from streamcheck_parsers.drivers.vllm_release import installed, unknown_api
-from streamcheck_parsers.drivers.vllm_sessions import LoopSession, ProcessorSession
-from streamcheck_parsers.running import crash_of
+from streamcheck_parsers.in_process import describe_crash
 
-_HARMONY = {"openai", "openai_gptoss"}
+_HARMONY_PARSERS = {"openai", "openai_gptoss"}
 
 
-def offer(plugins: Sequence[str]) -> EngineInfo:
+def import_engine(plugins: Sequence[str]) -> EngineInfo:
     """Import vLLM and the plugins, and list the parsers that are then registered."""
     release = installed()
     try:
@@ -39,7 +39,7 @@ def offer(plugins: Sequence[str]) -> EngineInfo:
         inspect.signature(ParserManager.get_parser).bind(
             tool_parser_name=None, reasoning_parser_name=None, enable_auto_tools=True
         )
-        if release.has_processor:
+        if release.has_stream_processor:
             processor = _processor_class()
             inspect.signature(processor).bind(None, None, enable_auto_tools=True, parser_cls=None)
             inspect.signature(processor.step).bind(*[None] * 5)
@@ -77,51 +77,66 @@ def template_arguments(request: Any) -> dict[str, Any]:
 
 
 class VllmDriver:
-    def __init__(self, names: str, offered: EngineInfo, plugins: Sequence[str] = ()) -> None:
-        self.roles: ParserNames = resolve_roles(names, offered.reasoning, offered.tool)
+    def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
+        self.parser_names: ParserNames = resolve_parser_names(
+            names, engine_info.reasoning, engine_info.tool
+        )
         self._release = installed()
         folders = ("parser", "reasoning", "tool_parsers")
         processor = "entrypoints/openai/chat_completion/stream_processor.py"
-        self.sources = [*(str(self._release.folder / f) for f in (*folders, processor)), *plugins]
+        self.source_paths = [
+            *(str(self._release.folder / f) for f in (*folders, processor)),
+            *plugins,
+        ]
 
     def skips_special_tokens(self, context: ParserContext) -> bool:
-        return self._ready(context)[0].skip_special_tokens is not False  # Unset, it is on.
+        return (
+            self._request_and_tokenizer(context)[0].skip_special_tokens is not False
+        )  # Unset, it is on.
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
-        request, tokenizer = self._ready(context)
+        request, tokenizer = self._request_and_tokenizer(context)
         arguments, prompt_ids = template_arguments(request), list(context.prompt_ids)
-        kind = self._parser_class(tokenizer)
+        parser_class = self._parser_class(tokenizer)
 
-        def start() -> ParserInstance:
+        def new_instance() -> ParserInstance:
             # A parser may change its request, and the next schedule must not see that.
             own = request.model_copy()
-            parser = kind(tokenizer, own.tools, chat_template_kwargs=arguments) if kind else None
-            if not self._release.has_processor:
-                return LoopSession(self._release, parser, own, prompt_ids)
-            has_tools = bool(self.roles.tool)
-            processor = _processor_class()(
-                own, parser, enable_auto_tools=has_tools, parser_cls=kind
+            parser = (
+                parser_class(tokenizer, own.tools, chat_template_kwargs=arguments)
+                if parser_class
+                else None
             )
-            return ProcessorSession(processor, prompt_ids)
+            if not self._release.has_stream_processor:
+                return RequestLoopInstance(self._release, parser, own, prompt_ids)
+            has_tools = bool(self.parser_names.tool)
+            processor = _processor_class()(
+                own, parser, enable_auto_tools=has_tools, parser_cls=parser_class
+            )
+            return StreamProcessorInstance(processor, prompt_ids)
 
-        return start
+        return new_instance
 
     def adjust(self, request: Any, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:
         """Let the parsers change the request, as the server does before it generates."""
         from vllm.parser import ParserManager
 
         arguments = template_arguments(request)
-        uses_tools = bool(self.roles.tool) and request.tool_choice != "none"
+        uses_tools = bool(self.parser_names.tool) and request.tool_choice != "none"
         if not self._release.parses_all_models:
-            if reasoning := ParserManager.get_reasoning_parser(self.roles.reasoning):
+            if reasoning := ParserManager.get_reasoning_parser(self.parser_names.reasoning):
                 parser = reasoning(tokenizer, chat_template_kwargs=arguments)
                 request = parser.adjust_request(request=request)
             if uses_tools:
-                tool = ParserManager.get_tool_parser(self.roles.tool, enable_auto_tools=True)
+                tool = ParserManager.get_tool_parser(self.parser_names.tool, enable_auto_tools=True)
                 request = tool(tokenizer, request.tools).adjust_request(request=request)
-        elif kind := self._parser_class(tokenizer):
-            parser = kind(tokenizer, request.tools, chat_template_kwargs=arguments)
-            if self.roles.reasoning or uses_tools or getattr(kind, "always_adjust_request", False):
+        elif parser_class := self._parser_class(tokenizer):
+            parser = parser_class(tokenizer, request.tools, chat_template_kwargs=arguments)
+            if (
+                self.parser_names.reasoning
+                or uses_tools
+                or getattr(parser_class, "always_adjust_request", False)
+            ):
                 if hasattr(parser, "set_prompt_token_ids"):
                     parser.set_prompt_token_ids(list(prompt_ids))
                 request = parser.adjust_request(request=request)
@@ -130,48 +145,57 @@ class VllmDriver:
     def _parser_class(self, tokenizer: Any) -> Any:
         from vllm.parser import ParserManager
 
-        kind = call_with(
+        parser_class = call_with_known_keywords(
             ParserManager.get_parser,
-            tool_parser_name=self.roles.tool,
-            reasoning_parser_name=self.roles.reasoning,
-            enable_auto_tools=bool(self.roles.tool),
-            is_harmony=not _HARMONY.isdisjoint(self.roles),
+            tool_parser_name=self.parser_names.tool,
+            reasoning_parser_name=self.parser_names.reasoning,
+            enable_auto_tools=bool(self.parser_names.tool),
+            is_harmony=not _HARMONY_PARSERS.isdisjoint(self.parser_names),
             tokenizer=tokenizer,
         )
-        # Some releases set the two roles on one shared class, which the next spec would change.
-        roles = ("reasoning_parser_cls", "tool_parser_cls")
-        own = {"__module__": getattr(kind, "__module__", None)}
-        return kind and type(kind.__name__, (kind,), own | {r: getattr(kind, r) for r in roles})
+        # Some releases set both parsers on one shared class, which the next spec would overwrite.
+        # So each driver gets its own subclass.
+        attributes = ("reasoning_parser_cls", "tool_parser_cls")
+        own = {"__module__": getattr(parser_class, "__module__", None)}
+        return parser_class and type(
+            parser_class.__name__,
+            (parser_class,),
+            own | {a: getattr(parser_class, a) for a in attributes},
+        )
 
-    def _ready(self, context: ParserContext) -> tuple[Any, Any]:
+    def _request_and_tokenizer(self, context: ParserContext) -> tuple[Any, Any]:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
-        request = valid_request(ChatCompletionRequest, context.request)
-        if not self._release.parses_all_models and not _HARMONY.isdisjoint(self.roles):
-            raise self._goes_around("Harmony")
-        if context.tokenizer is None and not _HARMONY.isdisjoint(self.roles):
+        request = build_request(ChatCompletionRequest, context.request)
+        if not self._release.parses_all_models and not _HARMONY_PARSERS.isdisjoint(
+            self.parser_names
+        ):
+            raise self._bypasses_parser("Harmony")
+        if context.tokenizer is None and not _HARMONY_PARSERS.isdisjoint(self.parser_names):
             raise Unreplayable("it needs the model's real vocabulary: pass --tokenizer NAME|DIR")
         tokenizer = tokenizer_for(context, _load_tokenizer)
         try:
             request = self.adjust(request, tokenizer, context.prompt_ids)
-            kind = self._parser_class(tokenizer)
+            parser_class = self._parser_class(tokenizer)
         except Exception as error:
-            cure = (
+            hint = (
                 "" if context.tokenizer else ". If it needs the real vocabulary, pass --tokenizer"
             )
-            raise Unreplayable(f"it cannot be built: {crash_of(error, 0).summary}{cure}") from error
+            raise Unreplayable(
+                f"it cannot be built: {describe_crash(error).summary}{hint}"
+            ) from error
         if not self._release.parses_all_models and request._grammar_from_tool_parser:
-            raise self._goes_around("Mistral's grammar")
+            raise self._bypasses_parser("Mistral's grammar")
         forced = request.tool_choice == "required" or hasattr(request.tool_choice, "function")
-        tool = kind.tool_parser_cls if kind else None
+        tool = parser_class.tool_parser_cls if parser_class else None
         if (
             forced
             and not self._release.parses_forced_calls
             and (not tool or tool.supports_required_and_named)
         ):
-            raise self._goes_around("a named or required tool_choice")
+            raise self._bypasses_parser("a named or required tool_choice")
         return request, tokenizer
 
-    def _goes_around(self, what: str) -> Unreplayable:
+    def _bypasses_parser(self, what: str) -> Unreplayable:
         version = self._release.version
-        return Unreplayable(f"vLLM {version}'s server goes around parse_delta for {what}")
+        return Unreplayable(f"vLLM {version}'s server does not call parse_delta for {what}")

@@ -1,6 +1,6 @@
 """Finds out how the installed vLLM's chat server calls its parsers.
 
-It goes by the server's source and not by the version, which a checkout may not tell truly.
+It reads the server's source, because the version number of a checkout may be wrong.
 """
 
 import re
@@ -18,29 +18,29 @@ _CALL_ONLY_AT_STOP = re.compile(r'tools_streamed\[i\][^:]*output\.finish_reason 
 class Release:
     version: str
     folder: Path
-    has_processor: bool
+    has_stream_processor: bool
     """From 0.33.0, one class does all that the server does with a step."""
     parses_forced_calls: bool
     """From 0.21.0, a named or required tool choice goes through `parse_delta`."""
     parses_all_models: bool
     """From 0.24.0, so do Harmony and Mistral's grammar, and the parser adjusts the request."""
-    tops_up_arguments: bool
-    """Before 0.23.0, the server itself sends what the tool parser has not, at the finish."""
+    sends_remaining_arguments: bool
+    """Before 0.23.0, the server itself sends any arguments that are left at the finish."""
     hides_reasoning: bool
     """The server itself drops the reasoning under `include_reasoning: false`."""
-    keeps_length: bool
+    keeps_length_finish_reason: bool
     """From 0.31.0, a call does not turn a finish of `length` into `tool_calls`."""
 
 
 def too_old(version: str) -> str:
     return (
-        f"vLLM {version} cannot be replayed: before 0.20.0 the chat server goes around "
-        f"parse_delta. {SUPPORTED} work"
+        f"vLLM {version} cannot be replayed: before 0.20.0 the chat server does not call "
+        f"parse_delta. Use {SUPPORTED}"
     )
 
 
 def unknown_api(version: str, detail: object) -> Unreplayable:
-    return Unreplayable(f"vLLM {version} has an API that is not known ({detail}): {SUPPORTED} work")
+    return Unreplayable(f"vLLM {version} has an unsupported API ({detail}): use {SUPPORTED}")
 
 
 @cache
@@ -58,10 +58,10 @@ def installed() -> Release:
     return Release(
         version=version,
         folder=folder,
-        has_processor="class ChatStreamProcessor" in source,
+        has_stream_processor="class ChatStreamProcessor" in source,
         parses_forced_calls="tool_choice_uses_parser" not in source,
         parses_all_models="is_mistral_grammar_path" not in source,
-        tops_up_arguments="_should_check_for_unstreamed_tool_arg_tokens" in source,
+        sends_remaining_arguments="_should_check_for_unstreamed_tool_arg_tokens" in source,
         hides_reasoning="delta_message.reasoning = None" in source,
-        keeps_length=bool(_CALL_ONLY_AT_STOP.search(source)),
+        keeps_length_finish_reason=bool(_CALL_ONLY_AT_STOP.search(source)),
     )

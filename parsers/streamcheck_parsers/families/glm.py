@@ -36,7 +36,9 @@ GLM45 = Family(
     stop_tokens=("<|user|>", "<|observation|>"),
     other_special_tokens=("<|system|>", "<|endoftext|>", "[gMASK]"),
     thinking_off_suffix="\n<think></think>",
-    answer_layout=AnswerLayout(text_only="\n{text}", calls_only="\n{calls}", text_and_calls="\n{text}\n{calls}"),
+    answer_layout=AnswerLayout(
+        text_only="\n{text}", calls_only="\n{calls}", text_and_calls="\n{text}\n{calls}"
+    ),
 )
 GLM47 = replace(
     GLM45,

@@ -54,7 +54,9 @@ K3 = Family(
         CallFormat(
             names=("kimi_k3",),
             section_template="<|open|>tools<|sep|>{calls}<|close|>tools<|sep|>",
-            call_template='<|open|>call tool="{name}" index="{number}"<|sep|>{arguments}<|close|>call<|sep|>',
+            call_template=(
+                '<|open|>call tool="{name}" index="{number}"<|sep|>{arguments}<|close|>call<|sep|>'
+            ),
             syntax=Tagged(
                 (
                     '<|open|>argument key="{key}" type="{type}"<|sep|>'
@@ -75,7 +77,11 @@ K3 = Family(
     thinking_on_suffix="<|open|>think<|sep|>",
     thinking_off_suffix=_RESPONSE_START,
     frames=(_RESPONSE_START, _RESPONSE_END, _MESSAGE_END),
-    stripped_markup_patterns=(r'call tool="[^"]+" index="\d+"', "thinkresponse", r"responsemessage\Z"),
+    stripped_markup_patterns=(
+        r'call tool="[^"]+" index="\d+"',
+        "thinkresponse",
+        r"responsemessage\Z",
+    ),
     answer_layout=AnswerLayout(
         text_only=f"{_RESPONSE_START}{{text}}{_RESPONSE_END}{_MESSAGE_END}",
         calls_only=f"{_RESPONSE_START}{_RESPONSE_END}{{calls}}{_MESSAGE_END}",

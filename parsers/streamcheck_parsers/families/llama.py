@@ -26,7 +26,12 @@ LLAMA3 = Family(
             allows_bare_calls=True,
             scenario_set="llama3_json",
         ),
-        CallFormat(names=("llama3_json",), section_template="<|python_tag|>{calls}", call_template="{name}.call{arguments}", syntax=Pythonic()),
+        CallFormat(
+            names=("llama3_json",),
+            section_template="<|python_tag|>{calls}",
+            call_template="{name}.call{arguments}",
+            syntax=Pythonic(),
+        ),
     ),
     marker_tokens=("<|python_tag|>",),
     markers_are_special=True,

@@ -34,9 +34,25 @@ MISTRAL = Family(
         ReasoningFormat(_NAMES, "<think>\n{text}\n</think>\n"),
     ),
     calls=(
-        CallFormat(names=_NAMES, section_template=_SECTION_TEMPLATE, call_template="{name}[ARGS]{arguments}", syntax=Json(), scenario_set="mistral"),
-        CallFormat(names=_NAMES, section_template=_SECTION_TEMPLATE, call_template="{name}[CALL_ID]{word:a1b2c3d4e}[ARGS]{arguments}", syntax=Json()),
-        CallFormat(names=_NAMES, section_template=_SECTION_TEMPLATE, call_template="{name}{arguments}", syntax=Json()),
+        CallFormat(
+            names=_NAMES,
+            section_template=_SECTION_TEMPLATE,
+            call_template="{name}[ARGS]{arguments}",
+            syntax=Json(),
+            scenario_set="mistral",
+        ),
+        CallFormat(
+            names=_NAMES,
+            section_template=_SECTION_TEMPLATE,
+            call_template="{name}[CALL_ID]{word:a1b2c3d4e}[ARGS]{arguments}",
+            syntax=Json(),
+        ),
+        CallFormat(
+            names=_NAMES,
+            section_template=_SECTION_TEMPLATE,
+            call_template="{name}{arguments}",
+            syntax=Json(),
+        ),
         replace(_JSON_LIST_CALLS, scenario_set=None),
     ),
     marker_tokens=("[THINK]", "[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"),

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from streamcheck_parsers.reference.pieces import ReadStatus, Piece, PieceKind
+from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
 from streamcheck_parsers.tags import Tag
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
@@ -42,7 +42,9 @@ class _ValueScanner:
             if self._after_backslash:
                 self._after_backslash, at = False, at + 1
                 continue
-            found = (_SIGNIFICANT_IN_STRING if self._in_string else _SIGNIFICANT_IN_BRACKETS).search(text, at)
+            found = (
+                _SIGNIFICANT_IN_STRING if self._in_string else _SIGNIFICANT_IN_BRACKETS
+            ).search(text, at)
             if not found:
                 break
             char, at = found[0], found.end()
@@ -76,10 +78,15 @@ class JsonArgumentsReader:
                 pieces.append(Piece(PieceKind.CALL_SYNTAX, space[0]))
                 at = space.end()
             if any(tag.pattern.match(text, at) for tag in self._end_tags):  # No arguments at all.
-                pieces += [Piece(PieceKind.ARGUMENTS, "", "{}"), Piece(PieceKind.ARGUMENTS_COMPLETE, "")]
+                pieces += [
+                    Piece(PieceKind.ARGUMENTS, "", "{}"),
+                    Piece(PieceKind.ARGUMENTS_COMPLETE, ""),
+                ]
                 self.status = ReadStatus.COMPLETE
                 return at
-            if at == len(text) or any(tag.partial_pattern.match(text, at) for tag in self._end_tags):
+            if at == len(text) or any(
+                tag.partial_pattern.match(text, at) for tag in self._end_tags
+            ):
                 return at
             if text[at] not in '{["':
                 self.status = ReadStatus.MALFORMED
@@ -203,7 +210,10 @@ class JsonWithNameReader:
 
     def _end_arguments(self, unsent_json: str, pieces: list[Piece]) -> None:
         self._has_arguments = True
-        pieces += [Piece(PieceKind.ARGUMENTS, "", unsent_json), Piece(PieceKind.ARGUMENTS_COMPLETE, "")]
+        pieces += [
+            Piece(PieceKind.ARGUMENTS, "", unsent_json),
+            Piece(PieceKind.ARGUMENTS_COMPLETE, ""),
+        ]
 
 
 def _decode_string(raw: str) -> str | None:

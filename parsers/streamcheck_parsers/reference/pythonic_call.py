@@ -11,7 +11,7 @@ from typing import Any
 
 from streamcheck_parsers.formats import Pythonic
 from streamcheck_parsers.reference.arguments import ArgumentWriter, json_escape, literal_to_json
-from streamcheck_parsers.reference.pieces import ReadStatus, Piece, PieceKind
+from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
 from streamcheck_parsers.tags import pattern_for_any
 
 _PYTHON_QUOTES = ('"""', "'''", '"', "'")
@@ -24,7 +24,9 @@ _ESCAPE = re.compile(
     r"|(?P<octal>[0-7]{1,3})|(?P<other>.))",
     re.DOTALL,
 )
-_PARTIAL_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7}|[0-7]{0,2})\Z")
+_PARTIAL_ESCAPE = re.compile(
+    r"\\(?:x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7}|[0-7]{0,2})\Z"
+)
 _SIMPLE_ESCAPES = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) | {"\n": ""}
 
 _Progress = tuple[int, str]
@@ -83,12 +85,18 @@ class PythonicReader:
         if space := _SPACE.match(text, at):
             return space.end(), ""
         char, expect = text[at], self._expect
-        if expect is _Expect.OPENING_BRACKET or (expect is _Expect.VALUE and char in _CLOSING_BRACKETS):
+        if expect is _Expect.OPENING_BRACKET or (
+            expect is _Expect.VALUE and char in _CLOSING_BRACKETS
+        ):
             return at + 1, self._open_bracket(char)
-        lacks_value = expect is _Expect.ASSIGN or (expect is _Expect.VALUE and self._items_have_keys)
+        lacks_value = expect is _Expect.ASSIGN or (
+            expect is _Expect.VALUE and self._items_have_keys
+        )
         if char == self._closing_brackets[-1] and not lacks_value:
             return at + 1, self._close_bracket()
-        if expect is _Expect.ASSIGN and char == (self._syntax.assign if self._at_top_level else ":"):
+        if expect is _Expect.ASSIGN and char == (
+            self._syntax.assign if self._at_top_level else ":"
+        ):
             self._expect = _Expect.VALUE
             return at + 1, self._end_key()
         if expect is _Expect.COMMA and char == ",":
@@ -123,7 +131,9 @@ class PythonicReader:
             return word.end(), ""
         self._expect = _Expect.COMMA
         if not self._at_top_level:
-            return word.end(), self._after_comma(literal_to_json(unquoted) or f'"{json_escape(unquoted)}"')
+            return word.end(), self._after_comma(
+                literal_to_json(unquoted) or f'"{json_escape(unquoted)}"'
+            )
         json_text = self._writer.start_value(written_as_string=False)
         json_text += self._writer.add_to_value(json_escape(unquoted))
         return word.end(), json_text + self._writer.end_value()
@@ -154,7 +164,11 @@ class PythonicReader:
 
     def _end_key(self) -> str:
         key, self._key = f'"{"".join(self._key)}"', []
-        return self._writer.add_key(json.loads(key)) if self._at_top_level else self._after_comma(f"{key}: ")
+        return (
+            self._writer.add_key(json.loads(key))
+            if self._at_top_level
+            else self._after_comma(f"{key}: ")
+        )
 
     def _after_comma(self, item_start: str) -> str:
         """Return the start of a nested item, after the comma that was waiting for it, if any."""
@@ -182,4 +196,6 @@ def _escape_to_json(escape: re.Match[str]) -> str:
         return escape[0]
     if escape["other"]:
         return json_escape(_SIMPLE_ESCAPES.get(escape["other"], escape[0]))
-    return json_escape(chr(int(escape["octal"], 8) if escape["octal"] else int(escape["hex"][1:], 16)))
+    return json_escape(
+        chr(int(escape["octal"], 8) if escape["octal"] else int(escape["hex"][1:], 16))
+    )

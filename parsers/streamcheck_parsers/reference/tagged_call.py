@@ -1,6 +1,6 @@
 """The `CallReader` for the `Tagged` syntax, which converts `<parameter=a>1</parameter>` to JSON.
 
-Values are not escaped, so the hard part is to find where one possible_value_end. Its end tag counts only if more
+Values are not escaped, so the hard part is to find where one ends. Its end tag counts only if more
 of the call's markup follows, which lets a value contain that tag.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from streamcheck_parsers.formats import CallFormat, Tagged
 from streamcheck_parsers.reference.arguments import ArgumentWriter, json_escape
 from streamcheck_parsers.reference.json_call import JsonArgumentsReader
-from streamcheck_parsers.reference.pieces import ReadStatus, Piece, PieceKind
+from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
 from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import Tag, pattern_for_any
 
@@ -33,9 +33,13 @@ class _ArgumentTags(NamedTuple):
 def _argument_tags(call_format: CallFormat, syntax: Tagged) -> _ArgumentTags:
     start_tags = tuple(Tag(template.partition("{value}")[0]) for template in syntax.templates)
     closing = syntax.templates[0].partition("{value}")[2].rstrip()
-    end_tag = Tag(closing, followed_by=[tag.template for tag in (*start_tags, *call_format.end_tags)])
+    end_tag = Tag(
+        closing, followed_by=[tag.template for tag in (*start_tags, *call_format.end_tags)]
+    )
     padding = closing.removesuffix(end_tag.template)
-    prefixes = tuple(before + tag.prefix for before in (padding, "") for tag in (end_tag, *start_tags))
+    prefixes = tuple(
+        before + tag.prefix for before in (padding, "") for tag in (end_tag, *start_tags)
+    )
     return _ArgumentTags(start_tags, end_tag, padding, pattern_for_any(prefixes, partial=True))
 
 
@@ -82,7 +86,10 @@ class TaggedReader:
                 Piece(PieceKind.ARGUMENTS_COMPLETE, ""),
             ]
             self.status = ReadStatus.COMPLETE
-        elif not any(tag.partial_pattern.match(text, at) for tag in (*self._tags.start_tags, *self._call_end_tags)):
+        elif not any(
+            tag.partial_pattern.match(text, at)
+            for tag in (*self._tags.start_tags, *self._call_end_tags)
+        ):
             self.status = ReadStatus.MALFORMED
         return at
 
@@ -129,6 +136,8 @@ class TaggedReader:
         A start tag inside a value counts only if the tool has that parameter, and the call has not
         given it yet.
         """
-        found = next(filter(None, (tag.pattern.match(text, at) for tag in self._tags.start_tags)), None)
+        found = next(
+            filter(None, (tag.pattern.match(text, at) for tag in self._tags.start_tags)), None
+        )
         key = found["key"].strip() if found else None
         return bool(key and key not in self._seen_keys and declared_types(self._schema, key))

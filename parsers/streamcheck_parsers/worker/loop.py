@@ -1,7 +1,7 @@
 """Answers pickled calls on standard input, until it closes.
 
-Before each step the worker writes where it is into a shared file. That costs almost nothing, and
-tells the other side which step hung or died when no answer can come.
+Before each step, the worker writes the step's position to a shared file. That costs almost nothing,
+and if the parser hangs or kills the process, streamcheck can still name the step.
 """
 
 import faulthandler
@@ -17,20 +17,20 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from streamcheck_parsers.boundary import Unreplayable
-from streamcheck_parsers.running import crash_of
+from streamcheck_parsers.in_process import describe_crash
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 from streamcheck_parsers.worker.service import Service
 
 
 def serve(progress_file: str) -> None:
-    # Whatever a parser prints or reads must not touch the conversation.
+    # A parser may print or read, so the calls and answers move to private copies of the pipes.
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)
     with open(progress_file, "r+b") as file:  # noqa: PTH123
         progress = mmap.mmap(file.fileno(), PROGRESS.size)
-    service = Service(lambda schedule, step: PROGRESS.pack_into(progress, 0, schedule, step))
+    service = Service(lambda step_list, step: PROGRESS.pack_into(progress, 0, step_list, step))
     pending: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
     threading.Thread(target=_listen, args=(calls, pending, service), daemon=True).start()
     while True:
@@ -41,14 +41,14 @@ def serve(progress_file: str) -> None:
             answer = False, str(error)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            answer = False, crash_of(error, 0).summary
+            answer = False, describe_crash(error).summary
         PROGRESS.pack_into(progress, 0, -1, -1)
         answers.write(pickle.dumps(answer, PICKLE_PROTOCOL))
         answers.flush()
 
 
 def _listen(calls: BinaryIO, pending: SimpleQueue[Any], service: Service) -> None:
-    """When streamcheck has gone, however it went, take every process of ours along."""
+    """Queue the calls. Once streamcheck has closed the pipe or died, kill this process group."""
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             pending.put(pickle.load(calls))

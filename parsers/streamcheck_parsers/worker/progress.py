@@ -1,7 +1,7 @@
-"""What both ends of a worker must agree on."""
+"""The formats that streamcheck and its worker share."""
 
 import struct
 
 PROGRESS = struct.Struct("qq")
-"""The shared file: the schedule and the step being parsed, or -1 twice outside any step."""
+"""The progress file holds the `StepPosition` that is being parsed, or (-1, -1) between calls."""
 PICKLE_PROTOCOL = 4

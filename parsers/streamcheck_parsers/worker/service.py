@@ -1,4 +1,4 @@
-"""The calls that a worker answers. Parsers and live runs stay here, and are known by number."""
+"""The calls that a worker answers. Parsers stay here, and callers refer to them by index."""
 
 import importlib.util
 import sys
@@ -16,48 +16,49 @@ from streamcheck_parsers.boundary import (
     ParserNames,
     ParserRun,
     Step,
+    StepPosition,
 )
 from streamcheck_parsers.drivers import hf_parser, sglang_parsers, vllm_parsers
 from streamcheck_parsers.drivers.user_class import UserDriver
-from streamcheck_parsers.running import Runner
-from streamcheck_parsers.worker.local_engine import LocalEngine, News
+from streamcheck_parsers.in_process import BeforeStep, InProcessParser
+from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
 
 _ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
-    "vllm": (vllm_parsers.offer, vllm_parsers.VllmDriver),
-    "sglang": (sglang_parsers.offer, sglang_parsers.SglangDriver),
-    "hf": (hf_parser.offer, hf_parser.HfDriver),
+    "vllm": (vllm_parsers.import_engine, vllm_parsers.VllmDriver),
+    "sglang": (sglang_parsers.import_engine, sglang_parsers.SglangDriver),
+    "hf": (hf_parser.import_engine, hf_parser.HfDriver),
 }
 
 
 class Service:
-    def __init__(self, on_step: Callable[[int, int], None]) -> None:
-        self._on_step = on_step
-        self._started = time.time() - 2
-        self._offers: dict[str, EngineInfo] = {}
-        self._runners: list[Runner] = []
+    def __init__(self, before_step: BeforeStep) -> None:
+        self._before_step = before_step
+        self._started = time.time() - 2  # Some file systems round a file's time down to 2 s.
+        self._engine_infos: dict[str, EngineInfo] = {}
+        self._parsers: list[InProcessParser] = []
         self._live: list[LiveParser] = []
         self._local: LocalEngine | None = None
 
-    def offer(self, engine: str, plugins: Sequence[str]) -> EngineInfo:
-        if engine not in self._offers:
-            self._offers[engine] = _ENGINES[engine][0](plugins)
-        return self._offers[engine]
+    def import_engine(self, engine: str, plugins: Sequence[str]) -> EngineInfo:
+        if engine not in self._engine_infos:
+            self._engine_infos[engine] = _ENGINES[engine][0](plugins)
+        return self._engine_infos[engine]
 
     def open_engine_parser(
         self, engine: str, names: str, plugins: Sequence[str]
     ) -> tuple[int, ParserNames]:
-        driver = _ENGINES[engine][1](names, self.offer(engine, plugins), plugins)
-        self._runners.append(Runner(driver, self._on_step))
-        return len(self._runners) - 1, driver.roles
+        driver = _ENGINES[engine][1](names, self.import_engine(engine, plugins), plugins)
+        self._parsers.append(InProcessParser(driver, self._before_step))
+        return len(self._parsers) - 1, driver.parser_names
 
     def open_user_parser(self, path: str, name: str) -> tuple[int, str | None]:
         driver = UserDriver(path, name)
-        self._runners.append(Runner(driver, self._on_step))
-        return len(self._runners) - 1, None if driver.setup is None else str(driver.setup)
+        self._parsers.append(InProcessParser(driver, self._before_step))
+        return len(self._parsers) - 1, None if driver.setup is None else str(driver.setup)
 
     def forget_parsers(self) -> None:
-        """Drop the parsers' own modules, so that they are read anew. The engine's others stay."""
-        sources = tuple(source for runner in self._runners for source in runner.driver.sources)
+        """Unload only the parsers' own modules, so that their source is read again."""
+        sources = tuple(source for parser in self._parsers for source in parser.driver.source_paths)
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
             if file and file.startswith(sources):
@@ -67,39 +68,41 @@ class Service:
                     if Path(file).stat().st_mtime >= self._started:
                         Path(importlib.util.cache_from_source(file)).unlink()
         importlib.invalidate_caches()
-        self._offers.clear()
+        self._engine_infos.clear()
 
-    def sources(self, parser: int) -> list[str]:
-        return self._runners[parser].driver.sources
+    def source_paths(self, parser: int) -> list[str]:
+        return self._parsers[parser].driver.source_paths
 
     def skips_special_tokens(self, parser: int, context: ParserContext) -> bool:
-        return self._runners[parser].skips_special_tokens(context)
+        return self._parsers[parser].skips_special_tokens(context)
 
     def run(
         self,
         parser: int,
         context: ParserContext,
-        schedules: Sequence[Sequence[Step]],
-        trace: tuple[int, int] | None,
+        step_lists: Sequence[Sequence[Step]],
+        trace_at: StepPosition | None,
     ) -> list[ParserRun]:
-        return self._runners[parser].run(context, schedules, trace)
+        return self._parsers[parser].run(context, step_lists, trace_at)
 
-    def follow(self, parser: int, context: ParserContext) -> int:
-        self._live.append(self._runners[parser].follow(context))
+    def start_live(self, parser: int, context: ParserContext) -> int:
+        self._live.append(self._parsers[parser].start_live(context))
         return len(self._live) - 1
 
     def advance(self, live: int, steps: Sequence[Step]) -> ParserRun:
         return self._live[live].advance(steps)
 
-    def start_local(self, model: str, arguments: Sequence[str], plugins: Sequence[str]) -> News:
-        self._local = LocalEngine(model, arguments, self.offer("vllm", plugins))
-        return self._local.introduction()
+    def start_local(
+        self, model: str, arguments: Sequence[str], plugins: Sequence[str]
+    ) -> EngineUpdate:
+        self._local = LocalEngine(model, arguments, self.import_engine("vllm", plugins))
+        return self._local.describe_tokenizer()
 
-    def generate(self, body: Mapping[str, Any], parser_keeps_special_tokens: bool) -> News:
+    def generate(self, body: Mapping[str, Any], parser_keeps_special_tokens: bool) -> EngineUpdate:
         assert self._local
         return self._local.generate(body, parser_keeps_special_tokens)
 
-    def poll(self) -> News:
+    def poll(self) -> EngineUpdate:
         assert self._local
         return self._local.poll()
 

@@ -1,6 +1,6 @@
 """Run by path in an engine's interpreter, as `python start.py PROGRESS_FILE [CHECKOUT]`.
 
-It makes this package importable, and nothing else that lies beside it: streamcheck's own
+It makes this package importable, but not the other packages in its folder: streamcheck's own
 dependencies must not hide the engine's.
 """
 

@@ -89,7 +89,7 @@ class _OpenValue:
     follows it if the line ended in the middle of an escape."""
 
     def add_line(self, line: str, start: int) -> int | None:
-        """Add `line[start:]`. Return the offset at which the value closes, or None if it is open."""
+        """Add `line[start:]`. Return the offset where the value closes, or None if it is open."""
         # Putting the quote in front lets the regex see the rest of a wrapped string as a string.
         text, shift, at = self.open_string + line, len(self.open_string), start
         if self.pieces and not self.open_string:

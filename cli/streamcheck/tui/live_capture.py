@@ -5,37 +5,37 @@ from collections.abc import Callable
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.tui.app import Debugger
-from streamcheck.tui.background import Broke, Busy, Told
-from streamcheck.tui.folders import Grew
+from streamcheck.tui.background import Busy, InternalError, Notice
+from streamcheck.tui.folders import FileGrew
 
 _CLOSING_SECONDS = 5
 
 
-class Watch:
-    def __init__(self, app: Debugger, record: Callable[["Watch"], int]) -> None:
+class LiveCapture:
+    def __init__(self, app: Debugger, record: Callable[["LiveCapture"], int]) -> None:
         self.code = 130
-        """The capture's exit code, which is that of an interrupt until it has ended."""
+        """The capture's exit code. Until the capture ends, it is the code for Ctrl-C."""
         self.failures: list[str] = []
         self._app = app
         self._record = record
         self._thread = threading.Thread(target=self._run, daemon=True)
         app.on_ready_to_watch = self._thread.start
 
-    def grew(self, path: str, *, whole: bool) -> None:
+    def file_grew(self, path: str, *, is_complete: bool) -> None:
         background = self._app.background
         background.captured.add(path)
-        (background.growing.discard if whole else background.growing.add)(path)
-        self._app.post_message(Grew(path))
+        (background.growing.discard if is_complete else background.growing.add)(path)
+        self._app.post_message(FileGrew(path))
 
-    def tell(self, message: str) -> None:
-        self._app.post_message(Told(message))
+    def notify(self, message: str) -> None:
+        self._app.post_message(Notice(message))
 
     def failed(self, message: str) -> None:
         self.failures.append(message)
-        self._app.post_message(Told(message, failed=True))
+        self._app.post_message(Notice(message, failed=True))
 
     def wait(self) -> None:
-        """Give a capture that was told to stop the time to record that."""
+        """Give a capture that is being stopped time to write the end of its recording."""
         if self._app.background.growing or self.failures:
             self._thread.join(_CLOSING_SECONDS)
 
@@ -47,4 +47,4 @@ class Watch:
             self.code = 2
             self.failed(str(error))
         except Exception as error:
-            self._app.post_message(Broke(error))
+            self._app.post_message(InternalError(error))

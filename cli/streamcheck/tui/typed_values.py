@@ -1,4 +1,4 @@
-"""Reads what is typed into a question, and writes the present value in the same way."""
+"""Parses what the user types into a dialog, and formats a current value for editing there."""
 
 import shlex
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _ESCAPES = {"\n": "\\n", "\t": "\\t", "\r": "\\r"}
 def read_number(typed: str) -> int:
     digits = typed.strip().replace(",", "")
     if not (digits.isascii() and digits.isdigit() and len(digits) < 12 and int(digits)):
-        raise StreamcheckError(f"{typed!r} is not a number from 1 up")
+        raise StreamcheckError(f"{typed!r} is not a positive whole number")
     return int(digits)
 
 
