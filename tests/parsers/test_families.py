@@ -317,15 +317,15 @@ def test_a_random_reply_is_read_back_under_any_chunking(family, call_format, dat
 
 
 @EACH_CALL_FORMAT
-def test_a_call_that_is_cut_anywhere_is_never_completed(family, call_format):
+def test_a_call_that_is_truncated_anywhere_is_never_completed(family, call_format):
     calls = [Call("edit_file", {"code": "a\nb", "line": 17, "save": True}), Call("get_time", {})]
     text = write_reply(family, call_format, None, "", calls)
     context = ParserContext({"tools": TOOLS}, write_prompt(family, "Hi", thinks=None))
-    cuts = [[Step((), text[:n], "length")] for n in range(len(text) + 1)]
-    *runs, (_, _, whole) = map(assembled, run_all(family.name, context, cuts))
+    truncations = [[Step((), text[:n], "length")] for n in range(len(text) + 1)]
+    *runs, (_, _, whole) = map(assembled, run_all(family.name, context, truncations))
     assert [(name, json.loads(arguments)) for name, arguments in whole] == calls
     for n, (_, content, got) in enumerate(runs):
-        assert not family.holds_token(content)
+        assert not family.has_marker_token_in(content)
         for (name, arguments), (whole_name, whole_arguments) in zip(got, whole, strict=False):
             assert name == whole_name
             assert whole_arguments.startswith(arguments)
@@ -336,7 +336,7 @@ def test_a_call_that_is_cut_anywhere_is_never_completed(family, call_format):
 @EACH_FAMILY
 @settings(max_examples=30)
 @given(data=st.data())
-def test_scraps_of_markup_parse_the_same_however_they_are_cut(family, data):
+def test_scraps_of_markup_parse_the_same_however_they_are_split(family, data):
     texts = [each.text for each in scenarios_of(ParserConfig.for_family(family), FAMILIES).values()]
     scrap = st.builds(
         lambda text, start, length: text[start % len(text) :][:length],

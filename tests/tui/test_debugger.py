@@ -90,7 +90,7 @@ async def test_moving_about():
         await user.answers("/", "zebra")
         await user.sees("'zebra' is not in this stream")
         await user.answers(":", "x")
-        await user.sees("is not a number")
+        await user.sees("is not a positive whole number")
 
 
 async def test_the_chunk_and_the_reply_so_far():

@@ -30,8 +30,7 @@ def check(
 ) -> None:
     """Check what a server sent, and print the findings.
 
-    With several streams, a summary by rule comes last. The exit code is 1 if any finding is an
-    error, and 2 if a file could not be read.
+    With several streams, a summary by rule comes last.
 
     Example: streamcheck check stop-leak
     """

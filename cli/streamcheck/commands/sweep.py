@@ -83,8 +83,7 @@ def sweep(
     """Find the step sizes and stop strings that break a parser.
 
     The parser is run on the same tokens under hundreds of schedules, and each fault is shown with
-    the simplest schedule that causes it. With no FILE, the built-in scenarios are used. The exit
-    code is 1 if a fault is found.
+    the simplest schedule that causes it. With no FILE, the built-in scenarios are used.
 
     Example: streamcheck sweep -p vllm:qwen3+hermes --export test_parser.py
     """
