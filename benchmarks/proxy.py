@@ -21,7 +21,7 @@ RATE = 200
 
 
 def measure() -> Iterator[Figure]:
-    """The two ways take turns, and the proxy judges one stream while the next passes."""
+    """The two ways take turns, and the proxy checks one stream while the next passes."""
     direct: list[float] = []
     proxied: list[float] = []
     with serving() as url, TemporaryDirectory() as folder:

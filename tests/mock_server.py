@@ -29,7 +29,7 @@ class MockServer(ThreadingHTTPServer):
         """A chat request that has any of these fields gets a 400."""
         self.routes = {}
         """For each path, a status, a body and a content type that replace the usual response."""
-        self.cut = None
+        self.failure = None
         """How the stream fails after three chunks: "drop" the connection, or "hang"."""
         self.write_size = 1 << 20
         """Each event is sent in writes of at most this many bytes."""
@@ -112,8 +112,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for number, event in enumerate(self.events(body)):
-            if server.cut and number == 3:
-                server.released.wait(60 if server.cut == "hang" else 0)
+            if server.failure and number == 3:
+                server.released.wait(60 if server.failure == "hang" else 0)
                 self.close_connection = True
                 return
             data = sse(event)

@@ -274,7 +274,7 @@ def test_a_placeholder_key_is_not_masked_in_the_request(capture, out, key):
 
 @pytest.mark.parametrize(("failure", "message"), [("drop", "broke off"), ("hang", "timed out")])
 def test_a_stream_that_breaks_off_is_kept(capture, server, out, failure, message):
-    server.cut = failure
+    server.failure = failure
     assert message in capture("--timeout", "1").stdout
     assert b"".join(map(data_of, records(out, "wire"))) == server.sent_bytes
     assert found(streamcheck.check(out)) == [("aborted", "error", 3)]
@@ -285,7 +285,7 @@ def test_a_stream_that_breaks_off_is_kept(capture, server, out, failure, message
     [(signal.SIGINT, 130, "note"), (signal.SIGKILL, -9, "warning")],
 )
 def test_an_interrupted_capture_holds_all_that_arrived(server, out, stop_signal, code, severity):
-    server.cut = "hang"
+    server.failure = "hang"
     with start("capture", "Hi", "--url", server.url, "-o", out) as process:
         # The third row is shown while the stream still hangs, which is what "live" means.
         assert any(line.split()[:1] == [b"3"] for line in process.stdout)

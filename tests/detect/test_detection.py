@@ -132,7 +132,7 @@ def test_what_is_not_plain_output_is_refused(refused, tmp_path, data, cause):
     ("text", "rules"),
     [('{"name": "get_ti', []), ('{"title": "A long', ["lost-text"]), ("[1, 2", ["lost-text"])],
 )
-def test_what_may_be_a_bare_call_can_be_dropped_when_it_is_cut(text, rules):
+def test_what_may_be_a_bare_call_can_be_dropped_when_it_is_truncated(text, rules):
     source = stream(row([text], finish="length"), request=WITH_TOOLS)
     report = streamcheck.check(source, server_parser="llama3_json")
     assert [rule for rule, _, _ in found(report)] == rules

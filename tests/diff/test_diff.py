@@ -25,8 +25,10 @@ def tokens_of(text):
     st.integers(0, 20),
     st.booleans(),
 )
-def test_the_reference_parser_is_never_faulted(text, spec, interval, hold_back, cut):
-    rows = [row([token]) for token in tokens_of(text)] + [row(finish="length") if cut else end()]
+def test_the_reference_parser_never_gets_a_fault(text, spec, interval, hold_back, truncated):
+    rows = [row([token]) for token in tokens_of(text)] + [
+        row(finish="length") if truncated else end()
+    ]
     source = stream(*rows, request=WITH_TOOLS)
     stop = "#" * (hold_back + 1)
     [run] = replay(source, spec, server_parser=spec, stream_interval=interval, stop=stop).replays
@@ -36,7 +38,7 @@ def test_the_reference_parser_is_never_faulted(text, spec, interval, hold_back, 
 @pytest.mark.parametrize(
     "text", [replies[0] for replies in REPLIES.values() if len(replies[0]) < 400]
 )
-def test_nor_is_it_wherever_the_limit_or_a_stop_string_cuts_a_reply(text):
+def test_the_reference_parser_has_no_fault_wherever_a_reply_is_truncated(text):
     tokens = tokens_of(text)
     for count in range(1, len(tokens)):
         rows = [row([token]) for token in tokens[:count]]
@@ -58,15 +60,16 @@ sentences = st.lists(
 
 def lagging(text, lag, channel_of):
     """Send each character to `channel_of(offset)`, `lag` characters after its token."""
-    rows, spelled, given_ = [], 0, 0
+    rows, decoded_length, sent_length = [], 0, 0
     for token in [*tokens_of(text), EOS]:
-        spelled += len(token)
-        upto = len(text) if token == EOS else max(spelled - lag, given_)
+        decoded_length += len(token)
+        upto = len(text) if token == EOS else max(decoded_length - lag, sent_length)
         sent = {
-            c: "".join(text[n] for n in range(given_, upto) if channel_of(n) == c) for c in "rc"
+            c: "".join(text[n] for n in range(sent_length, upto) if channel_of(n) == c)
+            for c in "rc"
         }
         rows.append(row([token], **sent, finish="stop" if token == EOS else None))
-        given_ = upto
+        sent_length = upto
     return stream(*rows, request={"stop": "#" * (lag + 1)})
 
 

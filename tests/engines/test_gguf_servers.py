@@ -73,8 +73,11 @@ def test_a_call_in_each_api(capture, server, api):
 def test_the_options_reach_the_model(capture, server, api):
     _, stopped = capture(server, "answer", "Hi", "--api", api, "--stop", " noon")
     assert stopped.choices[0].content == "It is at"
-    _, cut = capture(server, "answer", "Hi", "--api", api, "--max-tokens", "3")
-    assert (cut.choices[0].reasoning, cut.choices[0].finish_reason) == ("Ask a", "length")
+    _, truncated = capture(server, "answer", "Hi", "--api", api, "--max-tokens", "3")
+    assert (truncated.choices[0].reasoning, truncated.choices[0].finish_reason) == (
+        "Ask a",
+        "length",
+    )
 
 
 def test_llama_cpp_gives_its_prompt_and_its_markers(capture):

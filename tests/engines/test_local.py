@@ -85,8 +85,8 @@ def test_engine_arguments_go_through_and_ctrl_c_leaves_nothing_behind(release, t
     assert (process.returncode, len(started) >= 2) == (130, True)
     assert eventually(lambda: not any(map(running, started)), seconds=2)
     assert [len(ids) for ids, _ in true_steps(tmp_path / "out/001.jsonl")][:3] == [1, 4, 4]
-    cut = streamcheck.check(tmp_path / "out/002.jsonl")
-    assert "aborted" in {rule for rule, *_ in found(cut, "note")}
+    truncated = streamcheck.check(tmp_path / "out/002.jsonl")
+    assert "aborted" in {rule for rule, *_ in found(truncated, "note")}
 
 
 def test_an_unknown_model(cli, release):

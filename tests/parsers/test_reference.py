@@ -86,7 +86,7 @@ def parsed(text, **settings):
         ('<tool_call>{"name": "f", "arguments": {"a": 1}\n</tool_call>', ("", "", FA)),
         ('<tool_call>{"name": "f", "arguments": {"a": 1}}}</tool_call>', ("", "", FA)),
         ('<tool_call>{"name": "f", "arguments": {"a": 1}}', ("", "", FA)),
-        # Cut replies are never completed.
+        # Truncated replies are never completed.
         ("<think>so x <", ("so x <", "", [])),
         ("Hi <tool_c", ("", "Hi <tool_c", [])),
         ('Hi <tool_call>{"name": "ge', ("", "Hi", [])),
@@ -207,7 +207,7 @@ soups = st.lists(st.sampled_from(BITS), max_size=14).map("".join)
 
 @st.composite
 def schedules(draw, text):
-    """Any cut of the text into steps, any lag, and IDs that have nothing to do with either."""
+    """Any division of the text into steps, any lag, and IDs that have nothing to do with either."""
     cuts = sorted(draw(st.lists(st.integers(0, len(text)), max_size=12)))
     lag = draw(st.integers(0, 48))
     edges = [0, *(max(cut - lag, 0) for cut in cuts), len(text)]

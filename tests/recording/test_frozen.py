@@ -55,25 +55,25 @@ def test_format_1_of_steps():
 
 
 @pytest.mark.parametrize("path", [WIRE, STEPS], ids=["wire", "steps"])
-def test_cut_at_any_byte_it_opens_up_to_the_cut(path):
+def test_a_recording_truncated_at_any_byte_opens_up_to_there(path):
     data = path.read_bytes()
     whole = contents(read_recording(data, ""))
-    for cut in range(data.index(b"\n"), len(data)):
-        stream = read_recording(data[:cut], "")
-        lines = read_recording(data[: data.rfind(b"\n", 0, cut + 1)], "")
+    for length in range(data.index(b"\n"), len(data)):
+        stream = read_recording(data[:length], "")
+        lines = read_recording(data[: data.rfind(b"\n", 0, length + 1)], "")
         assert contents(stream) == contents(lines) == whole[: len(contents(stream))]
         assert streamcheck.check(stream).source == ""
 
 
-def test_cut_inside_its_first_line_it_is_refused_in_words(tmp_path):
+def test_a_recording_truncated_in_its_first_line_gets_an_error_message(tmp_path):
     header = WIRE.read_bytes().partition(b"\n")[0]
-    for cut in range(len(header)):
-        (tmp_path / "cut").write_bytes(header[:cut])
+    for length in range(len(header)):
+        (tmp_path / "cut").write_bytes(header[:length])
         with pytest.raises(streamcheck.StreamcheckError, match=r"empty|not a stream|line 1 "):
             streamcheck.load(tmp_path / "cut")
 
 
-def test_a_whole_last_line_that_is_damaged_is_not_taken_for_a_cut():
+def test_a_whole_last_line_that_is_damaged_is_not_taken_for_a_truncation():
     with pytest.raises(streamcheck.StreamcheckError, match=r"line 7 .* damaged"):
         read_recording(STEPS.read_bytes().replace(b'"saved"}', b'"saved",}'), "")
 

@@ -13,11 +13,11 @@ DATA = read_sample(DEFAULT)
 HEADER, *REST = DATA.splitlines(keepends=True)
 
 
-def test_a_recording_cut_anywhere_opens_up_to_the_cut():
+def test_a_recording_truncated_anywhere_opens_up_to_there():
     whole = read_recording(DATA, "").chunks
     counts = []
-    for cut in range(len(HEADER), len(DATA), 7):
-        stream = read_recording(DATA[:cut], "")
+    for length in range(len(HEADER), len(DATA), 7):
+        stream = read_recording(DATA[:length], "")
         assert stream.chunks == whole[: len(stream.chunks)]
         assert {rule for rule, *_ in found(streamcheck.check(stream))} <= {
             "aborted",
@@ -29,7 +29,7 @@ def test_a_recording_cut_anywhere_opens_up_to_the_cut():
     assert set(counts) == set(range(len(whole) + 1))
 
 
-def test_unknown_records_and_fields_are_passed_over():
+def test_unknown_records_and_fields_are_ignored():
     data = b"".join([HEADER, b'{"type": "later", "x": 1}\n\n', *REST])
     data = data.replace(b'"type":"wire"', b'"type":"wire","later":1')
     assert read_recording(data, "").chunks == read_recording(DATA, "").chunks

@@ -95,7 +95,11 @@ FAULTY = {
             "error",
             2,
         ),
-        "before a cut": (saved(ROLE, chat(content="\ufffd a"), chat("length")), "warning", 2),
+        "before a truncation": (
+            saved(ROLE, chat(content="\ufffd a"), chat("length")),
+            "warning",
+            2,
+        ),
         "half a pair": (saved(ROLE, chat(content="\ud83e"), STOP), "error", 2),
         "not UTF-8": (read_saved(sse(ROLE, HI, STOP).replace(b"Hi", CRAB[:2]), ""), "error", 2),
     },
@@ -153,12 +157,12 @@ FAULTY = {
         "too early": (saved(ROLE, HI, STOP, HI), "error", 3),
         "end_turn": (saved(*MESSAGES[:-2], *message_end(), request={}), "error", len(MESSAGES) - 1),
         "tool_use": (saved(MESSAGE_START, *TEXT, *message_end("tool_use")), "error", 5),
-        "cut call": (
+        "truncated call": (
             saved(ROLE, call(arguments="{"), CALLED, usage(9), request={"max_tokens": 9}),
             "error",
             3,
         ),
-        "cut text": (
+        "truncated text": (
             saved(ROLE, chat(content="It is"), STOP, usage(2), request={"max_tokens": 2}),
             "warning",
             3,
@@ -192,7 +196,7 @@ FAULTY = {
         ),
     },
     "stall": {
-        "gap": (recorded(saved(ROLE, HI, HI, STOP), times=[0.1, 0.2, 9, 9.1]), "note", 3),
+        "long pause": (recorded(saved(ROLE, HI, HI, STOP), times=[0.1, 0.2, 9, 9.1]), "note", 3),
     },
     "compat": {
         "parts": (saved(ROLE, chat(content=[{"text": "Hi."}]), STOP), "note", 2),
@@ -229,7 +233,7 @@ HEALTHY = {
         chat("function_call"),
         request={},
     ),
-    "cut before the name": saved(ROLE, call(name=None, arguments=""), chat("length")),
+    "truncated before the name": saved(ROLE, call(name=None, arguments=""), chat("length")),
     "arguments in the start event": saved(
         MESSAGE_START,
         block(0, "tool_use", id="a", name="f", input={"a": 1}),
@@ -264,7 +268,7 @@ HEALTHY = {
         response_end(),
     ),
     "item open at the limit": saved(CREATED, *SAID[:3], response_end(status="incomplete")),
-    "character cut by the limit": saved(ROLE, chat(content="A \ufffd"), chat("length")),
+    "character truncated by the limit": saved(ROLE, chat(content="A \ufffd"), chat("length")),
     "mark that the tokens hold": stream(row("\ufffd¦.", c="\ufffd."), end()),
     "mark that the prompt holds": saved(
         ROLE, chat(content="\ufffd"), STOP, request={"messages": [{"content": "Say \ufffd"}]}
@@ -301,9 +305,9 @@ def test_healthy(name):
 @pytest.mark.parametrize(
     ("reason", "rules"), [("max_tokens", []), ("refusal", ["invalid-arguments"])]
 )
-def test_a_block_that_was_cut_may_stay_open(reason, rules):
-    cut = block_delta(0, "input_json", '{"port": "A')
-    report = check(saved(MESSAGE_START, TOOL, cut, *message_end(reason)))
+def test_a_block_that_was_truncated_may_stay_open(reason, rules):
+    truncated = block_delta(0, "input_json", '{"port": "A')
+    report = check(saved(MESSAGE_START, TOOL, truncated, *message_end(reason)))
     assert [finding.rule for finding in report.findings] == rules
     assert all("a refusal" in finding.message for finding in report.findings)
 

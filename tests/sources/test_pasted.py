@@ -191,7 +191,7 @@ def test_a_log_that_has_each_chunk_twice_and_other_records():
     assert stream.ignored_lines == 2 * len(CHAT)
 
 
-def test_the_lines_passed_over_are_counted(cli, tmp_path):
+def test_the_ignored_lines_are_counted(cli, tmp_path):
     text = f"I get:\n\n```\n: ping\n{as_sse(MESSAGES)}data: [DONE]\n```\n"
     (tmp_path / "paste").write_text(text)
     assert "; 3 lines ignored" in cli("check", "paste").stdout
@@ -237,7 +237,7 @@ def test_an_ellipsis_marks_an_excerpt():
 
 
 @pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])
-def test_a_line_that_the_logger_cut_keeps_its_number(form):
+def test_a_line_that_the_logger_truncated_keeps_its_number(form):
     lines = [line for line in FORMS[form](CHAT).split("\n") if line]
     lines[2] = lines[2][:90]
     stream = read(SETTINGS["logging"]("\n".join(lines)))

@@ -59,7 +59,7 @@ def called(arguments, **settings):
         (logged(row("Hm¦Yes", r="Hm", c="Yes"), usage=None), []),
         (logged(row("Hi ¦\ufffd¦\ufffd", c="Hi 🦀")), []),
         (logged(row('{"¦a¦":1}', name="f", args='{"a":1}'), finish="tool_calls", usage=None), []),
-        # Markup of no known family, and tokens as a vocabulary spells them.
+        # Markup of no known family, and tokens as a vocabulary file writes them.
         (logged(row("Hi¦<seed:eos>", c="Hi")), []),
         (logged(THOUGHT, row("<¦answer¦>¦Hi¦</¦answer¦>", c="Hi")), []),
         (logged(row("Hi¦Ġyou¦Ċ", c="Hi you\n")), []),
@@ -224,7 +224,7 @@ def test_a_parsed_stream_is_written_again_for_the_parser_that_replays_it(spec):
     assert (choice.reasoning, choice.content) == (sent.reasoning, sent.content)
     assert [(call.name, call.arguments) for call in choice.tool_calls] == [("f", '{"a": "x"}')]
     assert (report.token_ids, found(replay)) == ("inferred", [])
-    # The server is never judged by tokens that were made from its own text.
+    # The server is never checked against tokens that were made from its own text.
     assert report.skipped == streamcheck.check(source).skipped
 
 

@@ -18,7 +18,7 @@ TEXT = "The tide 日本語 turns 🦀🦀 é\n"
 
 @pytest.fixture
 def sentencepiece():
-    """Spaces spelled ▁, one put before every text, and bytes for what it lacks."""
+    """A SentencePiece tokenizer: ▁ for a space, one added before each text, and byte fallback."""
     pieces = [
         *(f"<0x{byte:02X}>" for byte in range(256)),
         "▁",
@@ -56,7 +56,7 @@ def pretrained(tokenizer, folder):
 
 @pytest.mark.parametrize("source", [served, pretrained])
 @pytest.mark.parametrize(("kind", "lead"), [("tokenizer", ""), ("sentencepiece", " ")])
-def test_token_bytes_spell_the_text(request, tmp_path, source, kind, lead):
+def test_token_bytes_add_up_to_the_text(request, tmp_path, source, kind, lead):
     tokenizer = request.getfixturevalue(kind)
     ids = tokenizer.encode(TEXT).ids
     table = TokenTable()
@@ -64,7 +64,7 @@ def test_token_bytes_spell_the_text(request, tmp_path, source, kind, lead):
     assert table.decode(ids) == lead + TEXT
 
 
-def test_neighbouring_characters_that_are_cut_differently():
+def test_neighbouring_characters_that_are_tokenized_differently():
     pieces = [b"\xf0\x9f", b"\x8c", b"\x85", b"\xa6", b"\x80", SEPARATOR.encode()]
     source = ServerVocabulary(
         lambda _: [5],

@@ -55,7 +55,7 @@ async def debugger(*files, specs=(), size=WIDE, streams=None, folders=()):
 
 
 @pytest.mark.parametrize("size", [NARROW, WIDE])
-async def test_from_the_leak_to_its_cause_and_its_cure(size):
+async def test_from_the_leak_to_its_cause_and_its_fix(size):
     async with debugger(size=size) as user:
         await user.press(*"nnnnn")
         await user.sees("›17", '✗ marker-leak 17 "nk>", the tail of </think>', "held back k>⏎")

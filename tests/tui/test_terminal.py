@@ -89,7 +89,7 @@ def test_a_file_that_cannot_be_read_gets_one_line(tmux):
 
 
 def test_a_capture_is_shown_while_it_arrives_and_kept_on_quitting(tmux, server, tmp_path):
-    server.cut = "hang"
+    server.failure = "hang"
     tmux.start(f"capture Hi --url {server.url} -o out --tui -p none")
     tmux.sees("3 chunks so far")
     tmux.sees("1 Chunk 3")

@@ -12,7 +12,7 @@ def event(**delta):
 
 
 def read(data):
-    """Return the chunks, and check that one read and byte-by-byte reads give the one_event ones."""
+    """Return the chunks, and check that one read and byte-by-byte reads give the same ones."""
     at_once, bytewise = Reader(), Reader()
     chunks = at_once.feed(data) + at_once.finish()
     fed = [chunk for n in range(len(data)) for chunk in bytewise.feed(data[n : n + 1])]

@@ -47,9 +47,9 @@ def deltas(case, steps):
     )
     options = request.chat_template_kwargs or {}
     parser = parser_class(tokenizer(case), request.tools, chat_template_kwargs=options)
-    is_told_of_finish = "finished" in inspect.signature(parser.parse_delta).parameters
+    takes_finished = "finished" in inspect.signature(parser.parse_delta).parameters
     for count, (token_ids, text) in enumerate(steps, 1):
-        finished = {"finished": count == len(steps)} if is_told_of_finish else {}
+        finished = {"finished": count == len(steps)} if takes_finished else {}
         if delta := parser.parse_delta(text, token_ids, request, case["prompt_ids"], **finished):
             yield delta.model_dump()
 """,

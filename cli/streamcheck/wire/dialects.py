@@ -48,7 +48,7 @@ class Dialect(NamedTuple):
         return self._module.decoder()
 
     def decode_reply(self, body: bytes) -> Chunk:
-        """EventDecoder a non-streamed reply as one chunk, which has the number 0."""
+        """Decode a non-streamed reply as one chunk, which has the number 0."""
         enforce_size_and_depth_limits(body)
         return decode_with_repair(self._module.decode_reply, body, number=0, at=None)
 

@@ -125,7 +125,7 @@ class TaggedReader:
                 for tag in (end_tag, *start_tags)
             ):
                 return at  # More text is needed to decide.
-            end += 1  # No tag possible_value_end the value here, so this character is part of it.
+            end += 1  # No tag ends the value here, so this character is part of it.
         json_text = self._writer.add_to_value(json_escape(text[at:end]))
         pieces.append(Piece(PieceKind.ARGUMENTS, text[at:end], json_text))
         return end
