@@ -21,11 +21,11 @@ _Reply = tuple[ParserContext, list[Step]]
 _SENTENCE = 'The tide "turns" at 6 < 7, then.\n'
 
 
-def _reply(config: ParserConfig, words: int, argument: int) -> _Reply:
-    """Reasoning and content of about `words` characters each, then a call, one token a step."""
+def _reply(config: ParserConfig, text_length: int, argument: int) -> _Reply:
+    """Reasoning and content of `text_length` characters each, then a call, one token a step."""
     family = config.family
     assert family
-    text = (_SENTENCE * (words // len(_SENTENCE) + 1)).strip()
+    text = (_SENTENCE * (text_length // len(_SENTENCE) + 1)).strip()
     # Llama's parsers in vLLM see a call only at the start.
     content = text if config.reasoning or not config.calls[0].allows_bare_calls else ""
     call = Call("add_note", {"text": _SENTENCE * (argument // len(_SENTENCE))})
@@ -87,11 +87,11 @@ def measure(engine: str) -> Iterator[Figure]:
             if name != "openai_gptoss":  # vLLM's needs the real vocabulary.
                 [theirs] = session.parsers([f"{engine}:{config.name}"])
                 reply = _reply(config, 2000, 600)
-                per_token.append((_against(ours.parser, theirs.parser, reply), name))
+                per_token.append((_against(ours.runner, theirs.runner, reply), name))
             texts = [_reply(config, size, size) for size in (10_000, 100_000)]
-            longer.append((_growth(ours.parser, *texts), name))
+            longer.append((_growth(ours.runner, *texts), name))
             calls = [_reply(config, 9, size) for size in (100_000, 1_000_000)]
-            argument.append((_growth(ours.parser, *calls), name))
+            argument.append((_growth(ours.runner, *calls), name))
     for what, ratios, target in (
         ("the reference parser's time a token, to vLLM's", per_token, 0.5),
         ("the reference parser on ten times the text", longer, 12),

@@ -53,8 +53,8 @@ def stream(*rows, request=None, prompt=PROMPT, ids=True, tail=(), special=(), mo
             choice["token_ids"] = [id_of(token) for token in tokens]
         events.append({"choices": [{"index": choice.pop("choice", 0), **choice}]})
     built = read_saved(sse(*events, *tail, "[DONE]"), "test")
-    built.tokens.source = "the test"
-    built.tokens.add(table.values())
+    built.token_table.source = "the test"
+    built.token_table.add(table.values())
     return built if request is False else replace(built, request=Request(request or {}))
 
 

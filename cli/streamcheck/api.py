@@ -70,7 +70,7 @@ def replay(
         )
     for replayed in analysis.replays:
         if replayed.failed:
-            raise StreamcheckError(f"{replayed.parser}: {replayed.not_replayed}")
+            raise StreamcheckError(f"{replayed.parser_name}: {replayed.not_replayed}")
     return to_report(analysis)
 
 
@@ -105,16 +105,16 @@ def parse(
     request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
     with Session() as session:
         [under_test] = session.parsers([parser])
-        if family := under_test.formats.family:
+        if family := under_test.declared_config.family:
             prompt = opener_in_prompt(family, text) if prompt is None else prompt
             stop_tokens = (token for token in family.stop_tokens if text.rstrip().endswith(token))
             text = next((text.rstrip().removesuffix(token) for token in stop_tokens), text)
         if under_test.engine == "vllm":
             raise StreamcheckError(f"{under_test.name} needs token IDs: use replay")
-        markers = session.families.ordinary_marker_tokens
+        markers = session.families.non_special_marker_tokens
         context = ParserContext(request, prompt, extra_markers=markers)
         try:
-            [run] = under_test.parser.run(context, [[Step((), text, "stop")]])
+            [run] = under_test.runner.run(context, [[Step((), text, "stop")]])
         except Unreplayable as error:
             raise StreamcheckError(f"{under_test.name}: {error}") from error
     if run.crash:

@@ -24,20 +24,20 @@ class FamilyTable:
 
     @cached_property
     def marker_tokens(self) -> frozenset[str]:
-        """The added tokens that can stand inside a reply, in any family. Stop tokens cannot."""
+        """Every family's marker tokens, without its stop tokens."""
         return frozenset(
             t for family in self for t in family.marker_tokens if t not in family.stop_tokens
         )
 
     @cached_property
     def all_markup(self) -> frozenset[str]:
-        """Every family's markers and added tokens, including those that frame a turn."""
+        """Every family's markers and added tokens, including those that delimit a turn."""
         return frozenset(
             m for f in self for m in (*f.markers, *f.marker_tokens, *f.chat_template_tokens)
         )
 
     @cached_property
-    def ordinary_marker_tokens(self) -> tuple[str, ...]:
+    def non_special_marker_tokens(self) -> tuple[str, ...]:
         """The marker tokens that `skip_special_tokens` leaves in the text."""
         return tuple(
             dict.fromkeys(t for f in self if not f.markers_are_special for t in f.marker_tokens)
@@ -46,7 +46,7 @@ class FamilyTable:
     def is_special_token(self, text: str) -> bool:
         """Guess whether a token is special, for when no tokenizer can be asked.
 
-        A family's definition decides for its own tokens. Any other token is judged by its shape.
+        A family's definition decides for its own tokens. For any other, its shape decides.
         """
         if text in self._is_special:
             return self._is_special[text]

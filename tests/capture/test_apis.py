@@ -154,7 +154,7 @@ def test_sglang_gives_its_ids_at_the_end(cli, server, tmp_path):
     assert (done.returncode, done.stderr, len(server.chat_bodies())) == (0, "", 1)
     stream = streamcheck.load(tmp_path / "out.jsonl")
     assert stream.server_version == "SGLang 1.0.1"
-    assert stream.tokens.decode(stream.final_ids[0]) == server.reply + EOS
+    assert stream.token_table.decode(stream.final_ids[0]) == server.reply + EOS
     assert stream.prompt.text == "<|im_start|>Hi"
 
 

@@ -106,7 +106,7 @@ def test_a_stream_without_its_request_still_gets_its_calls(through):
 def test_parsers_that_cannot_run_say_why(through, release):
     [harmony] = through(streamcheck.load("calls"), "openai_gptoss+openai")
     assert (
-        "goes around parse_delta for Harmony" if release < "0.24" else "pass --tokenizer"
+        "does not call parse_delta for Harmony" if release < "0.24" else "pass --tokenizer"
     ) in str(harmony.not_replayed)
 
 

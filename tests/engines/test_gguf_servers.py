@@ -87,7 +87,7 @@ def test_llama_cpp_gives_its_prompt_and_its_markers(capture):
         "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     )
     assert len(stream.prompt_ids) == json.loads(stream.chunks[-1].raw)["usage"]["prompt_tokens"]
-    assert stream.tokens[named_by_logprobs(stream)[0].id][1:3] == (b"<think>", True)
+    assert stream.token_table[named_by_logprobs(stream)[0].id][1:3] == (b"<think>", True)
 
 
 def test_text_completions_are_the_models_own_text(capture):

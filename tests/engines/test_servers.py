@@ -47,7 +47,7 @@ def capture(cli, vllm, session, tmp_path):
         assert {rule for rule, *_ in found(report.replays[0])} <= reference_faults
         [replayed] = session.analyse(streamcheck.load(path), None, [own]).replays
         if vllm[0] == "0.20.0" and "tool_choice" in fields:
-            assert "goes around parse_delta for a named or required tool_choice" in str(
+            assert "does not call parse_delta for a named or required tool_choice" in str(
                 replayed.not_replayed
             )
         else:

@@ -37,7 +37,7 @@ def test_vllm_reads_each_scenario_as_we_do_but_for_the_known_differences(tmp_pat
     for config in scenario_configs(FAMILIES).values():
         for name, scenario in scenarios_of(config, FAMILIES).items():
             raw = streamcheck.load(name)
-            prompt, table = raw.generation.prompt, raw.tokens
+            prompt, table = raw.generation.prompt, raw.token_table
             context = make_context(raw.request.body, prompt, table, None, config.family, FAMILIES)
             jobs.append((config.name, context, [table[i] for i in raw.generation.token_ids]))
             reply = scenario.reasoning or "", scenario.content, list(scenario.calls)

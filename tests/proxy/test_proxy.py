@@ -283,7 +283,7 @@ def test_token_ids_are_requested_and_decoded(start, server, client, like):
     first, second = map(streamcheck.load, proxy.stop())
     for stream in (first, second):
         ids = stream.final_ids[0] if like == "SGLang" else stream.chunk_ids[0]
-        assert stream.tokens.decode(ids) == server.reply + EOS
+        assert stream.token_table.decode(ids) == server.reply + EOS
     assert len(server.chat_bodies()) == 2 + (like == "SGLang")
     assert {headers["X-Api-Key"] for _, headers, _ in server.requests} == {"k"}
 

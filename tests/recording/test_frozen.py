@@ -35,8 +35,8 @@ def test_format_1_of_a_server():
         ["X"],
         Ending("server"),
     )
-    assert stream.tokens[2] == Token(2, b"<|im_end|>", added=True, special=True)
-    assert stream.tokens.decode(stream.token_ids(0)) == "café<|im_end|>"
+    assert stream.token_table[2] == Token(2, b"<|im_end|>", added=True, special=True)
+    assert stream.token_table.decode(stream.token_ids(0)) == "café<|im_end|>"
     assert stream.rendered_prompt_ids == [1]
     report = streamcheck.check(stream)
     assert (report.choices[0].content, report.findings) == ("café", [])

@@ -4,6 +4,10 @@ import re
 
 import pytest
 
+import streamcheck
+from streamcheck.analysis.session import Session
+from streamcheck.model.schedule import Schedule
+from streamcheck.recording.saving import save_steps
 from streamcheck.sources.samples import SAMPLES
 from tests.streams import sse
 
@@ -58,6 +62,15 @@ def test_redaction_keeps_the_findings_and_none_of_the_words(report, sample):
     assert re.search(private, plain)
     assert not re.search(private, redacted)
     assert "</think>" in redacted
+
+
+def test_redaction_hides_the_stop_string_of_a_saved_what_if(report, tmp_path):
+    what_if = Schedule(stop=("SECRET",))
+    with Session() as session:
+        analysis = session.analyse(streamcheck.load("answer"), None, session.parsers([]), what_if)
+    save_steps(tmp_path / "saved.jsonl", analysis.steps, None, str(what_if.describe()))
+    assert "SECRET" in report("saved.jsonl", "plain.md")
+    assert "SECRET" not in report("saved.jsonl", "redacted.md", "--redact")
 
 
 def test_redaction_keeps_only_known_settings(report, tmp_path):

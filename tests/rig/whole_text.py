@@ -8,11 +8,11 @@ from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.drivers import vllm_parsers
 
 
-def parse(names, context, tokens, offer):
-    driver = vllm_parsers.VllmDriver(names, offer)
+def parse(names, context, tokens, engine_info):
+    driver = vllm_parsers.VllmDriver(names, engine_info)
     try:
-        request, _ = driver._ready(context)
-        parser = driver.prepare(context)().subject
+        request, _ = driver._request_and_tokenizer(context)
+        parser = driver.prepare(context)().traced_object
     except Unreplayable as error:
         return str(error)
     shown = [t for t in tokens[:-1] if not (t.special and driver.skips_special_tokens(context))]
@@ -27,5 +27,7 @@ def parse(names, context, tokens, offer):
 
 
 if __name__ == "__main__":
-    file, offer = Path(sys.argv[1]), vllm_parsers.offer([])
-    file.write_bytes(pickle.dumps([parse(*job, offer) for job in pickle.loads(file.read_bytes())]))
+    file, engine_info = Path(sys.argv[1]), vllm_parsers.import_engine([])
+    file.write_bytes(
+        pickle.dumps([parse(*job, engine_info) for job in pickle.loads(file.read_bytes())])
+    )

@@ -97,7 +97,7 @@ def test_ids_that_come_at_the_end_find_a_loss():
         ),
         "test",
     )
-    source.tokens.add(Token(n, text) for n, text in enumerate([b"One", b" two", b" three"], 1))
+    source.token_table.add(Token(n, text) for n, text in enumerate([b"One", b" two", b" three"], 1))
     report = streamcheck.check(source)
     assert (found(report), report.token_ids) == ([("lost-text", "error", 3)], "recorded")
 

@@ -11,7 +11,7 @@ def test_rows_line_up_and_keep_their_colours_whether_they_fit_or_wrap(capsys, mo
     monkeypatch.setenv("COLUMNS", "50")
     wide, long = "日本", "{0}[red]\x1b0123456789"
     shown = stream(row(wide, r=wide), row(wide, r=wide), row("a", c=long), end())
-    LiveView(Terminal()).show_chunks(shown.chunks[1:], shown.tokens)
+    LiveView(Terminal()).show_chunks(shown.chunks[1:], shown.token_table)
     lines = Text.from_ansi(capsys.readouterr().out).split()
     start = lines[0].plain.index("server sent")
     sent = [line[start - (wide in line.plain) * 2 :] for line in lines[1:]]

@@ -87,7 +87,7 @@ def test_stream_text_stays_text(colour):
     rows = [row([nasty], r="a"), row(c=nasty, name=nasty, args=nasty), end(nasty)]
     source = stream(*rows, model=nasty, request={"stop": nasty + "!"}, tail=[{"error": nasty}])
     source = replace(source, source=nasty, server_version=nasty)
-    source.tokens.source = nasty
+    source.token_table.source = nasty
     page = re.sub("\x1b\\[[0-9;]*m", "", drawn(source, 300, colour=colour))
     assert page.replace("\n", "").isprintable()
     assert "[red]x[/red]:smile:" in page

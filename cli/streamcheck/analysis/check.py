@@ -58,36 +58,40 @@ def check_steps(
 
 
 def _check_stream(
-    stream: Stream, tokens: RecoveredTokens, families: FamilyTable, given: ParserConfig | None
+    stream: Stream,
+    tokens: RecoveredTokens,
+    families: FamilyTable,
+    server_config: ParserConfig | None,
 ) -> Analysis:
     echoed = stream.request.echoed_text
     outputs = [Output(n, _without_echo(sent, echoed)) for n, sent in stream.by_choice.items()]
     detected, inferred_from = detect_family_of_reply(tokens, outputs, stream.model, families), None
     # A later release may have recorded parsers that this one does not know. Those are inferred.
-    config = given or known_config(stream.server_parser or "", families)
+    recorded = known_config(stream.server_parser, families) if stream.server_parser else None
+    config = server_config or recorded
     if config is None:
         config, inferred_from = infer_server_config(stream, tokens, outputs, detected)
     elif config.family:
         detected = DetectedFamily.given(config.family)
-    else:
+    else:  # The spec is `none`, which names no family.
         config = ParserConfig(detected.family)
 
-    without_tokens = [
+    without_diffs = [
         Evidence(
             output,
             stream.request,
             config,
             families,
-            stream.tokens,
+            stream.token_table,
             token_ids=stream.token_ids(output.choice),
-            source=stream,
+            loaded=stream,
             dialect=stream.dialect,
             is_excerpt=stream.is_excerpt,
         )
         for output in outputs
     ]
     skip_special_tokens = server_skips_special_tokens(stream.request, config)
-    evidence = _with_diffs(without_tokens, tokens, skip_special_tokens)
+    evidence = _with_diffs(without_diffs, tokens, skip_special_tokens)
     return Analysis(
         stream,
         families,
@@ -107,19 +111,19 @@ def _check_step_recording(
     outputs = [Output(choice, sent) for choice, sent in recording.unparsed_deltas.items()]
     detected = detect_family_of_reply(tokens, outputs, recording.model, families)
     no_parsers = ParserConfig(detected.family)
-    without_tokens = [
+    without_diffs = [
         Evidence(
             output,
             recording.request,
             no_parsers,
             families,
-            recording.tokens,
+            recording.token_table,
             token_ids=joined_token_ids(output.deltas),
-            source=recording,
+            loaded=recording,
         )
         for output in outputs
     ]
-    evidence = _with_diffs(without_tokens, tokens, recording.skips_special_tokens)
+    evidence = _with_diffs(without_diffs, tokens, recording.skips_special_tokens)
     result = run_rules(rules_for(Sender.ENGINE), evidence)
 
     simulated = {choice: each.steps for choice, each in evidence.items() if each.steps}
@@ -144,7 +148,7 @@ def _check_raw_text(raw: RawText, tokens: RecoveredTokens, families: FamilyTable
     generation, no_parsers = raw.generation, ParserConfig(raw.family)
     text = "".join(generation.decoded.texts[:-1])
     whole = ChunkChoice(len(generation.token_ids), 0, Delta(content=text), finish_reason="stop")
-    evidence = Evidence(Output(0, [whole]), raw.request, no_parsers, families, raw.tokens)
+    evidence = Evidence(Output(0, [whole]), raw.request, no_parsers, families, raw.token_table)
     steps = simulate_choices(tokens, raw.request, skip_special_tokens=False)
     step_result = check_steps(steps, raw.family, families)
     return Analysis(

@@ -35,7 +35,7 @@ def make_context(
         vocabulary=tuple(table.by_id.values()),
         tokenizer=tokenizer,
         family=family.name if family else None,
-        extra_markers=families.ordinary_marker_tokens,
+        extra_markers=families.non_special_marker_tokens,
     )
 
 
@@ -55,8 +55,8 @@ def _called_tools(analysis: Analysis, family: Family | None) -> list[str]:
     names = [call.name for output in sent for call in output.calls]
     grammar = grammar_for(ParserConfig.for_family(family), {}, analysis.tokens.prompt.text)
     for steps in analysis.steps.values():
-        machine = Labeller(grammar)
-        pieces = machine.feed(steps.generation.text) + machine.finish()
+        labeller = Labeller(grammar)
+        pieces = labeller.feed(steps.generation.text) + labeller.finish()
         names += [piece.value for piece in pieces if piece.kind is PieceKind.CALL_START]
     return list(dict.fromkeys(names))
 
@@ -100,7 +100,7 @@ def parser_evidence(
     dialect: str,
     is_excerpt: bool,
 ) -> Evidence:
-    """Diff a parser's output. It got exactly these tokens, so for it none is missing."""
+    """Diff a parser's output. It got exactly these tokens, so none counts as missing."""
     generation = steps.generation
     return Evidence(
         output,

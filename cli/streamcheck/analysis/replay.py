@@ -54,7 +54,9 @@ def replay(
     """
     if not parsers and what_if == UNCHANGED:
         return analysis
-    analysis, family, problem = make_replayable(analysis, [parser.formats for parser in parsers])
+    analysis, family, problem = make_replayable(
+        analysis, [parser.declared_config for parser in parsers]
+    )
     source = analysis.loaded.source
     if what_if != UNCHANGED:
         if problem:
@@ -75,7 +77,7 @@ def replay(
     return replace(analysis, replays=replays, divergence=divergence)
 
 
-def make_replayable(analysis: Analysis, parser_formats: Sequence[ParserConfig]) -> Replayable:
+def make_replayable(analysis: Analysis, declared_configs: Sequence[ParserConfig]) -> Replayable:
     """Make sure that the analysis has tokens, by guessing them from the deltas if need be.
 
     The findings on the server were made before this, and never rest on guessed tokens.
@@ -89,7 +91,7 @@ def make_replayable(analysis: Analysis, parser_formats: Sequence[ParserConfig]) 
     # One that it did not parse still has its markup, in the format that was detected.
     was_parsed = any(output.reasoning or output.calls for output in outputs)
     own = analysis.config
-    preferred = [*parser_formats, own] if was_parsed else [own, *parser_formats]
+    preferred = [*declared_configs, own] if was_parsed else [own, *declared_configs]
     fallback = ParserConfig.for_family(families.fallback)
     config = next((each for each in preferred if each.family), fallback)
     if not (stream and (guessed := tokens_from_deltas(stream, outputs, config, families))):
@@ -104,7 +106,7 @@ def trace_step(parser: ParserUnderTest, replayed: Replay, chunk: int, choice: in
     if not (replayed.context and steps and chunk in steps.chunks):
         return None
     index = steps.chunks.index(chunk)
-    return parser.parser.run(replayed.context, [steps.items[: index + 1]], StepPosition(0, index))[
+    return parser.runner.run(replayed.context, [steps.items[: index + 1]], StepPosition(0, index))[
         0
     ].trace
 
@@ -123,13 +125,13 @@ def _replay_one(
     context = context_for(analysis, analysis.request, family)
     steps: Mapping[int, Steps] = {}
     try:
-        steps = _steps_for_parser(analysis, parser.parser.skips_special_tokens(context))
+        steps = _steps_for_parser(analysis, parser.runner.skips_special_tokens(context))
         traced = (
             StepPosition(index, each.chunks.index(trace_chunk))
             for index, each in enumerate(steps.values())
             if trace_chunk is not None and trace_chunk in each.chunks
         )
-        runs = parser.parser.run(context, [s.items for s in steps.values()], next(traced, None))
+        runs = parser.runner.run(context, [s.items for s in steps.values()], next(traced, None))
     except Unreplayable as error:
         reason = str(error)
         if isinstance(error, WorkerFailed) and error.step_list >= 0:

@@ -1,6 +1,6 @@
 """An analysis as `--format json` and the Python API give it.
 
-The fields of these classes are the JSON keys. They are released, so they keep their names even
+The fields of these classes are the JSON keys. They are public, so they keep their names even
 where the code inside uses other words.
 """
 
@@ -137,7 +137,7 @@ def _replay(replay: Replay) -> ReplayReport:
         before, after, lines = replay.trace
         trace = {"before": before, "after": after, "lines": [line._asdict() for line in lines]}
     return ReplayReport(
-        parser=replay.parser,
+        parser=replay.parser_name,
         choices=list(map(to_choice, outputs.values())),
         findings=_findings(replay.result),
         skipped=_skipped(replay.result),

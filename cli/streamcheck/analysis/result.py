@@ -24,7 +24,7 @@ from streamcheck_parsers.parser_config import ParserConfig
 class Replay(Struct, frozen=True):
     """What one parser made of the steps."""
 
-    parser: str
+    parser_name: str
     result: CheckResult
     steps: Mapping[int, Steps] = field(default_factory=dict)
     """By choice. They can differ between parsers, as some need special tokens in their text."""
@@ -39,7 +39,7 @@ class Replay(Struct, frozen=True):
     not_replayed: Message | None = None
     """Why the parser was not replayed, if it was not."""
     failed: bool = False
-    """The reason lies with the parser. Otherwise the input has no tokens to replay."""
+    """True if the parser could not be run. False if it ran, or if the input had no tokens."""
 
     @property
     def own_findings(self) -> list[Finding]:

@@ -34,7 +34,7 @@ class _LiveColumn:
     """Runs one parser on the steps as they arrive. If it fails, the recording still goes on."""
 
     def __init__(self, parser: ParserUnderTest, context: ParserContext) -> None:
-        self._parser = parser.parser
+        self._parser = parser.runner
         self._context = context
         self._by_choice: dict[int, LiveParser] = {}
         self._failed = False
@@ -120,7 +120,7 @@ class LocalCapture:
     def _a_parser_reads_special_tokens(self, context: ParserContext) -> bool:
         for each in self.parsers:
             with suppress(Unreplayable):
-                if not each.parser.skips_special_tokens(context):
+                if not each.runner.skips_special_tokens(context):
                     return True
         return False
 

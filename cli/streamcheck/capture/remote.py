@@ -123,7 +123,7 @@ class RemoteCapture:
             chunks=chunks,
             dialect=reader.dialect.name,
             sent_done=reader.sent_done,
-            ignored_lines=reader.strays,
+            ignored_lines=reader.ignored_lines,
         )
 
     def _choose_model(self) -> ServedModel:

@@ -91,7 +91,9 @@ def _finish_file(session: Session, fail_on: options.FailOn | None, analysis: Ana
     # `--fail-on` is for CI, where a parser that never ran must not count as a pass.
     not_run = [each for each in analysis.replays if each.failed or (fail_on and each.not_replayed)]
     for each in not_run:
-        print_error(f"{analysis.loaded.source}: cannot replay {each.parser}: {each.not_replayed}")
+        print_error(
+            f"{analysis.loaded.source}: cannot replay {each.parser_name}: {each.not_replayed}"
+        )
     if not_run:
         return 2
     results = [each.result for each in analysis.replays] or [analysis.result]

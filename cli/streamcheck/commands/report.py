@@ -66,7 +66,7 @@ def report(
             options.build_what_if(stream_interval, stop, steps, max_tokens),
         )
     replay_options = {
-        "--parser": [replay.parser for replay in analysis.replays],
+        "--parser": [replay.parser_name for replay in analysis.replays],
         "--plugin": [Path(each).name for each in plugin or ()],
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
         "--stop": ["x" * len(each) if redacted else each for each in stop or ()],

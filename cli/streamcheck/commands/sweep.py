@@ -115,11 +115,11 @@ def sweep(
         [under_test] = session.parsers([parser])
         if not watch:
             raise typer.Exit(command.run(under_test))
-        if not isinstance(under_test.parser, RemoteParser):
+        if not isinstance(under_test.runner, RemoteParser):
             raise StreamcheckError(
                 "--watch needs an engine's parser or your own, not a built-in one"
             )
-        _watch(command, session, parser, under_test.parser.source_paths())
+        _watch(command, session, parser, under_test.runner.source_paths())
 
 
 @dataclass(frozen=True)
@@ -200,11 +200,11 @@ def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]
     is_named_engine_parser = (
         isinstance(origin, EngineParsers) and origin.engine != "hf" and any(origin.names)
     )
-    if is_named_engine_parser and not parser.formats.family:
+    if is_named_engine_parser and not parser.declared_config.family:
         raise StreamcheckError(
             f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
         )
-    return list(scenarios_of(parser.formats, families))
+    return list(scenarios_of(parser.declared_config, families))
 
 
 def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequence[str]) -> None:

@@ -26,7 +26,7 @@ class DetectedFamily(NamedTuple):
 
     @classmethod
     def given(cls, family: Family) -> "DetectedFamily":
-        return cls(family, "the set-up given", is_given=True)  # Scripts may match these words.
+        return cls(family, "the set-up given", is_given=True)  # JSON's `family_from` is frozen.
 
 
 class _Score(NamedTuple):

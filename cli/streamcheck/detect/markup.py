@@ -21,16 +21,16 @@ class CallMatch(NamedTuple):
 def match_call(family: Family, text: str) -> CallMatch | None:
     """Find which of the family's formats a tool call in the text starts in.
 
-    A call that has its section's marker scores highest. Next counts whether the call's head is
+    A call that has its section's marker scores highest. Next counts whether the call's header is
     spaced exactly as the chat template writes it.
     """
     best = None
     for call_format in family.calls:
-        if found := next(_call_heads(call_format, text), None):
-            head = fill_template(call_format.header_template, **found.groupdict())
-            is_exact = head in text[found.start() : found.end() + 1]
+        if found := next(_call_headers(call_format, text), None):
+            header = fill_template(call_format.header_template, **found.groupdict())
+            is_exact = header in text[found.start() : found.end() + 1]
             has_marker = found.re is call_format.start_with_section.pattern
-            score = 1 + is_exact * len(head) + has_marker * _SCORE_FOR_SECTION_MARKER
+            score = 1 + is_exact * len(header) + has_marker * _SCORE_FOR_SECTION_MARKER
             if not best or score > best.score:
                 best = CallMatch(call_format, score)
     return best
@@ -41,7 +41,7 @@ def call_format_in(family: Family, text: str) -> CallFormat | None:
     return match.format if match else None
 
 
-def _call_heads(call_format: CallFormat, text: str) -> Iterator[re.Match[str]]:
+def _call_headers(call_format: CallFormat, text: str) -> Iterator[re.Match[str]]:
     """Yield the starts of calls. One with no marker at all could be any text, and is left out."""
     for tag in (call_format.start_with_section, call_format.start_without_section):
         has_marker = tag.prefix.startswith("<") or (

@@ -58,7 +58,8 @@ def infer_config(
         has_tool_parser = True
     elif not has_tool_parser and not _has_call_markup(family, content):
         # No call was sent in either form. If one was generated, a parser must have swallowed it,
-        # unless only its special tokens were skipped. If none was, the answer changes no finding.
+        # unless only its special tokens were skipped. If no call was generated, either guess
+        # gives the same findings.
         only_markers_skipped = (
             family.markers_are_special
             and call_format
@@ -76,12 +77,12 @@ def infer_config(
 
 def _ends_like_generated(family: Family, generated: str, content: str) -> bool:
     """Say whether the content ends as the generated text does, apart from its special tokens."""
-    without_tokens = (
+    without_diffs = (
         pattern_for_any((*family.marker_tokens, *family.chat_template_tokens))
         .sub("", generated)
         .strip()
     )
-    return bool(content.strip()) and content.rstrip().endswith(without_tokens[-_ENDING_LENGTH:])
+    return bool(content.strip()) and content.rstrip().endswith(without_diffs[-_ENDING_LENGTH:])
 
 
 def _has_call_markup(family: Family, text: str) -> bool:

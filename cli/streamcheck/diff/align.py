@@ -7,6 +7,11 @@ Any other channel is walked in the order in which it was sent, with a cursor in 
 At each fragment the walk looks a little ahead and takes the position that explains the most. It
 prefers the position that a correct parser would send next, and otherwise the nearest one further
 on. Sent text that fits nowhere is extra, and generated text that the cursor jumps over is missing.
+
+Take the sample `stop-leak`, whose reasoning ends in `five.⏎</think>`. The reasoning that was sent
+matches up to `fiv`, and leaves the cursor there. The next fragment is the content `n`. Alone it
+could be anywhere, but with the text ahead it is `nk>⏎⏎Two plus`, which occurs only in the marker.
+So the cursor jumps there: `e.` is missing, and `nk>` is matched to the marker, which is a leak.
 """
 
 import re
@@ -26,7 +31,7 @@ _LOOKAHEAD = 24
 _CONVINCING_LENGTH = 4
 """Fewer characters than this may agree by chance."""
 _SEARCH_WINDOW = 4096
-"""How far past the cursor, and how far before the newest token, a position is searched for."""
+"""How far past the cursor, and how far back from the end of the text so far, to search."""
 _MOST_SPANS_SKIPPED = 8
 _SPACE = re.compile(r"\s*")
 _SHOULD_BE_SENT = (Label.TEXT, Label.STRAY_MARKER, Label.QUOTED_MARKER, Label.UNPARSED_MARKER)
@@ -52,7 +57,7 @@ class Extra(NamedTuple):
     channel: Channel
     sent_start: int
     sent_end: int
-    near: int
+    cursor: int
     """Where the cursor stood in the generated text."""
 
 
@@ -238,13 +243,13 @@ class _Walk:
 
     def _best_position(self, context: _SentContext) -> tuple[int, int]:
         """Return the position that matches most of the text ahead, and how many characters do."""
-        channel, ahead, newest = context.channel, context.ahead, context.generated_so_far
+        channel, ahead, generated_so_far = context.channel, context.ahead, context.generated_so_far
         expected, expected_length = self._best_expected_position(context)
         # A binary search for the longest prefix that occurs anywhere after the cursor.
         position, length, longest = expected, expected_length, len(ahead)
         while length < longest:
             tried = (length + longest + 1) // 2
-            if (found := self._find(ahead[:tried], self._cursor, newest)) >= 0:
+            if (found := self._find(ahead[:tried], self._cursor, generated_so_far)) >= 0:
                 position, length = found, tried
             else:
                 longest = tried - 1
@@ -254,7 +259,7 @@ class _Walk:
         own = (at for at, span in self._expected_positions(channel) if span.channel == channel)
         own_start = next(own, 0)
         if length and self._cursor < position < own_start:
-            found = self._find(ahead[:length], own_start, newest)
+            found = self._find(ahead[:length], own_start, generated_so_far)
             position = found if found >= 0 else position
         return position, length
 
@@ -273,10 +278,13 @@ class _Walk:
                 position, best = start, rank
         return position, best[0]
 
-    def _find(self, words: str, after: int, newest: int) -> int:
-        """Search just after `after`, then just before `newest`. The limits keep the walk linear."""
-        for start in (after, max(after, newest - _SEARCH_WINDOW)):
-            end = min(start + _SEARCH_WINDOW, newest) + len(words) - bool(words)
+    def _find(self, words: str, cursor: int, generated_so_far: int) -> int:
+        """Search just after `cursor`, and then just before `generated_so_far`. Return -1 if absent.
+
+        The limits on both searches keep the walk linear.
+        """
+        for start in (cursor, max(cursor, generated_so_far - _SEARCH_WINDOW)):
+            end = min(start + _SEARCH_WINDOW, generated_so_far) + len(words) - bool(words)
             if (found := self._text.find(words, start, end)) >= 0:
                 return found
         return -1
@@ -303,7 +311,7 @@ class _Walk:
 
     def _add_extra(self, channel: Channel, at: int) -> None:
         last = self.extras[-1] if self.extras else None
-        if last and last.channel == channel and last.near == self._cursor:
+        if last and last.channel == channel and last.cursor == self._cursor:
             self.extras[-1] = last._replace(sent_end=at + 1)
         elif not self._channels[channel].text[at].isspace() or self._cursor:
             self.extras.append(Extra(channel, at, at + 1, self._cursor))
@@ -336,7 +344,7 @@ class _LostTextWalk(_Walk):
 class _ExtraTextWalk(_Walk):
     """Assumes that text was only added. It never jumps, and matches only whole fragments."""
 
-    def _find(self, words: str, after: int, newest: int) -> int:
+    def _find(self, words: str, cursor: int, generated_so_far: int) -> int:
         return -1
 
     def _accepts(self, context: _SentContext, position: int, length: int) -> bool:

@@ -88,24 +88,24 @@ def _diff_under(grammar: Grammar, steps: Steps, output: Output, config: ParserCo
     matches, extra_text = align(output, steps, spans)
     missing = list(find_missing(spans, matches))
     if not output.finished:
-        # The parser may still have been holding text back. Only what later text overtook is lost.
+        # The parser may still have been buffering text. Only what later text overtook is lost.
         reached = max([0, *(match.end for match in matches), *(start for start, _ in delivered)])
         missing = [each for each in missing if each.end <= reached]
         missing_calls = [call for call in missing_calls if call.end <= reached]
 
-    may_be_skipped = (
+    strippable_label = (
         Label.UNPARSED_MARKER if config.family and config.family.markers_are_special else None
     )
     return ReplyDiff(
         steps=steps,
         expected=expected,
         matches=matches,
-        missing_text=[each for each in missing if each.span.label is not may_be_skipped],
+        missing_text=[each for each in missing if each.span.label is not strippable_label],
         extra_text=[each for each in extra_text if not _restores_opener(each, output, config)],
         paired_calls=pairs,
         missing_calls=missing_calls,
         extra_calls=extra_calls,
-        skipped_markers=[each for each in missing if each.span.label is may_be_skipped],
+        stripped_markers=[each for each in missing if each.span.label is strippable_label],
     )
 
 

@@ -27,10 +27,10 @@ def find_desyncs(steps: Steps, spans: Sequence[Span]) -> list[Desync]:
     for span in spans:
         if span.label is not Label.MARKER or span.end > steps.reply_end:
             continue
-        step = steps.step_generating(span.end - 1)
-        start = min(steps.released_before(step), span.start)
-        end = max(steps.released_ends[steps.step_releasing(span.end - 1)], span.end)
-        text_lags = steps.released_ends[step] < span.end
+        step = steps.step_with_token_at(span.end - 1)
+        start = min(steps.parser_start(step), span.start)
+        end = max(steps.parser_ends[steps.step_with_text_at(span.end - 1)], span.end)
+        text_lags = steps.parser_ends[step] < span.end
         around = text[start : span.start] + text[span.end : min(end, steps.reply_end)]
         if text_lags or (around.strip() and steps.token_count(step) > 1):
             desyncs.append(Desync(span, step, steps.chunks[step], text_lags, start, end))

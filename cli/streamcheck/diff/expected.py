@@ -44,7 +44,7 @@ class Label(Enum):
     UNPARSED_MARKER = auto()
     """A marker for a parser that is not on."""
     SPECIAL_TOKEN = auto()
-    """A special token in the middle of the reply. It may be skipped."""
+    """A special token inside the reply, or a marker in OPTIONAL text. It may be left out."""
     OPTIONAL = auto()
     """It may be sent or not: part of a character, or reasoning that the request declined."""
 
@@ -68,7 +68,7 @@ class GeneratedCall(Struct, dict=True):
     complete: bool = False
     """Its arguments were written to their end."""
     closed: bool = False
-    """Its closing marker was generated. Until then, a parser may hold any of the call back."""
+    """Its closing marker was generated. Until then, a parser may buffer any of the call."""
     has_typed_syntax: bool = True
     """Its syntax tells a string from a number, as JSON does. Otherwise only a schema can."""
     fragments: list[str] = field(default_factory=list)
@@ -112,8 +112,8 @@ def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> Exp
     text = steps.generation.text
     filtered, special_spans = _without_special_tokens(steps, family)
     length = steps.reply_end - sum(span.end - span.start for span in special_spans)
-    machine = Labeller(grammar)
-    pieces = machine.feed(filtered.text[:length]) + machine.finish()
+    labeller = Labeller(grammar)
+    pieces = labeller.feed(filtered.text[:length]) + labeller.finish()
     spans, calls = _label_pieces(pieces, filtered)
 
     ends_in_markup = any(piece.kind is PieceKind.TRUNCATED_MARKUP for piece in pieces)
@@ -198,12 +198,12 @@ def _markers_inside_text(
     for span in spans:
         if span.label not in (Label.TEXT, Label.OPTIONAL):
             continue
-        quoting, at = CodeTracker(), span.start
+        code_tracker, at = CodeTracker(), span.start
         for found in filterfalse(is_used_as_word, pattern.finditer(text, span.start, span.end)):
-            quoting.feed(text[at : found.start()])
+            code_tracker.feed(text[at : found.start()])
             at = found.start()
             is_drafted_call = span.channel == "reasoning" and found[0] in call_markers
-            if quoting.in_code or is_drafted_call or is_in_indented_code(found):
+            if code_tracker.in_code or is_drafted_call or is_in_indented_code(found):
                 label = Label.QUOTED_MARKER
             elif span.label is Label.OPTIONAL:
                 label = Label.SPECIAL_TOKEN

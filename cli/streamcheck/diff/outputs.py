@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
     same_deltas: bool
     """Every chunk has the same delta in both."""
     divergence: Position | None
-    """None if both give the same reply in the end."""
+    """The first chunk at which they diverge. None if both give the same reply in the end."""
 
 
 def compare_with_server(server: Outputs, parser: Outputs, steps: Mapping[int, Steps]) -> Comparison:

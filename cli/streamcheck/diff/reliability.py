@@ -73,8 +73,8 @@ def explained_by_missing_tokens(
 ) -> Message | None:
     """Check whether tokens that the logprobs left out could explain the differences.
 
-    Missing tokens can make text look extra or misrouted, or a call invented or malformed. They
-    cannot make text look lost, so a diff with only lost text stands.
+    Missing tokens can make text look extra or misrouted, and a call look invented or malformed.
+    They cannot make text look lost, so a diff with only lost text stands.
     """
     if missing_tokens == 0:
         return None
@@ -108,10 +108,12 @@ def _has_unknown_calls(family: Family, text: str, output: Output) -> bool:
         answer = answer.split(reasoning.end_marker, 1)[-1]
     if call_format_in(family, text):
         return False
-    machine = Labeller(
+    labeller = Labeller(
         Grammar(calls=family.calls, frames=family.frames, ignores_markers_in_code=False)
     )
-    if any(piece.kind is PieceKind.CALL_START for piece in machine.feed(answer) + machine.finish()):
+    if any(
+        piece.kind is PieceKind.CALL_START for piece in labeller.feed(answer) + labeller.finish()
+    ):
         return False
     # Reasoning often mentions tools, so a name counts only after it, or after a call's marker.
     answer += "".join(

@@ -27,7 +27,7 @@ class ReplyDiff(Struct, frozen=True, dict=True):
     paired_calls: Mapping[SentCall, GeneratedCall]
     missing_calls: Sequence[GeneratedCall]
     extra_calls: Sequence[SentCall]
-    skipped_markers: Sequence[Missing]
+    stripped_markers: Sequence[Missing]
     """Special tokens that a server with no parser for them left out, which is not a loss."""
 
     def text(self, where: Span | Match | Missing) -> str:

@@ -35,8 +35,9 @@ class EngineParsers(NamedTuple):
 
 class ParserUnderTest(Struct, frozen=True):
     name: str
-    parser: Parser
-    formats: ParserConfig
+    runner: Parser
+    """Runs it, in this process or in a worker."""
+    declared_config: ParserConfig
     """The formats that it is written for. It has no family if they are not known."""
     origin: EngineParsers | UserSpec | None = None
     """Where its code is. None for the reference parser."""
@@ -52,14 +53,14 @@ class ParserUnderTest(Struct, frozen=True):
 
         An engine's parser is often used with models of several families, so the tokens decide.
         """
-        return family if self.engine else self.formats.family or family
+        return family if self.engine else self.declared_config.family or family
 
     def config_for(self, family: Family | None) -> ParserConfig:
         """Return what it is expected to parse, unless `infers_config` is set."""
         if isinstance(self.origin, EngineParsers):
             reasoning, tool = map(bool, self.origin.names)
             return ParserConfig.for_family(family, reasoning=reasoning, calls=tool)
-        return self.formats if self.formats.family else ParserConfig(family)
+        return self.declared_config if self.declared_config.family else ParserConfig(family)
 
 
 def reference_parser(config: ParserConfig) -> ParserUnderTest:

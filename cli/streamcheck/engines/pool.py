@@ -63,7 +63,7 @@ class WorkerPool:
         return ParserUnderTest(
             release if engine == "hf" else f"{release}:{names.spec}",
             parser,
-            formats=known_config(names.spec, families) or ParserConfig(),
+            declared_config=known_config(names.spec, families) or ParserConfig(),
             origin=EngineParsers(engine, names, self.plugins),
         )
 

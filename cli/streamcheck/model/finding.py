@@ -37,6 +37,7 @@ class Finding(Struct, frozen=True, gc=False):
 
     @property
     def message(self) -> str:
+        """The `description` as plain text, which is what users see."""
         return str(self.description)
 
     def with_remark(self, remark: str) -> "Finding":

@@ -35,7 +35,7 @@ class StepRecording(Struct, frozen=True, dict=True):
     source: str
     steps: Sequence[RecordedStep]
     request: Request
-    tokens: TokenTable
+    token_table: TokenTable
     prompt_ids: Sequence[int]
     skips_special_tokens: bool
     model: str | None = None
@@ -50,7 +50,7 @@ class StepRecording(Struct, frozen=True, dict=True):
 
     @cached_property
     def prompt(self) -> Prompt:
-        return self.tokens.decode_prompt(self.prompt_ids)
+        return self.token_table.decode_prompt(self.prompt_ids)
 
     def step_texts(self, choice: int) -> list[str]:
         """Return the text of each of this choice's steps that has tokens or a finish reason."""
@@ -86,7 +86,7 @@ class RawText(Struct, frozen=True):
         return f"<RawText {self.source!r}, {len(self.generation.token_ids)} tokens>"
 
     @property
-    def tokens(self) -> TokenTable:
+    def token_table(self) -> TokenTable:
         return self.generation.table
 
     @property

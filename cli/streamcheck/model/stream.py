@@ -80,7 +80,7 @@ class Stream(Struct, frozen=True, dict=True):
     chunks: Sequence[Chunk]
     request: Request
     """In the shape of chat completions, whatever the dialect."""
-    tokens: TokenTable = field(default_factory=TokenTable)
+    token_table: TokenTable = field(default_factory=TokenTable)
     tokenizer: UserTokenizer | None = None
     dialect: str = "chat"
     """A key of `wire.DIALECTS`."""
@@ -126,7 +126,7 @@ class Stream(Struct, frozen=True, dict=True):
 
     @cached_property
     def prompt(self) -> Prompt:
-        return self.tokens.decode_prompt(self.prompt_ids)
+        return self.token_table.decode_prompt(self.prompt_ids)
 
     @cached_property
     def chunk_ids(self) -> Mapping[int, tuple[int, ...]]:

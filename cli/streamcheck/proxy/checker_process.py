@@ -79,7 +79,7 @@ def main(tokenizer: str | None = None) -> None:
 def _check(job: CheckJob, session: Session, resolvers: "_ResolverCache") -> CheckOutcome:
     stream = Loader(session.families).load(job.part_path)
     assert isinstance(stream, Stream)
-    stream = replace(stream, source=job.final_path, tokens=resolvers.tokens_of(stream, job))
+    stream = replace(stream, source=job.final_path, token_table=resolvers.tokens_of(stream, job))
     analysis = session.analyse(stream)
     result = analysis.result
     failed_rules = dict.fromkeys(f.rule for f in result.findings if f.severity != "note")
@@ -96,7 +96,7 @@ def _check(job: CheckJob, session: Session, resolvers: "_ResolverCache") -> Chec
         path=job.final_path,
         summary=summary,
         faulty=bool(failed_rules),
-        tokens=stream.tokens,
+        tokens=stream.token_table,
         report=to_report(analysis),
     )
 

@@ -2,5 +2,5 @@
 
 A recording holds the raw bytes of a response, or the steps of a local engine, together with the
 request and the bytes of each token. `records.py` defines the lines, and docs/recording-format.md
-describes them. The format is released: every later version must open these files.
+describes them. The format is frozen: every later version must open these files.
 """

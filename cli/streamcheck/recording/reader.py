@@ -110,7 +110,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
         server_version=header.server_version,
         server_parser=header.server_parser,
         rendered_prompt_ids=rendered_prompt_ids,
-        ignored_lines=reader.strays,
+        ignored_lines=reader.ignored_lines,
     )
 
 

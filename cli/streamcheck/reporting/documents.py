@@ -139,7 +139,7 @@ def _versions_section(analysis: Analysis) -> Section:
         "server": server_version(loaded) or "not known",
         "model": loaded.model or "not known",
         "server parsers": analysis.config.name + inferred,
-        "replayed": ", ".join(replay.parser for replay in analysis.replays) or "no parser",
+        "replayed": ", ".join(replay.parser_name for replay in analysis.replays) or "no parser",
         "streamcheck": f"{version('llm-streamcheck')} on Python {platform.python_version()}",
     }
     for name, value in facts.items():

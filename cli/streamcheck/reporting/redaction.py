@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from streamcheck.analysis.result import Analysis
 from streamcheck.model.finding import Skipped
-from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.inputs import LoadedInput, StepRecording
 from streamcheck.model.message import Message
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, ChunkChoice
@@ -41,8 +41,8 @@ class Masker:
         markers = analysis.families.marker_tokens
         self._known_words = analysis.families.all_markup.union(filter(None, _FINISH_REASONS))
         # A leak is often only the head or the tail of a marker, so those are kept too.
-        fragments = {end for m in markers for n in range(2, len(m) + 1) for end in (m[:n], m[-n:])}
-        kept = filter(None, fragments | analysis.tokens.table.special_texts())
+        partial = {end for m in markers for n in range(2, len(m) + 1) for end in (m[:n], m[-n:])}
+        kept = filter(None, partial | analysis.tokens.table.special_texts())
         longest_first = "|".join(map(re.escape, sorted(kept, key=len, reverse=True)))
         self._pattern = re.compile(rf'({longest_first})|[^\s{{}}\[\]":,<>]')
 
@@ -65,6 +65,8 @@ def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
     loaded: LoadedInput = replace(
         analysis.loaded, request=_masked_request(analysis.loaded.request, masker)
     )
+    if isinstance(loaded, StepRecording) and loaded.saved_what_if:  # It may quote a stop string.
+        loaded = replace(loaded, saved_what_if="their schedule is left out")
     replays = [
         replace(
             replay,

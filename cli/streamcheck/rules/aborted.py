@@ -10,7 +10,7 @@ from streamcheck.rules.rule import Results, Rule, merge_repeats
 
 
 def check(evidence: Evidence) -> Results:
-    source, stream, output = evidence.source, evidence.stream, evidence.output
+    source, stream, output = evidence.loaded, evidence.stream, evidence.output
     if stream and evidence.is_first_choice:
         yield from merge_repeats(_bad_events(stream))
     if not source or output.finished or (stream and stream.has_error_event):

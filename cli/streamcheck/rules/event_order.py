@@ -32,10 +32,10 @@ RULE = Rule(
     "event-order",
     "The events of a Responses or Messages stream are in an order that clients cannot follow.",
     """\
-Such a stream has an opening event. Then each item or block opens, gets deltas of its own type and
-closes. Then the stream has a closing event. On anything else the official SDKs raise an exception
-or drop text: a delta for a block that is not open, text in a tool call's block, a block that closes
-twice or never, or an event after the end.
+A Responses or Messages stream has an opening event. Then each item or block opens, gets deltas of
+its own type and closes. Then the stream has a closing event. On anything else the official SDKs
+raise an exception or drop text: a delta for a block that is not open, text in a tool call's block,
+a block that closes twice or never, or an event after the end.
 
 These are errors in the part of the server that turns deltas into events, so the same request to
 `/v1/chat/completions` may well be healthy.

@@ -41,7 +41,7 @@ class Evidence(Struct, frozen=True, dict=True):
     table: TokenTable
     token_ids: Sequence[int] = ()
     """The IDs that came with the output. It is empty if they were inferred from logprobs."""
-    source: Stream | StepRecording | None = None
+    loaded: Stream | StepRecording | None = None
     """What the output arrived in. It is None for a replayed parser."""
     dialect: str = "chat"
     is_excerpt: bool = False
@@ -66,14 +66,14 @@ class Evidence(Struct, frozen=True, dict=True):
     @property
     def stream(self) -> Stream | None:
         """The stream, if a server sent the output."""
-        return self.source if isinstance(self.source, Stream) else None
+        return self.loaded if isinstance(self.loaded, Stream) else None
 
     @property
     def is_first_choice(self) -> bool:
         """A finding about the whole stream is reported once, with its first choice."""
-        if isinstance(self.source, StepRecording):
-            return self.output.choice == min(self.source.unparsed_deltas)
-        return not self.source or self.output.choice == min(self.source.by_choice)
+        if isinstance(self.loaded, StepRecording):
+            return self.output.choice == min(self.loaded.unparsed_deltas)
+        return not self.loaded or self.output.choice == min(self.loaded.by_choice)
 
     @property
     def has_other_output(self) -> bool:
@@ -103,6 +103,6 @@ class Evidence(Struct, frozen=True, dict=True):
 
     @cached_property
     def special_tokens(self) -> frozenset[str]:
-        """The special tokens that the tokenizer has, and those that frame a turn in the family."""
+        """The tokenizer's special tokens, and those that delimit a turn in the family."""
         family = self.config.family
         return self.tokenizer_special_tokens.union(family.chat_template_tokens if family else ())

@@ -98,7 +98,7 @@ RULE = Rule(
     """\
 An agent acts on this field, so a wrong one makes it run half a call or miss a whole one. These are
 errors: `tool_calls` with no call, `stop` after a call, `stop` or `tool_calls` when the token limit
-truncated the reply, and a finish reason that more of the reply follows.
+truncated the reply, and any finish reason that is followed by more text or calls.
 
 `stop` after a call is correct with a named `tool_choice`, after a stop string, and on Ollama's
 native API. So if the request is not known, it is only a warning. Two more cases are warnings:

@@ -35,7 +35,7 @@ def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
     for call in diff.missing_calls:
         if not call.closed and (evidence.hit_token_limit or diff.steps.stop):
             continue
-        chunk, problem = diff.steps.chunk_releasing(call.end - 1), "never arrived"
+        chunk, problem = diff.steps.chunk_with_text_at(call.end - 1), "never arrived"
         index = bisect_left(sent_as_text, call.start, key=lambda match: match.start)
         if index < len(sent_as_text) and (match := sent_as_text[index]).start < call.end:
             chunk = evidence.output.channels[match.channel].chunk_at(match.sent_start)

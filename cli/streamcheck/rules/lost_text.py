@@ -24,7 +24,7 @@ def check(evidence: Evidence) -> Results:
     calls = diff.expected.calls
     for missing in diff.missing_text:
         span, start, end = missing
-        chunk, channel = diff.steps.chunk_releasing(start), span.channel
+        chunk, channel = diff.steps.chunk_with_text_at(start), span.channel
         text = message(f'{channel} "$text" never reached the client', text=diff.text(missing))
         is_whole_span = (start, end) == (span.start, span.end)
         if span.label is not Label.TEXT:

@@ -1,7 +1,8 @@
 """The rule for markup that reached the client.
 
 With a diff, it is known where each leaked character came from. Without one, the sent text is
-searched for whole markers, for fragments at the edges of the channels, and for header words.
+searched for whole markers, for partial markers at the edges of the channels, and for the words that
+remain of markup when special tokens are skipped.
 """
 
 import re
@@ -26,10 +27,10 @@ from streamcheck_parsers.reference.markdown_code import matches_outside_code
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"?', re.DOTALL)
 _SYNTAX_IN_NAME = re.compile(r'[{}"\n]|:\d+$')
-_SHORTEST_SURE_FRAGMENT = 4
-"""A shorter fragment of a marker can be ordinary text, even where the marker is expected."""
-_SHORTEST_UNEXPECTED_FRAGMENT = 6
-"""A fragment this long is reported even where the reply has no need of the marker."""
+_SHORTEST_SURE_PARTIAL_MARKER = 4
+"""A shorter part of a marker can be ordinary text, even where the marker is expected."""
+_SHORTEST_UNEXPECTED_PARTIAL_MARKER = 6
+"""A part this long is reported even where the reply should not have contained the marker."""
 
 
 def check(evidence: Evidence) -> Results:
@@ -38,9 +39,11 @@ def check(evidence: Evidence) -> Results:
         yield from _added_markers(evidence, evidence.diff)
     else:
         yield from _whole_markers(evidence)
-        # The markers of several families can share a fragment, so keep the first in each chunk.
-        yield from {found.chunk: found for found in reversed(list(_fragments(evidence)))}.values()
-        yield from _header_words(evidence)
+        # The markers of several families can start or end alike, so keep the first in each chunk.
+        yield from {
+            found.chunk: found for found in reversed(list(_partial_markers(evidence)))
+        }.values()
+        yield from _stripped_markup(evidence)
     for call in evidence.output.calls:
         generated = evidence.diff.paired_calls.get(call) if evidence.diff else None
         yield from _in_name(evidence, call, generated)
@@ -112,7 +115,7 @@ def _whole_markers(evidence: Evidence) -> Results:
             yield RULE.warning(chunk, text, channel=found.channel)
 
 
-def _header_words(evidence: Evidence) -> Results:
+def _stripped_markup(evidence: Evidence) -> Results:
     """Find what remains of markup whose special tokens were skipped, such as "assistantfinal"."""
     for channel, sent in evidence.output.channels.items():
         for family in (family for family in evidence.families if family.stripped_markup_patterns):
@@ -137,7 +140,7 @@ def _header_words(evidence: Evidence) -> Results:
                 )
 
 
-def _fragments(evidence: Evidence) -> Iterator[Finding]:
+def _partial_markers(evidence: Evidence) -> Iterator[Finding]:
     """Look for part of a marker at the edge of a channel, where the whole marker stood."""
     output, families = evidence.output, possible_families(evidence)
     reasoning_formats = [each for family in families for each in family.reasoning]
@@ -167,7 +170,7 @@ def _heads_at_end(
     for marker, is_expected in markers.items():
         heads = (marker[:n] for n in range(len(marker) - 1, 1, -1))
         if head := next(filter(text.endswith, heads), None):
-            yield from _fragment(
+            yield from _partial_marker(
                 evidence, channel, len(text) - len(head), head, marker, is_expected
             )
 
@@ -183,7 +186,7 @@ def _tails_at_start(
     for marker, is_expected in markers.items():
         tails = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
         if tail := next(filter(text.startswith, tails), None):
-            yield from _fragment(evidence, channel, start, tail, marker, is_expected)
+            yield from _partial_marker(evidence, channel, start, tail, marker, is_expected)
 
 
 def _last_chunk_with_text(output: Output) -> int:
@@ -191,17 +194,17 @@ def _last_chunk_with_text(output: Output) -> int:
     return max((sent.chunks[-1] for sent in fields if sent.chunks), default=0)
 
 
-def _fragment(
-    evidence: Evidence, channel: Channel, at: int, fragment: str, marker: str, is_expected: bool
+def _partial_marker(
+    evidence: Evidence, channel: Channel, at: int, text: str, marker: str, is_expected: bool
 ) -> Iterator[Finding]:
-    if any_markup_pattern(evidence.families).search(fragment):
+    if any_markup_pattern(evidence.families).search(text):
         return  # It holds a whole marker, which has been reported.
-    if is_expected or len(fragment) >= _SHORTEST_UNEXPECTED_FRAGMENT:
-        is_sure = is_expected and len(fragment) >= _SHORTEST_SURE_FRAGMENT
+    if is_expected or len(text) >= _SHORTEST_UNEXPECTED_PARTIAL_MARKER:
+        is_sure = is_expected and len(text) >= _SHORTEST_SURE_PARTIAL_MARKER
         yield RULE.finding(
             "error" if is_sure else "warning",
             evidence.output.channels[channel].chunk_at(at),
-            _was_sent(fragment, marker, channel),
+            _was_sent(text, marker, channel),
             channel=channel,
         )
 
@@ -250,6 +253,7 @@ def _in_arguments(evidence: Evidence, call: SentCall, generated: GeneratedCall |
                 opened.add(tag_name)
         last_tag = value[value.rfind("<") :] if "<" in value and string[0].endswith('"') else ""
         is_head = any(closer != last_tag and closer.startswith(last_tag) for closer in closers)
+        # The shortest beginnings of a tag are too common in ordinary strings to be reported.
         if is_head and last_tag not in ("", "<", "</", "<t"):
             head = message('"$text", the head of a closing tag,', text=last_tag)
             yield finding("warning", head, string.end() - 1)
@@ -257,7 +261,7 @@ def _in_arguments(evidence: Evidence, call: SentCall, generated: GeneratedCall |
 
 RULE = Rule(
     "marker-leak",
-    "A marker or special token, or a fragment of one, is in the text, a tool name or arguments.",
+    "A marker or special token, or a part of one, is in the text, a tool name or arguments.",
     """\
 It is an error when markup that gives the reply its structure reaches the client, such as `</think>`
 in the answer. The usual cause is a `desync` that the parser does not cope with: see the finding's
@@ -267,9 +271,9 @@ It is a warning when the model itself generated a marker where it has no functio
 parser is at fault. A marker in Markdown code or inside a string argument is not reported, and nor
 is a call that the reasoning only drafts.
 
-If the tokens are not known, whole markers are found anywhere, and fragments only at the start and
-end of a channel. These cases are then warnings: a marker that stands like a word in a sentence, a
-short fragment, a closing tag inside an argument's value, and the words that remain of a header
-whose special tokens were skipped.""",
+If the tokens are not known, whole markers are found anywhere, and parts of one only at the start
+and end of a channel. These cases are then warnings: a marker that stands like a word in a sentence,
+a short part of a marker, a closing tag inside an argument's value, and the words that are left when
+special tokens are skipped, such as gpt-oss's `assistantfinal`.""",
     check,
 )

@@ -59,10 +59,10 @@ def any_markup_pattern(
 ) -> re.Pattern[str]:
     """Match the markup of any family, also where DeepSeek's ｜ has become | on the way."""
     known = pattern_for(families.all_markup - {_HTML_STRIKETHROUGH} | special_tokens)
-    barred = {
+    words_in_fullwidth_bars = {
         re.escape(t.strip("｜")) for f in families for t in f.marker_tokens if t.startswith("｜")
     }
-    mangled = [rf"</?[|｜]+{word}[|｜]+" for word in sorted(barred)]
+    mangled = [rf"</?[|｜]+{word}[|｜]+" for word in sorted(words_in_fullwidth_bars)]
     return re.compile("|".join([known.pattern, *mangled, _MARKERS_OF_UNKNOWN_FAMILIES]))
 
 
@@ -98,9 +98,8 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
             family, use = identify(marker)
             is_own = bool(family) and family is config.family and marker in config.markers
             if family and use == "calls" and not family.has_marker_token_in(marker):
-                starts_call = any(
-                    marker.startswith(c.start_without_section.prefix or "\0") for c in family.calls
-                )
+                prefixes = (each.start_without_section.prefix for each in family.calls)
+                starts_call = marker.startswith(tuple(filter(None, prefixes)))
                 if not (starts_call or output.calls or (is_own and request.allows_calls)):
                     continue
                 is_own = is_own and starts_call

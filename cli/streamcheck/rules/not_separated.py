@@ -31,13 +31,13 @@ def check(evidence: Evidence) -> Results:
         advice = _advice(evidence, owner, use, channels[channel].text)
         text = message(f"{what} is in the {channel}, with $marker: {advice}", marker=marker)
         yield RULE.warning(channels[channel].chunk_at(at), text, channel=channel)
-    if diff and family and diff.skipped_markers and not first:
-        skipped = diff.skipped_markers[0]
+    if diff and family and diff.stripped_markers and not first:
+        skipped = diff.stripped_markers[0]
         marker = diff.text(skipped.span)
         advice = _advice(evidence, family, use_of(family, marker), diff.steps.generation.text)
         problem = "the content has all the generated text except special tokens such as $marker"
         text = message(f"{problem}: {advice}", marker=marker)
-        yield RULE.warning(diff.steps.chunk_releasing(skipped.start), text, channel="content")
+        yield RULE.warning(diff.steps.chunk_with_text_at(skipped.start), text, channel="content")
 
 
 def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str) -> str:

@@ -50,8 +50,8 @@ def run_rules(rules: Iterable[Rule], evidence: Mapping[int, Evidence]) -> CheckR
     """Run each rule on each choice."""
     findings, skipped = [], []
     for rule in rules:
-        for choice, known in evidence.items():
-            results = list(run_rule(rule, known))
+        for choice, choice_evidence in evidence.items():
+            results = list(run_rule(rule, choice_evidence))
             skipped += [result for result in results if isinstance(result, Skipped)]
             found = [result for result in results if isinstance(result, Finding)]
             findings += [replace(each, choice=choice) for each in _first_few(found)]

@@ -6,8 +6,8 @@ from streamcheck.rules.rule import Results, Rule
 
 
 def check(evidence: Evidence) -> Results:
-    baseline = evidence.token_by_token
-    if baseline and (chunks := list(divergent_chunks(baseline, evidence.output))):
+    token_by_token = evidence.token_by_token
+    if token_by_token and (chunks := list(divergent_chunks(token_by_token, evidence.output))):
         text = "the reply differs from this parser's own output at one token a step"
         yield RULE.error(min(chunks), text)
 

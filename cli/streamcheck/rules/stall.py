@@ -15,7 +15,7 @@ _CHUNKS_IN_BURST = 20
 
 
 def check(evidence: Evidence) -> Results:
-    source = evidence.source
+    source = evidence.loaded
     if not (source and evidence.is_first_choice):
         return
     arrivals = source.chunks if isinstance(source, Stream) else source.steps
@@ -40,7 +40,7 @@ def check(evidence: Evidence) -> Results:
     elif not _has_text_in_first(source, index):
         cause = "the request was queued, the prompt is long, or the reasoning is hidden"
     else:
-        cause = "the server was busy, or its parser held text back"
+        cause = "the server was busy, or its parser was buffering text"
     others = f", and there were also {count(stalls - 1, 'shorter stall')}" if stalls > 1 else ""
     text = f"nothing came for {longest:,.1f} s before this chunk{others}: {cause}"
     yield RULE.note(arrivals[index].number, text)
@@ -54,7 +54,7 @@ def _has_text_in_first(source: Stream | StepRecording, chunk_count: int) -> bool
 
 RULE = Rule(
     "stall",
-    "There was a long wait between two chunks.",
+    "There was a long wait for a chunk.",
     f"""\
 Clients and proxies time out on long waits. The longest wait gets a note if it is at least
 {_SHORTEST_STALL_SECONDS} seconds and {_TIMES_THE_MEDIAN} times the median wait. Only a recording \

@@ -86,9 +86,9 @@ RULE = Rule(
 It is a warning. `capture --twin` sends the request a second time without streaming, and that reply,
 the twin, takes another path through the server's parsers. Either of the two can be the wrong one.
 
-Their text, calls and finish reasons are compared, ignoring whitespace. That is done only if they
-have the same token IDs or, where there are no IDs, if the temperature is 0. For a saved stream, put
-the twin beside it as `NAME.twin.json`.""",
+Their text, calls and finish reasons are compared, ignoring the amount of whitespace between words.
+That is done only if they have the same token IDs or, where there are no IDs, if the temperature is
+0. For a saved stream, put the twin beside it as `NAME.twin.json`.""",
     check,
     senders=(Sender.SERVER,),
 )

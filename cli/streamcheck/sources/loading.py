@@ -128,4 +128,4 @@ def _with_tokenizer(loaded: Stream | StepRecording, name: str) -> Stream | StepR
             f"{loaded.source}: with the tokenizer {name}, its token IDs do not decode to its text: "
             "pass the tokenizer of the model that the server ran"
         )
-    return replace(loaded, tokens=table, tokenizer=tokenizer)
+    return replace(loaded, token_table=table, tokenizer=tokenizer)

@@ -59,11 +59,11 @@ def _read_clean(data: bytes, source: str) -> Stream | None:
     reader, chunks = Reader(), []
     for read in split_into_reads(data):
         new_chunks = reader.feed(read)
-        if reader.strays or any(map(attrgetter("unreadable"), new_chunks)):
+        if reader.ignored_lines or any(map(attrgetter("unreadable"), new_chunks)):
             return None
         chunks += new_chunks
     chunks += reader.finish()  # This may ignore a truncated last line, which a clean file can have.
-    stream = _build_stream(source, reader, chunks, reader.strays)
+    stream = _build_stream(source, reader, chunks, reader.ignored_lines)
     # `Reader` takes every JSON line for an event, but in a log such a line may be anything.
     is_json_log = start[1] == b'{"' and not all(map(_has_choices_or_usage, chunks))
     if not reader.recognised or is_json_log or _has_error_on_bare_line(stream, data):

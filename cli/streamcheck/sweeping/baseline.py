@@ -1,4 +1,4 @@
-"""The file of known faults, with which a sweep fails only on new ones. Its format is released."""
+"""The file of known faults, with which a sweep fails only on new ones. Its format is frozen."""
 
 import os
 from collections.abc import Sequence

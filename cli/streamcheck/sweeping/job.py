@@ -36,20 +36,20 @@ def prepare_jobs(
     loaded: LoadedInput, parser: ParserUnderTest, families: FamilyTable
 ) -> list[SweepJob]:
     """Return a job for each choice. Choices that have the same tokens are swept only once."""
-    analysis, _, problem = make_replayable(check(loaded, families), [parser.formats])
+    analysis, _, problem = make_replayable(check(loaded, families), [parser.declared_config])
     if problem := problem or analysis.tokens.problem:
         raise StreamcheckError(f"{loaded.source}: cannot sweep it: {problem}")
     first_with_ids: dict[tuple[int, ...], int] = {}
     for choice, steps in analysis.steps.items():
         if steps.generation.token_ids:
             first_with_ids.setdefault(steps.generation.token_ids, choice)
-    family = parser.family_for(analysis.config.family) or parser.formats.family
+    family = parser.family_for(analysis.config.family) or parser.declared_config.family
     return [_job(analysis, choice, family) for choice in first_with_ids.values()]
 
 
 def _job(analysis: Analysis, choice: int, family: Family | None) -> SweepJob:
     generation, request = analysis.steps[choice].generation, analysis.loaded.request
-    # With either of vLLM's and SGLang's switches on, a stop string would hold nothing back.
+    # With `include_stop_str_in_output` or SGLang's `no_stop_trim` on, nothing is held back.
     switches = {"no_stop_trim": False} if request.is_set("no_stop_trim", True) else {}
     plain_request = request.with_fields(include_stop_str_in_output=False, n=1, **switches)
     # A reply that never finished is swept as if the token limit had ended it.

@@ -1,6 +1,6 @@
 """A sweep's result as `--format json` and the Python API give it.
 
-The fields of these classes are the JSON keys. They are released, so they keep their names.
+The fields of these classes are the JSON keys. They are public, so they keep their names.
 """
 
 import shlex

@@ -45,7 +45,7 @@ class ScheduleRunner:
         self._rules = rules_for(Sender.PARSER)
         self._symptoms_by_reply: dict[Hashable, frozenset[Symptom]] = {}
         with self._reporting_failure(()):
-            self._skip_special_tokens = parser.parser.skips_special_tokens(job.context)
+            self._skip_special_tokens = parser.runner.skips_special_tokens(job.context)
         self.space = ScheduleSpace(job.generation, self._steps(UNCHANGED).parser_text)
 
         [(_, steps, run)] = self._run_parser(parser, [self.space.token_by_token])
@@ -114,7 +114,7 @@ class ScheduleRunner:
             steps = list(map(self._steps, batch))
             with self._reporting_failure(batch):
                 context = dataclasses.replace(self.job.context, request=request)
-                runs = parser.parser.run(context, [each.items for each in steps])
+                runs = parser.runner.run(context, [each.items for each in steps])
             done.update(zip(batch, zip(steps, runs, strict=True), strict=True))
         return [(schedule, *done[schedule]) for schedule in schedules]
 

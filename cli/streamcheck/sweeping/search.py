@@ -46,7 +46,8 @@ class Fault(Struct, frozen=True):
     finding: Finding
     output: Output
     correct_output: Output
-    """The reference parser's output or, if that cannot tell, the parser's own token by token."""
+    """The reference parser's output. With no diff, or for a `schedule-mismatch`, it is the tested
+    parser's own output at one token a step."""
     expected: ExpectedReply | None
     """None if `correct_output` is the parser's own."""
 

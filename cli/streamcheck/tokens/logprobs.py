@@ -27,7 +27,7 @@ def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedToken
         return None
 
     def listed(entry: ChunkChoice) -> list[bytes]:
-        return [t.data or stream.tokens[t.id].data or b"" for t in entry.logprobs or ()]
+        return [t.data or stream.token_table[t.id].data or b"" for t in entry.logprobs or ()]
 
     sent_text = "".join(map(_text_of, entries))
     texts = {data: data.decode(errors="replace") for entry in entries for data in listed(entry)}
@@ -36,8 +36,8 @@ def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedToken
 
     text = b"".join(all_tokens).decode(errors="replace")
     clues = Clues(families, text, prompt=stream.prompt.text or "", model=stream.model or "")
-    # Logprobs do not say which tokens are special. One that is shaped like a marker, is in no known
-    # family and was never sent must be.
+    # Logprobs do not say which tokens are special. Treat a token as special if it looks like a
+    # marker, is in no known family, and was never sent.
     special = [
         token
         for token in texts.values()
@@ -45,7 +45,7 @@ def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedToken
         if token not in families.marker_tokens and token not in sent_text
     ]
     family = detect_family(clues).family
-    tokenizer = Tokenizer(family, families, stream.tokenizer, stream.tokens, special)
+    tokenizer = Tokenizer(family, families, stream.tokenizer, stream.token_table, special)
 
     def with_ids(entry: ChunkChoice) -> ChunkChoice:
         usable = _usable(map(true_bytes.__getitem__, listed(entry)))
@@ -75,7 +75,7 @@ def _true_bytes(
     """Map each listed token to its bytes.
 
     Some servers list tokens as the vocabulary file has them: with Ġ or ▁ for a space, and `<0xF0>`
-    for a byte. Such a letter shows that only if it is absent from the text that was sent.
+    for a byte. Ġ or ▁ counts as such an escape only if the sent text never contains it.
     """
 
     def is_escape(letter: str) -> bool:

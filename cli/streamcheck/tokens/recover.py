@@ -29,9 +29,9 @@ def recover_tokens(loaded: LoadedInput, families: FamilyTable) -> RecoveredToken
         only = RecoveredChoice(generation, Schedule(sizes=(1,) * len(chunks)), chunks)
         return RecoveredTokens({0: only}, generation.table, generation.prompt, generation.origin)
     if isinstance(loaded, StepRecording):
-        found = AssignedTokens(loaded.unparsed_deltas, loaded.tokens, loaded.prompt)
+        found = AssignedTokens(loaded.unparsed_deltas, loaded.token_table, loaded.prompt)
     else:
-        found = _best_evidence(loaded, families)
+        found = _best_token_source(loaded, families)
     return to_generations(found, loaded, families)
 
 
@@ -79,15 +79,15 @@ def ends_with_stop_token(
     return is_end_of_turn or last.id in request.items("stop_token_ids")
 
 
-def _best_evidence(stream: Stream, families: FamilyTable) -> AssignedTokens:
-    as_sent = AssignedTokens(stream.by_choice, stream.tokens, stream.prompt)
+def _best_token_source(stream: Stream, families: FamilyTable) -> AssignedTokens:
+    as_sent = AssignedTokens(stream.by_choice, stream.token_table, stream.prompt)
     if any(stream.chunk_ids.values()):
         return as_sent
     if stream.final_ids.keys() & {choice for choice, sent in stream.by_choice.items() if sent}:
         by_choice = {
-            choice: assign_to_chunks(stream.final_ids.get(choice, ()), stream.tokens, sent)
+            choice: assign_to_chunks(stream.final_ids.get(choice, ()), stream.token_table, sent)
             for choice, sent in stream.by_choice.items()
         }
-        return AssignedTokens(by_choice, stream.tokens, stream.prompt, TokenOrigin.FINAL_IDS)
+        return AssignedTokens(by_choice, stream.token_table, stream.prompt, TokenOrigin.FINAL_IDS)
     found = tokens_from_logprobs(stream, families)
     return found if found and tokens_match_deltas(found.by_choice, found.table) else as_sent

@@ -1,7 +1,7 @@
 """Guesses tokens for a stream that has none, by writing its reply back into a family's markup.
 
 The result is a reply that the model could have generated, not the one that it did. So it is used
-to replay parsers, and never to judge the server.
+to replay parsers, and never to check the server.
 """
 
 import json
@@ -27,7 +27,7 @@ def tokens_from_deltas(
 ) -> RecoveredTokens | None:
     """Write each output in the config's formats, and tokenize it. Return None if that fails."""
     family = config.family or families.fallback
-    tokenizer = Tokenizer(family, families, stream.tokenizer, stream.tokens)
+    tokenizer = Tokenizer(family, families, stream.tokenizer, stream.token_table)
     prompt = stream.prompt.text
     by_choice = {}
     for output in outputs:

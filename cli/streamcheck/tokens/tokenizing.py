@@ -29,7 +29,10 @@ class Tokenizer:
         real_tokens: TokenTable | None = None,
         special: Iterable[str] = (),
     ) -> None:
-        """`real_tokens` has those already known of `real`. `special` adds special word pieces."""
+        """`real` is the user's tokenizer, and `real_tokens` has the tokens already taken from it.
+
+        `special` lists more texts that become special tokens.
+        """
         self.table = TokenTable("word pieces")
         """Every token that it has given out."""
         self._families, self._real = families, real

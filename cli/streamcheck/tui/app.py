@@ -152,7 +152,7 @@ class Debugger(App[str | None]):
         for replay in message.outline.analysis.replays:
             if replay.not_replayed and message.outline.is_complete:
                 self._show_notice(
-                    f"{replay.parser} was not replayed: {replay.not_replayed}", failed=True
+                    f"{replay.parser_name} was not replayed: {replay.not_replayed}", failed=True
                 )
         self.call_after_refresh(self.background.drawn)
 

@@ -58,9 +58,12 @@ class Highlights:
         steps = diff.steps
         for span in diff.expected.spans:
             if span.label not in (Label.TEXT, Label.CALL):
-                for step in (steps.step_generating(span.start), steps.step_releasing(span.end - 1)):
+                for step in (
+                    steps.step_with_token_at(span.start),
+                    steps.step_with_text_at(span.end - 1),
+                ):
                     self.markers.add((steps.chunks[step], choice))
         for _, start, end in diff.missing_text:
-            for step in range(steps.step_releasing(start), steps.step_releasing(end - 1) + 1):
-                offset = steps.released_before(step)
+            for step in range(steps.step_with_text_at(start), steps.step_with_text_at(end - 1) + 1):
+                offset = steps.parser_start(step)
                 self.lost[steps.chunks[step], choice].append((start - offset, end - offset))

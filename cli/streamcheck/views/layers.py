@@ -36,7 +36,7 @@ class DeltaColumn(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return self.replay.parser if self.replay else SERVER
+        return self.replay.parser_name if self.replay else SERVER
 
 
 class Layers(Struct, frozen=True):

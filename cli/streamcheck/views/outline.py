@@ -129,7 +129,7 @@ class Outline:
 
     def _findings(self) -> Iterator[ListedFinding]:
         senders = [("", self.analysis.shown_result.findings)]
-        senders += [(replay.parser, replay.own_findings) for replay in self.analysis.replays]
+        senders += [(replay.parser_name, replay.own_findings) for replay in self.analysis.replays]
         for parser, findings in senders:
             yield from (ListedFinding(f, parser) for f in findings if f.choice == self.choice)
 

@@ -72,7 +72,7 @@ def show_replay_verdicts(out: Terminal, analysis: Analysis) -> None:
 
 
 def replay_verdict(replay: Replay) -> Text:
-    title = Text(visible(replay.parser), "bold")
+    title = Text(visible(replay.parser_name), "bold")
     if replay.not_replayed:
         return Text.assemble(title, ": not replayed: ", visible(str(replay.not_replayed)))
     return Text.assemble(title, ": ", tally(replay.own_findings), *_remarks(replay))

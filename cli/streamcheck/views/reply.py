@@ -39,7 +39,7 @@ class ReplySoFar:
             for missing in (each for each in diff.missing_text if each.span.channel == channel):
                 before = bisect_right(matches, missing.start, key=lambda match: match.end)
                 at = matches[before - 1].sent_end if before else 0
-                chunk = diff.steps.chunk_releasing(missing.start)
+                chunk = diff.steps.chunk_with_text_at(missing.start)
                 damage.append(_Damage(at, at, diff.text(missing), chunk))
             damage.sort()
 

@@ -23,7 +23,7 @@ class PrefixedLine(NamedTuple):
 
 
 def show_trace(out: Terminal, replay: Replay, chunk: int) -> None:
-    title = Text(f"{visible(replay.parser)} at chunk {chunk}", "bold")
+    title = Text(f"{visible(replay.parser_name)} at chunk {chunk}", "bold")
     if not replay.trace:
         out.paragraph(Text.assemble(title, ": the parser crashed before this step"))
         return

@@ -42,7 +42,7 @@ class Reader:
         self._chunk_number = 0
 
     @property
-    def strays(self) -> int:
+    def ignored_lines(self) -> int:
         """How many lines were neither part of an event nor an SSE comment."""
         return self._event_reader.ignored_lines
 

@@ -2,7 +2,7 @@
 
 It reads text alone, so the lag between IDs and text cannot matter. Two invariants hold. The pieces
 put together are the text that was fed, and no character's label depends on how that text was
-divided into steps. To keep the second, the labeller holds back exactly what later text could still
+divided into steps. To keep the second, the labeller buffers exactly what later text could still
 relabel:
 
 - the beginning of a tag, and whitespace that may turn out to stand beside one;
@@ -76,7 +76,7 @@ class Labeller:
         return self._buffer.take_ready()
 
     def finish(self) -> list[Piece]:
-        """Label and return all that is still held back. A truncated call is not completed."""
+        """Label and return all that is still buffered. A truncated call is not completed."""
         self._finished = True
         pieces = self.feed("")
         while self._call_reader:  # Ending a draft can put text back, with another call in it.
@@ -280,7 +280,7 @@ class Labeller:
         self._buffer.add_markup([Piece(kind, self._consume(end))])
 
     def _skip_space(self) -> bool:
-        """Hold back the whitespace that comes next, and return whether any text follows it."""
+        """Buffer the whitespace that comes next, and return whether any text follows it."""
         if (space := _SPACE.match(self._text, self._position)) and space[0]:
             self._buffer.hold_space(self._consume(space.end()))
         return self._position < len(self._text)

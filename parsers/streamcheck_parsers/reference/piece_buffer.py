@@ -1,4 +1,4 @@
-"""Collects the labeller's pieces, and holds back the two things that later text can relabel.
+"""Collects the labeller's pieces, and delays the two things that later text can relabel.
 
 - Whitespace is trimmed if it stands beside a marker, and is text otherwise. So it is held until the
   next thing arrives.
