@@ -93,10 +93,15 @@ async def test_moving_about():
         await user.sees("is not a positive whole number")
 
 
-async def test_the_chunk_and_the_reply_so_far():
-    async with debugger(specs=("qwen3",)) as user:
+async def test_the_chunk_pane_shows_the_bytes_the_event_and_the_time():
+    async with debugger() as user:
         await user.answers(":", "19")
         await user.sees("10345 Two 54 77 6f", '"token_ids":[10345]', "at 0.3")
+
+
+async def test_the_trace_and_the_reply_so_far():
+    async with debugger(specs=("qwen3",)) as user:
+        await user.answers(":", "19")
         await user.sees("⟪<think>⟫⏎Start", "fiv⟦lost e.⟧", "content ⟪nk>⟫⏎⏎")
         await user.sees("_channel = REASONING → CONTENT")
         await user.press("t")
