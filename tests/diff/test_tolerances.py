@@ -5,7 +5,7 @@ import pytest
 from streamcheck import check
 from streamcheck.diff import compare, tolerances
 from tests.rules.test_rules import NO_THINKING, PORT, TIDE, tools
-from tests.streams import WITH_TOOLS, calling, end, found, row, stream, thinking
+from tests.streams import EOS, WITH_TOOLS, calling, end, found, row, stream, thinking
 
 XML_CALL = "<function=get_tide><parameter=port>A</parameter></function>"
 LLAMA_CALL = '{"name": "fly", "parameters": {}}'
@@ -65,3 +65,34 @@ def test_a_stream_has_no_error_with_the_tolerance_and_has_one_without_it(needed,
     others = [each for each in tolerances.TOLERANCES if each is not needed]
     monkeypatch.setattr(compare, "TOLERANCES", others)
     assert found(check(source, server_parser=server_parser), "error")
+
+
+THINKING_AS_TEXT = row("a¦ b", r="a b")
+CALL_IN_REASONING = row(["<think>", TIDE], r=TIDE)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_tolerated"),
+    [
+        # A reply may start in the reasoning only if that cannot be ruled out.
+        (stream(THINKING_AS_TEXT, end(), prompt=None), True),
+        (stream(THINKING_AS_TEXT, row(finish="length")), True),
+        (stream(THINKING_AS_TEXT, end()), False),
+        (stream(THINKING_AS_TEXT, row(finish="length"), prompt=NO_THINKING), False),
+        # A call that ends a finished reply's reasoning is a call, if the request allows calls.
+        (stream(CALL_IN_REASONING, end(), request=WITH_TOOLS), False),
+        (stream(CALL_IN_REASONING, end()), True),
+        # With tool_choice "none", a server may still parse a call.
+        (tools(*calling(PORT), request={**WITH_TOOLS, "tool_choice": "none"}), True),
+        # Plain JSON may be a call only if the request is unknown, or asks for one.
+        (tools(*thinking(TIDE), row([JSON_LIST], name="get_tide", args=PORT)), False),
+        # A stop string may be sent if the request is unknown, or asks for it.
+        (stream(row("a¦END", c="aEND", finish="stop", stop_reason="END"), request=False), True),
+        (stream(row("a", c="a"), end(c=EOS), request={"include_stop_str_in_output": True}), True),
+        # Declining the reasoning does not excuse a loss in the content.
+        (stream(row("<think>¦a¦</think>¦b"), end(), request={"include_reasoning": False}), False),
+    ],
+)
+def test_a_reading_is_tolerated_only_where_it_is_defensible(source, is_tolerated):
+    errors = found(check(source, server_parser="qwen3"), "error")
+    assert (errors == []) is is_tolerated

@@ -68,6 +68,15 @@ CASES = {
         '"at" was generated as {"x": "é"} and sent as "x"',
     ),
     "a list becomes a number": (tools(*calling('{"at": [1]}', '{"at": 1}')), "and sent as 1"),
+    "a repeated word": (
+        stream(row("One¦ two", c="One two two"), end()),
+        "was sent twice",
+    ),
+    "an invented word": (stream(row("One", c="One six"), end()), "is not in the tokens"),
+    "an error event": (
+        stream(row("a", c="a"), tail=[{"error": {"message": "dead"}}]),
+        "the server sent an error: dead",
+    ),
     "too few IDs": (stream(row("a", c="a"), end(), tail=usage(3)), "leaves out the tokens"),
     "too many IDs": (stream(row("a", c="a"), end(), tail=usage(1)), "sent twice"),
     "the connection breaks": (

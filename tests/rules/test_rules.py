@@ -335,6 +335,12 @@ HEALTHY = {
     "length with a stop token as the last token that fits": stream(
         row("a", c="a"), end("length"), request={"max_tokens": 2}
     ),
+    "length after a stop token that the request ignores": stream(
+        row("a", c="a"), end("length"), request={"max_tokens": 3, "ignore_eos": True}
+    ),
+    "length before the limit, after an ordinary token": stream(
+        row("a¦b", c="ab", finish="length"), request={"max_tokens": 3}
+    ),
     "stop one token before the limit": stream(
         row("a¦b", c="ab", finish="stop"), request={"max_tokens": 3}
     ),

@@ -9,6 +9,7 @@ from tests.streams import EOS, WITH_TOOLS, found, row, stream
 
 HM = row(r="Hm.")
 XML_CALL = "<function=get_tide><parameter=port>A</parameter></function>"
+AT_LIMIT = {"request": {"max_tokens": 2}, "tail": usage(2)}
 
 
 def call_with(*argument_deltas, **settings):
@@ -126,6 +127,23 @@ REPLIES = {
         [],
     ),
     "an empty excerpt": (replace(text_only(tail=usage(50)), is_excerpt=True), []),
+    "a finished sentence at the limit": (text_only(row(c="Hi."), **AT_LIMIT), []),
+    "a word at the limit, and a stop string that matched": (
+        stream(row(c="Hi"), row(finish="stop", stop_reason="END"), ids=False, **AT_LIMIT),
+        [],
+    ),
+    "a word at the limit, in one of two choices": (
+        text_only(row(c="Hi"), row(c="Ho", choice=1, finish="stop"), **AT_LIMIT),
+        [],
+    ),
+    "a word at the limit, in an excerpt": (
+        replace(text_only(row(c="Hi"), **AT_LIMIT), is_excerpt=True),
+        [],
+    ),
+    "arguments that come after the finish": (
+        text_only(row(name="f", finish="tool_calls"), row(args="{}"), finish="tool_calls"),
+        [("finish-reason", "error", 2)],
+    ),
     "byte tokens that were not decoded": (
         text_only(row(c="A <0xE6><0x97><0xA5>")),
         [("bad-encoding", "warning", 2)],

@@ -110,6 +110,25 @@ def test_its_steps_are_those_of_a_replay_under_the_same_schedule():
         assert schedule.sizes[0] == 1
 
 
+@pytest.mark.parametrize("switch", ["include_stop_str_in_output", "no_stop_trim"])
+def test_hold_backs_are_swept_even_if_the_request_would_prevent_them(parser, switch):
+    rows = [row("<think>¦One¦ two¦ three", r="One two three"), row("</think>¦Hi", c="Hi"), end()]
+    result = streamcheck.sweep(stream(*rows, request={switch: True}), parser(HELD))
+    assert symptoms(result) == [("parser-crash", "ZeroDivisionError", "hold-back")]
+
+
+def test_a_reply_that_never_finished_is_swept_as_a_truncated_one():
+    [parser] = Session().parsers(["qwen3"])
+    for last, reason in [(end(), "stop"), (row(" b", c=" b"), "length")]:
+        [job] = prepare_jobs(stream(row("a", c="a"), last), parser, FAMILIES)
+        assert ScheduleRunner(job, parser).token_by_token.steps.finish_reason == reason
+
+
+def test_a_budget_that_suffices_changes_nothing():
+    result = streamcheck.sweep(REASONING, "qwen3", budget=3600)
+    assert result.schedules == result.planned
+
+
 def test_a_right_parser_passes(parser):
     assert streamcheck.sweep(REASONING, parser()).faults == []
 

@@ -53,7 +53,13 @@ def called(arguments, **settings):
         (logged(row("A¦ b¦ c", c="A c"), usage=None), [("lost-text", "error")]),
         (logged(row("a¦ <", r="a "), finish="length"), [("lost-text", "error")]),
         (logged(row("One¦ two", c="One two two")), [("extra-text", "error")]),
+        # One missing token cannot explain two extra words, or a long one.
+        (logged(row("One¦ two", c="One x two y"), usage="one more"), [("extra-text", "error")] * 2),
+        (logged(row("One", c=f"One {'x' * 30}"), usage="one more"), [("extra-text", "error")]),
         # What the logprobs lack can explain these.
+        (logged(row("Some long text comes first", c="Some long text comes first x"), usage=2), []),
+        (logged(row("Hm¦Yes", r="Hm", c="Yes"), usage="one more"), []),
+        (logged(row("Hi", c="Hi", name="f", args="{}"), finish="tool_calls", usage="one more"), []),
         (logged(row("One", c="One two"), usage="one more"), []),
         (logged(row("One", c="One two three"), usage=None), []),
         (logged(row("Hm¦Yes", r="Hm", c="Yes"), usage=None), []),
