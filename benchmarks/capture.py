@@ -40,7 +40,7 @@ def measure(chunks: int = CHUNKS) -> Iterator[Figure]:
         recorded = chunk_count(streamcheck.load(recording))
     if not rows == recorded == chunks:
         raise AssertionError(f"of {chunks} chunks, {recorded} were recorded and {rows} shown")
-    yield against("capture at 5,000 chunks a second, to a bare httpx read", ours, bare, 1.1)
+    yield against("capture at 5,000 chunks a second ÷ a bare httpx read", ours, bare, 1.1)
 
 
 def _on_a_terminal(*arguments: str | Path) -> tuple[float, bytes]:

@@ -43,9 +43,9 @@ def measure() -> Iterator[Figure]:
             return float(seconds)
 
         check, replay = timed(*_CHECK, long), timed(*_REPLAY, long)
-        yield paired("check of 100,000 chunks, to the openai SDK's loop", check, sdk_loop, 0.4, 21)
-        yield paired("check of ten times as many, to that", timed(*_CHECK, longer), check, 12, 5)
+        yield paired("check of 100,000 chunks ÷ the openai SDK's loop", check, sdk_loop, 0.4, 21)
+        yield paired("check of 1,000,000 chunks ÷ of 100,000", timed(*_CHECK, longer), check, 12, 5)
         yield Figure("check of 100,000 chunks, in MB", python(*_CHECK, long).megabytes, 200)
-        yield paired("replay of 100,000 chunks, to check", replay, check, 2)
+        yield paired("replay of 100,000 chunks ÷ check", replay, check, 2)
     empty = timed("-c", _EMPTY_COMMAND)
-    yield paired("replay of the sample, to an empty command", timed(*_REPLAY), empty, 2, 31)
+    yield paired("replay of the sample ÷ an empty command", timed(*_REPLAY), empty, 2, 31)

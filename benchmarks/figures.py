@@ -14,7 +14,7 @@ class Figure(NamedTuple):
     what: str
     value: float
     target: float
-    """The most that it may be."""
+    """The value must not exceed this."""
     detail: str = ""
 
 
@@ -65,6 +65,6 @@ def paired(
     target: float,
     rounds: int = 9,
 ) -> Figure:
-    """A shared labeller's speed drifts, so the two take turns, and the median pair counts."""
+    """A shared machine's speed drifts, so the two take turns, and the median pair counts."""
     figures = sorted(against(what, ours(), theirs(), target) for _ in range(rounds))
     return figures[rounds // 2]

@@ -93,7 +93,7 @@ def measure(engine: str) -> Iterator[Figure]:
             calls = [_reply(config, 9, size) for size in (100_000, 1_000_000)]
             argument.append((_growth(ours.runner, *calls), name))
     for what, ratios, target in (
-        ("the reference parser's time a token, to vLLM's", per_token, 0.5),
+        ("the reference parser's time per token ÷ vLLM's", per_token, 0.5),
         ("the reference parser on ten times the text", longer, 12),
         ("the same in one argument of 1 MB", argument, 12),
     ):

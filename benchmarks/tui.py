@@ -73,5 +73,5 @@ def measure() -> Iterator[Figure]:
             runs = list(processes.map(measure_once, [DEFAULT, str(long)] * ROUNDS))
     for n, (what, target) in enumerate([("first screen", 3), ("cursor move", 2)]):
         sample, large = (median(run[n] for run in runs[side::2]) for side in (0, 1))
-        name = f"the debugger's {what} in 100,000 chunks, to the sample's"
+        name = f"the debugger's {what} in 100,000 chunks ÷ the sample's"
         yield against(name, large, sample, target)

@@ -100,5 +100,5 @@ def measure() -> Iterator[Figure]:
                 whole, quarter = (
                     timed("-m", "streamcheck", "replay", p, "-p", "qwen3") for p in paths.values()
                 )
-                name = f"{what}{'' if with_ids else ', no IDs'}, to a quarter of it"
+                name = f"{what}{'' if with_ids else ', no IDs'} ÷ a quarter of it"
                 yield paired(name, whole, quarter, 6, rounds=3)

@@ -65,6 +65,8 @@ def _root(
 
 def main() -> None:
     # Modules and chunks are many small objects with few cycles, so the collector finds little.
+    # Collecting less often saves a tenth of the time to check a long stream. Skipping the last
+    # collection, at exit, saves a tenth of the time for a short one.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
