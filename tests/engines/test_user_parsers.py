@@ -130,6 +130,11 @@ def test_what_a_parser_prints_or_reads_harms_nothing(cli, parser):
     assert done.stderr.startswith("hello\nxxx")
 
 
+def test_a_parser_may_print_bytes_that_are_not_utf_8(cli, parser):
+    done = cli("replay", "no-parser", "-p", parser("pass", top="os.write(2, bytes([97, 255]))"))
+    assert (done.returncode, done.stderr.strip()) == (0, "a\ufffd")
+
+
 def test_one_worker_serves_every_file(cli, parser, tmp_path):
     spec = parser("pass", top="open('imports', 'a').write('x')")
     cli("replay", "answer", "calls", "unicode", "-p", spec)

@@ -42,7 +42,7 @@ def wrapped(events):
     return "\n".join(line[at : at + 61] for line in lines for at in range(0, len(line) + 1, 61))
 
 
-FORMS = {
+FORMATS = {
     "events": as_sse,
     "JSON lines": line_per_event(dumps),
     "JSON with no line ends": lambda events: "".join(map(dumps, events)),
@@ -77,7 +77,7 @@ def in_json_log(field, end):
     return lambda text: write(text.split("\n"))
 
 
-SETTINGS = {
+SURROUNDINGS = {
     "alone": lambda text: text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
@@ -110,11 +110,11 @@ def assert_same(stream, events):
     assert (stream.dialect, stream.is_excerpt, stream.problem_chunks) == (clean.dialect, False, [])
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("setting", SURROUNDINGS)
+@pytest.mark.parametrize("form", FORMATS)
 def test_a_form_in_a_setting(form, setting):
     for events in STREAMS.values():
-        assert_same(read(SETTINGS[setting](FORMS[form](events))), events)
+        assert_same(read(SURROUNDINGS[setting](FORMATS[form](events))), events)
 
 
 def test_lines_that_a_terminal_wrapped():
@@ -163,7 +163,7 @@ def test_just_the_choices_or_just_the_deltas():
 
 @pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])
 def test_only_an_error_of_the_streams_own_is_the_servers(form):
-    error, write = {"error": {"message": "Too busy"}}, FORMS[form]
+    error, write = {"error": {"message": "Too busy"}}, FORMATS[form]
     retry = f"retrying after 429 - {error!r}\n"
     assert_same(read(retry + write(CHAT)), CHAT)
     logged = '{"level": "error", "error": {"message": "No cache"}}\n'
@@ -223,7 +223,7 @@ def test_no_excerpt_has_an_error(dialect):
 
 @pytest.mark.parametrize("form", ["events", "pretty objects", "SDK objects"])
 def test_a_paste_may_start_and_end_inside_an_event(form):
-    text = FORMS[form](CHAT)
+    text = FORMATS[form](CHAT)
     stream = read(text[20:-20])
     assert [chunk.choices[0].delta for chunk in stream.chunks] == [
         chunk.choices[0].delta for chunk in saved(*CHAT).chunks[1:-1]
@@ -238,9 +238,9 @@ def test_an_ellipsis_marks_an_excerpt():
 
 @pytest.mark.parametrize("form", ["events", "JSON lines", "dicts"])
 def test_a_line_that_the_logger_truncated_keeps_its_number(form):
-    lines = [line for line in FORMS[form](CHAT).split("\n") if line]
+    lines = [line for line in FORMATS[form](CHAT).split("\n") if line]
     lines[2] = lines[2][:90]
-    stream = read(SETTINGS["logging"]("\n".join(lines)))
+    stream = read(SURROUNDINGS["logging"]("\n".join(lines)))
     assert [bool(chunk.unreadable) for chunk in stream.chunks] == [n == 2 for n in range(len(CHAT))]
 
 

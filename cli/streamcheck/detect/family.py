@@ -26,7 +26,8 @@ class DetectedFamily(NamedTuple):
 
     @classmethod
     def given(cls, family: Family) -> "DetectedFamily":
-        return cls(family, "the set-up given", is_given=True)  # JSON's `family_from` is frozen.
+        # "Set-up" means the parser config. These words are a public value of `family_from`.
+        return cls(family, "the set-up given", is_given=True)
 
 
 class _Score(NamedTuple):

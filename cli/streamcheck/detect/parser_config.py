@@ -77,12 +77,12 @@ def infer_config(
 
 def _ends_like_generated(family: Family, generated: str, content: str) -> bool:
     """Say whether the content ends as the generated text does, apart from its special tokens."""
-    without_diffs = (
+    without_markers = (
         pattern_for_any((*family.marker_tokens, *family.chat_template_tokens))
         .sub("", generated)
         .strip()
     )
-    return bool(content.strip()) and content.rstrip().endswith(without_diffs[-_ENDING_LENGTH:])
+    return bool(content.strip()) and content.rstrip().endswith(without_markers[-_ENDING_LENGTH:])
 
 
 def _has_call_markup(family: Family, text: str) -> bool:

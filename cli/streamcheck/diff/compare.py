@@ -88,7 +88,7 @@ def _diff_under(grammar: Grammar, steps: Steps, output: Output, config: ParserCo
     matches, extra_text = align(output, steps, spans)
     missing = list(find_missing(spans, matches))
     if not output.finished:
-        # The parser may still have been buffering text. Only what later text overtook is lost.
+        # The parser may still have been buffering, so text is lost only if later text was sent.
         reached = max([0, *(match.end for match in matches), *(start for start, _ in delivered)])
         missing = [each for each in missing if each.end <= reached]
         missing_calls = [call for call in missing_calls if call.end <= reached]

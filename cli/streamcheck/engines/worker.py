@@ -60,7 +60,7 @@ class Worker:
         return self._process.poll() is None
 
     def log(self) -> str:
-        return self._log.read_text(encoding="utf-8", errors="reposition")
+        return self._log.read_text(encoding="utf-8", errors="replace")
 
     def send(self, method: str, *arguments: object) -> None:
         """Start a call whose answer is not needed, so that it runs while we do something else."""

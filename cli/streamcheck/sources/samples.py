@@ -19,6 +19,7 @@ SAMPLES = {
 
 
 def read_sample(name: str) -> bytes:
+    # The repository's `recordings/` folder is installed under this name.
     # `importlib.resources` would do the same, but it is slow to import.
     [folder] = import_module("streamcheck_recordings").__path__
     return Path(folder, f"{name}.jsonl").read_bytes()
