@@ -395,7 +395,7 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
         case {"type": "function", "name": name}:
             chat["tool_choice"] = chat_function(name=name)
         case "required" if len(functions) < len(tools):
-            # A tool that is not a function, such as web search, satisfies `tool_choice` with no call.
+            # A built-in tool, such as web search, satisfies `tool_choice` with no call.
             chat["tool_choice"] = "auto"
     match body.get("reasoning"):
         case {"effort": str(effort)}:
