@@ -63,7 +63,7 @@ def test_one_replay_shows_which_release_loses_the_text(cli):
 
 def test_specs_that_share_an_engine_keep_their_own_roles(through):
     replays = through(streamcheck.load("calls"), "qwen3+hermes", "qwen3+none", "hermes", "none")
-    assert [r.parser.partition(":")[2] for r in replays] == [
+    assert [r.parser_name.partition(":")[2] for r in replays] == [
         "qwen3+hermes",
         "qwen3+none",
         "none+hermes",
