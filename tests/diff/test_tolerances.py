@@ -4,28 +4,21 @@ import pytest
 
 from streamcheck import check
 from streamcheck.diff import compare, tolerances
-from tests.rules.test_rules import NO_THINKING, PORT, TIDE, tools
+from tests.rules.test_rules import FAULTY, HEALTHY, NO_THINKING, PORT, TIDE, XML_CALL, tools
 from tests.streams import EOS, WITH_TOOLS, calling, end, found, row, stream, thinking
 
-XML_CALL = "<function=get_tide><parameter=port>A</parameter></function>"
 LLAMA_CALL = '{"name": "fly", "parameters": {}}'
 JSON_LIST = f'[{{"name": "get_tide", "parameters": {PORT}}}]'
 
 # Each case has the server's parsers and the stream.
 NEEDS = {
-    tolerances.starts_in_reasoning: ("qwen3", stream(row("a¦</think>¦b", r="a", c="b"), end())),
+    tolerances.starts_in_reasoning: ("qwen3", HEALTHY["opener left out"]),
     tolerances.reasoning_parser_is_bypassed: (
         "qwen3",
-        stream(row("<think>¦a¦</think>¦b", c="<think>a</think>b"), end(), prompt=NO_THINKING),
+        FAULTY["reasoning despite the prompt"][0],  # Its only finding is a warning.
     ),
-    tolerances.reasoning_reopens: (
-        "qwen3",
-        stream(*thinking(), row("b", c="b"), *thinking(), row("c", c="c"), end()),
-    ),
-    tolerances.call_stays_in_reasoning: (
-        "qwen3",
-        stream(row(["<think>", TIDE], r=TIDE), row(finish="length"), request=WITH_TOOLS),
-    ),
+    tolerances.reasoning_reopens: ("qwen3", HEALTHY["reasoning opened again"]),
+    tolerances.call_stays_in_reasoning: ("qwen3", HEALTHY["draft at the limit"]),
     tolerances.calls_without_tools: ("qwen3", stream(row([TIDE], c=TIDE), end())),
     tolerances.call_needs_section_marker: (
         "qwen3",
@@ -44,14 +37,8 @@ NEEDS = {
         "qwen3",
         tools(*thinking(TIDE), row([JSON_LIST], name="get_tide", args=PORT), request=False),
     ),
-    tolerances.tool_choice_named_the_tool: (
-        "qwen3",
-        tools(*thinking(), row([PORT], name="get_tide", args=PORT), request=False),
-    ),
-    tolerances.markers_count_inside_code: (
-        "qwen3",
-        tools(row("```\n", c="```\n"), *calling(PORT), row("\n```", c="\n```")),
-    ),
+    tolerances.tool_choice_named_the_tool: ("qwen3", HEALTHY["bare arguments, no request"]),
+    tolerances.markers_count_inside_code: ("qwen3", HEALTHY["call in a fence, parsed"]),
 }
 
 

@@ -12,6 +12,7 @@ from tests.streams import EOS, PROMPT, WITH_TOOLS, calling, end, found, row, sse
 
 PORT = '{"port": "Oslo"}'
 TIDE = call("get_tide", port="Oslo")
+XML_CALL = "<function=get_tide><parameter=port>A</parameter></function>"
 NAMED = {**WITH_TOOLS, "tool_choice": {"type": "function", "function": {"name": "get_tide"}}}
 NO_THINKING = (*PROMPT, "<think>", "\n\n", "</think>", "\n\n")
 HALF = "🦀".encode()[:2]

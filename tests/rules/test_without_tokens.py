@@ -4,11 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from streamcheck import check
-from tests.rules.test_rules import TIDE, text_only, usage
+from tests.rules.test_rules import TIDE, XML_CALL, text_only, usage
 from tests.streams import EOS, WITH_TOOLS, found, row, stream
 
 HM = row(r="Hm.")
-XML_CALL = "<function=get_tide><parameter=port>A</parameter></function>"
 AT_LIMIT = {"request": {"max_tokens": 2}, "tail": usage(2)}
 
 
