@@ -76,6 +76,16 @@ class ParserContext:
     """
 
 
+class Detokenizer(NamedTuple):
+    """Which tokens an engine leaves out of the text that it gives one parser."""
+
+    skips_special_tokens: bool
+    kept_markers: tuple[str, ...] = ()
+    """Special tokens that stay in the text even when the others are skipped."""
+    kept_stop_tokens: tuple[str, ...] = ()
+    """Tokens that stay in the text when they end the reply. Any other stop token is left out."""
+
+
 class StepPosition(NamedTuple):
     """Identifies one step in a batch of step lists. Both indexes count from 0."""
 
@@ -167,8 +177,11 @@ class LiveParser(Protocol):
 class Parser(Protocol):
     """A parser that is ready to run, in this process or in a worker."""
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        """Return whether special tokens are left out of the text of this parser's steps."""
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        """Return which tokens are left out of the text of this parser's steps."""
+
+    def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        """Return False if the parser makes its engine use a grammar that forbids this reply."""
 
     def run(
         self,
@@ -202,7 +215,11 @@ class Driver(Protocol):
     source_paths: list[str]
     """The files and folders of the parser's own code, which is traced, watched and reloaded."""
 
-    def skips_special_tokens(self, context: ParserContext) -> bool: ...
+    def detokenizer(self, context: ParserContext) -> Detokenizer: ...
+
+    def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        """Most parsers have no grammar, so a driver that subclasses this one need not say so."""
+        return True
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         """Do the work that a whole batch shares, and return a factory of fresh instances."""

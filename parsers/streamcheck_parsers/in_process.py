@@ -7,6 +7,7 @@ from time import perf_counter
 
 from streamcheck_parsers.boundary import (
     Crash,
+    Detokenizer,
     Driver,
     LiveParser,
     ParserContext,
@@ -31,8 +32,11 @@ class InProcessParser:
         self.driver = driver
         self.before_step = before_step
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        return self.driver.skips_special_tokens(context)
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        return self.driver.detokenizer(context)
+
+    def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        return self.driver.grammar_allows(context, token_ids)
 
     def run(
         self,

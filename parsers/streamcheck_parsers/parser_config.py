@@ -34,6 +34,12 @@ class ParserConfig:
     """Empty if there is no tool parser."""
     named_after_family: bool = False
     """The spec was a family's name alone, such as `qwen3`, and is shown that way."""
+    has_no_parser: bool = False
+    """Nothing was parsed, and that is known. So the reply's format makes no difference."""
+
+    @classmethod
+    def without_parsers(cls, family: Family | None) -> "ParserConfig":
+        return cls(family, has_no_parser=True)
 
     @classmethod
     def for_family(
@@ -86,7 +92,7 @@ def parse_config(spec: str, families: FamilyTable) -> ParserConfig:
         return _combine(*next(pairs, firsts))
     name = normalize_name(spec)
     if name == NONE:
-        return ParserConfig()
+        return ParserConfig.without_parsers(None)
     found = [family for family in families if normalize_name(family.name) == name]
     found += [f for f in families if (named := _formats_named(f, name)).reasoning or named.calls]
     if not found:

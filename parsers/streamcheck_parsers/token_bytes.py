@@ -1,4 +1,4 @@
-"""Gets each token's exact bytes from a transformers tokenizer, whose `decode` gives only text."""
+"""Gets each token's exact bytes from a tokenizer, whose `decode` gives only text."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from streamcheck_parsers.boundary import Token
 
 _BYTE_FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_RESERVED = re.compile(r"<SPECIAL_\d+>|\[control_\d+\]")
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_TO_UNICODE = [chr(b if b in _PRINTABLE else 0x100 + _UNPRINTABLE.index(b)) for b in range(256)]
@@ -23,6 +24,7 @@ class PretrainedVocabulary:
     def __init__(self, tokenizer: Any, name: str) -> None:
         self.source = f"tokenizer {name}"
         self._tokenizer = tokenizer
+        self.end_token: str | None = getattr(tokenizer, "eos_token", None)
         self._added = {
             token_id: Token(token_id, token.content.encode(), added=True, special=token.special)
             for token_id, token in getattr(tokenizer, "added_tokens_decoder", {}).items()
@@ -62,6 +64,31 @@ class PretrainedVocabulary:
             entry = str(self._tokenizer.convert_ids_to_tokens(token_id))
             return bytes_of_vocabulary_entry(entry) or text.encode()
         return text.encode()
+
+
+class MistralVocabulary:
+    """Gives token bytes from vLLM's `MistralTokenizer`, which is not a transformers tokenizer."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        special = zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True)
+        self._added = {i: Token(i, text.encode(), added=True, special=True) for i, text in special}
+
+    def added_tokens(self) -> list[Token]:
+        """Tekken reserves a thousand control tokens. Those that have no name yet are left out."""
+        return [token for token in self._added.values() if not _RESERVED.fullmatch(token.text)]
+
+    def look_up(self, ids: Sequence[int]) -> list[Token]:
+        return [self._added.get(i) or Token(i, self._bytes(i)) for i in dict.fromkeys(ids)]
+
+    def _bytes(self, token_id: int) -> bytes:
+        inner = self._tokenizer.tokenizer
+        if self._tokenizer.is_tekken:
+            return bytes(inner.id_to_byte_piece(token_id))
+        piece = str(inner.id_to_piece(token_id))
+        if byte := _BYTE_FALLBACK_TOKEN.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
 
 
 def bytes_of_vocabulary_entry(entry: str) -> bytes | None:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from streamcheck.analysis.session import Session
@@ -21,3 +23,19 @@ def session():
     """Imports each release once for all the tests."""
     with Session() as shared:
         yield shared
+
+
+@pytest.fixture
+def capture_all(cli, tmp_path):
+    """Send each of these prompts, with its request fields, and return the recordings' paths."""
+
+    def run(url, requests, *arguments):
+        bodies = ({"messages": [{"role": "user", "content": p}], **more} for p, more in requests)
+        (tmp_path / "prompts").write_text("\n".join(map(json.dumps, bodies)))
+        done = cli("capture", "--url", url, "--prompts", "prompts", "-o", "out", *arguments)
+        assert (done.returncode, done.stderr) == (0, "")
+        paths = sorted((tmp_path / "out").iterdir())
+        assert len(paths) == len(requests)
+        return paths
+
+    return run

@@ -141,8 +141,8 @@ def test_a_plugin_from_a_checkout_is_listed_and_its_crash_is_a_finding(cli, rele
 
 
 def test_sglang_replays_tool_calls(cli):
-    spec = f"sglang@{environment('0.35.0')}:qwen3+qwen"
-    done = cli("replay", "calls", "-p", spec, "--format", "json", PYTHONPATH=str(sglang()))
+    spec = f"sglang@{sglang()}:qwen3+qwen"
+    done = cli("replay", "calls", "-p", spec, "--format", "json")
     [choice] = json.loads(done.stdout)["replays"][0]["choices"]
     assert choice["reasoning"].strip() == "That depends on both tide and wind."
     assert [(c["name"], json.loads(c["arguments"])) for c in choice["tool_calls"]] == [

@@ -1,1 +1,1 @@
-"""Official vLLM wheels serving a scripted model on the CPU. See docs/development.md."""
+"""Official builds of the engines, serving scripted models on the CPU. See docs/development.md."""

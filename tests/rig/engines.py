@@ -1,4 +1,4 @@
-"""Installs vLLM releases, builds the scripted model's folder and starts servers on loopback."""
+"""Installs vLLM and SGLang, builds the scripted model's folder and starts servers on loopback."""
 
 import json
 import os
@@ -17,6 +17,10 @@ from tests.rig.servers import CACHE, free_port, running
 
 RELEASES = os.environ.get("STREAMCHECK_TEST_RELEASES", "0.20.0 0.35.0").split()
 SGLANG = "1.0.1"
+SGLANG_ALSO_NEEDS = (
+    "gguf ipython meteorjson orjson python-dateutil scipy soundfile traitlets xxhash zstandard"
+)
+BASE_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BOTH_PARSERS = (
     *("--reasoning-parser", "qwen3"),
     *("--tool-call-parser", "hermes", "--enable-auto-tool-choice"),
@@ -33,13 +37,15 @@ def environment(release):
 
 @cache
 def sglang():
-    """Return a folder with SGLang's code. Its parsers import beside vLLM's dependencies."""
-    folder = CACHE / f"sglang-{SGLANG}-alone"
+    """Return a folder with SGLang's code, which runs as a checkout in vLLM's environment."""
+    folder = CACHE / f"sglang-{SGLANG}"
     if not (folder / "ready").exists():
         python = environment("0.35.0") / "bin/python"
-        packages = [f"sglang=={SGLANG}", "meteorjson", "orjson", "ipython", "traitlets"]
         options = ["--quiet", "--no-deps", "--python", python, "--target", folder]
+        packages = [f"sglang=={SGLANG}", *SGLANG_ALSO_NEEDS.split()]
         subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
+        (folder / ".venv").unlink(missing_ok=True)
+        (folder / ".venv").symlink_to(environment("0.35.0"))
         (folder / "ready").touch()
     return folder
 
@@ -50,26 +56,35 @@ def model():
     from transformers import AutoTokenizer
 
     folder = CACHE / "scripted-qwen3"
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = AutoTokenizer.from_pretrained(BASE_TOKENIZER)
     tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
     tokenizer.chat_template = (HERE / "chat_template.jinja").read_text()
     tokenizer.save_pretrained(folder)
-    # What this transformers writes about the class, the engines' older ones cannot always read.
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": tokenizer.eos_token}
-    config = {
-        "architectures": ["Qwen3ForCausalLM"],
-        "model_type": "qwen3",
-        "dtype": "bfloat16",
-        "vocab_size": len(tokenizer),
-        "eos_token_id": tokenizer.eos_token_id,
-        "max_position_embeddings": 4096,
-    }
     script = {
-        q: [reply + tokenizer.eos_token for reply in replies] for q, replies in REPLIES.items()
+        question: [tokenizer.encode(reply + tokenizer.eos_token) for reply in replies]
+        for question, replies in REPLIES.items()
     }
-    for name, value in {"tokenizer_config": settings, "config": config, "script": script}.items():
-        (folder / f"{name}.json").write_text(json.dumps(value))
+    write_model_files(folder, len(tokenizer), tokenizer.eos_token, tokenizer.eos_token_id, script)
     return folder
+
+
+def write_model_files(folder, vocab_size, eos_token, stop_ids, script, model_type="qwen3"):
+    """Complete a folder that has a vocabulary. `script` has token IDs for each question."""
+    files = {
+        # What this transformers writes about the class, the engines' older ones cannot always read.
+        "tokenizer_config": {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eos_token},
+        "config": {
+            "architectures": ["Qwen3ForCausalLM"],
+            "model_type": model_type,
+            "dtype": "bfloat16",
+            "vocab_size": vocab_size,
+            "eos_token_id": stop_ids,
+            "max_position_embeddings": 4096,
+        },
+        "replies": script,
+    }
+    for name, value in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(value))
 
 
 def engine_variables():
@@ -86,14 +101,30 @@ def engine_variables():
 
 
 @contextmanager
-def serving(release, *flags):
-    """Run `vllm serve`, and yield its URL once it answers."""
+def serving(release, *flags, folder=None):
+    """Run `vllm serve` on this model folder or the usual one, and yield its URL once it answers."""
+    command = [environment(release) / "bin/vllm", "serve", folder or model(), "--enforce-eager"]
+    with _serving(f"vllm-{release}", [*command, *flags], folder, engine_variables()) as url:
+        yield url
+
+
+@contextmanager
+def serving_sglang(*flags, folder=None):
+    """Run SGLang's server in the same way."""
+    command = [environment("0.35.0") / "bin/python", HERE / "plugin/scripted_sglang.py"]
+    command += ["--model-path", folder or model(), "--device", "cpu", "--skip-server-warmup"]
+    variables = engine_variables() | {"PYTHONPATH": str(sglang())}
+    with _serving("sglang", [*command, *flags], folder, variables) as url:
+        yield url
+
+
+@contextmanager
+def _serving(name, command, folder, variables):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [environment(release) / "bin/vllm", "serve", model(), *flags]
-    command += ["--served-model-name", "scripted-qwen3", "--host", "127.0.0.1", "--port", str(port)]
-    command.append("--enforce-eager")
-    with running(f"vllm-{release}", command, engine_variables(), f"{url}/health"):
+    command += ["--served-model-name", (folder or model()).name]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    with running(name, command, variables, f"{url}/v1/models"):
         # The first request is slow enough for its steps to merge.
         warm_up = {"messages": [{"role": "user", "content": "Hello"}], "stream": True}
         httpx.post(f"{url}/v1/chat/completions", json=warm_up, timeout=60).raise_for_status()

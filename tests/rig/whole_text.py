@@ -15,7 +15,8 @@ def parse(names, context, tokens, engine_info):
         parser = driver.prepare(context)().traced_object
     except Unreplayable as error:
         return str(error)
-    shown = [t for t in tokens[:-1] if not (t.special and driver.skips_special_tokens(context))]
+    skips_special_tokens = driver.detokenizer(context).skips_special_tokens
+    shown = [t for t in tokens[:-1] if not (t.special and skips_special_tokens)]
     parser.set_prompt_token_ids(list(context.prompt_ids))
     reasoning, content, calls = parser.parse(
         b"".join(token.data for token in shown).decode(),

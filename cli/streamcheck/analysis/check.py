@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from streamcheck.analysis.result import Analysis
+from streamcheck.detect.engine import detect_engine
 from streamcheck.detect.family import DetectedFamily, detect_family_of_reply
 from streamcheck.detect.parser_config import infer_server_config
+from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.message import Message
 from streamcheck.model.output import Output
@@ -16,10 +18,13 @@ from streamcheck.model.stream import ChunkChoice, Stream, joined_token_ids
 from streamcheck.rules import desync
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.running import CheckResult, rules_for, run_rules
+from streamcheck.steps.inferring import with_inferred_steps
+from streamcheck.steps.models import STEP_MODELS, VLLM
 from streamcheck.steps.simulate import simulate_choices
-from streamcheck.steps.vllm import server_skips_special_tokens
+from streamcheck.steps.step_model import StepModel
+from streamcheck.steps.vllm import detokenizer_that_gave
 from streamcheck.tokens.recover import recover_tokens
-from streamcheck_parsers.boundary import Delta
+from streamcheck_parsers.boundary import Delta, Detokenizer
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig, known_config
@@ -74,7 +79,7 @@ def _check_stream(
     elif config.family:
         detected = DetectedFamily.given(config.family)
     else:  # The spec is `none`, which names no family.
-        config = ParserConfig(detected.family)
+        config = ParserConfig.without_parsers(detected.family)
 
     without_diffs = [
         Evidence(
@@ -90,8 +95,14 @@ def _check_stream(
         )
         for output in outputs
     ]
-    skip_special_tokens = server_skips_special_tokens(stream.request, config)
-    evidence = _with_diffs(without_diffs, tokens, skip_special_tokens)
+    # A server that cannot be recognised may be a gateway, most often one in front of vLLM.
+    engine = detect_engine(stream)
+    model = STEP_MODELS[engine] if engine else VLLM
+    if tokens.origin is TokenOrigin.FINAL_IDS and not tokens.problem:
+        tokens = with_inferred_steps(tokens, stream.by_choice, stream.request, model)
+    content = "".join(output.content for output in outputs)
+    detokenizer = model.server_detokenizer(stream.request, config, content)
+    evidence = _with_diffs(without_diffs, tokens, model, detokenizer)
     return Analysis(
         stream,
         families,
@@ -101,6 +112,7 @@ def _check_stream(
         tokens,
         result=run_rules(rules_for(Sender.SERVER), evidence),
         steps={choice: each.steps for choice, each in evidence.items() if each.steps},
+        engine=engine,
     )
 
 
@@ -110,7 +122,7 @@ def _check_step_recording(
     """Check the engine's text against its tokens, and look for desyncs in its real steps."""
     outputs = [Output(choice, sent) for choice, sent in recording.unparsed_deltas.items()]
     detected = detect_family_of_reply(tokens, outputs, recording.model, families)
-    no_parsers = ParserConfig(detected.family)
+    no_parsers = ParserConfig.without_parsers(detected.family)
     without_diffs = [
         Evidence(
             output,
@@ -123,7 +135,9 @@ def _check_step_recording(
         )
         for output in outputs
     ]
-    evidence = _with_diffs(without_diffs, tokens, recording.skips_special_tokens)
+    text = "".join(output.content for output in outputs)
+    detokenizer = detokenizer_that_gave(text, skips_special_tokens=recording.skips_special_tokens)
+    evidence = _with_diffs(without_diffs, tokens, VLLM, detokenizer)
     result = run_rules(rules_for(Sender.ENGINE), evidence)
 
     simulated = {choice: each.steps for choice, each in evidence.items() if each.steps}
@@ -140,6 +154,7 @@ def _check_step_recording(
         steps=steps,
         step_result=step_result,
         steps_differ_at=min(_chunks_that_differ(simulated, steps), default=None),
+        engine=VLLM.name,
     )
 
 
@@ -149,7 +164,7 @@ def _check_raw_text(raw: RawText, tokens: RecoveredTokens, families: FamilyTable
     text = "".join(generation.decoded.texts[:-1])
     whole = ChunkChoice(len(generation.token_ids), 0, Delta(content=text), finish_reason="stop")
     evidence = Evidence(Output(0, [whole]), raw.request, no_parsers, families, raw.token_table)
-    steps = simulate_choices(tokens, raw.request, skip_special_tokens=False)
+    steps = simulate_choices(tokens, raw.request, VLLM)
     step_result = check_steps(steps, raw.family, families)
     return Analysis(
         raw,
@@ -169,14 +184,12 @@ def with_recorded_texts(steps: Mapping[int, Steps], recording: StepRecording) ->
 
 
 def _with_diffs(
-    choices: Sequence[Evidence], tokens: RecoveredTokens, skip_special_tokens: bool
+    choices: Sequence[Evidence], tokens: RecoveredTokens, model: StepModel, detokenizer: Detokenizer
 ) -> dict[int, Evidence]:
     """Add the steps and the diff to each choice's evidence, or else the reason for having none."""
     steps: dict[int, Steps] = {}
     if not tokens.problem:
-        steps = simulate_choices(
-            tokens, choices[0].request, skip_special_tokens=skip_special_tokens
-        )
+        steps = simulate_choices(tokens, choices[0].request, model, detokenizer)
     by_choice = {}
     for evidence in choices:
         choice = evidence.output.choice

@@ -1,16 +1,19 @@
 """What goes into a replayed parser, and how what comes out of it becomes evidence for the rules."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from streamcheck.analysis.result import Analysis
 from streamcheck.detect.parser_config import infer_config
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.output import Output, ParserCrash
+from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.request import Request
 from streamcheck.model.steps import Steps
 from streamcheck.model.stream import ChunkChoice
 from streamcheck.model.tokens import Prompt, TokenTable
 from streamcheck.rules.evidence import Evidence
+from streamcheck.steps.models import SGLANG
 from streamcheck_parsers.boundary import ParserContext, ParserRun
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
@@ -39,15 +42,40 @@ def make_context(
     )
 
 
-def context_for(analysis: Analysis, request: Request, family: Family | None) -> ParserContext:
+def context_for(
+    analysis: Analysis, request: Request, family: Family | None, parser: ParserUnderTest
+) -> ParserContext:
     """Return what a parser is told before its first step."""
     body, tokens, tokenizer = request.body, analysis.tokens, analysis.loaded.tokenizer
     # An engine drops a call to a tool that is not offered, so an unknown request must offer them.
     if not request.known and (names := _called_tools(analysis, family)):
         functions = [{"name": name, "parameters": {"type": "object"}} for name in names]
         body = {**body, "tools": [{"type": "function", "function": each} for each in functions]}
+    if family and parser.engine == SGLANG.name and analysis.engine != SGLANG.name:
+        body = _with_sglang_switches(body, family, tokens)
     location = tokenizer.location if tokenizer else None
     return make_context(body, tokens.prompt, tokens.table, location, family, analysis.families)
+
+
+def _with_sglang_switches(
+    body: Mapping[str, Any], family: Family, tokens: RecoveredTokens
+) -> Mapping[str, Any]:
+    """Turn thinking on or off as a request to SGLang must, to get this prompt and this reply.
+
+    Its reasoning parsers go by the request and never read the prompt. Its DeepSeek and Kimi parsers
+    read `thinking`, its Mistral parser `reasoning_effort`, and most others `enable_thinking`.
+    """
+    prompt, reply = tokens.prompt.text or "", tokens.text.lstrip()
+    thinks = family.opens_reasoning(prompt) or any(
+        each.start_tag.pattern.match(reply) for each in family.reasoning
+    )
+    if not (thinks or family.closes_reasoning(prompt)):
+        return body
+    given = body.get("chat_template_kwargs")
+    switches = {"thinking": thinks, "enable_thinking": thinks}
+    switches |= given if isinstance(given, dict) else {}
+    effort = {"reasoning_effort": "high"} if reply.startswith("[THINK]") else {}
+    return {**effort, **body, "chat_template_kwargs": switches}
 
 
 def _called_tools(analysis: Analysis, family: Family | None) -> list[str]:

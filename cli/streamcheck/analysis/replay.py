@@ -17,16 +17,16 @@ from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
 from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.inputs import StepRecording
+from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.message import Message, message
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules.evidence import Sender
 from streamcheck.rules.running import CheckResult, rules_for, run_rules
+from streamcheck.steps.models import STEP_MODELS, VLLM
 from streamcheck.steps.simulate import simulate_choices
-from streamcheck.steps.vllm import server_skips_special_tokens
 from streamcheck.tokens.rewrite import tokens_from_deltas
-from streamcheck_parsers.boundary import StepPosition, Trace, Unreplayable
+from streamcheck_parsers.boundary import Detokenizer, StepPosition, Trace, Unreplayable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.parser_config import ParserConfig
 
@@ -67,6 +67,10 @@ def replay(
 
     replays = [_replay_one(analysis, parser, family, trace_chunk) for parser in parsers]
     ran = [each for each in replays if not each.not_replayed]
+    if ran and (analysis.has_what_if or isinstance(analysis.loaded, RawText)):
+        # No server or engine had these steps, so the ones to show are those that a parser got.
+        step_result = check_steps(ran[0].steps, family, analysis.families)
+        analysis = replace(analysis, steps=ran[0].steps, step_result=step_result)
     chunks = sorted(chunk for each in ran[:1] for s in each.steps.values() for chunk in s.chunks)
     if trace_chunk is not None and chunks and trace_chunk not in chunks:
         raise StreamcheckError(
@@ -96,25 +100,23 @@ def make_replayable(analysis: Analysis, declared_configs: Sequence[ParserConfig]
     config = next((each for each in preferred if each.family), fallback)
     if not (stream and (guessed := tokens_from_deltas(stream, outputs, config, families))):
         return Replayable(analysis, config.family, tokens.problem or INCOMPLETE_LOGPROBS)
-    steps = simulate_choices(guessed, stream.request, skip_special_tokens=False)
+    steps = simulate_choices(guessed, stream.request, analysis.step_model())
     return Replayable(replace(analysis, tokens=guessed, steps=steps), config.family)
 
 
 def trace_step(parser: ParserUnderTest, replayed: Replay, chunk: int, choice: int) -> Trace | None:
     """Run the parser again up to one step, and trace that step. Return None if there is none."""
     steps = replayed.steps.get(choice)
-    if not (replayed.context and steps and chunk in steps.chunks):
+    if not (replayed.context and steps) or (index := steps.step_of_chunk(chunk)) is None:
         return None
-    index = steps.chunks.index(chunk)
-    return parser.runner.run(replayed.context, [steps.items[: index + 1]], StepPosition(0, index))[
-        0
-    ].trace
+    [run] = parser.runner.run(replayed.context, [steps.items[: index + 1]], StepPosition(0, index))
+    return run.trace
 
 
 def _under_what_if(analysis: Analysis, what_if: Schedule, family: Family | None) -> Analysis:
-    request = analysis.loaded.request
-    skip = server_skips_special_tokens(request, ParserConfig.for_family(family))
-    steps = simulate_choices(analysis.tokens, request, what_if, skip_special_tokens=skip)
+    request, model = analysis.loaded.request, analysis.step_model()
+    detokenizer = model.server_detokenizer(request, ParserConfig.for_family(family), "")
+    steps = simulate_choices(analysis.tokens, request, model, detokenizer, what_if)
     step_result = check_steps(steps, family, analysis.families)
     return replace(analysis, what_if=what_if, steps=steps, step_result=step_result)
 
@@ -122,14 +124,14 @@ def _under_what_if(analysis: Analysis, what_if: Schedule, family: Family | None)
 def _replay_one(
     analysis: Analysis, parser: ParserUnderTest, family: Family | None, trace_chunk: int | None
 ) -> Replay:
-    context = context_for(analysis, analysis.request, family)
+    context = context_for(analysis, analysis.request, family, parser)
     steps: Mapping[int, Steps] = {}
     try:
-        steps = _steps_for_parser(analysis, parser.runner.skips_special_tokens(context))
+        steps = _steps_for_parser(analysis, parser, parser.runner.detokenizer(context))
         traced = (
-            StepPosition(index, each.chunks.index(trace_chunk))
+            StepPosition(index, step)
             for index, each in enumerate(steps.values())
-            if trace_chunk is not None and trace_chunk in each.chunks
+            if trace_chunk is not None and (step := each.step_of_chunk(trace_chunk)) is not None
         )
         runs = parser.runner.run(context, [s.items for s in steps.values()], next(traced, None))
     except Unreplayable as error:
@@ -160,7 +162,7 @@ def _replay_one(
         steps,
         context,
         inferred_config=config if parser.infers_config else None,
-        tokenizer=parser.engine and ("real" if context.tokenizer else "stand-in"),
+        tokenizer=parser.tokenizer_kind(context),
         trace=next((run.trace for run in runs if run.trace), None),
         comparison=(
             compare_with_server(analysis.result.outputs, result.outputs, steps)
@@ -170,20 +172,22 @@ def _replay_one(
     )
 
 
-def _steps_for_parser(analysis: Analysis, skip_special_tokens: bool) -> dict[int, Steps]:
+def _steps_for_parser(
+    analysis: Analysis, parser: ParserUnderTest, detokenizer: Detokenizer
+) -> dict[int, Steps]:
     """Simulate the steps for one parser. Recorded steps are used where they suit it."""
-    loaded = analysis.loaded
-    steps = simulate_choices(
-        analysis.tokens, loaded.request, analysis.what_if, skip_special_tokens=skip_special_tokens
-    )
-    if analysis.has_what_if or not isinstance(loaded, StepRecording):
+    loaded, model = analysis.loaded, analysis.step_model(parser)
+    if analysis.engine and not (parser.engine or analysis.has_what_if):
+        model = STEP_MODELS[analysis.engine]  # Nothing is varied, so it gets the server's steps.
+    steps = simulate_choices(analysis.tokens, loaded.request, model, detokenizer, analysis.what_if)
+    if analysis.has_what_if or not isinstance(loaded, StepRecording) or model is not VLLM:
         return steps
     has_special_tokens = any(
         token.special and token != each.generation.stop_token
         for each in steps.values()
         for token in each.generation.decoded.by_id.values()
     )
-    if has_special_tokens and skip_special_tokens != loaded.skips_special_tokens:
+    if has_special_tokens and detokenizer.skips_special_tokens != loaded.skips_special_tokens:
         return steps
     return with_recorded_texts(steps, loaded)
 

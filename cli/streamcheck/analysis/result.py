@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from streamcheck.detect.family import DetectedFamily
 from streamcheck.diff.outputs import Comparison, Position
+from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.finding import Finding
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.message import Message
@@ -16,6 +17,8 @@ from streamcheck.model.steps import Steps
 from streamcheck.model.stream import Stream
 from streamcheck.rules import desync
 from streamcheck.rules.running import CheckResult
+from streamcheck.steps.models import SGLANG, STEP_MODELS, VLLM
+from streamcheck.steps.step_model import StepModel
 from streamcheck_parsers.boundary import ParserContext, Trace
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
@@ -68,6 +71,18 @@ class Analysis(Struct, frozen=True):
     replays: Sequence[Replay] = ()
     divergence: Position | None = None
     """Where the replayed parsers first diverge from one another."""
+    engine: str | None = None
+    """The engine that the input came from, if that is known."""
+
+    def step_model(self, parser: ParserUnderTest | None = None) -> StepModel:
+        """Return the step model under which a parser is replayed or swept.
+
+        An engine's parser gets that engine's steps. Any other gets SGLang's if the stream came from
+        SGLang, and otherwise vLLM's, which are the hardest for a parser.
+        """
+        if parser and parser.engine:
+            return STEP_MODELS[parser.engine]
+        return SGLANG if self.engine == SGLANG.name else VLLM
 
     @property
     def stream(self) -> Stream | None:
@@ -103,6 +118,5 @@ class Analysis(Struct, frozen=True):
     def ids_by_chunk(self, choice: int) -> dict[int, tuple[int, ...]]:
         """Return the token IDs of each of the choice's steps, even if their text is unknown."""
         if self.has_what_if:
-            steps = self.steps[choice]
-            return {n: step.token_ids for n, step in zip(steps.chunks, steps.items, strict=True)}
+            return {n: step.token_ids for n, step in self.steps[choice].by_chunk().items()}
         return self.tokens.choices[choice].ids_by_chunk() if choice in self.tokens.choices else {}

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
 
 from streamcheck.analysis.check import check
 from streamcheck.analysis.replay import replay
 from streamcheck.analysis.result import Analysis
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest, reference_parser
-from streamcheck.engines.specs import parse_config_spec, parse_spec
+from streamcheck.engines.specs import EngineSpec, UserSpec, parse_config_spec, parse_spec
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.schedule import UNCHANGED, Schedule
@@ -72,7 +75,7 @@ class Session:
                     parsers.append(self.pool.open_parser(spec, self.families))
             except Unreplayable as error:
                 raise StreamcheckError(f"{typed}: {error}") from error
-        return parsers
+        return _with_distinct_names(parsers, parsed)
 
     def take_printed(self) -> str:
         """Return what the user's own parsers have printed since the last call."""
@@ -94,3 +97,28 @@ class Session:
 
         # The debugger replaces `progress` after the session is made, so it is looked up each time.
         return WorkerPool(plugins, self._step_seconds, lambda doing: self.progress(doing))
+
+
+def _with_distinct_names(
+    parsers: Sequence[ParserUnderTest], specs: Sequence[ParserConfig | EngineSpec | UserSpec]
+) -> list[ParserUnderTest]:
+    """Tell apart parsers of one name, such as two checkouts of one version, by where they are.
+
+    Only as much of the path's end is used as that takes, since the names go into bug reports.
+    """
+    paths = [_location(spec).parts for spec in specs]
+    named = []
+    for parser, path in zip(parsers, paths, strict=True):
+        others = {p for each, p in zip(parsers, paths, strict=True) if each.name == parser.name}
+        if path and (others := others - {path}):
+            endings = (path[-length:] for length in range(1, len(path)))
+            unique = (end for end in endings if all(p[-len(end) :] != end for p in others))
+            parser = replace(parser, name=f"{parser.name} ({PurePath(*next(unique, path))})")
+        named.append(parser)
+    return named
+
+
+def _location(spec: ParserConfig | EngineSpec | UserSpec) -> PurePath:
+    if isinstance(spec, UserSpec):
+        return spec.path.parent
+    return PurePath(spec.name.where if isinstance(spec, EngineSpec) else "")

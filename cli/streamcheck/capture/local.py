@@ -120,7 +120,7 @@ class LocalCapture:
     def _a_parser_reads_special_tokens(self, context: ParserContext) -> bool:
         for each in self.parsers:
             with suppress(Unreplayable):
-                if not each.runner.skips_special_tokens(context):
+                if not each.runner.detokenizer(context).skips_special_tokens:
                     return True
         return False
 

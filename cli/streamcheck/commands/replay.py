@@ -71,7 +71,7 @@ def replay(
         def analyse(loaded: LoadedInput) -> Analysis:
             parsers = named_parsers
             if not parsers and isinstance(loaded, RawText):
-                parsers = session.parsers([loaded.family.name])
+                parsers = session.parsers([loaded.default_parser])
             return session.analyse(loaded, server_config, parsers, what_if, trace)
 
         for_each_file(

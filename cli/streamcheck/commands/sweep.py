@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +16,9 @@ from streamcheck.commands import options
 from streamcheck.engines.parser_under_test import STEP_SECONDS, EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.wording import count
-from streamcheck.sources.files import streams_in, write_new
+from streamcheck.sources.files import STDIN, streams_in, write_new
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
@@ -33,12 +35,13 @@ _POLL_SECONDS = 0.3
 
 def sweep(
     parser: Annotated[
-        str,
+        list[str],
         typer.Option(
             "--parser",
             "-p",
             metavar="SPEC",
-            help="The parser to test, such as vllm:qwen3+hermes or my_parser.py:MyParser.",
+            help="The parser to test, such as vllm:qwen3+hermes or my_parser.py:MyParser. "
+            "Repeatable.",
         ),
     ],
     files: Annotated[
@@ -89,10 +92,14 @@ def sweep(
     """
     if export and os.path.lexists(export) and not force:
         raise StreamcheckError(f"{export} exists: pass --force to overwrite it")
+    if baseline and os.path.lexists(baseline):
+        read_baseline(baseline)  # A broken file is refused now, and not after the sweep.
+    specs = list(dict.fromkeys(parser))
+    if len(specs) > 1 and (export or baseline):
+        raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
     names = [name for file in files or () for name in streams_in(file)]
     replay_options = options.as_arguments(
         {
-            "--parser": [parser],
             "--plugin": [each for each in plugin or () if each],
             "--request": [request] if request else [],
             "--tokenizer": [tokenizer] if tokenizer else [],
@@ -101,8 +108,9 @@ def sweep(
     if raw:
         replay_options.append("--raw")
     with Session(plugin or (), step_timeout, working) as session:
-        loader = options.build_loader(session.families, files, request, tokenizer, raw, [parser])
+        loader = options.build_loader(session.families, files, request, tokenizer, raw, specs)
         command = _SweepCommand(
+            specs=specs,
             names=names,
             loader=loader,
             seed=seed,
@@ -112,20 +120,22 @@ def sweep(
             replay_options=replay_options,
             output=output,
         )
-        [under_test] = session.parsers([parser])
+        parsers = session.parsers(specs)
         if not watch:
-            raise typer.Exit(command.run(under_test))
-        if not isinstance(under_test.runner, RemoteParser):
+            raise typer.Exit(command.run(parsers))
+        runners = [each.runner for each in parsers if isinstance(each.runner, RemoteParser)]
+        if not runners:
             raise StreamcheckError(
                 "--watch needs an engine's parser or your own, not a built-in one"
             )
-        _watch(command, session, parser, under_test.runner.source_paths())
+        _watch(command, session, [path for each in runners for path in each.source_paths()])
 
 
 @dataclass(frozen=True)
 class _SweepCommand:
     """A sweep's options, kept together so that `--watch` can run the same sweep again."""
 
+    specs: list[str]
     names: list[str]
     """The inputs. If there are none, the built-in scenarios are swept."""
     loader: Loader
@@ -134,18 +144,31 @@ class _SweepCommand:
     export: Path | None
     baseline: Path | None
     replay_options: list[str]
-    """The options for the `replay` command that is printed with each fault."""
+    """The options, other than `--parser`, of the `replay` command that is shown with each fault."""
     output: options.Format
 
-    def run(self, parser: ParserUnderTest) -> int:
-        """Sweep every input, show the results, and return the exit code."""
+    def run(self, parsers: Sequence[ParserUnderTest]) -> int:
+        """Sweep every input with each parser, show the results, and return the exit code."""
+        inputs = [self.names or _scenario_names(each, self.loader.families) for each in parsers]
+        load = cache(self.loader.load) if STDIN in self.names else self.loader.load
+        exit_codes: list[int] = []
+        for spec, parser, names in zip(self.specs, parsers, inputs, strict=True):
+            if exit_codes and self.output is options.Format.TEXT:
+                Terminal().line()
+            results = self._sweep_all(names, load, parser)
+            exit_codes.append(self._finish(spec, parser, results, len(names)))
+        return max(exit_codes)
+
+    def _finish(
+        self, spec: str, parser: ParserUnderTest, results: Sequence[SweepResult], input_count: int
+    ) -> int:
+        """Show one parser's results, write its files, and return its exit code."""
         out, stderr = Terminal(), Terminal(stderr=True)
         has_baseline = self.baseline and os.path.lexists(self.baseline)
         known = read_baseline(self.baseline) if self.baseline and has_baseline else set()
-        names = self.names or _scenario_names(parser, self.loader.families)
-        results = self._sweep_all(names, parser)
-        reports = [to_sweep_report(result, self.replay_options) for result in results]
-        is_complete = len(reports) == len(names) and all(r.schedules == r.planned for r in reports)
+        replay_options = ["--parser", spec, *self.replay_options]
+        reports = [to_sweep_report(result, replay_options) for result in results]
+        is_complete = len(reports) == input_count and all(r.schedules == r.planned for r in reports)
         if self.baseline and not has_baseline and not is_complete:
             stderr.paragraph(
                 f"{self.baseline} was not written: a baseline needs a whole sweep, "
@@ -168,18 +191,21 @@ class _SweepCommand:
             stderr.paragraph(
                 f"{self.export} was not written: there is no fault that a test can reproduce"
             )
-        if len(results) < len(names):
+        if len(results) < input_count:
             return 2
         has_new_fault = any(not fault.known for report in reports for fault in report.faults)
         return 1 if has_new_fault else 0
 
-    def _sweep_all(self, names: Sequence[str], parser: ParserUnderTest) -> list[SweepResult]:
-        """Each input gets an equal share of the budget that is left."""
+    def _sweep_all(
+        self, names: Sequence[str], load: Callable[[str], LoadedInput], parser: ParserUnderTest
+    ) -> list[SweepResult]:
+        """Each parser gets an equal share of the budget, and each input one of what is left."""
+        budget = None if self.budget is None else self.budget / len(self.specs)
         results, started = [], time.monotonic()
         for n, name in enumerate(names):
             try:
-                loaded = self.loader.load(name)
-                left = None if self.budget is None else self.budget - (time.monotonic() - started)
+                loaded = load(name)
+                left = None if budget is None else budget - (time.monotonic() - started)
                 with progress_bar(f"sweeping {name}") as progress:
                     result = sweep_input(
                         loaded,
@@ -207,7 +233,7 @@ def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]
     return list(scenarios_of(parser.declared_config, families))
 
 
-def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequence[str]) -> None:
+def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> None:
     """Sweep, wait for a Python file in `sources` to change, and repeat until Ctrl-C."""
 
     def modification_times() -> dict[Path, int]:
@@ -221,7 +247,7 @@ def _watch(command: _SweepCommand, session: Session, spec: str, sources: Sequenc
     while True:
         before = modification_times()
         try:
-            command.run(*session.parsers([spec]))
+            command.run(session.parsers(command.specs))
         except StreamcheckError as error:
             print_error(str(error))
         Terminal(stderr=True).paragraph(

@@ -61,7 +61,7 @@ def tui(
         # of a --raw text decides the default parser.
         preloaded = {name: loader.load(name) for name in names if raw or name == STDIN}
         raw_families = [
-            each.family.name for each in preloaded.values() if isinstance(each, RawText)
+            each.default_parser for each in preloaded.values() if isinstance(each, RawText)
         ]
         _reconnect_stdin_to_terminal()
         settings = Settings(

@@ -6,10 +6,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from streamcheck.detect.markup import match_call
+from streamcheck.detect.markup import CallMatch, match_call, without_quoted_markup
+from streamcheck.detect.unknown_markup import (
+    delimits_reasoning_or_call,
+    looks_like_marker,
+    sure_unknown_markers,
+    unknown_among,
+)
 from streamcheck.model.output import Output
 from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.tokens import TokenTable
+from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import normalize_name
@@ -50,22 +57,52 @@ class Clues(Struct, frozen=True, dict=True):
     model: str = ""
     preferred: Collection[Family] = ()
     """The families of the parsers that the user named."""
+    unknown_markers: Collection[str] = ()
+    """Pieces of the text that are taken for markers, although they may be ordinary text."""
+
+    @cached_property
+    def _unquoted_text(self) -> str:
+        return without_quoted_markup(self.text)
+
+    @cached_property
+    def _first_calls(self) -> dict[Family, CallMatch]:
+        """The families in whose format the reply's first call starts."""
+        found = {family: match_call(family, self._unquoted_text) for family in self.families}
+        first = min((match.start for match in found.values() if match), default=0)
+        return {family: match for family, match in found.items() if match and match.start == first}
+
+    @cached_property
+    def _own_markup(self) -> str:
+        """The reply up to its first call's arguments, in which any marker may be quoted."""
+        end = max((match.arguments_start for match in self._first_calls.values()), default=None)
+        return self._unquoted_text[:end]
 
     @cached_property
     def _markers_in_reply(self) -> Collection[str]:
+        text = self._own_markup
         if self.added_tokens is not None:
-            return self.added_tokens
-        present = tuple(
-            {t for family in self.families for t in family.marker_tokens if t in self.text}
-        )
-        return {found[0] for found in matches_outside_code(pattern_for_any(present), self.text)}
+            return [token for token in self.added_tokens if token in text]
+        present = tuple({t for family in self.families for t in family.marker_tokens if t in text})
+        return {found[0] for found in matches_outside_code(pattern_for_any(present), text)}
+
+    @cached_property
+    def marker_of_unknown_format(self) -> str | None:
+        """A marker with which the reply delimits reasoning or a call, and that no family has."""
+        if self.added_tokens is None:
+            unknown = [*self.unknown_markers, *sure_unknown_markers(self.text, self.families)]
+        else:
+            unknown = unknown_among(self.added_tokens, self.families)
+        markers = tuple(sorted(filter(delimits_reasoning_or_call, unknown)))
+        found = matches_outside_code(pattern_for_any(markers), self._own_markup) if markers else ()
+        return next((match[0] for match in found), None)
 
     @cached_property
     def has_unknown_markers(self) -> bool:
         known = {
             token for f in self.families for token in (*f.marker_tokens, *f.chat_template_tokens)
         }
-        return any(token not in known for token in self.added_tokens or ())
+        tokens = (*(self.added_tokens or ()), *self.unknown_markers)
+        return any(token not in known for token in tokens)
 
     def by_markers(self, family: Family) -> _Score:
         markers = self._markers_in_reply
@@ -73,7 +110,7 @@ class Clues(Struct, frozen=True, dict=True):
         return _Score(len(found), f"{found[0]} in the reply") if found else _Score()
 
     def by_call_format(self, family: Family) -> _Score:
-        if match := match_call(family, self.text):
+        if match := self._first_calls.get(family):
             return _Score(match.score, f"a call in {match.format.names[0]}'s format")
         return _Score()
 
@@ -102,8 +139,10 @@ def detect_family(clues: Clues) -> DetectedFamily:
     """Narrow the families down by each kind of clue in turn, the most reliable first.
 
     A clue only chooses among the families that the earlier clues left. If no clue prefers any
-    family, the family is unknown.
+    family, or if the reply has a marker of some other format, the family is unknown.
     """
+    if marker := clues.marker_of_unknown_format:
+        return DetectedFamily(None, f"{marker}, which is in no known format")
     direct = [clues.by_markers, clues.by_call_format]
     indirect = [clues.by_prompt, clues.by_named_parser, clues.by_model_name, clues.by_vocabulary]
     remaining: Sequence[Family] = clues.families.members
@@ -139,6 +178,11 @@ def detect_family_of_reply(
     )
 
 
+def is_marker_token(token: Token) -> bool:
+    """A server's `/detokenize` does not say which tokens are added, so the shape counts too."""
+    return token.added or (looks_like_marker(token.text) and delimits_reasoning_or_call(token.text))
+
+
 def added_token_texts(table: TokenTable) -> set[str]:
     return {token.text for token in table.by_id.values() if token.added}
 
@@ -148,9 +192,10 @@ def _generated_added_tokens(tokens: RecoveredTokens, outputs: Sequence[Output]) 
     distinct = tokens.distinct
     if not distinct or any(token.data is None for token in distinct):
         return None
-    added = {token.text for token in distinct if token.added}
+    added = {token.text for token in distinct if is_marker_token(token)}
     last = tokens.table[next(g.token_ids[-1] for g in reversed(tokens.generations) if g.token_ids)]
-    if outputs[0].deltas[-1].finish_reason and last.special:
+    is_stop_token = last.special or any(each.stop_token == last for each in tokens.generations)
+    if outputs[0].deltas[-1].finish_reason and is_stop_token:
         added.discard(last.text)  # The stop token is not markup of the reply.
     return added or None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from streamcheck_parsers.family import Family
@@ -10,30 +11,39 @@ from streamcheck_parsers.reference.markdown_code import matches_outside_code
 from streamcheck_parsers.tags import fill_template, pattern_for_any
 
 _SCORE_FOR_SECTION_MARKER = 1000
+_QUOTED_STRING = re.compile(r"""(?<=[\s:=\[,({])(["'])(?:(?!\1)[^\\\n]|\\.){0,4000}+\1(?!\w)""")
 
 
 class CallMatch(NamedTuple):
     format: CallFormat
     score: int
     """Higher for a closer match, so that families with similar formats can be ranked."""
+    start: int
+    arguments_start: int
 
 
 def match_call(family: Family, text: str) -> CallMatch | None:
     """Find which of the family's formats a tool call in the text starts in.
 
-    A call that has its section's marker scores highest. Next counts whether the call's header is
-    spaced exactly as the chat template writes it.
+    The earliest call counts, as a later one may be quoted in its arguments. A call that has its
+    section's marker scores highest. Next counts whether the call's header is spaced exactly as the
+    chat template writes it.
     """
     best = None
     for call_format in family.calls:
-        if found := next(_call_headers(call_format, text), None):
+        for found in _call_headers(call_format, text):
             header = fill_template(call_format.header_template, **found.groupdict())
             is_exact = header in text[found.start() : found.end() + 1]
             has_marker = found.re is call_format.start_with_section.pattern
             score = 1 + is_exact * len(header) + has_marker * _SCORE_FOR_SECTION_MARKER
-            if not best or score > best.score:
-                best = CallMatch(call_format, score)
+            if not best or (-found.start(), score) > (-best.start, best.score):
+                best = CallMatch(call_format, score, found.start(), found.end())
     return best
+
+
+def without_quoted_markup(text: str) -> str:
+    """Empty each quoted string that may have a marker in it, whether in JSON, Python or prose."""
+    return _QUOTED_STRING.sub(lambda found: '""' if {*"<[◁"} & {*found[0]} else found[0], text)
 
 
 def call_format_in(family: Family, text: str) -> CallFormat | None:
@@ -42,13 +52,13 @@ def call_format_in(family: Family, text: str) -> CallFormat | None:
 
 
 def _call_headers(call_format: CallFormat, text: str) -> Iterator[re.Match[str]]:
-    """Yield the starts of calls. One with no marker at all could be any text, and is left out."""
+    """Yield the first call of each form. One with no marker could be any text, and is left out."""
     for tag in (call_format.start_with_section, call_format.start_without_section):
         has_marker = tag.prefix.startswith("<") or (
             call_format.section_start and tag is call_format.start_with_section
         )
         if has_marker and tag.prefix in text:
-            yield from matches_outside_code(tag.pattern, text)
+            yield from islice(matches_outside_code(tag.pattern, text), 1)
 
 
 def opener_in_prompt(family: Family, text: str) -> str | None:

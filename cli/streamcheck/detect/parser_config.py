@@ -28,10 +28,11 @@ def infer_server_config(
     stream: Stream, tokens: RecoveredTokens, outputs: Sequence[Output], detected: DetectedFamily
 ) -> InferredConfig:
     family, reason, _ = detected
+    if stream.dialect == "completions":
+        reason += "; text completions have no parsers" if family else ""
+        return InferredConfig(ParserConfig.without_parsers(family), reason)
     if not family:
         return InferredConfig(ParserConfig(), reason)
-    if stream.dialect == "completions":
-        return InferredConfig(ParserConfig(family), f"{reason}; text completions have no parsers")
     # Prompt IDs suggest vLLM, which refuses a request with tools unless it has a tool parser.
     accepted_tools = stream.request.allows_calls and bool(tokens.prompt.ids)
     config = infer_config(

@@ -37,7 +37,7 @@ def diff_reply(
     if not config.family and _is_all_reasoning(steps, output):
         # There is no marker to read, so any family with reasoning gives the same result.
         config, prompt = ParserConfig.for_family(families.fallback), None
-    if reason := reliability.unknown_format(steps, output, config):
+    if reason := reliability.unknown_format(steps, output, config, families):
         return reason
     diff = _closest_diff(steps, output, config, prompt)
     return (

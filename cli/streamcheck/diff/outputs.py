@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import combinations, islice, zip_longest
 from typing import NamedTuple
 
+from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.output import Output, StreamedText
 from streamcheck.model.steps import Steps
 from streamcheck.model.wording import common_prefix_length
@@ -21,20 +22,23 @@ class Position(NamedTuple):
 
 class Comparison(NamedTuple):
     same_deltas: bool
-    """Every chunk has the same delta in both."""
+    """Both have the same deltas and, if the steps are known exactly, in the same chunks."""
     divergence: Position | None
     """The first chunk at which they diverge. None if both give the same reply in the end."""
 
 
 def compare_with_server(server: Outputs, parser: Outputs, steps: Mapping[int, Steps]) -> Comparison:
     """Compare a replayed parser's output with the server's. `steps` are those that it got."""
-    with_tokens = {
-        Position(chunk, choice)
-        for choice, each in steps.items()
-        for chunk, step in zip(each.chunks, each.items, strict=True)
-        if step.token_ids
-    }
-    same_deltas = _deltas(server, with_tokens) == _deltas(parser, with_tokens)
+    if any(each.generation.origin is TokenOrigin.FINAL_IDS for each in steps.values()):
+        same_deltas = _deltas_in_order(server) == _deltas_in_order(parser)
+    else:
+        with_tokens = {
+            Position(chunk, choice)
+            for choice, each in steps.items()
+            for chunk, step in zip(each.chunks, each.items, strict=True)
+            if step.token_ids
+        }
+        same_deltas = _deltas(server, with_tokens) == _deltas(parser, with_tokens)
     return Comparison(same_deltas, first_divergence([server, parser]))
 
 
@@ -71,6 +75,21 @@ def _chunk_of_character(sent: StreamedText, index: int) -> Iterator[int]:
     """Yield the chunk of the character at this index, if any. Whitespace is not counted."""
     for found in islice(re.finditer(r"\S", sent.text), index, index + 1):
         yield sent.chunk_at(found.start())
+
+
+def _deltas_in_order(outputs: Outputs) -> dict[int, list[object]]:
+    """Return each choice's deltas without their chunks, for a server such as SGLang.
+
+    It sends the reasoning, the content and each call of one step in a chunk of its own.
+    """
+    return {
+        choice: [
+            output.channels["reasoning"].fragments,
+            output.channels["content"].fragments,
+            [call._replace(id=None) for sent in output.deltas for call in sent.delta.tool_calls],
+        ]
+        for choice, output in outputs.items()
+    }
 
 
 def _deltas(outputs: Outputs, with_tokens: Container[Position]) -> dict[Position, Delta]:

@@ -1,16 +1,21 @@
 """Recognises the replies whose diff would be a false alarm. Each check returns the reason, or None.
 
 There are two causes: markup that the reference parser cannot read, and tokens that the logprobs
-left out.
+or a gateway left out.
 """
 
+from streamcheck.detect.family import Clues, is_marker_token
 from streamcheck.detect.markup import call_format_in
+from streamcheck.detect.unknown_markup import unknown_among
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.generation import Generation
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
 from streamcheck.model.steps import Steps
+from streamcheck.tokens.verify import DROPPED_CHUNKS
 from streamcheck_parsers.family import Family
+from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.labeller import Labeller
@@ -23,6 +28,10 @@ INCOMPLETE_LOGPROBS = Message(
 _UNKNOWN_FAMILY = Message(
     "the reply is not in the format of a known family (`streamcheck parsers` lists them)"
 )
+_UNKNOWN_MARKER = (
+    "the reply has $marker, which is in no known format (`streamcheck parsers` lists them)"
+)
+_UNKNOWN_CALLS = "the tool calls are not in a format of the $family family"
 _LONGEST_TOKEN = 16
 _MULTI_TOKEN_MARKERS = ("<answer>", "<response>")
 """Markers of other families that are not added tokens, so that no tokenizer reveals them."""
@@ -34,9 +43,21 @@ def has_added_tokens(steps: Steps) -> bool:
     return any(generation.table[token_id].added for token_id in set(generation.token_ids[:-1]))
 
 
-def unknown_format(steps: Steps, output: Output, config: ParserConfig) -> Message | None:
-    """Check whether the sender parsed markup that the reference parser cannot read."""
+def is_about_unknown_format(reason: Message) -> bool:
+    return reason.template in (_UNKNOWN_FAMILY.template, _UNKNOWN_MARKER, _UNKNOWN_CALLS)
+
+
+def unknown_format(
+    steps: Steps, output: Output, config: ParserConfig, families: FamilyTable
+) -> Message | None:
+    """Check whether the reply has markup that the reference parser cannot read.
+
+    Nothing can then be said of its text. A parser that sends all the markup on as content would
+    pass, and one that rightly removes it would seem to lose text.
+    """
     family, text = config.family, steps.generation.text
+    if marker := _unknown_marker(steps.generation, config, families):
+        return message(_UNKNOWN_MARKER, marker=marker)
     if not family:
         all_was_sent = len(output.content.strip()) >= len(text[: steps.reply_end].strip())
         was_parsed = output.reasoning or output.calls
@@ -48,7 +69,7 @@ def unknown_format(steps: Steps, output: Output, config: ParserConfig) -> Messag
             tool=tool,
         )
     if output.calls and not steps.request.forces_call and _has_unknown_calls(family, text, output):
-        return Message(f"the tool calls are not in a format of the {family.name} family")
+        return Message(_UNKNOWN_CALLS, (("family", Message(family.name)),))
     return None
 
 
@@ -71,7 +92,7 @@ def dropped_unknown_markers(diff: ReplyDiff, config: ParserConfig) -> Message | 
 def explained_by_missing_tokens(
     diff: ReplyDiff, output: Output, missing_tokens: int | None
 ) -> Message | None:
-    """Check whether tokens that the logprobs left out could explain the differences.
+    """Check whether tokens that were left out could explain the differences.
 
     Missing tokens can make text look extra or misrouted, and a call look invented or malformed.
     They cannot make text look lost, so a diff with only lost text stands.
@@ -89,7 +110,25 @@ def explained_by_missing_tokens(
         malformed = any(not call.well_formed for call in diff.expected.calls)
         lacks_markers = output.calls and not any(span.label is Label.MARKER for span in spans)
         is_explained = bool(extra_lengths or diff.misrouted or malformed or lacks_markers)
-    return INCOMPLETE_LOGPROBS if is_explained else None
+    reason = (
+        DROPPED_CHUNKS if diff.steps.generation.origin.has_recorded_ids else INCOMPLETE_LOGPROBS
+    )
+    return reason if is_explained else None
+
+
+def _unknown_marker(
+    generation: Generation, config: ParserConfig, families: FamilyTable
+) -> str | None:
+    tokens = generation.decoded.by_id.values()
+    markers = [t.text for t in tokens if is_marker_token(t) and t != generation.stop_token]
+    unknown = [*unknown_among(markers, families), *generation.unknown_markers]
+    if config.has_no_parser or not unknown:
+        return None
+    if not config.family:
+        return min(unknown, key=generation.text.find)
+    if not (config.reasoning or config.calls):  # All of it should be content, in any format.
+        return None
+    return Clues(families, generation.text, added_tokens=unknown).marker_of_unknown_format
 
 
 def _built_in_tool_used(family: Family, text: str) -> str | None:

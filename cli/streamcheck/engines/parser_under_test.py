@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamcheck.engines.specs import UserSpec
-from streamcheck_parsers.boundary import Parser, ParserNames, Unreplayable
+from streamcheck_parsers.boundary import Parser, ParserContext, ParserNames, Unreplayable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.in_process import InProcessParser
 from streamcheck_parsers.parser_config import ParserConfig
@@ -48,6 +48,10 @@ class ParserUnderTest(Struct, frozen=True):
     def engine(self) -> str | None:
         return self.origin.engine if isinstance(self.origin, EngineParsers) else None
 
+    def tokenizer_kind(self, context: ParserContext) -> str | None:
+        """Say which tokenizer an engine's parser gets. Other parsers get none."""
+        return self.engine and ("real" if context.tokenizer else "stand-in")
+
     def family_for(self, family: Family | None) -> Family | None:
         """Return the family by which its output is checked, given the family of the tokens.
 
@@ -57,6 +61,8 @@ class ParserUnderTest(Struct, frozen=True):
 
     def config_for(self, family: Family | None) -> ParserConfig:
         """Return what it is expected to parse, unless `infers_config` is set."""
+        if self.declared_config.has_no_parser:
+            return ParserConfig.without_parsers(family)
         if isinstance(self.origin, EngineParsers):
             reasoning, tool = map(bool, self.origin.names)
             return ParserConfig.for_family(family, reasoning=reasoning, calls=tool)

@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streamcheck.engines.worker import Worker
-from streamcheck_parsers.boundary import LiveParser, ParserContext, ParserRun, Step, StepPosition
+from streamcheck_parsers.boundary import (
+    Detokenizer,
+    LiveParser,
+    ParserContext,
+    ParserRun,
+    Step,
+    StepPosition,
+)
 
 
 class RemoteParser:
@@ -21,8 +28,12 @@ class RemoteParser:
     def source_paths(self) -> list[str]:
         return list(self._call("source_paths"))
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        return bool(self._call("skips_special_tokens", context))
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        detokenizer: Detokenizer = self._call("detokenizer", context)
+        return detokenizer
+
+    def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        return bool(self._call("grammar_allows", context, token_ids))
 
     def run(
         self,

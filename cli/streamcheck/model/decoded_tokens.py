@@ -66,6 +66,11 @@ class DecodedTokens:
         """The position of each special token."""
         return tuple(self._positions_of({i for i, token in self.by_id.items() if token.special}))
 
+    def splits_character(self, token_count: int) -> bool:
+        """Say whether the first `token_count` tokens end inside a character."""
+        last = token_count - 1
+        return last >= 0 and not self.texts[last] and bool(self.by_id[self.ids[last]].data)
+
     def filtered(self, token_count: int, left_out: Sequence[int]) -> FilteredText:
         """Return the text of the first `token_count` tokens, without those at some positions.
 

@@ -46,6 +46,8 @@ class Generation(Struct, frozen=True, dict=True):
     """The last token is an end-of-turn token, or one of the request's `stop_token_ids`."""
     missing_tokens: int | None = 0
     """How many generated tokens are not here, as happens with logprobs. None if that is unknown."""
+    unknown_markers: tuple[str, ...] = ()
+    """In plain text, what looks like markers of no known family. They may be several tokens."""
 
     @cached_property
     def decoded(self) -> DecodedTokens:

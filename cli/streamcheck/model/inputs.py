@@ -77,7 +77,8 @@ class RawText(Struct, frozen=True):
     source: str
     generation: Generation
     request: Request
-    family: Family
+    family: Family | None
+    """None if the text has the markup of some other format, or no markup at all."""
     family_reason: str
     """Why the text is taken to be in that family's format."""
     tokenizer: UserTokenizer | None = None
@@ -88,6 +89,11 @@ class RawText(Struct, frozen=True):
     @property
     def token_table(self) -> TokenTable:
         return self.generation.table
+
+    @property
+    def default_parser(self) -> str:
+        """The spec of the parser to show if the user names none."""
+        return self.family.name if self.family else "none"
 
     @property
     def model(self) -> None:

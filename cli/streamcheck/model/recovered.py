@@ -18,12 +18,13 @@ class RecoveredChoice(NamedTuple):
     schedule: Schedule
     """The step sizes that the stream shows: one step for each chunk with tokens or a finish."""
     chunks: Sequence[int]
-    """The chunk of each of those steps."""
+    """The chunk of each of those steps. If the sizes were inferred, steps can share a chunk."""
 
     def ids_by_chunk(self) -> dict[int, tuple[int, ...]]:
         ids = self.generation.token_ids
-        ranges = pairwise([0, *self.schedule.step_ends(len(ids))])
-        return {n: ids[start:end] for n, (start, end) in zip(self.chunks, ranges, strict=True)}
+        ends = dict(zip(self.chunks, self.schedule.step_ends(len(ids)), strict=True))
+        ranges = pairwise([0, *ends.values()])
+        return {n: ids[start:end] for n, (start, end) in zip(ends, ranges, strict=True)}
 
 
 class RecoveredTokens(Struct, frozen=True):

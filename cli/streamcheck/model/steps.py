@@ -47,7 +47,10 @@ class Steps(Struct, frozen=True, dict=True):
     finish_reason: str | None
     """The engine's own, which is never "tool_calls": the API server sets that afterwards."""
     chunks: Sequence[int]
-    """For each step, the number of the chunk that it becomes."""
+    """For each step, the number of the chunk that it becomes.
+
+    SGLang sends no chunk for a step with no delta, so its steps can share a number.
+    """
     token_ends: Sequence[int]
     """For each step, how many tokens have been generated when it ends."""
     parser_text: str
@@ -86,6 +89,21 @@ class Steps(Struct, frozen=True, dict=True):
         if (text, ends) == (self.parser_text[: ends[-1]], self.text_ends):
             return self
         return replace(self, parser_text=text, text_ends=ends)
+
+    def by_chunk(self) -> dict[int, Step]:
+        """Return each chunk's step. Steps that share a chunk are joined."""
+        joined: dict[int, Step] = {}
+        for chunk, step in zip(self.chunks, self.items, strict=True):
+            if before := joined.get(chunk):
+                ids, text = before.token_ids + step.token_ids, before.text + step.text
+                step = Step(ids, text, step.finish_reason)
+            joined[chunk] = step
+        return joined
+
+    def step_of_chunk(self, chunk: int) -> int | None:
+        """Return the step that became this chunk: the last, if several share its number."""
+        step = bisect_right(self.chunks, chunk) - 1
+        return step if step >= 0 and self.chunks[step] == chunk else None
 
     def token_count(self, step: int) -> int:
         return self.token_ends[step] - (self.token_ends[step - 1] if step else 0)

@@ -22,6 +22,7 @@ class UserTokenizer(NamedTuple):
     location: str
     """A folder, or a name on the Hugging Face Hub."""
     encode: Callable[[str], list[Token]]
+    end_token: str | None = None
 
 
 class TokenTable(Struct):

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from streamcheck.detect.family import Clues, added_token_texts, detect_family
 from streamcheck.detect.markup import call_format_in
+from streamcheck.detect.unknown_markup import likely_unknown_markers
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.generation import Generation, TokenOrigin
 from streamcheck.model.inputs import RawText
 from streamcheck.model.request import Request
+from streamcheck.model.tokens import Prompt
 from streamcheck.tokens.pretrained import open_user_tokenizer
 from streamcheck.tokens.recover import ends_with_stop_token
 from streamcheck.tokens.rewrite import guess_prompt, missing_stop_token
@@ -17,6 +19,7 @@ from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import known_config
 
 MAX_RAW_BYTES = 4 << 20
+_PLAIN_END_TOKEN = "<|endoftext|>"
 
 
 def read_raw(
@@ -33,15 +36,19 @@ def read_raw(
     if not text.strip():
         raise StreamcheckError("it is empty")
     configs = (known_config(spec.rpartition(":")[2], families) for spec in parser_specs)
+    unknown_markers = likely_unknown_markers(text, families)
     clues = Clues(
         families,
         text,
         vocabulary=added_token_texts(open_user_tokenizer(tokenizer)[1]) if tokenizer else (),
         preferred=[config.family for config in configs if config and config.family],
+        unknown_markers=unknown_markers,
     )
     family, reason, _ = detect_family(clues)
     if not family:
-        family, reason = families.fallback, "nothing: the text has no known marker"
+        return _in_unknown_format(
+            text, source, request, reason, unknown_markers, tokenizer, families
+        )
     prompt = guess_prompt(family, text, thinks=not request.turns_thinking_off)
     if (
         family.opens_reasoning(prompt) and family.thinking_on_suffix
@@ -51,6 +58,37 @@ def read_raw(
         )
     text += missing_stop_token(family, text, has_calls=call_format_in(family, text) is not None)
     return tokenize_reply(source, prompt, text, request, family, reason, tokenizer, families)
+
+
+def _in_unknown_format(
+    text: str,
+    source: str,
+    request: Request,
+    reason: str,
+    unknown_markers: Sequence[str],
+    tokenizer_name: str | None,
+    families: FamilyTable,
+) -> RawText:
+    """The text gets no prompt. Whatever looks like a marker is one token, and is never skipped."""
+    real, real_tokens = open_user_tokenizer(tokenizer_name) if tokenizer_name else (None, None)
+    stop_tokens = tuple(token for family in families for token in family.stop_tokens)
+    if not text.endswith(stop_tokens):
+        text += (real and real.end_token) or _PLAIN_END_TOKEN
+    known = [token for token in families.marker_tokens if token in text]
+    special = [token for token in (*stop_tokens, _PLAIN_END_TOKEN) if text.endswith(token)]
+    markers = sorted({*unknown_markers, *known} - {*special})
+    tokenizer = Tokenizer(None, families, real, real_tokens, special, markers)
+    ids = tuple(tokenizer.encode(text))
+    generation = Generation(
+        token_ids=ids,
+        table=tokenizer.table,
+        prompt=Prompt(),
+        origin=TokenOrigin.RAW_TEXT,
+        finish_reason="stop",
+        last_token_can_stop=tokenizer.table[ids[-1]].added,
+        unknown_markers=tuple(unknown_markers),
+    )
+    return RawText(source, generation, request, None, reason, real)
 
 
 def tokenize_reply(

@@ -1,7 +1,8 @@
 """Applies a schedule to a generation."""
 
 import sys
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,43 +11,51 @@ from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.request import Request
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.model.steps import Steps
-from streamcheck.steps import vllm
+from streamcheck.steps.step_model import StepModel
+from streamcheck.steps.text import detokenize, find_stop_string, make_steps
+from streamcheck_parsers.boundary import Detokenizer
+
+KEEPS_SPECIAL_TOKENS = Detokenizer(skips_special_tokens=False)
 
 
 def simulate(
     generation: Generation,
     schedule: Schedule,
     request: Request,
+    model: StepModel,
+    detokenizer: Detokenizer = KEEPS_SPECIAL_TOKENS,
     *,
-    skip_special_tokens: bool,
     choice: int = 0,
     chunks: Sequence[int] = range(1, sys.maxsize),
 ) -> Steps:
-    """Return the steps in which an engine would hand these tokens to its parser.
+    """Return the steps in which the engine of `model` would hand these tokens to its parser.
 
     The schedule's token limit and stop strings replace the request's, and may end the reply
-    early. `skip_special_tokens` is passed separately, because parsers override the request's.
-    `chunks` supplies the chunk number of each step.
+    early. The detokenizer is passed separately, because parsers override the request's settings
+    for it. `chunks` supplies the chunk number of each of the schedule's steps.
     """
     request = schedule.applied_to(request)
     if schedule.stop is not None and isinstance(generation.stop_reason, str):
         generation = replace(generation, stop_reason=None)  # That stop string is gone.
-    truncated = _truncate(generation, schedule, request)
+    truncated = _truncate(generation, schedule, request, detokenizer)
     token_ends = schedule.step_ends(len(truncated.token_ids), choice)
     if truncated is not generation:
         # The finish now comes with the last token, even if the server sent it in a later chunk.
         del token_ends[token_ends.index(token_ends[-1]) + 1 :]
-    return vllm.make_steps(
-        truncated, request, token_ends, chunks[: len(token_ends)], skip_special_tokens
-    )
+    chunks = chunks[: len(token_ends)]
+    if delayed := model.delayed_ends(truncated, request):
+        planned, token_ends = token_ends, list(_after_delays(token_ends, delayed, schedule))
+        # A step takes the chunk of its last token, so that all engines' steps share their rows.
+        chunks = [chunks[bisect_left(planned, end)] for end in token_ends]
+    return make_steps(truncated, request, token_ends, chunks, model, detokenizer)
 
 
 def simulate_choices(
     tokens: RecoveredTokens,
     request: Request,
+    model: StepModel,
+    detokenizer: Detokenizer = KEEPS_SPECIAL_TOKENS,
     what_if: Schedule = UNCHANGED,
-    *,
-    skip_special_tokens: bool,
 ) -> dict[int, Steps]:
     """Return each choice's steps as they were recorded, with whatever `what_if` changes.
 
@@ -58,25 +67,39 @@ def simulate_choices(
         if what_if.changes_step_sizes:
             chunks = range(first_chunk + turn, sys.maxsize, len(tokens.choices))
         has_own_sizes = what_if.interval or what_if.sizes is not None
+        schedule = what_if if has_own_sizes else replace(what_if, sizes=recorded.sizes)
         steps[choice] = simulate(
-            generation,
-            what_if if has_own_sizes else replace(what_if, sizes=recorded.sizes),
-            request,
-            skip_special_tokens=skip_special_tokens,
-            choice=choice,
-            chunks=chunks,
+            generation, schedule, request, model, detokenizer, choice=choice, chunks=chunks
         )
     return steps
 
 
-def _truncate(generation: Generation, schedule: Schedule, request: Request) -> Generation:
+def _after_delays(
+    token_ends: Sequence[int], delayed: Collection[int], schedule: Schedule
+) -> Iterator[int]:
+    """Yield the step ends that remain if no step but the last may end at a delayed count."""
+    last = token_ends[-1]
+    if schedule.interval and not schedule.edits:
+        # The interval counts from the last step that was sent, so a delay shifts all later steps.
+        due = 1
+        for end in range(1, last):
+            if end >= due and end not in delayed:
+                yield end
+                due = end + schedule.interval
+    else:
+        yield from (end for end in token_ends[:-1] if end not in delayed)
+    yield last
+
+
+def _truncate(
+    generation: Generation, schedule: Schedule, request: Request, detokenizer: Detokenizer
+) -> Generation:
     """End the generation at the schedule's token limit or stop string, if it reaches either."""
     length, limit = len(generation.token_ids), schedule.max_tokens
     if limit and (limit < length or (limit == length and not generation.finish_reason)):
         generation = generation.truncated(limit, "length")
     if schedule.stop:
-        skip_special_tokens = not request.is_set("skip_special_tokens", False)
-        text = vllm.detokenize(generation, request, skip_special_tokens)
-        if stop := vllm.find_stop_string(text, request, generation.stop_reason):
+        text = detokenize(generation, request, detokenizer)
+        if stop := find_stop_string(text, request, generation.stop_reason):
             generation = generation.truncated(stop.token_count, "stop", stop.text)
     return generation

@@ -17,7 +17,7 @@ from streamcheck.engines.specs import UserSpec
 from streamcheck.model.arguments import json_object
 from streamcheck.model.finding import CHANNELS, Channel
 from streamcheck.model.output import Output
-from streamcheck.rules import RULES, parser_crash
+from streamcheck.rules import RULES, call_identity, parser_crash
 from streamcheck.sweeping.harnesses import ASSEMBLE_REPLY, ENGINE_HARNESSES, USER_CLASS_HARNESS
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import request_fields
@@ -25,7 +25,13 @@ from streamcheck.sweeping.search import Fault
 from streamcheck_parsers.token_bytes import BYTE_TO_UNICODE
 
 _PROMPT_TOKENS = 12
-_REQUEST_FIELDS = ("tools", "tool_choice", "chat_template_kwargs", "parallel_tool_calls")
+_REQUEST_FIELDS = (
+    "tools",
+    "tool_choice",
+    "chat_template_kwargs",
+    "parallel_tool_calls",
+    "reasoning_effort",
+)
 _LINE_WIDTH = 100
 _DOCSTRING = '"""Each test gives the parser one reply in steps that an engine can produce."""'
 
@@ -34,9 +40,15 @@ def exportable(faults: Sequence[Fault]) -> list[Fault]:
     """Keep the first fault of each symptom and trigger that a test of the parser can show."""
     first: dict[object, Fault] = {}
     for fault in faults:
-        if RULES[fault.symptom.rule].is_about_parser:
+        if RULES[fault.symptom.rule].is_about_parser and _right_result_is_known(fault):
             first.setdefault((fault.symptom, fault.trigger), fault)
     return list(first.values())
+
+
+def _right_result_is_known(fault: Fault) -> bool:
+    """In an unknown format, the right reply is known only if one token a step gives it."""
+    needs_no_reply = fault.symptom.rule in (parser_crash.RULE.name, call_identity.RULE.name)
+    return bool(fault.expected) or fault.trigger in ("shared-step", "hold-back") or needs_no_reply
 
 
 def export_tests(faults: Sequence[Fault], origin: EngineParsers | UserSpec, path: Path) -> str:
@@ -145,6 +157,11 @@ def _assertions(fault: Fault) -> Iterator[str]:
     rule, correct = RULES[fault.symptom.rule], fault.correct_output
     if rule is parser_crash.RULE and not fault.expected:
         yield "assert any(got.values())"
+        return
+    if rule is call_identity.RULE:
+        yield "assert all(name for name, _ in got['calls'])"
+        yield "assert [len(ids) for ids in got['ids']] == [1] * len(got['calls'])"
+        yield "assert len(set().union(*got['ids'])) == len(got['calls'])"
         return
     # Where a call or a stray marker interrupts a channel, the whitespace beside it may differ.
     channels = [span.channel for span in fault.expected.spans] if fault.expected else []

@@ -64,8 +64,15 @@ def deltas(case, steps):
         """\
 def deltas(case, steps, reasoning=$reasoning, tool=$tool):
     tools = [Tool(**each) for each in case["request"].get("tools", [])]
-    thinks = case["request"].get("chat_template_kwargs", {}).get("enable_thinking") is not False
-    reasoning = reasoning and ReasoningParser(reasoning, force_reasoning=thinks)
+    if reasoning:
+        # The request turns thinking on or off, with the switch that this parser names.
+        switches = case["request"].get("chat_template_kwargs", {})
+        default = ReasoningParser(reasoning).detector.reasoning_default or "explicit_"
+        thinks = switches.get(default.removeprefix("explicit_"), "explicit_" not in default)
+        if default == "mistral":
+            thinks = case["request"].get("reasoning_effort") not in (None, "none")
+        options = {"force_reasoning": thinks, "tool_call_parser_active": bool(tool and tools)}
+        reasoning = ReasoningParser(reasoning, **options)
     tool = tool and FunctionCallParser(tools, tool)
     for count, (_, text) in enumerate(steps, 1):
         finished = count == len(steps)
@@ -78,7 +85,9 @@ def deltas(case, steps, reasoning=$reasoning, tool=$tool):
             yield {"content": content}
             for call in calls:
                 function = {"name": call.name, "arguments": call.parameters}
-                yield {"tool_calls": [{"index": call.tool_index, "function": function}]}
+                new_id = call.name and f"call_{count}_{call.tool_index}"  # The server makes it.
+                entry = {"index": call.tool_index, "id": new_id, "function": function}
+                yield {"tool_calls": [entry]}
 """,
     ),
     "hf": Harness(
@@ -124,7 +133,7 @@ def deltas(case, steps):
 ASSEMBLE_REPLY = '''\
 def reply(case, steps, **settings):
     """Put the deltas together as a client does. Whitespace beside a marker may go either way."""
-    whole, calls = {"reasoning": "", "content": ""}, {}
+    whole, calls, ids = {"reasoning": "", "content": ""}, {}, {}
     for delta in deltas({**case, "request": {**case["request"], **settings}}, steps):
         whole["reasoning"] += delta.get("reasoning") or delta.get("reasoning_content") or ""
         whole["content"] += delta.get("content") or ""
@@ -132,5 +141,7 @@ def reply(case, steps, **settings):
             call, function = calls.setdefault(part["index"], ["", ""]), part["function"] or {}
             call[0] = function.get("name") or call[0]
             call[1] += function.get("arguments") or ""
-    return {**{key: text.strip() for key, text in whole.items()}, "calls": [*calls.values()]}
+            ids.setdefault(part["index"], set()).update(filter(None, [part.get("id")]))
+    texts = {key: text.strip() for key, text in whole.items()}
+    return {**texts, "calls": [*calls.values()], "ids": [*ids.values()]}
 '''

@@ -13,6 +13,7 @@ from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.request import Request
 from streamcheck.model.schedule import Schedule
 from streamcheck.steps.simulate import simulate
+from streamcheck.steps.step_model import StepModel
 from streamcheck_parsers.boundary import ParserContext
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
@@ -30,6 +31,7 @@ class SweepJob(Struct, frozen=True, eq=False):
     families: FamilyTable
     dialect: str
     is_excerpt: bool
+    step_model: StepModel
 
 
 def prepare_jobs(
@@ -44,10 +46,12 @@ def prepare_jobs(
         if steps.generation.token_ids:
             first_with_ids.setdefault(steps.generation.token_ids, choice)
     family = parser.family_for(analysis.config.family) or parser.declared_config.family
-    return [_job(analysis, choice, family) for choice in first_with_ids.values()]
+    return [_job(analysis, choice, family, parser) for choice in first_with_ids.values()]
 
 
-def _job(analysis: Analysis, choice: int, family: Family | None) -> SweepJob:
+def _job(
+    analysis: Analysis, choice: int, family: Family | None, parser: ParserUnderTest
+) -> SweepJob:
     generation, request = analysis.steps[choice].generation, analysis.loaded.request
     # With `include_stop_str_in_output` or SGLang's `no_stop_trim` on, nothing is held back.
     switches = {"no_stop_trim": False} if request.is_set("no_stop_trim", True) else {}
@@ -55,16 +59,18 @@ def _job(analysis: Analysis, choice: int, family: Family | None) -> SweepJob:
     # A reply that never finished is swept as if the token limit had ended it.
     finished = analysis.result.outputs[choice].finished
     schedule = Schedule(stop=(), max_tokens=None if finished else len(generation.token_ids))
-    steps = simulate(generation, schedule, plain_request, skip_special_tokens=False)
+    model = analysis.step_model(parser)
+    steps = simulate(generation, schedule, plain_request, model)
     return SweepJob(
         source=analysis.loaded.source,
         choice=choice,
         generation=steps.generation,
         request=steps.request,
         had_stop_strings=bool(request.stop_strings),
-        context=context_for(analysis, steps.request, family),
+        context=context_for(analysis, steps.request, family, parser),
         family=family,
         families=analysis.families,
         dialect=analysis.dialect,
         is_excerpt=analysis.is_excerpt,
+        step_model=model,
     )

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamcheck.model.schedule import Schedule, format_sizes
-from streamcheck.rules import lost_text
 from streamcheck.sweeping.schedules import request_fields
 from streamcheck.sweeping.search import Fault, SweepResult
 
@@ -58,6 +57,9 @@ class SweepReport:
     faults: list[FaultReport]
     heat_map: list[list[int | None]]
     skipped: list[dict[str, str]]
+    step_model: str
+    tokenizer: str | None
+    reply_can_occur: bool
     fixed: list[dict[str, str]] = field(default_factory=list)
     """The faults of the baseline that were not found again."""
 
@@ -73,7 +75,10 @@ def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> Sweep
         tokens_covered=result.boundary_count,
         faults=[_fault(fault, replay_options) for fault in result.faults],
         heat_map=result.heat_map,
-        skipped=[{"rule": lost_text.RULE.name, "why": str(why)} for why in result.no_diff_reasons],
+        skipped=[{"rule": rule, "why": str(why)} for rule, why in result.skipped],
+        step_model=result.step_model.name,
+        tokenizer=result.tokenizer,
+        reply_can_occur=result.reply_can_occur,
     )
 
 

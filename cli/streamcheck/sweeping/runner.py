@@ -15,12 +15,12 @@ from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed,
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.finding import Finding
 from streamcheck.model.output import Output
-from streamcheck.model.schedule import UNCHANGED, Schedule
+from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules import schedule_mismatch
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Rule
-from streamcheck.rules.running import rules_for, run_rule
+from streamcheck.rules.running import rules_for, run_rule, run_rules
 from streamcheck.steps.simulate import simulate
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
@@ -45,8 +45,10 @@ class ScheduleRunner:
         self._rules = rules_for(Sender.PARSER)
         self._symptoms_by_reply: dict[Hashable, frozenset[Symptom]] = {}
         with self._reporting_failure(()):
-            self._skip_special_tokens = parser.runner.skips_special_tokens(job.context)
-        self.space = ScheduleSpace(job.generation, self._steps(UNCHANGED).parser_text)
+            self._detokenizer = parser.runner.detokenizer(job.context)
+            reply_ids = job.generation.token_ids[: job.generation.length_before_stop_token]
+            self.grammar_allows_reply = parser.runner.grammar_allows(job.context, reply_ids)
+        self.space = ScheduleSpace(job.generation, job.step_model)
 
         [(_, steps, run)] = self._run_parser(parser, [self.space.token_by_token])
         output = output_of_run(run, steps, job.choice)
@@ -54,6 +56,7 @@ class ScheduleRunner:
         self._config = config_of_parser(parser, job.family, [output], [steps])
         self._reference = reference_parser(self._config)
         self.token_by_token = self._evidence(output, steps)
+        self.skipped = run_rules(self._rules, {job.choice: self.token_by_token}).skipped
         by_reference = self.reference_output(self.space.token_by_token)
         self.model_errors = set(self._errors(self._evidence(by_reference, steps)))
         """The reference parser has these errors too, so they come from the model."""
@@ -98,8 +101,8 @@ class ScheduleRunner:
         return errors
 
     def _steps(self, schedule: Schedule) -> Steps:
-        job, skip = self.job, self._skip_special_tokens
-        return simulate(job.generation, schedule, job.request, skip_special_tokens=skip)
+        job = self.job
+        return simulate(job.generation, schedule, job.request, job.step_model, self._detokenizer)
 
     def _run_parser(
         self, parser: ParserUnderTest, schedules: Sequence[Schedule]
@@ -151,13 +154,18 @@ class ScheduleRunner:
 def _assembled(run: ParserRun) -> Hashable:
     """Return what a client is left with after a run, however that was divided into deltas."""
     calls: dict[int | None, list[str]] = defaultdict(list)
+    # Call IDs are random, so what counts is where each is sent, and which of them are the same.
+    id_numbers: dict[str, int] = {}
     for delta in run.deltas:
         for call in delta.tool_calls:
-            calls[call.index] += [f"\0{call.name}\0" if call.name else "", call.arguments]
+            if call.id or call.name:
+                number = id_numbers.setdefault(call.id, len(id_numbers)) if call.id else None
+                calls[call.index].append(f"\0{number} {call.name}\0")
+            calls[call.index].append(call.arguments)
     reasoning = "".join([delta.reasoning for delta in run.deltas])
     content = "".join([delta.content for delta in run.deltas])
     crash = run.crash and (run.crash.summary, run.crash.step)
-    return reasoning, content, *map("".join, calls.values()), run.finish_reason, crash
+    return reasoning, content, *calls, *map("".join, calls.values()), run.finish_reason, crash
 
 
 def _place(rule: Rule, finding: Finding, evidence: Evidence) -> str:

@@ -1,20 +1,22 @@
 """The schedules that a sweep tries for one reply, and which of two schedules is the simpler.
 
-In all of them the first token is a step of its own, and the last step finishes the reply.
+Under a stream interval the first token is a step of its own. In the other schedules it need not be,
+since a busy API server merges all the outputs that it has not yet read.
 """
 
 import random
 from collections.abc import Collection, Iterable, Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
 from streamcheck.model.generation import Generation
 from streamcheck.model.schedule import Schedule
+from streamcheck.steps.step_model import StepModel
 
 MAX_HOLD_BACK = 48
 INTERVALS = (*range(1, 17), None)
-"""None stands for the whole reply in one step."""
+"""None stands for an interval longer than the reply."""
 _RANDOM_SCHEDULES = 100
 _LARGEST_RANDOM_STEP = 8
 _LONG_REPLY = 160
@@ -48,7 +50,8 @@ class ScheduleSpace:
     long one it is only those near a marker or an end, since parsers do nothing new in between.
     """
 
-    def __init__(self, generation: Generation, parser_text: str) -> None:
+    def __init__(self, generation: Generation, model: StepModel) -> None:
+        self._generation, self._model = generation, model
         self.token_count = length = len(generation.token_ids)
         self._allowed: Collection[int] = range(1, length + 1)
         if length > _LONG_REPLY:
@@ -58,7 +61,7 @@ class ScheduleSpace:
             self._allowed = {at + n for at in centres for n in offsets if 0 < at + n <= length}
         self.boundaries = sorted(self._allowed)
         # A stop string of a character that is not in the text holds back, but never matches.
-        self._unused = next((char for char in "#@~^|§¤" if char not in parser_text), "\ue000")
+        self._unused = next((char for char in "#@~^|§¤" if char not in generation.text), "\ue000")
         self.token_by_token = self._schedule(self.boundaries, 0, None)
 
     def with_ends(
@@ -67,10 +70,11 @@ class ScheduleSpace:
         """Return the schedule whose steps end at these token counts, if they are boundaries."""
         last = max_tokens or self.token_count
         kept = {end for end in ends if end < last and end in self._allowed}
-        return self._schedule(sorted({1, *kept, last}), hold_back, max_tokens)
+        return self._schedule(sorted({*kept, last}), hold_back, max_tokens)
 
     def with_interval(self, interval: int | None) -> Schedule:
-        return self.with_ends(n for n in self.boundaries if interval and (n - 1) % interval == 0)
+        interval = interval or self.token_count
+        return self.with_ends(n for n in self.boundaries if (n - 1) % interval == 0)
 
     def with_hold_back(self, schedule: Schedule, hold_back: int) -> Schedule:
         return replace(schedule, stop=self._stop_strings(hold_back))
@@ -81,17 +85,34 @@ class ScheduleSpace:
             interval=interval, stop=self._stop_strings(hold_back), max_tokens=max_tokens
         )
 
+    def stop_string_that_merges(self, schedule: Schedule) -> Schedule | None:
+        """Return a stop string that makes SGLang merge the tokens of this schedule's shared step.
+
+        It delays each step whose text so far is the start of the stop string, which never matches.
+        """
+        offsets = [0, *self._generation.decoded.ends]
+        for start, end in pairwise([0, *accumulate(schedule.sizes or ())]):
+            if text := self._generation.text[offsets[start] : offsets[end - 1]]:
+                return Schedule(interval=1, stop=(text + self._unused,))
+        return None
+
     def plan(self, seed: int) -> list[Schedule]:
         """Return the schedules to run, the most useful first, as a budget may end the sweep."""
         return list(dict.fromkeys([self.token_by_token, *self._varied(seed)]))
 
     def _varied(self, seed: int) -> Iterator[Schedule]:
-        hold_backs = range(1, MAX_HOLD_BACK + 1)
+        truncations = (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
+        if not self._model.serve_command:  # The engine never puts two tokens in one step.
+            yield from truncations
+            return
+        hold_backs = range(1, MAX_HOLD_BACK + 1) if self._model.holds_text_back else ()
         first, *others = regular = [self.with_interval(interval) for interval in INTERVALS]
         yield from regular
         yield from (self.with_hold_back(first, hold_back) for hold_back in hold_backs)
-        yield from (self.with_ends([end]) for end in self.boundaries)
-        yield from (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
+        for end in self.boundaries:
+            yield from (self.with_ends([1, end]), self.with_ends([end]))
+        yield from (self.with_ends(self.boundaries[n:]) for n in range(1, _LARGEST_RANDOM_STEP))
+        yield from truncations
         chance = random.Random(seed)
         for _ in range(_RANDOM_SCHEDULES):
             ends, index = [], 0

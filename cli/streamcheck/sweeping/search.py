@@ -11,13 +11,14 @@ from msgspec import Struct
 
 from streamcheck.diff.expected import ExpectedReply
 from streamcheck.engines.parser_under_test import ParserUnderTest
-from streamcheck.model.finding import Finding
+from streamcheck.model.finding import Finding, Skipped
 from streamcheck.model.inputs import LoadedInput
-from streamcheck.model.message import Message
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules import RULES, schedule_mismatch
+from streamcheck.steps.models import SGLANG
+from streamcheck.steps.step_model import StepModel
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.runner import ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK, complexity
@@ -63,8 +64,13 @@ class SweepResult(Struct, frozen=True):
     """At how many of the tokens the steps were varied."""
     heat_map: list[list[int | None]]
     """For each interval and hold-back, how many symptoms it showed. None if it was not run."""
-    no_diff_reasons: Sequence[Message]
-    """Why the parser could only be compared with itself, if that is so."""
+    skipped: Sequence[Skipped]
+    """The rules that could not run. Without `lost-text`, the parser was compared with itself."""
+    step_model: StepModel
+    tokenizer: str | None
+    """Which tokenizer an engine's parser was given: "real" or "stand-in"."""
+    reply_can_occur: bool
+    """False if the parser gives its engine a grammar under which no model can write this reply."""
     parser_seconds: float
 
 
@@ -90,7 +96,6 @@ def sweep_input(
             done += batch_size
             progress(done, planned)
     heat_map = _heat_map(runners)  # Before shrinking adds its own schedules to the results.
-    without_diff = (runner.token_by_token for runner in runners if not runner.token_by_token.diff)
     return SweepResult(
         source=loaded.source,
         parser=parser.name,
@@ -100,7 +105,10 @@ def sweep_input(
         token_count=sum(runner.space.token_count for runner in runners),
         boundary_count=sum(len(runner.space.boundaries) for runner in runners),
         heat_map=heat_map,
-        no_diff_reasons=list(dict.fromkeys(each.no_diff_reason for each in without_diff)),
+        skipped=list(dict.fromkeys(each for runner in runners for each in runner.skipped)),
+        step_model=runners[0].job.step_model,
+        tokenizer=parser.tokenizer_kind(runners[0].job.context),
+        reply_can_occur=all(runner.grammar_allows_reply for runner in runners),
         parser_seconds=sum(runner.parser_seconds for runner in runners),
     )
 
@@ -190,15 +198,21 @@ def _server_setting(
     runner: ScheduleRunner, symptom: Symptom, simplest: Schedule, failing: Collection[Schedule]
 ) -> Schedule | None:
     """Find the mildest settings of a real server that show the symptom, and confirm them."""
-    space = runner.space
-    settings = (
+    space, model = runner.space, runner.job.step_model
+    if not runner.grammar_allows_reply:
+        return None
+    regular_settings = (
         space.server_setting(interval or space.token_count, hold_back, None)
         for interval, regular in ((each, space.with_interval(each)) for each in INTERVALS)
         for hold_back in range(MAX_HOLD_BACK + 1)
         if space.with_hold_back(regular, hold_back) in failing
     )
-    only_limit = [space.server_setting(1, 0, simplest.max_tokens)]
-    for setting in only_limit if simplest.max_tokens else islice(settings, _SERVER_SETTINGS_TRIED):
+    settings = list(islice(regular_settings, _SERVER_SETTINGS_TRIED))
+    if simplest.max_tokens:
+        settings = [space.server_setting(1, 0, simplest.max_tokens)]
+    elif model is SGLANG and (merging := space.stop_string_that_merges(simplest)):
+        settings.append(merging)
+    for setting in settings:
         runner.run([setting])
         if symptom in runner.results[setting]:
             return setting

@@ -40,16 +40,16 @@ def keep_one_shared_step(schedule: Schedule, space: ScheduleSpace) -> Iterator[S
     boundaries = space.boundaries
     yield _with_ends(schedule, space, boundaries)
     for removed in range(1, _LARGEST_SHORT_STEP):
-        for at in reversed(range(1, len(boundaries) - removed)):
+        for at in reversed(range(len(boundaries) - removed)):
             yield _with_ends(schedule, space, boundaries[:at] + boundaries[at + removed :])
-    for start, end in pairwise(_ends(schedule)):
+    for start, end in pairwise([0, *_ends(schedule)]):
         yield _with_ends(schedule, space, [at for at in boundaries if not start < at < end])
 
 
 def split_a_step(schedule: Schedule, space: ScheduleSpace) -> Iterator[Schedule]:
     """Split one step into single tokens, or else in two."""
     ends = _ends(schedule)
-    for start, end in pairwise(ends):
+    for start, end in pairwise([0, *ends]):
         inside = [at for at in space.boundaries if start < at < end]
         yield _with_ends(schedule, space, ends + inside)
     for at in space.boundaries:

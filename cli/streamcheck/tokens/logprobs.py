@@ -1,17 +1,17 @@
 """Recovers the generated tokens from a stream's logprobs, which give their text but no IDs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from streamcheck.detect.family import Clues, detect_family
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.stream import ChunkChoice, Stream
-from streamcheck.tokens.assigning import AssignedTokens
+from streamcheck.tokens.assigning import AssignedTokens, text_sent_in
+from streamcheck.tokens.pieces import decode_pieces
 from streamcheck.tokens.tokenizing import Tokenizer
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.token_bytes import bytes_of_vocabulary_entry
 
 _SHAPE_OF_MARKER = re.compile(r"<\S{3,}>|\[[^\sa-z0-9]\S+\]")
 _REPLACEMENT = "\ufffd".encode()
@@ -29,9 +29,9 @@ def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedToken
     def listed(entry: ChunkChoice) -> list[bytes]:
         return [t.data or stream.token_table[t.id].data or b"" for t in entry.logprobs or ()]
 
-    sent_text = "".join(map(_text_of, entries))
+    sent_text = text_sent_in(stream)
     texts = {data: data.decode(errors="replace") for entry in entries for data in listed(entry)}
-    true_bytes = _true_bytes(texts, sent_text, families)
+    true_bytes = {data: data for data in texts} | decode_pieces(texts, sent_text, families)
     all_tokens = [true_bytes[data] for entry in entries for data in listed(entry)]
 
     text = b"".join(all_tokens).decode(errors="replace")
@@ -59,34 +59,6 @@ def tokens_from_logprobs(stream: Stream, families: FamilyTable) -> AssignedToken
     return AssignedTokens(by_choice, tokenizer.table, prompt, TokenOrigin.LOGPROBS, missing)
 
 
-def _text_of(entry: ChunkChoice) -> str:
-    reasoning, content, calls = entry.delta
-    return reasoning + content + "".join(call.arguments for call in calls)
-
-
 def _usable(tokens: Iterable[bytes]) -> list[bytes]:
     """Leave out the tokens whose bytes the server replaced with U+FFFD, or did not give."""
     return [data for data in tokens if data and _REPLACEMENT not in data]
-
-
-def _true_bytes(
-    texts: Mapping[bytes, str], sent_text: str, families: FamilyTable
-) -> dict[bytes, bytes]:
-    """Map each listed token to its bytes.
-
-    Some servers list tokens as the vocabulary file has them: with Ġ or ▁ for a space, and `<0xF0>`
-    for a byte. Ġ or ▁ counts as such an escape only if the sent text never contains it.
-    """
-
-    def is_escape(letter: str) -> bool:
-        return letter not in sent_text and any(text.startswith(letter) for text in texts.values())
-
-    is_byte_level, is_sentencepiece = is_escape("Ġ") or is_escape("Ċ"), is_escape("▁")
-    true_bytes = {}
-    for data, text in texts.items():
-        true_bytes[data] = data
-        if is_sentencepiece and not families.is_special_token(text):
-            true_bytes[data] = text.replace("▁", " ").encode()
-        if is_byte_level or (text.startswith("<0x") and text not in sent_text):
-            true_bytes[data] = bytes_of_vocabulary_entry(text) or true_bytes[data]
-    return true_bytes

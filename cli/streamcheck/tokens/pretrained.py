@@ -15,7 +15,7 @@ def open_user_tokenizer(name: str) -> tuple[UserTokenizer, TokenTable]:
     vocabulary = load_tokenizer(name)
     table = TokenTable(vocabulary.source)
     table.add(vocabulary.added_tokens())
-    return UserTokenizer(_location_of(name), vocabulary.tokens_of), table
+    return UserTokenizer(_location_of(name), vocabulary.tokens_of, vocabulary.end_token), table
 
 
 @cache

@@ -5,17 +5,23 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from streamcheck.detect.engine import detect_engine
+from streamcheck.detect.unknown_markup import looks_like_marker
 from streamcheck.model.generation import Generation, TokenOrigin
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.recovered import RecoveredChoice, RecoveredTokens
 from streamcheck.model.request import Request
 from streamcheck.model.schedule import Schedule
-from streamcheck.model.stream import Stream
+from streamcheck.model.stream import ChunkChoice, Stream
 from streamcheck.model.tokens import TokenTable
-from streamcheck.tokens.assigning import AssignedTokens, assign_to_chunks
+from streamcheck.tokens.assigning import AssignedTokens, assign_to_chunks, text_sent_in
 from streamcheck.tokens.logprobs import tokens_from_logprobs
-from streamcheck.tokens.verify import find_problem, tokens_match_deltas
+from streamcheck.tokens.pieces import SENTENCEPIECE_SPACE, decode_pieces
+from streamcheck.tokens.server_vocabulary import ServerVocabulary
+from streamcheck.tokens.verify import find_problem, may_lack_chunks, tokens_match_deltas
 from streamcheck_parsers.family_table import FamilyTable
+
+_TOKENS_IN_STOP_STRING = 64
 
 
 def recover_tokens(loaded: LoadedInput, families: FamilyTable) -> RecoveredTokens:
@@ -31,7 +37,7 @@ def recover_tokens(loaded: LoadedInput, families: FamilyTable) -> RecoveredToken
     if isinstance(loaded, StepRecording):
         found = AssignedTokens(loaded.unparsed_deltas, loaded.token_table, loaded.prompt)
     else:
-        found = _best_token_source(loaded, families)
+        found = _best_token_source(_with_pieces_decoded(loaded, families), families)
     return to_generations(found, loaded, families)
 
 
@@ -39,6 +45,11 @@ def to_generations(
     found: AssignedTokens, loaded: Stream | StepRecording, families: FamilyTable
 ) -> RecoveredTokens:
     """Separate the tokens from the chunks that they came in, and verify them."""
+    stream = loaded if isinstance(loaded, Stream) else None
+    has_vllm_ids = found.origin is TokenOrigin.CHUNK_IDS and (
+        not stream or detect_engine(stream) == "vllm"
+    )
+    missing_tokens = None if stream and may_lack_chunks(stream) else found.missing_tokens
     choices = {}
     for choice, entries in found.by_choice.items():
         # A chunk with neither tokens nor a finish, such as the one with the role, is no step.
@@ -52,16 +63,16 @@ def to_generations(
                 origin=found.origin,
                 finish_reason=steps[-1].finish_reason,
                 stop_reason=steps[-1].stop_reason,
-                last_token_can_stop=ends_with_stop_token(
-                    ids, found.table, loaded.request, families
+                last_token_can_stop=(
+                    ends_with_stop_token(ids, found.table, loaded.request, families)
+                    or (has_vllm_ids and _is_vllm_end_token(ids, steps[-1], found.table, loaded))
                 ),
-                missing_tokens=found.missing_tokens,
+                missing_tokens=missing_tokens,
             )
             sizes = tuple(map(len, step_ids))
             chunks = [step.chunk for step in steps]
             choices[choice] = RecoveredChoice(generation, Schedule(sizes=sizes), chunks)
     tokens = RecoveredTokens(choices, found.table, found.prompt, found.origin)
-    stream = loaded if isinstance(loaded, Stream) else None
     return replace(tokens, problem=find_problem(tokens, found.by_choice, stream))
 
 
@@ -77,6 +88,38 @@ def ends_with_stop_token(
     last = table[ids[-1]]
     is_end_of_turn = last.added and last.text not in families.marker_tokens
     return is_end_of_turn or last.id in request.items("stop_token_ids")
+
+
+def _is_vllm_end_token(
+    ids: Sequence[int], finish: ChunkChoice, table: TokenTable, loaded: Stream | StepRecording
+) -> bool:
+    """vLLM leaves `stop_reason` null only for the end token, whatever that token looks like."""
+    if not finish.token_ids or finish.finish_reason not in ("stop", "tool_calls"):
+        return False
+    request, last = loaded.request, table[ids[-1]].text
+    # Some releases say "tool_calls" at the token limit, and a gateway may drop the `stop_reason`.
+    ending = table.decode(ids[-_TOKENS_IN_STOP_STRING:])
+    has_other_cause = (
+        finish.stop_reason is not None
+        or (finish.finish_reason == "tool_calls" and len(ids) == request.max_tokens)
+        or any(stop in ending for stop in request.stop_strings)
+    )
+    reasoning, content, calls = finish.delta
+    sent = reasoning + content + "".join(call.arguments for call in calls)
+    return not has_other_cause and (looks_like_marker(last) or not sent.endswith(last))
+
+
+def _with_pieces_decoded(stream: Stream, families: FamilyTable) -> Stream:
+    """An earlier release recorded the text from `/detokenize` as it came, `▁` included."""
+    table = stream.token_table
+    texts = {token: token.text for token in table.by_id.values() if not token.added}
+    if table.source != ServerVocabulary.source or SENTENCEPIECE_SPACE not in "".join(
+        texts.values()
+    ):
+        return stream
+    decoded = decode_pieces(texts, text_sent_in(stream), families)
+    changed = {token.id: token._replace(data=data) for token, data in decoded.items()}
+    return replace(stream, token_table=TokenTable(table.source, table.by_id | changed))
 
 
 def _best_token_source(stream: Stream, families: FamilyTable) -> AssignedTokens:

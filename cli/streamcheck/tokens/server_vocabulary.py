@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from streamcheck.model.tokens import TokenTable
+from streamcheck.tokens.pieces import SENTENCEPIECE_SPACE, decode_pieces
 from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.family_table import FamilyTable
 
@@ -37,13 +38,16 @@ class ServerVocabulary:
         self._later_separator = twice.removeprefix(self._first_separator)
         if SEPARATOR not in self._later_separator:
             raise ValueError("/detokenize does not undo /tokenize")
+        self._gives_pieces = self._first_separator.startswith(SENTENCEPIECE_SPACE)
+        """The endpoint joins the vocabulary's pieces, and does not decode them."""
         self._text_by_id: dict[int, str] = {}
         """What each token decodes to on its own."""
 
     def added_tokens(self) -> list[Token]:
         """Return the known families' markers that are single tokens. No endpoint lists them all."""
-        encoded = {text: self._tokenize(text) for text in sorted(self._families.marker_tokens)}
-        return [self._token(ids[0], text) for text, ids in encoded.items() if len(ids) == 1]
+        markers = self._families.marker_tokens
+        tokens = self.look_up(self._tokenize(SEPARATOR.join(sorted(markers))))
+        return [token for token in tokens if token.text in markers]
 
     def look_up(self, ids: Sequence[int]) -> list[Token]:
         texts, distinct = self._text_by_id, dict.fromkeys(ids)
@@ -70,7 +74,8 @@ class ServerVocabulary:
     def _token(self, token_id: int, text: str) -> Token:
         special = self._families.is_special_token(text)  # The endpoints do not say.
         added = special or text in self._families.marker_tokens
-        return Token(token_id, text.encode(), added, special)
+        pieces = decode_pieces({0: text}, "", self._families) if self._gives_pieces else {}
+        return Token(token_id, pieces.get(0, text.encode()), added, special)
 
     def _decode_partial_tokens(self, runs: set[tuple[int, ...]]) -> dict[tuple[int, ...], str]:
         """Split runs of partial tokens into the shortest groups that are whole characters.

@@ -28,10 +28,12 @@ class Tokenizer:
         real: UserTokenizer | None = None,
         real_tokens: TokenTable | None = None,
         special: Iterable[str] = (),
+        markers: Collection[str] = (),
     ) -> None:
         """`real` is the user's tokenizer, and `real_tokens` has the tokens already taken from it.
 
-        `special` lists more texts that become special tokens.
+        `special` lists more texts that become special tokens, and `markers` more added tokens that
+        are not special.
         """
         self.table = TokenTable("word pieces")
         """Every token that it has given out."""
@@ -44,8 +46,9 @@ class Tokenizer:
         else:
             for text in self._markers:
                 self._add(text.encode(), added=True, special=families.is_special_token(text))
-            for text in special:
-                self._add(text.encode(), added=True, special=True)
+            for text in (*special, *markers):
+                self._add(text.encode(), added=True, special=text not in markers)
+                self._markers += (text,)
 
     def encode(self, text: str, boundaries: Collection[int] = ()) -> list[int]:
         """Return the text's IDs. A word piece also ends at each offset in `boundaries`."""

@@ -33,6 +33,9 @@ def chunk_detail(
     """
     lines = [*_step_lines(layers, steps, key)]
     for column in layers.columns:
+        if texts := column.own_step_texts:
+            text = render_stream_text(texts.get(key, "")[:_LONGEST_TEXT])
+            lines.append(_labelled("parser got", text))
         label = visible(column.name) if column.replay else "server sent"
         lines.append(_labelled(label, _delta(column, row, key)))
     for index, column in enumerate(layers.columns):

@@ -75,6 +75,8 @@ def origin_of_tokens(analysis: Analysis) -> str:
 
 def origin_of_steps(analysis: Analysis) -> str:
     loaded = analysis.loaded
+    if analysis.tokens.origin is TokenOrigin.FINAL_IDS and not analysis.what_if.changes_step_sizes:
+        return "steps inferred from the deltas"
     if analysis.has_what_if or isinstance(loaded, Stream):
         return "steps simulated from the IDs"
     if isinstance(loaded, RawText):

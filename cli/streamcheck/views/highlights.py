@@ -65,5 +65,5 @@ class Highlights:
                     self.markers.add((steps.chunks[step], choice))
         for _, start, end in diff.missing_text:
             for step in range(steps.step_with_text_at(start), steps.step_with_text_at(end - 1) + 1):
-                offset = steps.parser_start(step)
+                offset = steps.parser_start(bisect_left(steps.chunks, steps.chunks[step]))
                 self.lost[steps.chunks[step], choice].append((start - offset, end - offset))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis, Replay
+from streamcheck.diff.reliability import is_about_unknown_format
 from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import visible
@@ -75,7 +76,8 @@ def replay_verdict(replay: Replay) -> Text:
     title = Text(visible(replay.parser_name), "bold")
     if replay.not_replayed:
         return Text.assemble(title, ": not replayed: ", visible(str(replay.not_replayed)))
-    return Text.assemble(title, ": ", tally(replay.own_findings), *_remarks(replay))
+    verdict = tally(replay.own_findings) + _caveat(replay.result)
+    return Text.assemble(title, ": ", verdict, *_remarks(replay))
 
 
 def _show_result(out: Terminal, result: CheckResult) -> None:
@@ -84,10 +86,14 @@ def _show_result(out: Terminal, result: CheckResult) -> None:
 
 
 def _verdict(result: CheckResult) -> Text:
-    verdict = tally(result.findings)
-    if result.unchecked_text_reasons:
-        verdict.append(", but the text could not be checked against its tokens", "yellow")
-    return verdict
+    return tally(result.findings) + _caveat(result)
+
+
+def _caveat(result: CheckResult) -> Text:
+    reasons = result.unchecked_text_reasons
+    if any(map(is_about_unknown_format, reasons)):
+        return Text(", but the reply's format is unknown, so its text was not checked", "yellow")
+    return Text(", but the text could not be checked against its tokens" * bool(reasons), "yellow")
 
 
 def _remarks(replay: Replay) -> Iterator[str | tuple[str, str]]:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from streamcheck.model.wording import count, quote, visible
+from streamcheck.rules import lost_text
+from streamcheck.steps.models import STEP_MODELS
+from streamcheck.steps.step_model import StepModel
 from streamcheck.sweeping.report import FaultReport, SweepReport
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck.views.console import Terminal
@@ -24,6 +27,10 @@ _HEAT_MAP_LEGEND = (
     "· no faults   - some faults, but no more than at one token a step",
     "1-9 that many more faults than at one token a step   ? not run",
 )
+_STAND_IN_CAVEAT = (
+    "The parser had a stand-in tokenizer. With --tokenizer, the steps and the suggested server "
+    "settings are exact for that model."
+)
 _SHARED_STEPS_SHOWN = 3
 
 
@@ -32,18 +39,22 @@ class _Occurrence(NamedTuple):
 
     source: str
     fault: FaultReport
+    report: SweepReport
 
 
 def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     """Print the reports of one parser. The baseline's known and fixed faults get one line each."""
-    out.paragraph(reports[0].parser, "bold")
+    out.paragraph(visible(reports[0].parser), "bold")
     for report in reports:
         out.paragraph(_summary(report), prefix=Text("  "))
-    out.line()
-    for line in _heat_map(reports):
-        out.put(line)
-    for legend_line in _HEAT_MAP_LEGEND:
-        out.paragraph(legend_line, "dim")
+    if any(report.tokenizer == "stand-in" for report in reports):
+        out.paragraph(_STAND_IN_CAVEAT, "dim", prefix=Text("  "))
+    if with_intervals := [each for each in reports if _model_of(each).serve_command]:
+        out.line()
+        for line in _heat_map(with_intervals):
+            out.put(line)
+        for legend_line in _HEAT_MAP_LEGEND:
+            out.paragraph(legend_line, "dim")
     for occurrences in _group_faults(reports):
         fault = occurrences[0].fault
         if fault.known:
@@ -65,7 +76,9 @@ def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
         for fault in report.faults:
             source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
             key = fault.known, fault.rule, fault.place, fault.trigger
-            groups[key].append(_Occurrence(source, fault))
+            groups[key].append(_Occurrence(source, fault, report))
+    for occurrences in groups.values():  # The first is shown in full, so it should be a real one.
+        occurrences.sort(key=lambda each: not each.report.reply_can_occur)
     return sorted(groups.values(), key=lambda occurrences: occurrences[0].fault.known)
 
 
@@ -83,14 +96,28 @@ def _summary(report: SweepReport) -> Text:
     if report.tokens_covered < report.tokens:
         details += f"; step boundaries were tried at {report.tokens_covered:,} of {report.tokens:,}"
         details += " tokens, near the markers and at both ends of the reply"
+    caveats = ""
     for skip in report.skipped:
-        details += f"; compared only with the parser's output at one token a step: {skip['why']}"
-    return Text.assemble(visible(report.source), ": ", verdict, visible(details))
+        if skip["rule"] == lost_text.RULE.name:
+            caveats += ", but the output was compared only with the parser's own at one token a "
+            caveats += f"step: {skip['why']}"
+    if not report.reply_can_occur:
+        caveats += "; this reply cannot occur on a real server, as the parser's grammar forbids it"
+    return Text.assemble(
+        visible(report.source), ": ", verdict, visible(details), (visible(caveats), "yellow")
+    )
+
+
+def _model_of(report: SweepReport) -> StepModel:
+    return next(model for model in STEP_MODELS.values() if model.name == report.step_model)
 
 
 def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
     """Yield a row for each stream interval, with a character for each hold-back."""
     token_by_token = [report.heat_map[0][0] or 0 for report in reports]
+    if not any(_model_of(report).holds_text_back for report in reports):
+        yield from _intervals_only(reports, token_by_token)
+        return
     ruler = "".join(str(hold_back).ljust(8) for hold_back in range(0, MAX_HOLD_BACK + 1, 8))
     yield Text(f"{'':9}characters held back by a stop string", "dim")
     yield Text(f"interval {ruler}", "dim")
@@ -99,6 +126,16 @@ def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
         for fault_counts in zip(*(report.heat_map[row] for report in reports), strict=True):
             line.append(*_heat_map_cell(fault_counts, token_by_token))
         yield line
+
+
+def _intervals_only(reports: Sequence[SweepReport], token_by_token: Sequence[int]) -> list[Text]:
+    """For an engine that holds no text back, the map is one row with a cell for each interval."""
+    heading = "interval " + "".join(f"{interval or 'all':>4}" for interval in INTERVALS)
+    row = Text("faults   ", "dim")
+    for fault_counts in zip(*([row[0] for row in r.heat_map] for r in reports), strict=True):
+        character, style = _heat_map_cell(fault_counts, token_by_token)
+        row.append(f"{character:>4}", f"not dim {style}")
+    return [Text(heading, "dim"), row]
 
 
 def _heat_map_cell(
@@ -130,7 +167,7 @@ def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     out.paragraph(choice + fault.message, prefix=Text("  "))
     if schedule := _describe_simplest_schedule(fault):
         out.paragraph(schedule, prefix=_label("simplest schedule"))
-    out.paragraph(_describe_server_setting(fault), prefix=_label("on a real server"))
+    out.paragraph(_describe_server_setting(occurrences[0]), prefix=_label("on a real server"))
     # The command is not wrapped, so that it can be copied.
     out.put(Text.assemble(_label("to reproduce"), visible(fault.command)))
     if other_sources := [each.source for each in occurrences[1:]]:
@@ -156,12 +193,15 @@ def _describe_simplest_schedule(fault: FaultReport) -> str:
     return ", ".join(phrases)
 
 
-def _describe_server_setting(fault: FaultReport) -> str:
+def _describe_server_setting(occurrence: _Occurrence) -> str:
+    _, fault, report = occurrence
+    if not report.reply_can_occur:
+        return "it cannot happen with this reply, which the parser's grammar forbids"
     if not fault.server:
         return "no setting was found that causes it, but load or speculative decoding can"
     settings = []
     if fault.server.flags:
-        settings.append(f"vllm serve {' '.join(fault.server.flags)}")
+        settings.append(f"{_model_of(report).serve_command} {' '.join(fault.server.flags)}")
     if fault.server.request:
         settings.append(f"{json.dumps(fault.server.request, ensure_ascii=False)} in the request")
     return ", with ".join(settings) or "it happens with the default settings"

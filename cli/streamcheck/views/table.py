@@ -1,6 +1,6 @@
 """Draws the layers side by side: tokens, steps, and a column of deltas for each sender."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, groupby, islice
 
 from rich.text import Text
@@ -10,7 +10,7 @@ from streamcheck.model.stream import Chunk
 from streamcheck.model.wording import count, shorten
 from streamcheck.views.cells import Cell, delta_cell, render_stream_text, severity_cell, tokens_cell
 from streamcheck.views.grid import GridColumn, fit_widths, heading_lines, parser_title, row_lines
-from streamcheck.views.highlights import RowKey
+from streamcheck.views.highlights import Highlights, RowKey
 from streamcheck.views.layers import DeltaColumn, Layers, Row
 
 _ROWS_OF_CONTEXT = 2
@@ -73,6 +73,8 @@ class Table:
         if self.layers.step_texts:
             grid_columns += [GridColumn("parser got"), GridColumn("")]
         for column in self.layers.columns:
+            if column.own_step_texts:
+                grid_columns += [GridColumn("parser got"), GridColumn("")]
             title = parser_title(column.name) if column.replay else "server sent"
             grid_columns += [GridColumn(title, wrap_indent=2), GridColumn("")]
         return grid_columns
@@ -86,10 +88,10 @@ class Table:
         if self._id_width:
             cells.append(tokens_cell(layers.token_ids.get(key, ()), layers.table, self._id_width))
         if layers.step_texts:
-            highlights, text = layers.step_highlights, layers.step_texts.get(key, "")
-            cells.append([render_stream_text(text, highlights.lost.get(key, ()))])
-            cells.append(severity_cell("note" if key in highlights.desyncs else None))
+            cells += _step_cells(layers.step_texts, layers.step_highlights, key)
         for column in layers.columns:
+            if column.own_step_texts:
+                cells += _step_cells(column.own_step_texts, column.highlights, key)
             cells.append(_delta_cell(column, row, key))
             cells.append(severity_cell(column.highlights.severity.get(key)))
         return cells
@@ -123,6 +125,12 @@ class Table:
             if any(sent.delta) and destination != last_destination.get(sent.choice):
                 last_destination[sent.choice] = destination
                 yield key
+
+
+def _step_cells(texts: Mapping[RowKey, str], highlights: Highlights, key: RowKey) -> list[Cell]:
+    """Return a step's text, and the symbol for a desync."""
+    text = render_stream_text(texts.get(key, ""), highlights.lost.get(key, ()))
+    return [[text], severity_cell("note" if key in highlights.desyncs else None)]
 
 
 def _delta_cell(column: DeltaColumn, row: Row, key: RowKey) -> Cell:

@@ -28,7 +28,7 @@ def show_trace(out: Terminal, replay: Replay, chunk: int) -> None:
         out.paragraph(Text.assemble(title, ": the parser crashed before this step"))
         return
     steps = next(each for each in replay.steps.values() if chunk in each.chunks)
-    step = steps.items[steps.chunks.index(chunk)]
+    step = steps.items[steps.step_of_chunk(chunk) or 0]
     out.paragraph(Text.assemble(title, f": IDs {list(step.token_ids)}, text {quote(step.text)}"))
     for prefix, text in [*state_lines(replay.trace), *source_lines(replay.trace.lines)]:
         out.paragraph(text, prefix=prefix)

@@ -9,6 +9,8 @@ from typing import Any
 from streamcheck_parsers.boundary import (
     CallDelta,
     Delta,
+    Detokenizer,
+    Driver,
     EngineInfo,
     ParserContext,
     ParserInstance,
@@ -37,7 +39,7 @@ def _serving_functions() -> Any:
     return SimpleNamespace(template=get_response_template, chunks=response_events_to_chunks)
 
 
-class HfDriver:
+class HfDriver(Driver):
     parser_names = ParserNames("template", "template")
 
     def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
@@ -45,8 +47,8 @@ class HfDriver:
 
         self.source_paths = [str(Path(transformers.__file__).parent / "utils/chat_parsing")]
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        return False
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        return Detokenizer(skips_special_tokens=False)
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         tokenizer = tokenizer_for(context, load_pretrained)

@@ -1,13 +1,15 @@
 """SGLang's reasoning and function-call parsers, chained as its chat server chains them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from streamcheck_parsers.boundary import (
     CallDelta,
     Delta,
+    Detokenizer,
+    Driver,
     EngineInfo,
     ParserContext,
     ParserInstance,
@@ -19,6 +21,9 @@ from streamcheck_parsers.drivers.common import build_request, import_file, resol
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 from streamcheck_parsers.in_process import describe_crash
 
+HARMONY_CALL = "<|call|>"
+"""It ends a reply of gpt-oss, but SGLang leaves it in the text, where its tool parser needs it."""
+
 # The reasoning parsers for which the server keeps special tokens in the text.
 _PARSERS_THAT_KEEP_SPECIAL_TOKENS = {
     "gpt-oss",
@@ -29,6 +34,7 @@ _PARSERS_THAT_KEEP_SPECIAL_TOKENS = {
     "inkling",
     "muse",
     "qwen4",
+    "gigachat4",
 }
 
 
@@ -50,7 +56,7 @@ def import_engine(plugins: Sequence[str]) -> EngineInfo:
     return EngineInfo(version, *names)
 
 
-class SglangDriver:
+class SglangDriver(Driver):
     def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
         import sglang
 
@@ -60,11 +66,25 @@ class SglangDriver:
         folder = Path(sglang.__file__).parent / "srt"
         self.source_paths = [str(folder / "parser"), str(folder / "function_call"), *plugins]
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        request = self._request(context)
-        has_tools = request.tools and request.tool_choice != "none"
-        kept = has_tools or self.parser_names.reasoning in _PARSERS_THAT_KEEP_SPECIAL_TOKENS
-        return request.skip_special_tokens is not False and not kept
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        from sglang.srt.parser import response_template
+        from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+        request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
+        reasoning, tool = self.parser_names
+        detector = ReasoningParser.DetectorMap.get(reasoning, object)
+        keeps_special_tokens = (
+            request.skip_special_tokens is False
+            or (request.tools and request.tool_choice != "none")
+            # The server goes by the model for these two, even if it has no reasoning parser.
+            or context.family in ("openai_gptoss", "gemma4")
+            or reasoning in _PARSERS_THAT_KEEP_SPECIAL_TOKENS
+            or (reasoning == "mistral" and request.reasoning_effort not in (None, "none"))
+            or issubclass(detector, response_template.ResponseTemplateReasoningDetector)
+        )
+        closers = [*response_template.tool_close_tokens(tool, tokenizer).values()]
+        closers += [HARMONY_CALL] if tool == "gpt-oss" else []
+        return Detokenizer(not keeps_special_tokens, kept_stop_tokens=tuple(closers))
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
@@ -90,13 +110,11 @@ class SglangDriver:
 
         if not (self.parser_names.reasoning and request.separate_reasoning):
             return None
-        default = ReasoningParser(
-            self.parser_names.reasoning, tokenizer=tokenizer
-        ).detector.reasoning_default
+        detector = ReasoningParser(self.parser_names.reasoning, tokenizer=tokenizer).detector
         return ReasoningParser(
             self.parser_names.reasoning,
             request.stream_reasoning,
-            _starts_in_reasoning(default, request),
+            _starts_in_reasoning(detector.reasoning_default, request),
             request,
             tokenizer=tokenizer,
             tool_call_parser_active=has_tools,
@@ -143,6 +161,7 @@ class _SglangInstance:
         self.traced_object = self
         self.finish_reason: str | None = None
         self._tools = tools
+        self._sent_a_call = False
 
     def step(self, step: Step) -> Delta:
         is_last = step.finish_reason not in (None, "abort")
@@ -166,6 +185,11 @@ class _SglangInstance:
             for c in found
         ]
         calls += self._unsent_arguments() if step.finish_reason else []
+        self._sent_a_call = self._sent_a_call or bool(calls)
+        if step.finish_reason:  # Unlike vLLM, it reports a call to a named tool as "tool_calls".
+            has_calls = self._sent_a_call and not self._incomplete_calls()
+            is_renamed = has_calls and step.finish_reason == "stop"
+            self.finish_reason = "tool_calls" if is_renamed else step.finish_reason
         return Delta(reasoning, "".join(text or "" for text, _ in segments), tuple(calls))
 
     def _segments(self, text: str, is_last: bool) -> list[tuple[str, list[Any]]]:
@@ -176,15 +200,17 @@ class _SglangInstance:
         results += [parser.finish(self._tools)] if is_last else []
         return [(result.normal_text, result.calls) for result in results]
 
+    def _incomplete_calls(self) -> Collection[int]:
+        detector = getattr(self.tool_parser, "detector", self.tool_parser)
+        return getattr(detector, "incomplete_tool_call_indices", ())
+
     def _unsent_arguments(self) -> list[CallDelta]:
         """Return the rest of the last call's arguments, which the server sends at the finish."""
         detector = getattr(self.tool_parser, "detector", self.tool_parser)
         seen = getattr(detector, "prev_tool_call_arr", None) or []
         streamed = getattr(detector, "streamed_args_for_tool", None) or []
         index = len(seen) - 1
-        if not 0 <= index < len(streamed) or index in getattr(
-            detector, "incomplete_tool_call_indices", ()
-        ):
+        if not 0 <= index < len(streamed) or index in self._incomplete_calls():
             return []
         arguments = seen[index].get("arguments", {})
         if not isinstance(arguments, str):

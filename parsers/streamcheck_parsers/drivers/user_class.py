@@ -6,14 +6,22 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from streamcheck_parsers.boundary import Delta, ParserContext, ParserInstance, Step, Unreplayable
+from streamcheck_parsers.boundary import (
+    Delta,
+    Detokenizer,
+    Driver,
+    ParserContext,
+    ParserInstance,
+    Step,
+    Unreplayable,
+)
 from streamcheck_parsers.drivers.common import call_with_known_keywords, import_file, read_delta
 from streamcheck_parsers.names import suggest
 
 _KEYS = {"role", "reasoning", "reasoning_content", "content", "tool_calls"}
 
 
-class UserDriver:
+class UserDriver(Driver):
     def __init__(self, path: str, name: str) -> None:
         module = import_file(path)
         classes = {key: value for key, value in vars(module).items() if inspect.isclass(value)}
@@ -28,9 +36,9 @@ class UserDriver:
         neighbours = (str(file) for file in Path(path).parent.glob("*.py"))
         self.source_paths = [path, *neighbours]
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
         requested = context.request.get("skip_special_tokens") is not False
-        return requested and bool(getattr(self._class, "skip_special_tokens", True))
+        return Detokenizer(requested and bool(getattr(self._class, "skip_special_tokens", True)))
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         added = {token.text: token.id for token in context.vocabulary if token.added}

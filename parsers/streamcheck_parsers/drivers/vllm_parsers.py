@@ -5,21 +5,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamcheck_parsers.boundary import (
+    Detokenizer,
+    Driver,
     EngineInfo,
     ParserContext,
     ParserInstance,
     ParserNames,
     Unreplayable,
 )
+from streamcheck_parsers.drivers import vllm_grammar
 from streamcheck_parsers.drivers.common import (
     build_request,
     call_with_known_keywords,
     import_file,
     resolve_parser_names,
 )
+from streamcheck_parsers.drivers.fixed_ids import fixed_token_ids
 from streamcheck_parsers.drivers.tokenizers import tokenizer_for
 from streamcheck_parsers.drivers.vllm_instances import RequestLoopInstance, StreamProcessorInstance
-from streamcheck_parsers.drivers.vllm_release import installed, unknown_api
+from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER, installed, unknown_api
 from streamcheck_parsers.in_process import describe_crash
 
 _HARMONY_PARSERS = {"openai", "openai_gptoss"}
@@ -72,11 +76,19 @@ def _load_tokenizer(name: str) -> Any:
     return get_tokenizer(name, trust_remote_code=False)
 
 
+def _lacks_fixed_ids(parser_class: Any, context: ParserContext) -> bool:
+    """A recording from the parser's own model has the right IDs, even with no tokenizer."""
+    classes = filter(None, (parser_class.reasoning_parser_cls, parser_class.tool_parser_cls))
+    markers = [ids for each in classes for ids in fixed_token_ids(each)]
+    known = {token.id for token in context.vocabulary}
+    return bool(markers) and not any(ids <= known for ids in markers)
+
+
 def template_arguments(request: Any) -> dict[str, Any]:
     return dict(request.build_chat_params(None, "auto").chat_template_kwargs)
 
 
-class VllmDriver:
+class VllmDriver(Driver):
     def __init__(self, names: str, engine_info: EngineInfo, plugins: Sequence[str] = ()) -> None:
         self.parser_names: ParserNames = resolve_parser_names(
             names, engine_info.reasoning, engine_info.tool
@@ -89,10 +101,21 @@ class VllmDriver:
             *plugins,
         ]
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
-        return (
-            self._request_and_tokenizer(context)[0].skip_special_tokens is not False
-        )  # Unset, it is on.
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
+        from vllm.utils.mistral import is_mistral_tokenizer
+
+        request, tokenizer = self._request_and_tokenizer(context)
+        if is_mistral_tokenizer(tokenizer):
+            return MISTRAL_DETOKENIZER
+        return Detokenizer(skips_special_tokens=request.skip_special_tokens is not False)
+
+    def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        request, tokenizer = self._request_and_tokenizer(context)
+        parser_class, arguments = self._parser_class(tokenizer), template_arguments(request)
+        parser = parser_class and parser_class(
+            tokenizer, request.tools, chat_template_kwargs=arguments
+        )
+        return vllm_grammar.allows(request, tokenizer, parser, context.prompt_ids, token_ids)
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._request_and_tokenizer(context)
@@ -117,7 +140,7 @@ class VllmDriver:
 
         return new_instance
 
-    def adjust(self, request: Any, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:
+    def _adjust(self, request: Any, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:
         """Let the parsers change the request, as the server does before it generates."""
         from vllm.parser import ParserManager
 
@@ -175,7 +198,7 @@ class VllmDriver:
             raise Unreplayable("it needs the model's real vocabulary: pass --tokenizer NAME|DIR")
         tokenizer = tokenizer_for(context, _load_tokenizer)
         try:
-            request = self.adjust(request, tokenizer, context.prompt_ids)
+            request = self._adjust(request, tokenizer, context.prompt_ids)
             parser_class = self._parser_class(tokenizer)
         except Exception as error:
             hint = (
@@ -184,6 +207,11 @@ class VllmDriver:
             raise Unreplayable(
                 f"it cannot be built: {describe_crash(error).summary}{hint}"
             ) from error
+        if context.tokenizer is None and parser_class and _lacks_fixed_ids(parser_class, context):
+            raise Unreplayable(
+                "its source has fixed token IDs, so it needs the model's real vocabulary: "
+                "pass --tokenizer NAME|DIR"
+            )
         if not self._release.parses_all_models and request._grammar_from_tool_parser:
             raise self._bypasses_parser("Mistral's grammar")
         forced = request.tool_choice == "required" or hasattr(request.tool_choice, "function")

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from streamcheck_parsers.boundary import CallDelta, Delta, ParserContext, ParserInstance, Step
+from streamcheck_parsers.boundary import (
+    CallDelta,
+    Delta,
+    Detokenizer,
+    Driver,
+    ParserContext,
+    ParserInstance,
+    Step,
+)
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.labeller import Labeller
@@ -13,18 +21,19 @@ from streamcheck_parsers.reference.pieces import PieceKind
 _REASONING, _CONTENT, _ARGUMENTS = PieceKind.REASONING, PieceKind.CONTENT, PieceKind.ARGUMENTS
 
 
-class ReferenceDriver:
+class ReferenceDriver(Driver):
     def __init__(self, config: ParserConfig) -> None:
         self._config = config
         # The grammar never changes during a reply, and its fields would crowd a trace.
         files = Path(__file__).parent.glob("*.py")
         self.source_paths = [str(file) for file in files if file.name != "grammar.py"]
 
-    def skips_special_tokens(self, context: ParserContext) -> bool:
+    def detokenizer(self, context: ParserContext) -> Detokenizer:
         """Special tokens are kept if the request asks for that, or if a marker contains one."""
         markers = "\0".join(self._config.markers)
         needs_them = any(token.special and token.text in markers for token in context.vocabulary)
-        return context.request.get("skip_special_tokens") is not False and not needs_them
+        requested = context.request.get("skip_special_tokens") is not False
+        return Detokenizer(skips_special_tokens=requested and not needs_them)
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         grammar = grammar_for(self._config, context.request, context.prompt)

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from streamcheck_parsers.boundary import (
+    Detokenizer,
     EngineInfo,
     LiveParser,
     ParserContext,
@@ -73,8 +74,11 @@ class Service:
     def source_paths(self, parser: int) -> list[str]:
         return self._parsers[parser].driver.source_paths
 
-    def skips_special_tokens(self, parser: int, context: ParserContext) -> bool:
-        return self._parsers[parser].skips_special_tokens(context)
+    def detokenizer(self, parser: int, context: ParserContext) -> Detokenizer:
+        return self._parsers[parser].detokenizer(context)
+
+    def grammar_allows(self, parser: int, context: ParserContext, token_ids: Sequence[int]) -> bool:
+        return self._parsers[parser].grammar_allows(context, token_ids)
 
     def run(
         self,

@@ -4,19 +4,15 @@ The scheduler, detokenizer, stop strings, grammars, parsers and API server are v
 """
 
 import dataclasses
-import json
 import os
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from scripted_replies import STEP_SECONDS, replies_to
+from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.worker import worker_base
-
-# Slower than the API server, which would otherwise merge the steps that queue up before it.
-STEP_SECONDS = 0.02
 
 
 class Speaker:
@@ -59,24 +55,18 @@ class ScriptedWorker(worker_base.WorkerBase):
     def load_model(self, **_):
         if os.environ.get("RIG_OUT_OF_MEMORY"):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1.00 TiB")
-        folder = Path(self.model_config.model)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.script = json.loads((folder / "script.json").read_text())
+        self.tokenizer = cached_tokenizer_from_config(self.model_config)
 
     def execute_model(self, scheduled):
         for request in scheduled.finished_req_ids:
             self.speakers.pop(request, None)
         for new in scheduled.scheduled_new_reqs:
-            replies = self.replies_to(self.tokenizer.decode(new.prompt_token_ids))
+            prompt = self.tokenizer.decode(new.prompt_token_ids, skip_special_tokens=True)
+            replies = replies_to(prompt, self.model_config.model)
             logprobs = new.sampling_params.logprobs
             self.speakers[new.req_id] = Speaker(len(new.prompt_token_ids), replies, logprobs)
         self.scheduled = scheduled.num_scheduled_tokens
         return None if self.scheduled else runner_output({})
-
-    def replies_to(self, prompt):
-        """The question asked last wins. The empty one is the fallback."""
-        question = max(self.script, key=lambda q: prompt.rfind(q) if q else -0.5)
-        return [self.tokenizer.encode(reply).ids for reply in self.script[question]]
 
     def sample_tokens(self, grammar):
         masks = {}
