@@ -12,6 +12,9 @@ from streamcheck.model.finding import Channel
 from streamcheck.model.stream import ChunkChoice
 from streamcheck_parsers.boundary import CallDelta, Crash
 
+_REPETITION_DETECTED = "repetition_detected"
+"""vLLM sends this as the `stop_reason`, where it otherwise names the stop string."""
+
 
 class StreamedText(Struct, frozen=True, dict=True):
     """Text that arrived in fragments, with the chunk that each fragment came in."""
@@ -122,6 +125,33 @@ class Output(Struct, frozen=True, dict=True):
     @property
     def stop_reason(self) -> str | int | None:
         return self._finish.stop_reason if self._finish else None
+
+    @property
+    def native_finish_reason(self) -> str | None:
+        """The finish reason in the sender's own word."""
+        return (self._finish and self._finish.native_finish_reason) or self.finish_reason
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that ended the reply, if the sender named it."""
+        stopped = self.finish_reason in ("stop", "tool_calls") and not self.ended_in_repetition
+        return self.stop_reason if stopped and isinstance(self.stop_reason, str) else None
+
+    @property
+    def ended_in_repetition(self) -> bool:
+        """Whether vLLM ended the reply because the model kept repeating itself."""
+        return self.finish_reason == "repetition" or self.stop_reason == _REPETITION_DETECTED
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the model declined to answer, or a filter ended its reply."""
+        is_filtered = self.finish_reason == "content_filter"
+        return is_filtered or any(sent.is_refusal for sent in self.deltas)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the client got nothing but whitespace."""
+        return not (self.content.strip() or self.reasoning.strip() or self.calls)
 
     @property
     def last_chunk(self) -> int:

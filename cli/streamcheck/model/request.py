@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from streamcheck.model.json_output import JsonOutput, requested_json
 from streamcheck_parsers.reference.grammar import named_tool
 from streamcheck_parsers.reference.schemas import tool_schemas
 
@@ -71,8 +72,37 @@ class Request(Struct, frozen=True):
         return named_tool(self.body)
 
     @property
+    def allowed_tools(self) -> set[str] | None:
+        """The only functions that `tool_choice` lets the model call, if it names any."""
+        match self.body.get("tool_choice"):
+            case {"allowed_tools": {"tools": list(tools)}}:
+                return set(tool_schemas({"tools": tools}))
+        return {self.named_tool} if self.named_tool else None
+
+    @property
     def forces_call(self) -> bool:
-        return self.body.get("tool_choice") == "required" or self.named_tool is not None
+        match self.body.get("tool_choice"):
+            # "any" is Mistral's word for "required".
+            case "required" | "any" | {"type": "custom"} | {"allowed_tools": {"mode": "required"}}:
+                return True
+        return self.named_tool is not None
+
+    @property
+    def json_output(self) -> JsonOutput | None:
+        """The JSON that the content must be, if the request asks for JSON."""
+        return requested_json(self.body)
+
+    @property
+    def hides_reasoning(self) -> bool:
+        """Whether it asks for the reasoning to be left out, as vLLM, OpenRouter or Groq take it."""
+        match self.body:
+            case (
+                {"include_reasoning": False}
+                | {"reasoning": {"exclude": True}}
+                | {"reasoning_format": "hidden"}
+            ):
+                return True
+        return False
 
     @property
     def turns_thinking_off(self) -> bool:
@@ -82,9 +112,34 @@ class Request(Struct, frozen=True):
         return self.body.get("reasoning_effort") == "none"
 
     @property
-    def echoed_text(self) -> str:
-        """The last message, if `echo` makes the server send it again before the reply."""
+    def prefill(self) -> str:
+        """The start of the answer, if the last message is the assistant's own."""
         match self.items("messages")[-1:]:
-            case [{"content": str(content)}] if self.is_set("echo", True):
-                return content
+            case [{"role": "assistant", "content": content}]:
+                return _message_text(content)
         return ""
+
+    @property
+    def echoed_text(self) -> str:
+        """What `echo` makes the server send again before the reply.
+
+        That is the prompt of a text completion. In chat, it is the last message if the reply has
+        the same role.
+        """
+        if not self.is_set("echo", True):
+            return ""
+        keeps_role = "prompt" in self.body or self.is_set("add_generation_prompt", False)
+        match self.items("messages")[-1:]:
+            case [{"content": content}] if keeps_role:
+                return _message_text(content)
+        return self.prefill
+
+
+def _message_text(content: object) -> str:
+    """Return the text of a message. vLLM joins a list of text parts with newlines."""
+    match content:
+        case str(text) | {"text": str(text)}:
+            return text
+        case [*parts]:
+            return "\n".join(filter(None, map(_message_text, parts)))
+    return ""

@@ -33,6 +33,10 @@ class ChunkChoice(Struct, frozen=True, gc=False):
     logprobs: tuple[Token, ...] | None = None
     """The tokens that the logprobs name. The ID is -1 where the server gives none. Ollama gives
     U+FFFD in place of the bytes of a split character."""
+    native_finish_reason: str | None = None
+    """The server's own word for `finish_reason`, such as "server_timeout" for "error"."""
+    is_refusal: bool = False
+    """The server marks this delta's content as a refusal to answer."""
 
 
 class Chunk(Struct, frozen=True, gc=False):
@@ -61,6 +65,10 @@ class Chunk(Struct, frozen=True, gc=False):
     """It is the event that must end a Responses or Messages stream."""
     has_other_output: bool = False
     """It has output that is in no channel, such as audio or a tool that the server runs itself."""
+    has_reasoning_block: bool = False
+    """It shows that the model reasoned, even if the server keeps the text of that to itself."""
+    precedes_answer: bool = False
+    """Any content before it was a remark on the way, such as "I will search", not the answer."""
     findings: tuple[Finding, ...] = ()
     """Problems that only the dialect's decoder can see, such as events in the wrong order."""
 
@@ -167,11 +175,20 @@ class Stream(Struct, frozen=True, dict=True):
         return any(map(attrgetter("has_other_output"), self.chunks))
 
     @cached_property
+    def has_reasoning_block(self) -> bool:
+        return any(map(attrgetter("has_reasoning_block"), self.chunks))
+
+    @cached_property
+    def answer_start(self) -> int:
+        """The number of the chunk from which the content is the final answer."""
+        return next((chunk.number for chunk in reversed(self.chunks) if chunk.precedes_answer), 0)
+
+    @cached_property
     def problem_chunks(self) -> Sequence[Chunk]:
         """The chunks that are errors, cannot be read, or have findings from the decoder."""
         return [c for c in self.chunks if c.findings or c.unreadable or c.error is not None]
 
-    @property
+    @cached_property
     def has_error_event(self) -> bool:
         return any(chunk.error is not None for chunk in self.problem_chunks)
 

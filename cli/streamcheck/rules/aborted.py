@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from streamcheck.model.finding import Finding
-from streamcheck.model.message import message
+from streamcheck.model.message import Message, message
+from streamcheck.model.output import Output
 from streamcheck.model.stream import Ending, Stream
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule, merge_repeats
@@ -17,8 +18,10 @@ def check(evidence: Evidence) -> Results:
         return
     last = len(source.chunks if isinstance(source, Stream) else source.steps)
     if output.finish_reason:
-        text = f'the finish reason is "{output.finish_reason}": the server\'s log should say why'
-        yield RULE.error(output.last_chunk, text)
+        yield RULE.error(output.last_chunk, _failed_finish(output))
+    elif stream and stream.sent_done and not any(chunk.choices for chunk in stream.chunks):
+        text = "[DONE] comes with no reply before it: the server or a gateway hid a failure"
+        yield RULE.error(last, text)
     elif not stream or stream.is_recording:
         yield _recorded_ending(source.ending, last)
     elif stream.only_deltas:
@@ -29,6 +32,15 @@ def check(evidence: Evidence) -> Results:
     else:
         text = "there is no finish reason: the stream broke off, or this is an excerpt"
         yield RULE.warning(last, text)
+
+
+def _failed_finish(output: Output) -> Message:
+    if output.native_finish_reason == output.finish_reason:
+        return Message(
+            f'the finish reason is "{output.finish_reason}": the server\'s log should say why'
+        )
+    text = 'the server ended the reply with "$reason", which means that it did not complete it'
+    return message(text, reason=output.native_finish_reason or "")
 
 
 def _recorded_ending(ending: Ending | None, last: int) -> Finding:
@@ -70,7 +82,11 @@ RULE = Rule(
     """\
 It is an error when the server or the network ended the reply early, or when an event is not a valid
 chunk. vLLM reports a dead engine with HTTP 200 and an error event, so look in the server's log. A
-failed or cancelled Responses stream counts too.
+failed or cancelled Responses stream counts too, and so does a reply of only `[DONE]`.
+
+Providers have their own fields and finish reasons for a failure, often beside an ordinary `stop`.
+Among them are Groq's `x_groq.error`, MiniMax's `base_resp`, a gateway's `native_finish_reason`,
+Anthropic's `server_timeout` and DeepSeek's `insufficient_system_resource`.
 
 It is a warning when it is not known who ended the stream: a saved stream may be an excerpt, and a
 capture may have been killed. It is a note when the client ended it, with Ctrl-C for example.""",

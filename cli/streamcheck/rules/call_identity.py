@@ -102,10 +102,14 @@ RULE = Rule(
 A client joins a call's fragments by their index, runs the call by its name, and sends the result
 back under its ID. It is an error when a call has no name or no ID, when either changes, or when two
 calls have the same index or ID. The fault is in the server's tool parser, or in a gateway that
-translates for the server.
+translates for the server. A replayed parser must give each call an ID and a name too.
+
+In Responses it is also an error when `response.completed` has another `call_id` or name than the
+item that was streamed. Clients run the streamed call, but take their history from that last event.
 
 Some clients cope with a missing index, a name that is sent again, and a name or ID that follows the
 arguments, so those are warnings. Ollama's native API and the older `function_call` need no ID.""",
     check,
-    senders=(Sender.SERVER,),
+    senders=(Sender.SERVER, Sender.PARSER),
+    is_about_calls=True,
 )

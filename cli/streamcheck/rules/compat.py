@@ -8,6 +8,7 @@ from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
+from streamcheck.rules.awkward_replies import awkward_replies
 from streamcheck.rules.evidence import NO_REQUEST, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule, merge_repeats
 
@@ -18,6 +19,8 @@ def check(evidence: Evidence) -> Results:
         return
     if stream.dialect == "chat" and output.calls:
         yield from merge_repeats(_awkward_calls(stream, output))
+    for chunk, text in awkward_replies(evidence, stream):
+        yield RULE.note(chunk, text)
     is_whole = output.finished and not stream.is_excerpt and evidence.is_first_choice
     if is_whole and stream.dialect in ("chat", "completions"):
         yield from _awkward_framing(stream)
@@ -68,7 +71,8 @@ def _contradicted_fields(stream: Stream, output: Output) -> Iterator[Message]:
     request = stream.request
     if output.calls and request.body.get("tool_choice") == "none":
         yield Message('tool_choice "none": it sent a call')
-    if request.named_tool and (others := {c.name for c in output.calls} - {request.named_tool, ""}):
+    allowed = request.allowed_tools
+    if allowed and (others := {call.name for call in output.calls} - {*allowed, ""}):
         yield message("tool_choice: it called $name", name=min(others))
     if len(output.calls) > 1 and request.is_set("parallel_tool_calls", False):
         yield Message(f"parallel_tool_calls: it sent {count(len(output.calls), 'call')}")
@@ -103,8 +107,11 @@ These are notes. They help when a stream is healthy and a client still fails on 
 
 The shapes that break clients are: content as a list of parts, arguments as an object, an empty
 `tool_calls` beside reasoning, a call with no `type`, a repeated call ID, calls not numbered from 0,
-empty `choices` when no usage was asked for, no role, no `[DONE]`, NaN, overlapping blocks, and a
-missing or repeated `output_index`.
+empty `choices` when no usage was asked for, no role or an empty one, annotations with no index, no
+`[DONE]`, NaN, overlapping blocks, and a missing or repeated `output_index`.
+
+The replies that break agents are: content of only whitespace before a tool call, a whole answer
+that was buffered into one chunk, and a token limit that the reasoning used up.
 
 The request fields that are checked are `n`, `tool_choice`, `parallel_tool_calls`, the token limit,
 the thinking switches, `logprobs`, `return_token_ids` and `include_usage`.""",

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamcheck.diff.compare import diff_reply
 from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import StepRecording
 from streamcheck.model.message import Message
 from streamcheck.model.output import Output
@@ -16,10 +17,14 @@ from streamcheck.model.request import Request
 from streamcheck.model.steps import Steps
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
+from streamcheck.rules.schemas.checker import SchemaChecker
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
 
 NO_REQUEST = Message("the request is not known: pass --request FILE")
+NOT_FINISHED = Message("the stream did not finish")
+PAUSES = ("pause_turn", "compaction", "steered", "max_messages")
+"""The finish reasons with which Messages and Responses leave the rest to a further response."""
 
 
 class Sender(Enum):
@@ -52,6 +57,8 @@ class Evidence(Struct, frozen=True, dict=True):
     """Why there is no diff. The rules that need one are skipped with this reason."""
     token_by_token: Output | None = None
     """In a sweep, the same parser's output at one token a step."""
+    schema_checker: SchemaChecker = field(default_factory=SchemaChecker)
+    """Evidence that shares one of these also shares its time limit."""
 
     def with_diff(self, steps: Steps, *, missing_tokens: int | None = 0) -> "Evidence":
         """Return this evidence with the diff of its output against these steps' tokens."""
@@ -85,16 +92,36 @@ class Evidence(Struct, frozen=True, dict=True):
         return self.steps.hit_token_limit if self.steps else self.output.finish_reason == "length"
 
     @property
+    def was_truncated(self) -> bool:
+        """Whether a limit that the request set, on tokens or on repetition, ended the reply."""
+        return self.hit_token_limit or self.output.ended_in_repetition
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the reply broke off. A server may send an ordinary finish beside its error."""
+        return not self.output.finished or bool(self.stream and self.stream.has_error_event)
+
+    @property
     def is_incomplete(self) -> bool:
         """Whether the reply ended before the model was done, so that markup may be left open."""
-        return self.hit_token_limit or not self.output.finished
+        return self.was_truncated or self.has_failed or self.output.finish_reason in PAUSES
+
+    @property
+    def has_exact_tokens(self) -> bool:
+        """Whether the tokens are all that the model generated, and not a guess from the deltas."""
+        generation = self.steps.generation if self.steps else None
+        return bool(
+            generation
+            and generation.origin is not TokenOrigin.DELTAS
+            and generation.missing_tokens == 0
+        )
 
     @property
     def has_only_reasoning(self) -> bool:
         """Whether the reply finished with "stop", and has reasoning but no answer."""
         output = self.output
         has_answer = output.content.strip() or output.calls or self.has_other_output
-        is_whole = output.finish_reason == "stop" and not self.is_excerpt
+        is_whole = output.finish_reason == "stop" and not (self.is_excerpt or self.has_failed)
         return is_whole and not has_answer and bool(output.reasoning.strip())
 
     @cached_property

@@ -6,19 +6,24 @@ from operator import attrgetter
 from streamcheck.model.message import Message, message
 from streamcheck.model.stream import ChunkChoice
 from streamcheck.model.wording import count
-from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.evidence import NO_REQUEST, NOT_FINISHED, PAUSES, Evidence
 from streamcheck.rules.rule import Results, Rule
 from streamcheck.wire import DIALECTS
 from streamcheck.wire.sse import is_json
 
 _KNOWN_REASONS = ("stop", "length", "tool_calls")
+_OTHER_DEFINED_REASONS = ("content_filter", "abort", "error", "load", "unload", *PAUSES)
+"""Ollama answers a request that only loads or unloads a model with "load" or "unload"."""
 
 
 def check(evidence: Evidence) -> Results:
     output, request = evidence.output, evidence.request
     reason, chunk = output.finish_reason, output.last_chunk
     if not reason:
+        yield RULE.skipped(NOT_FINISHED)
         return
+    if not request.known:
+        yield RULE.skipped(NO_REQUEST)
     # Messages use the dialect's own names, such as "end_turn" for "stop".
     names = {name: name for name in _KNOWN_REASONS} | {**DIALECTS[evidence.dialect].finishes}
 
@@ -35,6 +40,11 @@ def check(evidence: Evidence) -> Results:
             f"the reply goes on in chunk {later.chunk}: a client that stops here loses the rest"
         )
         yield RULE.error(finish.chunk, but(problem, finish.finish_reason or ""))
+    elif output.ended_in_repetition:
+        yield RULE.note(chunk, "the server ended the reply because the model kept repeating itself")
+    elif reason not in (*_KNOWN_REASONS, *_OTHER_DEFINED_REASONS):
+        text = 'the finish reason "$reason" is not a known one, so the reply may be incomplete'
+        yield RULE.note(chunk, message(text, reason=reason))
     elif ended_normally and evidence.hit_token_limit:
         yield RULE.error(chunk, but(f"{limit} truncated the reply: {should_be_length}"))
     elif ended_normally and _looks_truncated(evidence):
@@ -103,7 +113,10 @@ truncated the reply, and any finish reason that is followed by more text or call
 `stop` after a call is correct with a named `tool_choice`, after a stop string, and on Ollama's
 native API. So if the request is not known, it is only a warning. Two more cases are warnings:
 `length` when the model ended the reply before the limit, and `stop` on text that breaks off just as
-the usage reaches the limit. An unknown finish reason is not reported.""",
+the usage reaches the limit.
+
+A provider's own word, such as `eos` or `MAX_TOKENS`, is read as the standard one. A word that is
+not known gets a note, and so does a reply that vLLM's repetition detection ended.""",
     check,
     sweep_place="the finish",
     is_about_parser=False,

@@ -1,36 +1,36 @@
 """The rule for tool call arguments that a client cannot parse."""
 
-import json
-from typing import NamedTuple
+import re
 
 from streamcheck.diff.expected import GeneratedCall
-from streamcheck.model.arguments import json_object, parse_arguments
+from streamcheck.model.arguments import json_object
 from streamcheck.model.message import Message, message
-from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.evidence import NOT_FINISHED, Evidence
+from streamcheck.rules.json_problems import JsonProblem, json_problem
 from streamcheck.rules.rule import Results, Rule
 
-
-class _Problem(NamedTuple):
-    words: Message
-    """It completes the sentence "the arguments …"."""
-    offset: int
+_EMPTY_OBJECT = re.compile(r"\{\s*\}")
 
 
 def check(evidence: Evidence) -> Results:
     output, diff = evidence.output, evidence.diff
-    for call in output.calls if output.finished else ():
+    if output.calls and evidence.has_failed:
+        yield RULE.skipped(NOT_FINISHED)
+        return
+    for call in output.calls:
         arguments, name = call.arguments.text, call.name or Message("a nameless call")
         generated = diff.paired_calls.get(call) if diff else None
         was_closed = generated.closed if generated else call is not output.calls[-1]
-        if (evidence.hit_token_limit and not was_closed) or not (problem := _problem(arguments)):
+        if (evidence.was_truncated and not was_closed) or not (problem := _problem(arguments)):
             continue
         if not arguments.strip():
             # Some servers send nothing for a tool without parameters, and most clients cope.
-            were_lost = generated is not None and json_object(generated.arguments) != {}
+            were_lost = generated is not None and _has_arguments(evidence, generated)
             empty = message("$name has no arguments, not even {}", name=name)
             yield RULE.finding("error" if were_lost else "warning", call.chunk, empty)
             continue
-        text = f"the arguments of $name $problem: $arguments{_other_cause(evidence, generated)}"
+        remark = _other_cause(evidence, arguments, generated)
+        text = f"the arguments of $name $problem: $arguments{remark}"
         cause = None
         if diff and generated and generated.well_formed:
             cause = diff.cause_chunk(generated.end - 1, generated.end)
@@ -41,7 +41,19 @@ def check(evidence: Evidence) -> Results:
         )
 
 
-def _other_cause(evidence: Evidence, generated: GeneratedCall | None) -> str:
+def _as_written(evidence: Evidence, generated: GeneratedCall) -> str:
+    """Return the text of the call's tokens. `generated.arguments` may have been built from tags."""
+    return evidence.steps.generation.text[generated.start : generated.end] if evidence.steps else ""
+
+
+def _has_arguments(evidence: Evidence, generated: GeneratedCall) -> bool:
+    """Say whether the model wrote any arguments, even if only `{}`."""
+    if json_object(generated.arguments) != {}:
+        return True
+    return bool(_EMPTY_OBJECT.search(_as_written(evidence, generated)))
+
+
+def _other_cause(evidence: Evidence, sent: str, generated: GeneratedCall | None) -> str:
     """Return a remark if something other than the parser broke the arguments."""
     if generated and generated.well_formed:
         return ""
@@ -49,23 +61,19 @@ def _other_cause(evidence: Evidence, generated: GeneratedCall | None) -> str:
         return " (a stop string truncated them)"
     if evidence.output.finish_reason == "content_filter":
         return " (a refusal or a filter ended the reply)"
-    return " (the model generated them that way)" if generated else ""
+    if not (generated and evidence.has_exact_tokens):
+        return ""
+    sent = sent.strip()
+    if sent == generated.arguments.strip() and sent in _as_written(evidence, generated):
+        return " (the model generated them that way)"
+    return " (the call in the tokens is malformed too, but this is not its text)"
 
 
-def _problem(text: str) -> _Problem | None:
+def _problem(text: str) -> JsonProblem | None:
     """Say what keeps the text from being one JSON object."""
-    try:
-        value = parse_arguments(text)
-    except json.JSONDecodeError as error:
-        rest = text[error.pos :]
-        if error.msg == "Extra data":
-            return _Problem(message('have "$rest" after their end', rest=rest), error.pos)
-        if not rest.strip() or error.msg.startswith("Unterminated"):
-            return _Problem(Message("are incomplete"), len(text))
-        return _Problem(message('are not JSON from "$rest" on', rest=rest[:12]), error.pos)
-    except ValueError as error:
-        return _Problem(message("cannot be read ($why)", why=str(error)), 0)
-    return None if isinstance(value, dict) else _Problem(Message("are not an object"), 0)
+    if json_object(text) is not None:
+        return None
+    return json_problem(text, plural=True) or JsonProblem(Message("are not an object"), 0)
 
 
 RULE = Rule(
@@ -74,9 +82,10 @@ RULE = Rule(
     """\
 It is an error, because the client's `json.loads` will raise. The finding's chunk is the one with
 the first bad character or, if the arguments are incomplete, with their last fragment. If the tokens
-are known, the message says when the model or a stop string is at fault and not the parser.
+are known, the message says when the model or a stop string is at fault and not the parser. It
+blames the model only if the tokens have exactly the text that was sent.
 
-Empty arguments are a warning, unless the tokens show that the model generated some.""",
+Empty arguments are a warning. They are an error if the tokens have any, even if only `{}`.""",
     check,
     needs_whole_stream=True,
     is_about_calls=True,

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.message import message
-from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.evidence import NO_REQUEST, Evidence, Sender
 from streamcheck.rules.marker_search import any_markup_pattern
 from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.reference.markdown_code import matches_outside_code
@@ -23,7 +23,9 @@ def check(evidence: Evidence) -> Results:
         yield RULE.skipped(evidence.no_diff_reason)
     if output.calls or evidence.has_other_output or (diff and diff.expected.calls):
         return
-    if request.forces_call and not evidence.is_incomplete:
+    if not request.known:
+        yield RULE.skipped(NO_REQUEST)
+    elif request.forces_call and not (evidence.is_incomplete or output.is_refusal):
         text = "the request's tool_choice requires a call, and none arrived"
         yield RULE.error(output.last_chunk, text)
     elif request.allows_calls:
@@ -33,7 +35,7 @@ def check(evidence: Evidence) -> Results:
 def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
     sent_as_text = sorted(diff.sent(Label.CALL), key=lambda match: match.start)
     for call in diff.missing_calls:
-        if not call.closed and (evidence.hit_token_limit or diff.steps.stop):
+        if not call.closed and (evidence.was_truncated or diff.steps.stop):
             continue
         chunk, problem = diff.steps.chunk_with_text_at(call.end - 1), "never arrived"
         index = bisect_left(sent_as_text, call.start, key=lambda match: match.start)
@@ -60,7 +62,7 @@ def _call_without_marker(evidence: Evidence) -> Results:
     """Look in the content for the name of an offered tool, in the shape of a call."""
     request, content = evidence.request, evidence.output.channels["content"]
     has_markers = any_markup_pattern(evidence.families).search(content.text)
-    if has_markers or request.body.get("response_format"):
+    if has_markers or request.json_output:
         return
     names = "|".join(map(re.escape, request.tools))
     shapes = (
@@ -89,7 +91,7 @@ RULE = Rule(
     """\
 It is an error when the tokens have a complete call and the client does not get it, gets it as text,
 or gets it under another name. It is also an error when `tool_choice` requires a call and the reply
-finishes without one.
+finishes without one, unless it is a refusal or a filter ended it.
 
 It is a warning when the model generated a malformed call, or when the content has a call to one of
 the request's tools with no marker around it. A parser may drop a call that the token limit

@@ -2,6 +2,7 @@
 
 from streamcheck.diff.expected import Label
 from streamcheck.model.message import message
+from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
 from streamcheck.rules.evidence import Evidence
@@ -10,6 +11,8 @@ from streamcheck.tokens.rewrite import write_output
 
 _TOKENS_IN_EMPTY_REPLY = 6
 """An empty block of reasoning and a stop token."""
+_TOKENS_AROUND_CALL = 50
+_CAUSE = "a parser buffered them and never sent them, or could not read a call"
 _TOKEN_COUNT_MARGIN = 1.25
 """A model need not choose the same tokens that its tokenizer would."""
 
@@ -41,22 +44,25 @@ def check(evidence: Evidence) -> Results:
 def _compare_with_usage(evidence: Evidence, stream: Stream) -> Results:
     """Without tokens, only a reply that is much shorter than its usage shows a loss."""
     output = evidence.output
+    may_hide_reasoning = stream.request.hides_reasoning or (
+        stream.has_reasoning_block and not output.reasoning
+    )
     usage_covers_more = (
-        stream.request.is_set("include_reasoning", False)
+        (may_hide_reasoning and not stream.reasoning_tokens)
         or stream.is_excerpt
-        or len(stream.by_choice) > 1
         or stream.has_other_output
     )
-    if usage_covers_more or output.finish_reason not in ("stop", "length", "tool_calls"):
+    ended_normally = output.finish_reason in ("stop", "length", "tool_calls")
+    if usage_covers_more or evidence.has_failed or not ended_normally:
+        return
+    if len(stream.by_choice) > 1:
+        yield from _empty_choices(stream) if evidence.is_first_choice else ()
         return
     used = (stream.completion_tokens or 0) - (0 if output.reasoning else stream.reasoning_tokens)
-    if not (output.reasoning.strip() or output.content.strip() or output.calls):
+    if output.is_empty:
         if used > _TOKENS_IN_EMPTY_REPLY:
-            yield RULE.warning(
-                output.last_chunk,
-                f"the reply is empty, but the usage counts {count(used, 'token')}: a parser "
-                "buffered them and never sent them, or could not read a call",
-            )
+            empty = f"the reply is empty, but the usage counts {count(used, 'token')}: {_CAUSE}"
+            yield RULE.warning(output.last_chunk, empty)
     elif stream.tokenizer and (text := write_output(output, evidence.config, evidence.families)):
         sent = len(stream.tokenizer.encode(text))
         if used > sent * _TOKEN_COUNT_MARGIN + 2 * _TOKENS_IN_EMPTY_REPLY:
@@ -65,6 +71,31 @@ def _compare_with_usage(evidence: Evidence, stream: Stream) -> Results:
                 f"the reply is about {sent:,} tokens long, but the usage counts {used:,}: "
                 "text is probably missing",
             )
+
+
+def _empty_choices(stream: Stream) -> Results:
+    """The usage is one count for all the choices, so compare it with the most that they hold."""
+    outputs = [Output(choice, deltas) for choice, deltas in stream.by_choice.items()]
+    empty = [output for output in outputs if output.is_empty]
+    if not empty or any(output.is_refusal or not output.finished for output in empty):
+        return
+    total = max(chunk.completion_tokens or 0 for chunk in stream.chunks)
+    if total - stream.reasoning_tokens > _most_tokens_in_deltas(stream):
+        text = (
+            f"{len(empty):,} of the {len(outputs):,} choices {'is' if len(empty) == 1 else 'are'} "
+            f"empty, but the usage counts {count(total, 'token')}: {_CAUSE}"
+        )
+        yield RULE.warning(empty[0].last_chunk, text)
+
+
+def _most_tokens_in_deltas(stream: Stream) -> int:
+    """A token has at least one byte, and the markup of a call takes some more."""
+    most = _TOKENS_IN_EMPTY_REPLY * len(stream.by_choice)
+    for reasoning, content, calls in (sent.delta for c in stream.chunks for sent in c.choices):
+        most += len((reasoning + content).encode())
+        for call in calls:
+            most += len(call.arguments.encode()) + (_TOKENS_AROUND_CALL if call.name else 0)
+    return most
 
 
 RULE = Rule(
@@ -79,8 +110,10 @@ A parser may trim whitespace next to a marker or at either end of the reply, and
 character that the token limit split. Dropping a marker that the model wrote as part of its text is
 a warning. In a stream that never finished, text counts as lost only if later text was sent.
 
-If the tokens are not known, it is a warning when the reply is empty although the usage is not. With
-`--tokenizer`, it is also a warning when the reply has far fewer tokens than the usage counts.""",
+If the tokens are not known, it is a warning when the reply is empty although the usage is not, or
+when one of several choices is empty and the others cannot account for the usage. Reasoning that the
+server hides is allowed for. With `--tokenizer`, it is also a warning when the reply has far fewer
+tokens than the usage counts.""",
     check,
     needs_whole_stream=True,
 )

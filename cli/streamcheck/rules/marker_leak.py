@@ -248,7 +248,9 @@ def _in_arguments(evidence: Evidence, call: SentCall, generated: GeneratedCall |
             tag_name = "".join(re.findall(r"[A-Za-z_]+", found[0])[:1])
             is_closer = found[0] in closers or found[0].startswith("</｜")
             if is_key or (is_closer and tag_name not in opened):
-                yield finding("warning", found[0], string.start() + found.start())
+                # The value lacks the opening quote, and the backslash of each quote before the tag.
+                left_out = 1 + value.count('"', 0, found.start())
+                yield finding("warning", found[0], string.start() + left_out + found.start())
             elif not is_closer:
                 opened.add(tag_name)
         last_tag = value[value.rfind("<") :] if "<" in value and string[0].endswith('"') else ""

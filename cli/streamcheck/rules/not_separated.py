@@ -1,5 +1,7 @@
 """The rule for a server that has no parser for the model's markup."""
 
+import re
+
 from streamcheck.detect.markup import call_format_in
 from streamcheck.diff.expected import Label
 from streamcheck.model.finding import Channel
@@ -7,7 +9,10 @@ from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.marker_search import MarkerUse, find_markers, use_of
 from streamcheck.rules.rule import Results, Rule
+from streamcheck.wire.requests import dicts_in
 from streamcheck_parsers.family import Family
+
+_STARTS_WITH_REASONING_TAG = re.compile(r"\s*<(?P<name>reasoning|thought)>")
 
 
 def check(evidence: Evidence) -> Results:
@@ -26,6 +31,8 @@ def check(evidence: Evidence) -> Results:
         for found in find_markers(evidence):
             if found.family and found.use != "turn" and not (found.has_parser or found.in_sentence):
                 first.setdefault(found.use, (found.channel, found.at, found.marker, found.family))
+    if not first:
+        yield from _reasoning_in_plain_tags(evidence)
     for use, (channel, at, marker, owner) in first.items():
         what = "the reasoning" if use == "reasoning" else "a call"
         advice = _advice(evidence, owner, use, channels[channel].text)
@@ -38,6 +45,22 @@ def check(evidence: Evidence) -> Results:
         problem = "the content has all the generated text except special tokens such as $marker"
         text = message(f"{problem}: {advice}", marker=marker)
         yield RULE.warning(diff.steps.chunk_with_text_at(skipped.start), text, channel="content")
+
+
+def _reasoning_in_plain_tags(evidence: Evidence) -> Results:
+    """Some hosts, such as Amazon Bedrock, wrap the reasoning in tags of their own."""
+    content = evidence.output.channels["content"]
+    if evidence.output.reasoning or not (found := _STARTS_WITH_REASONING_TAG.match(content.text)):
+        return
+    # A prompt can ask for such tags. Only the assistant's earlier replies prove nothing.
+    turns = dicts_in(evidence.request.items("messages"))
+    asked = [turn.get("content") for turn in turns if turn.get("role") != "assistant"]
+    if not re.search(rf"</?{found['name']}>|\b{found['name']}\W+(xml )?tag", repr(asked), re.I):
+        text = (
+            f"the reasoning is in the content, in <{found['name']}> tags that the prompt does not "
+            "ask for: the client has to remove them"
+        )
+        yield RULE.warning(content.chunk_at(found.start("name")), text, channel="content")
 
 
 def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str) -> str:
@@ -58,7 +81,8 @@ RULE = Rule(
     """\
 It is a warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of
 the answer. The message names the flag of `vllm serve` that is missing. If the markers are special
-tokens, the server drops them, and only the text between them is left.
+tokens, the server drops them, and only the text between them is left. Content that starts with
+`<reasoning>` or `<thought>` counts too, unless the prompt asks for those tags.
 
 If the server does have that parser, say so with `--server-parser`. The same markup is then reported
 as a `marker-leak` error.""",

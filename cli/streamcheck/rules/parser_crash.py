@@ -1,7 +1,7 @@
 """The rule for an exception in a replayed parser."""
 
 from streamcheck.model.message import message
-from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
 
@@ -21,4 +21,5 @@ server would end the stream there with an error event. So later steps are not re
 text does not count as lost. `replay --trace CHUNK` shows the parser's state, and the lines that it
 ran in that step.""",
     check,
+    senders=(Sender.PARSER,),
 )

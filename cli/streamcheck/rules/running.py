@@ -8,12 +8,17 @@ from msgspec.structs import replace
 from streamcheck.model.finding import SEVERITIES, Finding, Skipped
 from streamcheck.model.message import Message
 from streamcheck.model.output import Output
-from streamcheck.rules import RULES, lost_text
+from streamcheck.rules import RULES, desync, lost_text
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule, merge_repeats
+from streamcheck.rules.schemas.checker import SchemaChecker
 
 _MOST_LISTED = 20
 """A fault can be in every chunk, so only this many of one rule and severity are listed."""
+_WHY_NOT_RUN = {
+    Sender.PARSER: "only a server's stream can be checked for this, and not a replayed parser",
+    Sender.ENGINE: "only a server's or a parser's deltas can be checked for this, and not steps",
+}
 
 
 class CheckResult(Struct, frozen=True):
@@ -43,14 +48,33 @@ class CheckResult(Struct, frozen=True):
 
 
 def rules_for(sender: Sender) -> list[Rule]:
-    return [rule for rule in RULES.values() if sender in rule.senders]
+    """Return the rules to run on a sender's output.
+
+    A rule that cannot judge this sender is replaced by one that only reports itself as skipped.
+    """
+    return [
+        rule if sender in rule.senders else _always_skipped(rule, _WHY_NOT_RUN[sender])
+        for rule in RULES.values()
+        # An engine's desyncs are found separately, in its real steps.
+        if (rule, sender) != (desync.RULE, Sender.ENGINE)
+        # If no parser was replayed, these have no subject, and so nothing went unchecked.
+        if sender is Sender.PARSER or rule.senders != (Sender.PARSER,)
+    ]
+
+
+def _always_skipped(rule: Rule, reason: str) -> Rule:
+    return replace(rule, check=lambda _: iter([rule.skipped(reason)]))
 
 
 def run_rules(rules: Iterable[Rule], evidence: Mapping[int, Evidence]) -> CheckResult:
     """Run each rule on each choice."""
     findings, skipped = [], []
+    schema_checker = SchemaChecker()
+    with_one_limit = {
+        n: replace(each, schema_checker=schema_checker) for n, each in evidence.items()
+    }
     for rule in rules:
-        for choice, choice_evidence in evidence.items():
+        for choice, choice_evidence in with_one_limit.items():
             results = list(run_rule(rule, choice_evidence))
             skipped += [result for result in results if isinstance(result, Skipped)]
             found = [result for result in results if isinstance(result, Finding)]

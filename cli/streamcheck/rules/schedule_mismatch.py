@@ -1,13 +1,15 @@
 """The rule for a parser whose output depends on how the tokens are divided into steps."""
 
 from streamcheck.diff.outputs import divergent_chunks
-from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
 
 def check(evidence: Evidence) -> Results:
     token_by_token = evidence.token_by_token
-    if token_by_token and (chunks := list(divergent_chunks(token_by_token, evidence.output))):
+    if not token_by_token:
+        yield RULE.skipped("it compares several schedules: run sweep")
+    elif chunks := list(divergent_chunks(token_by_token, evidence.output)):
         text = "the reply differs from this parser's own output at one token a step"
         yield RULE.error(min(chunks), text)
 
@@ -20,5 +22,6 @@ It is an error, because one of the two outputs must be wrong. Whitespace is igno
 only when no other rule explains the difference. It needs no knowledge of the format, so it also
 finds faults in formats that the reference parser cannot read.""",
     check,
+    senders=(Sender.PARSER,),
     sweep_place="the reply",
 )

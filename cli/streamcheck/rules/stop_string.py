@@ -6,6 +6,8 @@ from streamcheck.model.message import message
 from streamcheck.rules.evidence import NO_REQUEST, Evidence
 from streamcheck.rules.rule import Results, Rule
 
+_LEFT_EMPTY = 'the stop string "$stop" matched before any text was sent, so the reply is empty'
+
 
 def check(evidence: Evidence) -> Results:
     if not evidence.request.known:
@@ -26,6 +28,9 @@ def _with_tokens(evidence: Evidence, diff: ReplyDiff) -> Results:
         leaked = "".join(map(diff.text, sent))
         yield RULE.error(chunk, message(text, text=leaked, stop=stop.text), channel=channel)
         return
+    if evidence.output.is_empty and not diff.missing_text and not diff.missing_calls:
+        yield RULE.warning(evidence.output.last_chunk, message(_LEFT_EMPTY, stop=stop.text))
+        return
     closers = {each.end_marker for each in evidence.config.reasoning}
     markers = (diff.text(span) for span in diff.expected.spans if span.label is Label.MARKER)
     if closers.isdisjoint(markers):
@@ -34,22 +39,42 @@ def _with_tokens(evidence: Evidence, diff: ReplyDiff) -> Results:
 
 def _without_tokens(evidence: Evidence) -> Results:
     output, request = evidence.output, evidence.request
-    matched = output.stop_reason if isinstance(output.stop_reason, str) else None
+    matched = output.stop_string
     if not request.includes_stop and not request.number("min_tokens"):
         # Messages names the stop string that matched, and has no way to ask for it in the output.
         stops = [matched] if matched and evidence.dialect == "messages" else request.stop_strings
         # Some servers look for stop strings only in the content, so the reasoning is not searched.
         if found := [(at, stop) for stop in stops if (at := output.content.find(stop)) >= 0]:
             at, stop = min(found)
-            text = message('the stop string "$stop" was sent as content', stop=stop)
-            yield RULE.error(output.channels["content"].chunk_at(at), text, channel="content")
+            sent = message('the stop string "$stop" was sent as content', stop=stop)
+            yield RULE.error(output.channels["content"].chunk_at(at), sent, channel="content")
     if matched and output.reasoning:
         yield from _matched_in_reasoning(evidence, matched)
-    elif request.stop_strings and evidence.has_only_reasoning:
+    elif matched and _stopped_empty(evidence):
+        yield RULE.warning(output.last_chunk, message(_LEFT_EMPTY, stop=matched))
+    elif request.stop_strings and _may_be_stop_string(evidence):
         quoted = {f"stop{n}": stop for n, stop in enumerate(request.stop_strings[:3])}
-        which = " or ".join(f'"${name}"' for name in quoted)
-        guess = f"there is no answer: probably the stop string {which} matched inside the reasoning"
-        yield RULE.warning(output.last_chunk, message(guess, **quoted))
+        guess = "probably the stop string " + " or ".join(f'"${name}"' for name in quoted)
+        if evidence.has_only_reasoning:
+            text = f"there is no answer: {guess} matched inside the reasoning"
+            yield RULE.warning(output.last_chunk, message(text, **quoted))
+        elif _stopped_empty(evidence):
+            text = f"the reply is empty: {guess} matched before any text was sent"
+            yield RULE.warning(output.last_chunk, message(text, **quoted))
+
+
+def _may_be_stop_string(evidence: Evidence) -> bool:
+    """Say whether a stop string can have ended a reply for which the server names none."""
+    output = evidence.output
+    is_ruled_out = output.stop_reason is not None or (
+        evidence.has_exact_tokens and evidence.steps and not evidence.steps.stop
+    )
+    return not (is_ruled_out or evidence.has_failed)
+
+
+def _stopped_empty(evidence: Evidence) -> bool:
+    output, may_have_more = evidence.output, evidence.is_excerpt or evidence.has_other_output
+    return output.finish_reason == "stop" and output.is_empty and not may_have_more
 
 
 def _matched_in_reasoning(evidence: Evidence, stop: str) -> Results:
@@ -61,13 +86,14 @@ def _matched_in_reasoning(evidence: Evidence, stop: str) -> Results:
 
 RULE = Rule(
     "stop-string",
-    "The stop string or text after it was sent, or the stop string matched inside the reasoning.",
+    "The stop string or text after it was sent, or the stop string left no answer.",
     """\
 It is an error when the client gets the stop string, or what follows it, without having asked for
 that with `include_stop_str_in_output`.
 
 It is a warning when the stop string matched inside the reasoning, and left the reply with no
 answer. vLLM looks for stop strings in all of the generated text, so choose one that will not occur
-in the reasoning.""",
+in the reasoning. It is also a warning when the stop string left the reply wholly empty. That can
+come from markup that the client never sees: "is" matches in the name of gpt-oss's `analysis`.""",
     check,
 )

@@ -3,7 +3,7 @@
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
-from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 from streamcheck.tokens.verify import NO_IDS
 
@@ -20,7 +20,7 @@ def check(evidence: Evidence) -> Results:
     elif stream.is_excerpt or stream.first_unreadable:
         yield RULE.skipped("some chunks are missing: save the whole stream")
     elif not evidence.output.finished:
-        yield RULE.skipped("the stream did not finish")
+        yield RULE.skipped(NOT_FINISHED)
     elif usage is None:
         yield RULE.skipped(
             'the stream has no usage: ask for it with "stream_options": {"include_usage": true}'
@@ -39,8 +39,23 @@ def _fewest_logprobs(stream: Stream, output: Output, usage: int) -> int:
         return 0  # `capture` asked for the logprobs, and these servers send them only with a delta.
     if stream.dialect == "responses" and (output.reasoning or output.calls):
         return 0  # Responses has logprobs only for the content.
+    if all(_logprobs_cover(Output(choice, sent)) for choice, sent in stream.by_choice.items()):
+        return 0  # The usage of hosted models also counts markup, for which there are no logprobs.
     # The stop token of each choice often has none, and nor has reasoning that was not sent.
     return usage - len(stream.by_choice) - (0 if output.reasoning else stream.reasoning_tokens)
+
+
+def _logprobs_cover(output: Output) -> bool:
+    """Say whether the logprobs' tokens hold all of the reply, the names of its calls included."""
+    tokens = (token.data or b"" for sent in output.deltas for token in sent.logprobs or ())
+    remaining = "".join(b"".join(tokens).decode(errors="replace").split())
+    texts = [output.reasoning, output.content]
+    texts += [text for call in output.calls for text in (call.name, call.arguments.text)]
+    for text in ("".join(each.split()) for each in texts):
+        if text not in remaining:
+            return False
+        remaining = remaining.replace(text, "", 1)
+    return True
 
 
 def _cause(sent: int, usage: int) -> str:
@@ -57,8 +72,9 @@ For token IDs it is an error, because a client that trains on them, or bills by 
 ones. A server that skips the chunks for which its parser has no delta loses their IDs too. The
 rules that compare text with tokens are then skipped, since they would find faults in healthy text.
 
-Logprobs are counted only if there are no IDs. One fewer than the usage is normal, since the stop
-token often has none. A larger difference is a warning.""",
+Logprobs are counted only if there are no IDs. They are complete if they hold the whole reply, the
+names of its calls included, since the usage may also count markup. Otherwise one fewer than the
+usage is normal, as the stop token often has none, and a larger difference is a warning.""",
     check,
     senders=(Sender.SERVER,),
 )

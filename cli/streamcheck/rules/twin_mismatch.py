@@ -7,7 +7,7 @@ from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import common_prefix_length
-from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
 
@@ -24,7 +24,7 @@ def check(evidence: Evidence) -> Results:
     elif stream.is_excerpt:
         yield RULE.skipped("this is an excerpt")
     elif not output.finished:
-        yield RULE.skipped("the stream did not finish")
+        yield RULE.skipped(NOT_FINISHED)
     elif not _is_same_generation(stream, evidence.token_ids, deltas[0].token_ids):
         yield RULE.skipped(
             "the model may have generated another reply the second time: "

@@ -37,8 +37,7 @@ def check(evidence: Evidence) -> Results:
         elif generated and (found := _compare_values(evidence, call, sent, generated, schemas)):
             yield found
         else:
-            is_models_own = bool(generated and json_object(generated.arguments) is not None)
-            yield from _compare_with_schema(call, schemas, is_models_own)
+            yield from _compare_with_schema(evidence, call, generated, schemas)
 
 
 def _compare_truncated(call: SentCall, generated: GeneratedCall) -> Results:
@@ -137,39 +136,26 @@ def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=float)
 
 
-def _compare_with_schema(call: SentCall, schemas: dict[str, Any], is_models_own: bool) -> Results:
-    remark = " (the model generated it that way)" if is_models_own else ""
+def _compare_with_schema(
+    evidence: Evidence, call: SentCall, generated: GeneratedCall | None, schemas: dict[str, Any]
+) -> Results:
+    # The model is blamed only for what its tokens hold, and not for a name or type a parser chose.
+    by_model = " (the model generated it that way)"
+    proof = generated if evidence.has_exact_tokens else None
     if schemas and call.name not in schemas:
+        remark = by_model if proof and proof.name == call.name else ""
         text = message(f'the request has no tool "$name"{remark}', name=call.name)
         yield RULE.warning(call.chunk, text)
         return
-    try:
-        violation = _schema_violation(json.loads(call.arguments.text), schemas.get(call.name))
-    except Exception as error:  # The schema is the user's, and may be wrong in any way.
-        why = str(error).partition("\n")[0]
-        yield RULE.skipped(
-            message("the schema of $name is unusable: $why", name=call.name, why=why)
-        )
-        return
-    if violation:
-        problem = f"the call to $name breaks its schema{remark}: $violation"
+    arguments = call.arguments.text
+    violation, not_checked = evidence.schema_checker.check(arguments, schemas.get(call.name))
+    if not_checked:
+        yield RULE.skipped(message("the schema of $name $why", name=call.name, why=not_checked))
+    elif violation:
+        same = proof and not _first_difference(json_object(proof.arguments), json_object(arguments))
+        problem = f"the call to $name breaks its schema{by_model if same else ''}: $violation"
         text = message(problem, name=call.name, violation=violation)
         yield RULE.warning(call.arguments.chunks[-1], text)
-
-
-def _schema_violation(arguments: Any, schema: Any) -> Message | None:
-    if not schema:
-        return None
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-
-    validator = validators.validator_for(schema, default=Draft202012Validator)
-    # The registry is empty, so that a `$ref` in a recording cannot make us fetch anything.
-    error = exceptions.best_match(validator(schema, registry=Registry()).iter_errors(arguments))
-    if not error:
-        return None
-    path = ".".join(map(str, error.absolute_path))
-    return message('"$path": $error' if path else "$error", 100, path=path, error=error.message)
 
 
 RULE = Rule(

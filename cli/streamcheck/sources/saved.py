@@ -28,6 +28,7 @@ _COMPLETIONS_DIALECTS = {"chat", "completions"}
 """These share a decoder, so each can read the other's events."""
 # How a server's own bytes start: with an SSE field, an SSE comment (`:`) or a JSON line.
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
+_DONE_EVENT = re.compile(rb"^data: ?\[DONE\]\s*$", re.MULTILINE)
 # Everything from the first sign of an API key onwards, such as `Authorization: Bearer abc …`.
 _CREDENTIAL_AND_REST = re.compile(
     r"(authorization|bearer|api.?key|\bsk-).*", re.IGNORECASE | re.DOTALL
@@ -95,7 +96,8 @@ def _read_pasted(data: bytes, source: str) -> Stream:
     text, curl_lines = remove_curl_output(data)
     pasted, reader = find_stream(text), Reader()
     chunks = reader.decode_events(pasted.events[:_EVENTS_TO_RECOGNISE])
-    if not reader.recognised:
+    # Any text may mention `[DONE]`, so by itself it counts only as an event on a line of its own.
+    if not reader.recognised or not (chunks or (_DONE_EVENT.search(text) and b"{" not in text)):
         raise StreamcheckError(why_not_a_stream(data))
     chunks += reader.decode_events(pasted.events[_EVENTS_TO_RECOGNISE:])
     stream = _build_stream(source, reader, chunks, pasted.ignored_lines + curl_lines)

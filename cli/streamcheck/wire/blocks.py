@@ -73,6 +73,9 @@ class BlockTracker:
         """Whether the stream's first event was seen. An excerpt may lack it."""
         self.has_other_output = False
         """Whether a block of the kind "other" has opened."""
+        self.has_reasoning_block = False
+        self.answer_start = 0
+        """The number of the latest chunk before which any content was not the final answer."""
         self.calls: list[Block] = []
         self.open_blocks: dict[Block, None] = {}
         """A set that keeps the order in which the blocks opened."""
@@ -116,6 +119,10 @@ class BlockTracker:
         """Attach a finding to the current event."""
         self._findings.append(Finding(rule, severity, self._chunk_number, description))
 
+    def note(self, text: str | Message) -> None:
+        """Attach a `compat` note to the current event."""
+        self.report("compat", "note", Message(text) if isinstance(text, str) else text)
+
     def report_out_of_order(
         self, problem: str, severity: Severity = "error", **quoted: str | Message
     ) -> None:
@@ -133,11 +140,13 @@ class BlockTracker:
 
     def open_block(self, label: Message, kind: BlockKind) -> Block:
         if self.open_blocks:
-            text = "a block opens while another is still open, which some clients cannot follow"
-            self.report("compat", "note", Message(text))
+            self.note("a block opens while another is still open, which some clients cannot follow")
         block = Block(label, kind)
         if kind == "other":
             self.has_other_output = True
+            self.answer_start = self._chunk_number
+        elif kind == "reasoning":
+            self.has_reasoning_block = True
         self.open_blocks[block] = None
         return block
 

@@ -13,14 +13,19 @@ from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message
 from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.dialects import EventDecoder
+from streamcheck.wire.finish_reasons import standard_finish_reason
 from streamcheck.wire.payloads import (
+    EMPTY_ROLE,
     NO_ID,
     Logprob,
     arguments_text,
     error_message,
+    has_refusal,
+    is_bare_error,
     logprob_tokens,
     text_of,
 )
+from streamcheck.wire.requests import dicts_in
 from streamcheck_parsers.boundary import CallDelta, Delta, Token
 
 
@@ -52,6 +57,7 @@ class _Message(msgspec.Struct, gc=False):
     function_call: _Function | None = None
     audio: Any = None
     images: Any = None
+    annotations: Any = None
 
 
 class _Logprobs(msgspec.Struct, gc=False):
@@ -68,8 +74,13 @@ class _Choice(msgspec.Struct, gc=False):
     text: str | None = None
     token_ids: tuple[int, ...] | None = None
     prompt_token_ids: list[int] | None = None
-    logprobs: _Logprobs | None = None
+    logprobs: _Logprobs | float | list[Any] | None = None
+    """Together sends only the number, which names no token."""
     finish_reason: str | None = None
+    native_finish_reason: Any = None
+    """OpenRouter's field for the finish reason of the provider behind it."""
+    provider_specific_fields: Any = None
+    """LiteLLM has `native_finish_reason` in here."""
     stop_reason: str | int | None = None
     matched_stop: str | int | None = None
     """SGLang's name for vLLM's `stop_reason`."""
@@ -83,10 +94,22 @@ class _TokenDetails(msgspec.Struct, gc=False):
 class _Usage(msgspec.Struct, gc=False):
     completion_tokens: int | None = None
     completion_tokens_details: _TokenDetails | None = None
+    reasoning_tokens: int | None = None
 
 
 class _GroqExtension(msgspec.Struct, gc=False):
     usage: _Usage | None = None
+    error: Any = None
+
+
+class _MiniMaxStatus(msgspec.Struct, gc=False):
+    status_code: int | None = None
+
+
+class _DynamoExtension(msgspec.Struct, gc=False):
+    completion_token_ids: tuple[int, ...] | None = None
+    prompt_token_ids: list[int] | None = None
+    stop_reason: str | int | None = None
 
 
 class _SGLangExtension(msgspec.Struct, gc=False):
@@ -102,20 +125,15 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
     object: str | None = None
     x_groq: _GroqExtension | None = None
+    base_resp: _MiniMaxStatus | None = None
     sglext: _SGLangExtension | None = None
+    nvext: _DynamoExtension | None = None
 
 
 _parse_event = msgspec.json.Decoder(_Event).decode
 _EMPTY_MESSAGE = _Message()
-_FINISH_REASONS = {
-    "function_call": "tool_calls",
-    "tool_call": "tool_calls",
-    "model_length": "length",
-    "max_tokens": "length",
-    "eos": "stop",
-    "eos_token": "stop",
-}
-"""Maps the finish reasons that some servers use to the standard ones."""
+_SGLANG_SAMPLING_FAILED = "NaN happened"
+"""SGLang sends this as the stop string that matched, with the finish reason "stop"."""
 
 
 def decoder() -> EventDecoder:
@@ -154,6 +172,9 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
     """
     choices = []
     rare_fields: dict[str, Any] = {}  # Keyword arguments for `Chunk`.
+    if event.nvext:
+        _move_dynamo_fields(event, event.nvext)
+        rare_fields["prompt_ids"] = event.nvext.prompt_token_ids
     for choice in event.choices or ():
         message = choice.delta or _EMPTY_MESSAGE
         # A server that sends both reasoning fields sends the same text in each.
@@ -162,8 +183,11 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
         calls: tuple[CallDelta, ...] = ()
         if not reasoning and message.reasoning_details:
             reasoning = _reasoning_details_text(message.reasoning_details)
+            rare_fields["has_reasoning_block"] = True
         if not isinstance(content, str):
             reasoning += _thinking_text(content)
+            if has_refusal(content):
+                message.refusal = text_of(content)
             content = text_of(content)
             _add_compat_notes(rare_fields, number, [_CONTENT_IS_LIST])
         if message.tool_calls is not None or message.function_call:
@@ -176,6 +200,10 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
             rare_fields["has_other_output"] = True
         if message.role:
             rare_fields["opens_stream"] = True
+        elif message.role is not None:
+            _add_compat_notes(rare_fields, number, [EMPTY_ROLE])
+        if message.annotations and _lacks_index(message.annotations):
+            _add_compat_notes(rare_fields, number, [_ANNOTATION_WITHOUT_INDEX])
         if choice.prompt_token_ids:
             rare_fields.setdefault("prompt_ids", choice.prompt_token_ids)
             rare_fields["opens_stream"] = True
@@ -184,10 +212,16 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
         sent = ChunkChoice(
             number, choice.index or 0, Delta(reasoning, content, calls), choice.token_ids
         )
-        if choice.finish_reason or choice.logprobs:
-            sent = _with_finish_and_logprobs(sent, choice)
+        if choice.finish_reason or choice.logprobs or message.refusal:
+            sent = _with_rare_fields(sent, choice, is_refusal=bool(message.refusal))
         choices.append(sent)
-    if event.error or event.object == "error":
+    if (
+        event.error
+        or event.object == "error"
+        or (event.x_groq and event.x_groq.error)
+        or (event.base_resp and event.base_resp.status_code)
+        or (event.choices is None and not event.usage and is_bare_error(data))
+    ):
         rare_fields["error"] = error_message(data)
     if event.prompt_token_ids:
         rare_fields.update(prompt_ids=event.prompt_token_ids, opens_stream=True)
@@ -195,20 +229,42 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
         rare_fields.setdefault("prompt_ids", event.sglext.input_ids)
         rare_fields["final_ids"] = event.sglext.output_ids
     if usage := event.usage or (event.x_groq and event.x_groq.usage):
-        details = usage.completion_tokens_details
+        details = usage.completion_tokens_details or usage
         rare_fields["completion_tokens"] = usage.completion_tokens
-        rare_fields["reasoning_tokens"] = details.reasoning_tokens if details else None
+        rare_fields["reasoning_tokens"] = details.reasoning_tokens or usage.reasoning_tokens
     return Chunk(number, tuple(choices), at, data, event.model, **rare_fields)
 
 
-def _with_finish_and_logprobs(sent: ChunkChoice, choice: _Choice) -> ChunkChoice:
-    finish = choice.finish_reason
+def _move_dynamo_fields(event: _Event, nvext: _DynamoExtension) -> None:
+    """Dynamo sends these beside `choices`, and only if the request has a single choice."""
+    if nvext.completion_token_ids and not event.choices:
+        event.choices = [_Choice()]
+    if event.choices and len(event.choices) == 1:
+        [choice] = event.choices
+        choice.token_ids = choice.token_ids or nvext.completion_token_ids
+        if nvext.stop_reason is not None:
+            choice.stop_reason = nvext.stop_reason
+
+
+def _with_rare_fields(sent: ChunkChoice, choice: _Choice, *, is_refusal: bool) -> ChunkChoice:
+    native, logprobs = choice.finish_reason, choice.logprobs
+    finish_reason = standard_finish_reason(native)
     stop_reason = choice.matched_stop if choice.stop_reason is None else choice.stop_reason
+    # A failure may hide behind an ordinary finish reason, and show only in another field.
+    upstream = choice.native_finish_reason
+    if isinstance(choice.provider_specific_fields, dict):
+        upstream = upstream or choice.provider_specific_fields.get("native_finish_reason")
+    if native and isinstance(upstream, str) and standard_finish_reason(upstream) == "error":
+        finish_reason, native = "error", upstream
+    elif native and stop_reason == _SGLANG_SAMPLING_FAILED:
+        finish_reason, native = "error", _SGLANG_SAMPLING_FAILED
     return msgspec.structs.replace(
         sent,
-        finish_reason=_FINISH_REASONS.get(finish, finish) if finish else None,
+        finish_reason=finish_reason,
+        native_finish_reason=native,
         stop_reason=stop_reason,
-        logprobs=_tokens_in_logprobs(choice.logprobs) if choice.logprobs else None,
+        logprobs=_tokens_in_logprobs(logprobs) if isinstance(logprobs, _Logprobs) else None,
+        is_refusal=is_refusal,
     )
 
 
@@ -250,6 +306,14 @@ def _call_delta(call: _Call) -> CallDelta:
 
 
 _CONTENT_IS_LIST = Message("the content is a list of parts, which breaks clients that join strings")
+_ANNOTATION_WITHOUT_INDEX = Message(
+    "an annotation has no index, so the stream helper of OpenAI's Python SDK raises an exception "
+    "when a later delta has annotations too"
+)
+
+
+def _lacks_index(annotations: object) -> bool:
+    return any("index" not in annotation for annotation in dicts_in(annotations))
 
 
 def _call_compat_notes(message: _Message) -> Iterator[Message]:

@@ -9,8 +9,21 @@ from streamcheck.model.message import Message, message
 from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.blocks import Block, BlockKind, BlockTracker, index_quotation
 from streamcheck.wire.dialects import EventDecoder
-from streamcheck.wire.payloads import arguments_text, error_message, text_of
-from streamcheck.wire.requests import chat_function, dicts_in, set_thinking, with_renamed_keys
+from streamcheck.wire.finish_reasons import standard_finish_reason
+from streamcheck.wire.payloads import (
+    EMPTY_ROLE,
+    arguments_text,
+    error_message,
+    is_bare_error,
+    text_of,
+)
+from streamcheck.wire.requests import (
+    chat_function,
+    dicts_in,
+    json_schema_format,
+    set_thinking,
+    with_renamed_keys,
+)
 
 
 class _BlockOrDelta(msgspec.Struct, gc=False):
@@ -27,12 +40,18 @@ class _BlockOrDelta(msgspec.Struct, gc=False):
     stop_sequence: str | None = None
 
 
+class _TokenDetails(msgspec.Struct, gc=False):
+    thinking_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct, gc=False):
     output_tokens: int | None = None
+    output_tokens_details: _TokenDetails | None = None
 
 
 class _Message(msgspec.Struct, gc=False):
     model: str | None = None
+    role: str | None = None
     content: list[_BlockOrDelta] | None = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
@@ -54,6 +73,7 @@ _parse_event = msgspec.json.Decoder(_Event).decode
 _EMPTY = _BlockOrDelta()
 _BLOCK_KINDS: dict[str | None, BlockKind] = {
     "thinking": "reasoning",
+    "redacted_thinking": "reasoning",
     "thinking_delta": "reasoning",
     "signature_delta": "reasoning",
     "text": "content",
@@ -62,15 +82,6 @@ _BLOCK_KINDS: dict[str | None, BlockKind] = {
     "input_json_delta": "call",
 }
 """Maps the `type` of a content block, or of its deltas, to the kind of block."""
-_FINISH_REASONS: dict[str | None, str] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
-"""Maps a `stop_reason` to the finish reason of chat completions."""
 
 
 class _Decoder:
@@ -78,51 +89,81 @@ class _Decoder:
         self._tracker = BlockTracker()
         self._blocks_by_index: dict[int | None, Block] = {}
         self._finish_reason: str | None = None
+        self._opening = _Message()
+        """The message as `message_start` gave it."""
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
         event = _parse_event(data)
-        if event.type == "error" or event.error:
+        is_known = event.type.startswith(("message_", "content_block_"))
+        if event.type == "error" or event.error or (not is_known and is_bare_error(data)):
             self._finish_reason = "error"
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        if not event.type.startswith(("message_", "content_block_")):  # A ping, for example.
+        if not is_known:  # A ping, for example.
             return Chunk(number, at=at, raw=data)
-        tracker, event_delta = self._tracker, event.delta or _EMPTY
+        tracker = self._tracker
         tracker.start_event(event.type, number)
-        finish_reason = None
+        ending: _BlockOrDelta | _Message = _EMPTY
         match event.type:
             case "content_block_delta":
-                self._on_block_delta(event.index, event_delta)
+                self._on_block_delta(event.index, event.delta or _EMPTY)
             case "content_block_start":
                 self._on_block_start(event.index, event.content_block or _EMPTY)
             case "content_block_stop":
                 tracker.close_block(self._block_at(event.index, kind_if_unopened="other"))
             case "message_start":
-                tracker.start_stream()
+                self._on_message_start(event.message)
             case "message_delta":
-                finish_reason = _finish_reason(event_delta.stop_reason)
-                self._finish_reason = finish_reason or self._finish_reason
-            case "message_stop":
-                self._on_message_stop()
+                ending = event.delta or _EMPTY
+            case "message_stop" if not self._finish_reason:
+                ending = self._opening
+        finish_reason = standard_finish_reason(ending.stop_reason)
+        self._finish_reason = finish_reason or self._finish_reason
+        if event.type == "message_stop":
+            self._on_message_stop()
         delta, findings = tracker.finish_event()
         choice = ChunkChoice(
             chunk=number,
             choice=0,
             delta=delta,
             finish_reason=finish_reason,
-            stop_reason=event_delta.stop_sequence,
+            native_finish_reason=ending.stop_reason,
+            stop_reason=ending.stop_sequence,
         )
+        details = event.usage.output_tokens_details if event.usage else None
         return Chunk(
             number,
             choices=(choice,),
             at=at,
             completion_tokens=event.usage.output_tokens if event.usage else None,
+            reasoning_tokens=details.thinking_tokens if details else None,
             model=event.message.model if isinstance(event.message, _Message) else None,
             raw=data,
             opens_stream=event.type == "message_start",
             closes_stream=event.type == "message_stop",
             findings=findings,
             has_other_output=tracker.has_other_output,
+            has_reasoning_block=tracker.has_reasoning_block,
+            precedes_answer=tracker.answer_start == number,
         )
+
+    def _on_message_start(self, opening: _Message | str | None) -> None:
+        """Start the stream, and deliver the blocks that are already complete.
+
+        When code that the server runs calls a client's tool, the whole message is in this event,
+        with its `stop_reason`, and only `message_stop` follows.
+        """
+        tracker = self._tracker
+        tracker.start_stream()
+        if not isinstance(opening, _Message):
+            return
+        self._opening = opening
+        if opening.role == "":
+            tracker.note(EMPTY_ROLE)
+        for index, content in enumerate(opening.content or ()):
+            # An empty text is a placeholder for a block that will open in the usual way.
+            if content.text or content.thinking or content.type not in ("text", "thinking"):
+                self._on_block_start(index, content)
+                tracker.close_block(self._blocks_by_index[index])
 
     def _on_block_start(self, index: int | None, content_block: _BlockOrDelta) -> None:
         tracker, label = self._tracker, _label(index)
@@ -151,8 +192,7 @@ class _Decoder:
         tracker = self._tracker
         if not self._finish_reason and tracker.stream_started:
             tracker.report_out_of_order("comes before any message_delta has given a stop_reason")
-        was_interrupted = self._finish_reason in ("error", "length", "content_filter")
-        tracker.end_stream(complete=not was_interrupted)
+        tracker.end_stream(complete=self._finish_reason in (None, "stop", "tool_calls"))
 
     def _block_at(self, index: int | None, kind_if_unopened: BlockKind) -> Block:
         if index not in self._blocks_by_index:
@@ -163,10 +203,6 @@ class _Decoder:
 
 def _label(index: int | None) -> Message:
     return message("block $index", index=index_quotation(index))
-
-
-def _finish_reason(stop_reason: str | None) -> str | None:
-    return _FINISH_REASONS.get(stop_reason, stop_reason)
 
 
 def _open_block(tracker: BlockTracker, label: Message, content: _BlockOrDelta) -> Block:
@@ -194,7 +230,7 @@ def decode_reply(body: bytes) -> Chunk:
         chunk=0,
         choice=0,
         delta=delta,
-        finish_reason=_finish_reason(reply.stop_reason),
+        finish_reason=standard_finish_reason(reply.stop_reason),
         stop_reason=reply.stop_sequence,
     )
     tokens = reply.usage.output_tokens if reply.usage else None
@@ -215,6 +251,11 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
             chat["parallel_tool_calls"] = False
     if isinstance(thinking := chat.pop("thinking", None), dict):
         set_thinking(chat, thinking.get("type") != "disabled")
+    match body:  # `output_format` is the name that the field had as a beta.
+        case {"output_config": {"format": {"schema": schema}}} | {
+            "output_format": {"schema": schema}
+        }:
+            chat["response_format"] = json_schema_format(schema)
     return chat
 
 

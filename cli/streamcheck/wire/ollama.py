@@ -5,10 +5,20 @@ from typing import Any
 
 import msgspec
 
+from streamcheck.model.finding import Finding
 from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.dialects import EventDecoder
-from streamcheck.wire.payloads import NO_ID, Logprob, arguments_text, error_message, logprob_tokens
-from streamcheck.wire.requests import set_thinking, with_renamed_keys
+from streamcheck.wire.finish_reasons import standard_finish_reason
+from streamcheck.wire.payloads import (
+    EMPTY_ROLE,
+    NO_ID,
+    Logprob,
+    arguments_text,
+    error_message,
+    is_bare_error,
+    logprob_tokens,
+)
+from streamcheck.wire.requests import json_schema_format, set_thinking, with_renamed_keys
 from streamcheck_parsers.boundary import CallDelta, Delta
 
 
@@ -23,6 +33,7 @@ class _Call(msgspec.Struct, gc=False):
 
 
 class _Message(msgspec.Struct, gc=False):
+    role: str | None = None
     content: str | None = None
     thinking: str | None = None
     tool_calls: list[_Call] | None = None
@@ -33,6 +44,7 @@ class _Line(msgspec.Struct, gc=False):
     message: _Message | None = None
     response: str | None = None
     thinking: str | None = None
+    tool_calls: list[_Call] | None = None
     logprobs: list[Logprob] | None = None
     done: bool | None = None
     done_reason: str | None = None
@@ -51,10 +63,10 @@ class _Decoder:
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
         line = _parse_line(data)
-        if line.error:
+        if line.error or (line.done is None and is_bare_error(data)):
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        # /api/chat nests the text in `message`, and /api/generate has it at the top level.
-        message = line.message or _Message(content=line.response, thinking=line.thinking)
+        # /api/chat nests the delta in `message`, and /api/generate has it at the top level.
+        message = line.message or _Message(None, line.response, line.thinking, line.tool_calls)
         # A call is never split over lines, and older releases give it neither an index nor an ID.
         calls = tuple(
             CallDelta(index, call.id or NO_ID, call.function.name or None, _arguments(call))
@@ -64,7 +76,8 @@ class _Decoder:
             chunk=number,
             choice=0,
             delta=Delta(message.thinking or "", message.content or "", calls),
-            finish_reason=(line.done_reason or "stop") if line.done else None,
+            finish_reason=standard_finish_reason(line.done_reason or "stop") if line.done else None,
+            native_finish_reason=line.done_reason,
             logprobs=logprob_tokens(line.logprobs or ()) or None,
         )
         self._call_count += len(calls)
@@ -78,6 +91,7 @@ class _Decoder:
             model=line.model,
             completion_tokens=line.eval_count,
             opens_stream=is_first_line,
+            findings=(Finding("compat", "note", number, EMPTY_ROLE),) if message.role == "" else (),
         )
 
 
@@ -108,5 +122,5 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
         case "json":
             chat["response_format"] = {"type": "json_object"}
         case dict(schema):
-            chat["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+            chat["response_format"] = json_schema_format(schema)
     return chat

@@ -19,6 +19,8 @@ MAX_DEPTH = 200
 NO_ID = ""
 """The ID of a tool call whose API gives it none. If an ID is required but missing, it is None."""
 
+EMPTY_ROLE = Message('the role is "", which clients that validate it refuse')
+
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _BRACKETS_PER_BATCH = 1 << 16
@@ -119,14 +121,33 @@ def error_message(body: bytes) -> str:
     return " ".join(text.split())
 
 
+def is_bare_error(data: bytes) -> bool:
+    """Say whether an event that has none of its dialect's fields is an error in some other shape.
+
+    A gateway or a web framework that fails in mid-stream often sends its usual error body.
+    """
+    event = json_or_none(data)
+    if not (isinstance(event, dict) and _error_message_field(event)):
+        return False
+    # A keep-alive may have a message too, so something else must show that it is a failure.
+    codes = (event.get(name) for name in ("code", "status_code", "error_code"))
+    has_code = any(code and str(code) not in ("0", "200") for code in codes)
+    has_error_type = "error" in str(event.get("type")).lower()
+    return has_code or has_error_type or bool(event.keys() & {"detail", "errors", "error_message"})
+
+
 def _error_message_field(value: object) -> str | None:
     match value:
         case (
             {"error": {"message": str(text)}}
             | {"error": str(text)}
+            | {"x_groq": {"error": str(text)}}
+            | {"base_resp": {"status_msg": str(text)}}
             | {"message": str(text)}
             | {"detail": str(text)}
-            | {"choices": [{"error": {"message": str(text)}}, *_]}
+            | {"error_message": str(text)}
+            | {"errors": [{"message": str(text)}, *_]}
+            | {"choices": [{"error": {"message": str(text)} | str(text)}, *_]}
             | {"response": {"error": {"message": str(text)}}}
         ):
             return _LONE_SURROGATE.sub("\ufffd", text)
@@ -141,6 +162,11 @@ def text_of(value: object) -> str:
         case [*parts]:
             return "".join(map(text_of, parts))
     return ""
+
+
+def has_refusal(parts: object) -> bool:
+    """Say whether a list of content parts has one such as `{"type": "refusal", "refusal": …}`."""
+    return isinstance(parts, list) and any(isinstance(p, dict) and p.get("refusal") for p in parts)
 
 
 def arguments_text(arguments: object) -> str:

@@ -31,7 +31,8 @@ class Reader:
         self.dialect = DIALECTS[dialect or "chat"]
         """The expected dialect, until an event shows the actual one."""
         self.recognised = False
-        """Whether the body is a stream at all: some event had a known dialect, or was an error."""
+        """Whether the body is a stream at all: some event had a known dialect or was an error,
+        or `[DONE]` came with no reply before it."""
         self.first_event: bytes | None = None
         """The first event's data, for explaining why a body is not a stream."""
         self.sent_done = False
@@ -84,6 +85,7 @@ class Reader:
         for (data, event_name), at in zip(events, times, strict=False):
             if data == DONE:
                 self.sent_done = True
+                self.recognised = self.recognised or self._lacks_any_reply()
                 continue
             self._chunk_number += 1
             if len(data) > _ALWAYS_WITHIN_LIMITS:
@@ -100,6 +102,13 @@ class Reader:
             self.recognised = self.recognised or chunk.error is not None
             chunks.append(chunk)
         return chunks
+
+    def _lacks_any_reply(self) -> bool:
+        """Whether there has been no event at all, or the first had empty `choices`."""
+        match json_or_none(self.first_event or b""):
+            case {"choices": []}:
+                return True
+        return not self.first_event
 
     def _detect_dialect(self, data: bytes) -> None:
         self.first_event = self.first_event or data

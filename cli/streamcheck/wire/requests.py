@@ -20,6 +20,11 @@ def chat_function(**fields: object) -> dict[str, Any]:
     return {"type": "function", "function": present}
 
 
+def json_schema_format(schema: object) -> dict[str, Any]:
+    """Return the `response_format` that asks for JSON with this schema. It must have a name."""
+    return {"type": "json_schema", "json_schema": {"name": "output", "schema": schema}}
+
+
 def set_thinking(chat: dict[str, Any], enabled: bool) -> None:
     """Set `chat_template_kwargs.enable_thinking`, unless the request has set it already."""
     kwargs = chat.get("chat_template_kwargs")

@@ -5,6 +5,7 @@ This API sends each text several times: as deltas, and then in full in the text'
 with those final texts, which finds lost and extra text without any token IDs.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,10 +16,14 @@ from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.wire.blocks import Block, BlockKind, BlockTracker, index_quotation
 from streamcheck.wire.dialects import EventDecoder
 from streamcheck.wire.final_text import Mismatch, compare_with_final_text
+from streamcheck.wire.finish_reasons import standard_finish_reason
 from streamcheck.wire.payloads import (
+    EMPTY_ROLE,
     Logprob,
     arguments_text,
     error_message,
+    has_refusal,
+    is_bare_error,
     logprob_tokens,
     text_of,
 )
@@ -35,6 +40,8 @@ class _Item(msgspec.Struct, gc=False):
     arguments: Any = None
     content: Any = None
     summary: Any = None
+    role: str | None = None
+    phase: str | None = None
 
     @property
     def kind(self) -> BlockKind:
@@ -64,6 +71,15 @@ class _Response(msgspec.Struct, gc=False):
     usage: _Usage | None = None
     error: Any = None
 
+    @property
+    def incomplete_reason(self) -> str | None:
+        reason = (self.incomplete_details or {}).get("reason")
+        return reason if isinstance(reason, str) else None
+
+
+_Part = tuple[int | None, int | None]
+"""Which of an item's texts an event is about: its `content_index` and its `summary_index`."""
+
 
 class _Event(msgspec.Struct, gc=False):
     type: str = ""
@@ -73,12 +89,18 @@ class _Event(msgspec.Struct, gc=False):
     call_id: str | None = None
     output_index: int | None = None
     content_index: int | None = None
+    summary_index: int | None = None
+    annotation_index: int | None = None
     delta: Any = None
     text: Any = None
     refusal: Any = None
     arguments: Any = None
     logprobs: list[Logprob] | None = None
     error: Any = None
+
+    @property
+    def part(self) -> _Part:
+        return self.content_index, self.summary_index
 
 
 _parse_event = msgspec.json.Decoder(_Event).decode
@@ -98,6 +120,7 @@ _TEXT_EVENT_KINDS: dict[str, BlockKind] = {
 """Maps an event type, without its ".delta" or ".done", to the kind of text that it carries."""
 _ENDING_EVENTS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
 """Maps each event type that ends a stream to the status that it stands for."""
+_INCOMPLETE_WITHIN_TOKEN_LIMIT = ("content_filter", "abort", "error", "max_messages", "steered")
 
 
 class _Decoder:
@@ -109,8 +132,8 @@ class _Decoder:
         self._blocks_without_id: set[Block] = set()
         self._content_part_is_done: dict[tuple[Block, int], bool] = {}
         """For each block and `content_index` seen so far, whether its done event has come."""
-        self._compared_count: dict[Block, int] = {}
-        """How many of each block's `texts` the done events so far have covered."""
+        self._open_parts: dict[Block, dict[_Part, list[str]]] = defaultdict(dict)
+        """The deltas of each text whose done event has not come. Several can be open at once."""
         self._streamed: dict[BlockKind, list[str]] = {"reasoning": [], "content": []}
         """All that the deltas have sent in each channel, across blocks."""
         self._mismatch_reported = False
@@ -118,9 +141,13 @@ class _Decoder:
 
     def __call__(self, number: int, data: bytes, at: float | None) -> Chunk:
         event = _parse_event(data)
-        if event.type in ("error", "response.error") or event.error:
+        is_known = event.type.startswith("response.")
+        # If steering fails, only the client's extra input is refused, and the reply goes on.
+        has_error = event.error and event.type != "response.steer.failed"
+        is_error = has_error or event.type in ("error", "response.error")
+        if is_error or (not is_known and is_bare_error(data)):
             return Chunk(number, at=at, error=error_message(data), raw=data)
-        if not event.type.startswith("response."):  # A keepalive, for example.
+        if not is_known:  # A keepalive, for example.
             return Chunk(number, at=at, raw=data)
         response = event.response or _Response()
         self._tracker.start_event(event.type, number)
@@ -142,7 +169,9 @@ class _Decoder:
             choice=0,
             delta=delta,
             finish_reason=finish_reason,
+            native_finish_reason=response.incomplete_reason if ending else None,
             logprobs=logprobs or None,
+            is_refusal=bool(delta.content) and _is_refusal(event),
         )
         return Chunk(
             number,
@@ -156,6 +185,8 @@ class _Decoder:
             closes_stream=bool(ending),
             findings=findings,
             has_other_output=self._tracker.has_other_output,
+            has_reasoning_block=self._tracker.has_reasoning_block,
+            precedes_answer=self._tracker.answer_start == number or _opens_final_answer(event),
             reasoning_tokens=(usage.output_tokens_details or _TokenDetails()).reasoning_tokens,
         )
 
@@ -176,6 +207,8 @@ class _Decoder:
             self._on_item_added(event.item, event.output_index)
         elif event.type == "response.output_item.done" and event.item:
             self._on_item_done(event, event.item)
+        elif prefix == "response.output_text.annotation" and event.annotation_index is None:
+            self._tracker.note("an annotation has no annotation_index, which clients validate")
 
     def _on_item_added(self, item: _Item, output_index: int | None) -> None:
         tracker, item_id = self._tracker, item.id or item.call_id
@@ -185,11 +218,13 @@ class _Decoder:
                 "opens $item a second time, so clients mix the two up", item=label
             )
         if output_index is None:
-            text = "an item has no output_index, which some clients use to find it"
-            tracker.report("compat", "note", Message(text))
+            tracker.note("an item has no output_index, which some clients use to find it")
         elif output_index in self._blocks_by_output_index:
-            text = "an item reuses an earlier output_index, which some clients use to find it"
-            tracker.report("compat", "note", Message(text))
+            tracker.note(
+                "an item reuses an earlier output_index, which some clients use to find it"
+            )
+        if item.role == "":
+            tracker.note(EMPTY_ROLE)
         block = tracker.open_block(label, item.kind)
         block.output_index = output_index
         self._blocks_by_output_index[output_index] = block
@@ -246,7 +281,10 @@ class _Decoder:
                 tracker.report_out_of_order(
                     "has a different output_index from $item", "warning", item=block.label
                 )
-        tracker.add_delta(block, kind, text_of(event.delta))
+        text = text_of(event.delta)
+        tracker.add_delta(block, kind, text)
+        if text and kind == block.kind:
+            self._open_parts[block].setdefault(event.part, []).append(text)
 
     def _on_text_done(self, event: _Event, kind: BlockKind) -> None:
         block = self._block_for(event, kind)
@@ -254,9 +292,14 @@ class _Decoder:
             self._content_part_is_done[block, event.content_index or 0] = True
         if block.kind != "other" and self._tracker.check_kind(block, kind):
             final = text_of(event.text or event.refusal) or arguments_text(event.arguments)
-            # The event has all of a call's arguments, but only the latest content part of a text.
-            start = 0 if kind == "call" else self._compared_count.get(block, 0)
-            self._check_final_text(block, final, start)
+            # The event has all of a call's arguments, but only one part of a text.
+            deltas = block.texts if kind == "call" else self._close_part(block, event.part)
+            self._check_final_text(block, final, deltas)
+
+    def _close_part(self, block: Block, part: _Part) -> list[str]:
+        """Return a text's deltas. If the server's indexes disagree, take the oldest open text."""
+        open_parts = self._open_parts[block]
+        return open_parts.pop(part if part in open_parts else next(iter(open_parts), part), [])
 
     def _on_item_done(self, event: _Event, item: _Item) -> None:
         tracker, block = self._tracker, self._block_for(event, item.kind)
@@ -265,7 +308,7 @@ class _Decoder:
                 self._check_call_identity(block, item)
             # The deltas may be a summary of the item's reasoning, or the other way round.
             if item.text and not (item.kind == "reasoning" and block.texts):
-                self._check_final_text(block, item.text, start=0)
+                self._check_final_text(block, item.text, block.texts)
         tracker.close_block(block)
 
     def _check_call_identity(self, block: Block, item: _Item) -> None:
@@ -288,22 +331,21 @@ class _Decoder:
             self._tracker.deliver(block, "call", "", new_id, new_name)
             block.call_id, block.name = block.call_id or new_id, block.name or new_name
 
-    def _check_final_text(self, block: Block, final: str, start: int) -> None:
-        """Compare a done event's text with `block.texts[start:]`.
+    def _check_final_text(self, block: Block, final: str, deltas: list[str]) -> None:
+        """Compare a done event's text with its deltas.
 
         If there were no such deltas, the server sends this text only in the done event, so it is
         delivered from there.
         """
         tracker = self._tracker
-        if len(block.texts) == start:
+        if not deltas:
             if final:
                 tracker.deliver(block, block.kind, final)
         elif not (block.never_opened or self._mismatch_reported):
-            streamed = "".join(block.texts[start:])
+            streamed = "".join(deltas)
             if mismatch := compare_with_final_text(block.kind, streamed, final, tracker.event_name):
                 self._mismatch_reported = True
                 tracker.report(mismatch.rule, "error", mismatch.description)
-        self._compared_count[block] = len(block.texts)
 
     def _on_stream_end(self, response: _Response, status: str | None) -> str:
         """Compare the final response with all that was streamed, and return the finish reason."""
@@ -311,14 +353,42 @@ class _Decoder:
         finish_reason = _finish_reason(response, status, has_calls=bool(tracker.calls))
         tracker.end_stream(complete=finish_reason in ("stop", "tool_calls"))
         is_comparable = tracker.stream_started and finish_reason != "error"
+        if is_comparable and response.output:
+            self._check_final_identities([item for item in response.output if item.kind == "call"])
         if is_comparable and response.output and not self._mismatch_reported:
             for rule, description in self._final_output_mismatches(response.output):
                 # Servers parse the reply again for this event, so the deltas may be the right ones.
                 tracker.report(rule, "warning", description)
         return finish_reason
 
+    def _pair_with_streamed(self, final_calls: list[_Item]) -> Iterator[tuple[Block, _Item]]:
+        """Pair each call in the final response with the streamed one: by an ID, or by position."""
+        streamed = self._tracker.calls
+        for position, item in enumerate(final_calls):
+            by_id = (self._blocks_by_id.get(key or "") for key in (item.id, item.call_id))
+            if block := next((each for each in by_id if each and each.kind == "call"), None):
+                yield block, item
+            elif len(final_calls) == len(streamed):
+                yield streamed[position], item
+
+    def _check_final_identities(self, final_calls: list[_Item]) -> None:
+        """Clients run the streamed call, but take the next turn's history from this event."""
+        for block, item in self._pair_with_streamed(final_calls):
+            for what, streamed, final in (
+                ("ID", block.call_id, item.call_id),
+                ("name", block.name, item.name),
+            ):
+                if streamed and final and streamed != final:
+                    text = (
+                        f'a call was streamed with the {what} "$streamed", but $event has "$final"'
+                        ", so its result does not match the call in the next request"
+                    )
+                    event = self._tracker.event_name
+                    description = message(text, streamed=streamed, final=final, event=event)
+                    self._tracker.report("call-identity", "error", description)
+
     def _final_output_mismatches(self, output: list[_Item]) -> Iterator[Mismatch]:
-        """Yield the differences in text and calls. A changed call ID gets a note directly."""
+        """Yield the differences in the text, and in the calls' number and arguments."""
         event_name, streamed_calls = self._tracker.event_name, self._tracker.calls
         for kind, texts in self._streamed.items():
             items = [item for item in output if item.kind == kind]
@@ -335,13 +405,21 @@ class _Decoder:
             yield Mismatch("lost-call", message(text, event=event_name, name=name))
         if len(final_calls) != len(streamed_calls):
             return
-        for block, item in zip(streamed_calls, final_calls, strict=True):
-            if block.call_id and item.call_id and block.call_id != item.call_id:
-                text = "$event gives a call a different ID from the one that was streamed"
-                self._tracker.report("compat", "note", message(text, event=event_name))
+        for block, item in self._pair_with_streamed(final_calls):
             streamed = "".join(block.texts)
             if mismatch := compare_with_final_text("call", streamed, item.text, event_name):
                 yield mismatch
+
+
+def _is_refusal(event: _Event) -> bool:
+    in_item = event.item is not None and has_refusal(event.item.content)
+    return in_item or event.type.startswith("response.refusal.")
+
+
+def _opens_final_answer(event: _Event) -> bool:
+    """A model may send messages in the phase "commentary" before its answer."""
+    is_final = event.item is not None and event.item.phase == "final_answer"
+    return is_final and event.type == "response.output_item.added"
 
 
 def _label(item_id: str | None, output_index: int | None) -> Message:
@@ -353,8 +431,8 @@ def _label(item_id: str | None, output_index: int | None) -> Message:
 def _finish_reason(response: _Response, status: str | None, *, has_calls: bool) -> str:
     """Return the finish reason of chat completions that corresponds to a response's status."""
     if status == "incomplete":
-        reason = (response.incomplete_details or {}).get("reason")
-        return "content_filter" if reason == "content_filter" else "length"
+        reason = standard_finish_reason(response.incomplete_reason)
+        return reason if reason in _INCOMPLETE_WITHIN_TOKEN_LIMIT else "length"
     if status in ("failed", "cancelled"):
         return "error" if status == "failed" else "abort"
     return "tool_calls" if has_calls else "stop"
@@ -394,6 +472,10 @@ def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:
     match body.get("tool_choice"):
         case {"type": "function", "name": name}:
             chat["tool_choice"] = chat_function(name=name)
+        case {"type": "allowed_tools", "mode": mode, "tools": allowed}:
+            named = [tool if "function" in tool else _chat_tool(tool) for tool in dicts_in(allowed)]
+            choice = {"mode": mode, "tools": named}
+            chat["tool_choice"] = {"type": "allowed_tools", "allowed_tools": choice}
         case "required" if len(functions) < len(tools):
             # A built-in tool, such as web search, satisfies `tool_choice` with no call.
             chat["tool_choice"] = "auto"
