@@ -186,3 +186,44 @@ def test_a_responses_request_may_have_its_input_on_the_server():
     assert build_body(None, body, BodyOptions(apis.RESPONSES, {}, ())) == body
     with pytest.raises(StreamcheckError, match="give a PROMPT"):
         build_body(None, {"model": "m"}, BodyOptions(apis.RESPONSES, {}, ()))
+
+
+@pytest.mark.parametrize(
+    ("api", "base", "left"),
+    [
+        (apis.CHAT, {"stop": "X"}, {}),
+        (apis.CHAT, {}, {}),
+        (apis.MESSAGES, {"stop_sequences": ["X"]}, {"max_tokens": 2048}),
+        (apis.OLLAMA, {"options": {"stop": ["X"], "seed": 1}}, {"options": {"seed": 1}}),
+    ],
+)
+def test_an_empty_stop_removes_the_requests_stop_strings(api, base, left):
+    assert build_body("Hi", base, BodyOptions(api, {"stop": [""]}, ())) == {
+        "messages": [USER],
+        **left,
+    }
+
+
+def test_an_empty_stop_beside_another_is_left_out():
+    options = BodyOptions(apis.CHAT, {"stop": ["", "Y"]}, ())
+    assert build_body("Hi", {"stop": "X"}, options)["stop"] == ["Y"]
+
+
+@pytest.mark.parametrize(("title", "is_dynamo"), [("NVIDIA Dynamo", True), ("FastAPI", False)])
+def test_dynamo_is_asked_for_its_ids_in_nvext(title, is_dynamo, cli, server):
+    server.routes["/v1/models"] = 200, {"data": [{"id": "m", "owned_by": "nvidia"}]}
+    server.routes["/openapi.json"] = 200, {"info": {"title": title, "version": "1.6.1"}}
+    cli("capture", "Hi", "--url", server.url, "--extra", '{"nvext": {"extra_fields": ["timing"]}}')
+    [body] = server.chat_bodies()
+    assert ("completion_token_ids" in body["nvext"]["extra_fields"]) == is_dynamo
+    assert ("timing" in body["nvext"]["extra_fields"], "return_token_ids" in body) == (
+        True,
+        not is_dynamo,
+    )
+
+
+def test_a_refusal_of_dynamos_ids_keeps_the_users_own_nvext(cli, server):
+    server.routes["/v1/chat/completions"] = 400, {"message": "`nvext.extra_fields` is refused"}
+    own = {"nvext": {"greed_sampling": True, "extra_fields": ["completion_token_ids"]}}
+    cli("capture", "Hi", "--url", server.url, "--extra", json.dumps(own))
+    assert server.chat_bodies()[1]["nvext"] == {"greed_sampling": True}

@@ -94,7 +94,9 @@ def _set_option(body: dict[str, Any], api: Api, name: str, value: Any) -> None:
             "if your server has a non-standard field for it, set that with --extra"
         )
     parent, _, field = api.option_fields[name].rpartition(".")
-    if name == "tools":
+    if name == "stop":
+        value = [text for text in value if text]  # `--stop ''` asks for no stop string.
+    elif name == "tools":
         value = [api.convert_tool(tool["function"]) for tool in value]
     elif name == "tool_choice":
         value = api.convert_tool_choice(value)
@@ -107,9 +109,11 @@ def _set_option(body: dict[str, Any], api: Api, name: str, value: Any) -> None:
         value = [{"role": "system", "content": value}, *others]
     if parent:
         siblings = body.get(parent)
-        body[parent] = {**(siblings if isinstance(siblings, dict) else {}), field: value}
-    else:
-        body[field] = value
+        body[parent] = dict(siblings) if isinstance(siblings, dict) else {}
+    fields = body[parent] if parent else body
+    fields[field] = value
+    if name == "stop" and not value:
+        del fields[field]
 
 
 def _with_prompt(existing: object, prompt: str, api: Api) -> object:

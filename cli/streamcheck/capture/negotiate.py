@@ -1,13 +1,17 @@
 """Opens a stream that reports its tokens, or as much about them as the server agrees to."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import httpx
 
 from streamcheck.capture.server import BAD_REQUEST_STATUSES, RequestRefused, Server
-from streamcheck.capture.server_profiles import FALLBACK_TOKEN_FIELDS, TOKEN_FIELD_NAMES
+from streamcheck.capture.server_profiles import (
+    DYNAMO_EXTRA_FIELDS,
+    FALLBACK_TOKEN_FIELDS,
+    TOKEN_FIELD_NAMES,
+)
 
 _USAGE_FIELDS = {"stream_options": {"include_usage": True}}
 
@@ -34,13 +38,17 @@ def open_stream(
     usage_fields = _USAGE_FIELDS if dialect in ("chat", "completions") else {}
     added = {**server.profile.token_fields.get(dialect, {}), **usage_fields}
     body = body | {name: value for name, value in added.items() if name not in body}
+    if "nvext" in added:
+        body = _with_dynamo_fields(body, DYNAMO_EXTRA_FIELDS)
     dropped: list[str] = []
     while True:
         sent_at = time.perf_counter()
         try:
             response = server.send_request(body)
         except RequestRefused as refusal:
-            optional = [name for name in (*TOKEN_FIELD_NAMES, *_USAGE_FIELDS) if body.get(name)]
+            optional = [
+                n for n in (*TOKEN_FIELD_NAMES, *_USAGE_FIELDS) if _without(body, n) != body
+            ]
             named_in_error = [name for name in optional if name in refusal.server_message]
             if named_in_error:
                 field = named_in_error[0]
@@ -49,12 +57,38 @@ def open_stream(
             else:
                 raise
             dropped.append(field)
-            del body[field]
+            body = _without(body, field)
             if field == "logprobs":
                 body.pop("top_logprobs", None)
             elif field == "return_token_ids" and named_in_error and "logprobs" not in dropped:
-                body = {**FALLBACK_TOKEN_FIELDS.get(dialect, {}), **body}
+                fallback = {} if "nvext" in added else FALLBACK_TOKEN_FIELDS.get(dialect, {})
+                body = {**fallback, **body}
         else:
             for name in dropped:
+                name = "nvext.extra_fields" if name == "nvext" else name
                 notify(f"the server refused {name}, so the request was sent again without it")
             return OpenedStream(body, response, sent_at)
+
+
+def _without(body: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return the body without an optional field. One that is already turned off stays."""
+    if name == "nvext":
+        return _with_dynamo_fields(body, ())
+    return {key: value for key, value in body.items() if key != name or not value}
+
+
+def _with_dynamo_fields(body: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+    """Set which of our fields `nvext.extra_fields` lists. The user's own settings there stay."""
+    nvext = body.get("nvext") or {}
+    if not (
+        isinstance(nvext, dict) and isinstance(listed := nvext.get("extra_fields") or [], list)
+    ):
+        return body
+    fields = [*(name for name in listed if name not in DYNAMO_EXTRA_FIELDS), *wanted]
+    if fields == listed:
+        return body
+    nvext = {key: value for key, value in nvext.items() if key != "extra_fields"}
+    nvext |= {"extra_fields": fields} if fields else {}
+    return {
+        key: value for key, value in (body | {"nvext": nvext}).items() if key != "nvext" or value
+    }

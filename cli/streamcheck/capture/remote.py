@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from streamcheck.capture.address import display_url
 from streamcheck.capture.apis import CHAT
+from streamcheck.capture.http_proxies import proxy_for
 from streamcheck.capture.negotiate import open_stream
+from streamcheck.capture.network_errors import without_proxy_password
 from streamcheck.capture.receiver import ResponseReceiver
 from streamcheck.capture.recording_start import write_header_and_request
 from streamcheck.capture.server import (
@@ -168,9 +170,12 @@ class RemoteCapture:
             text = self.server.secrets.mask_message(
                 (first + read_error_body(reads)).decode(errors="replace")
             )
+        text = without_proxy_password(text, response.url)
         why = why_not_a_stream(text.encode())
         if '"error"' in text:
             why = shorten(error_message(text.encode()), 400)
+        if proxy := proxy_for(response.url):
+            why += f" (the request went through {proxy.description})"
         raise StreamcheckError(f"{display_url(response.url)} did not stream: {why}")
 
     def _decode_and_show(self, receiver: ResponseReceiver, resolver: TokenResolver) -> None:

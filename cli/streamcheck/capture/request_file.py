@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamcheck.capture.address import Address, parse_address
+from streamcheck.capture.address import Address, address_from_variable, parse_address
 from streamcheck.capture.apis import Api, api_for_dialect, dialect_of_request
 from streamcheck.errors import StreamcheckError
 from streamcheck.recording.reader import is_recording
@@ -69,8 +69,10 @@ def choose_address(url: str | None, api: Api, request: RequestFile) -> Address:
     A recording's own URL is never used, only mentioned in the error. Otherwise a file from someone
     else could choose where the user's API key is sent.
     """
-    if text := url or os.environ.get(api.url_variable):
-        return parse_address(text, ollama=api.dialect == "ollama")
+    if url:
+        return parse_address(url, ollama=api.dialect == "ollama")
+    if text := os.environ.get(api.url_variable):
+        return address_from_variable(text, api)
     message = f"give the server with --url or {api.url_variable}"
     header = request.recording_header
     if header and header.url:

@@ -1,6 +1,5 @@
 """The HTTP client for one server. Each failure becomes a one-line error with no secret in it."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,17 +10,38 @@ import msgspec
 
 from streamcheck.capture.address import Address, display_url
 from streamcheck.capture.apis import CHAT, Api
+from streamcheck.capture.http_proxies import proxy_for
+from streamcheck.capture.network_errors import (
+    describe_network_error,
+    how_to_bypass,
+    reporting_bad_http_settings,
+    without_proxy_password,
+)
 from streamcheck.capture.secrets import Secrets
-from streamcheck.capture.server_profiles import OLLAMA, PROFILES_BY_OWNER, UNKNOWN
+from streamcheck.capture.server_profiles import DYNAMO, OLLAMA, PROFILES_BY_OWNER, UNKNOWN
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import shorten
 from streamcheck.wire import error_message
+
+# The proxy has an HTTP client of its own, and takes what it shares with this one from here.
+__all__ = [
+    "BAD_REQUEST_STATUSES",
+    "RequestRefused",
+    "ServedModel",
+    "Server",
+    "describe_network_error",
+    "has_stream_content_type",
+    "read_error_body",
+    "reporting_bad_http_settings",
+]
 
 _SHORT_TIMEOUT = 10.0
 """The limit in seconds for connecting, and for requests that generate nothing, like `/version`."""
 _MAX_ERROR_BYTES = 1 << 16
 BAD_REQUEST_STATUSES = (httpx.codes.BAD_REQUEST, httpx.codes.UNPROCESSABLE_ENTITY)
 """The statuses with which servers refuse a request field that they do not support."""
+_STATUSES_OF_THE_API = (*BAD_REQUEST_STATUSES, 401, 429)
+"""An HTTP proxy does not answer with these itself."""
 
 
 class RequestRefused(StreamcheckError):
@@ -87,8 +107,11 @@ class Server:
         """Set `profile` and `version`.
 
         Most servers put their own name in each model's `owned_by`. Ollama puts the model's
-        publisher there, so it is recognised by its version endpoint instead.
+        publisher there, so it is recognised by its version endpoint instead. Dynamo puts "nvidia"
+        there, as do other hosts of NVIDIA's models, so its API's title has to confirm it.
         """
+        if any(model.owned_by == DYNAMO.owned_by for model in models) and self._identify_dynamo():
+            return
         owners = [model.owned_by for model in models if model.owned_by in PROFILES_BY_OWNER]
         self.profile = PROFILES_BY_OWNER[owners[0]] if owners else UNKNOWN
         for profile in [self.profile] if owners else [UNKNOWN, OLLAMA]:
@@ -98,6 +121,13 @@ class Server:
                 if version and isinstance(version, str):
                     self.profile, self.version = profile, self.secrets.mask_message(version)
                     return
+
+    def _identify_dynamo(self) -> bool:
+        with suppress(StreamcheckError):
+            match self._fetch_json(self.address.url_for(f"/{DYNAMO.version_path}")):
+                case {"info": {"title": str(title), "version": str(version)}} if "Dynamo" in title:
+                    self.profile, self.version = DYNAMO, self.secrets.mask_message(version)
+        return self.profile is DYNAMO
 
     @property
     def name_and_version(self) -> str | None:
@@ -162,52 +192,29 @@ class Server:
                 return response
             error_body = read_error_body(response.iter_bytes())
             server_message = self.secrets.mask_message(error_message(error_body))
+            server_message = without_proxy_password(server_message, url)
             response.close()
         status = response.status_code
         if response.next_request:
             server_message = f"it has moved to {display_url(response.next_request.url)}"
         why = shorten(server_message, 400) or response.reason_phrase
         message = f"{display_url(url)}: HTTP {status}: {why}"
+        raise RequestRefused(message + self._hints(url, status), status, server_message)
+
+    def _hints(self, url: httpx.URL, status: int) -> str:
+        """Name the settings that may be why a request got this status."""
+        hints = []
         if status == httpx.codes.UNAUTHORIZED:
-            message += f" (set {' or '.join(self.api.key_variables)}, or pass --header)"
-        raise RequestRefused(message, status, server_message)
-
-
-@contextmanager
-def reporting_bad_http_settings() -> Iterator[None]:
-    """Wrap the creation of an httpx client, which reads proxy and certificate variables."""
-    try:
-        yield
-    except (ValueError, OSError, ImportError, httpx.InvalidURL) as error:
-        why = type(error).__name__  # The error's message may hold a proxy's password.
-        raise StreamcheckError(f"the proxy or certificate settings are unusable: {why}") from None
-
-
-def describe_network_error(error: httpx.HTTPError, secrets: Secrets) -> str:
-    if isinstance(error, httpx.ConnectTimeout):
-        return "timed out while connecting"
-    if isinstance(error, httpx.TimeoutException):
-        return "timed out waiting for the server (see --timeout)"
-    reason = re.sub(r"\[Errno -?\d+\] ", "", secrets.mask_message(_root_cause_message(error)))
-    if "WRONG_VERSION_NUMBER" in reason or "RECORD_LAYER" in reason:
-        return "the server does not speak TLS: try http://"
-    if isinstance(error, httpx.ConnectError):
-        return f"cannot connect: {reason}. Is the server running there?"
-    return reason or type(error).__name__
-
-
-def _root_cause_message(error: BaseException) -> str:
-    """Return the operating system's message for a connection error, or else the error's own.
-
-    Under asyncio the OS error is several causes deep, and sometimes inside an exception group.
-    """
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, ConnectionError) and cause.errno:
-            return os.strerror(cause.errno)
-        first_in_group = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
-        cause = first_in_group or cause.__cause__ or cause.__context__
-    return str(error)
+            hints.append(f"set {' or '.join(self.api.key_variables)}, or pass --header")
+        variable = self.address.variable
+        has_one_version = self.address.base.path.split("/").count("v1") == 1
+        if status == httpx.codes.NOT_FOUND and variable and not has_one_version:
+            adds_version = self.api.dialect in ("messages", "ollama")
+            should = "must not end in /v1" if adds_version else "usually ends in /v1"
+            hints.append(f"as in the official client, {variable} {should}")
+        if status not in _STATUSES_OF_THE_API and (proxy := proxy_for(url)):
+            hints.append(f"the request went through {proxy.description}: {how_to_bypass(url)}")
+        return f" ({'; '.join(hints)})" if hints else ""
 
 
 def has_stream_content_type(response: httpx.Response) -> bool:

@@ -52,6 +52,14 @@ LLAMA_CPP = ServerProfile(
 OLLAMA = ServerProfile(
     name="Ollama", token_fields={"chat": _LOGPROBS, "ollama": _LOGPROBS}, version_path="api/version"
 )
+DYNAMO_EXTRA_FIELDS = ("completion_token_ids", "prompt_token_ids", "stop_reason")
+_DYNAMO_IDS: _Fields = {"nvext": {"extra_fields": list(DYNAMO_EXTRA_FIELDS)}}
+DYNAMO = ServerProfile(
+    name="Dynamo",
+    token_fields={"chat": _DYNAMO_IDS, "completions": _DYNAMO_IDS},
+    version_path="openapi.json",
+    owned_by="nvidia",
+)
 UNKNOWN = ServerProfile(name=None, token_fields=VLLM.token_fields)
 """An unrecognised server is treated as vLLM, since it is most often a gateway in front of vLLM."""
 
@@ -61,7 +69,7 @@ FALLBACK_TOKEN_FIELDS = {"chat": _LOGPROBS}
 TOKEN_FIELD_NAMES = tuple(
     dict.fromkeys(
         name
-        for profile in (VLLM, SGLANG, LLAMA_CPP, OLLAMA)
+        for profile in (VLLM, SGLANG, LLAMA_CPP, OLLAMA, DYNAMO)
         for fields in profile.token_fields.values()
         for name in fields
     )

@@ -110,7 +110,10 @@ def capture(
         ),
     ] = None,
     stop: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="A stop string. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="A stop string. Repeatable. '' removes those of --request."
+        ),
     ] = None,
     temperature: Annotated[
         float | None, typer.Option(metavar="X", help="The sampling temperature.")
