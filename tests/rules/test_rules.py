@@ -376,7 +376,8 @@ def test_healthy(name):
 def test_every_rule_fires_somewhere():
     fired = {rule for _, expected in FAULTY.values() for rule, *_ in expected}
     wire = {"call-identity", "bad-encoding", "event-order", "stall", "compat"}  # test_wire_rules.py
-    assert fired | wire | {"desync", "parser-crash", "schedule-mismatch"} == set(RULES)
+    others = {"desync", "invalid-output", "parser-crash", "schedule-mismatch"}
+    assert fired | wire | others == set(RULES)
 
 
 def test_a_lag_is_noted_as_the_cause():

@@ -170,9 +170,14 @@ FAULTY = {
     },
     "token-count": {
         "few logprobs": (
-            saved(ROLE, with_logprobs("Hi.", "Hi", "."), STOP, usage(4)),
+            saved(ROLE, with_logprobs("Hi, you.", "Hi", "."), STOP, usage(4)),
             "warning",
             4,
+        ),
+        "logprobs lack the call's name": (
+            saved(ROLE, call(arguments="{}"), with_logprobs("", "{}"), CALLED, usage(9)),
+            "warning",
+            5,
         ),
         "many logprobs": (
             saved(ROLE, with_logprobs("Hi.", "Hi", "."), STOP, usage(1)),
@@ -277,6 +282,7 @@ HEALTHY = {
     "whole at the limit": saved(
         ROLE, HI, STOP | {"usage": usage(3)["usage"]}, request={"max_tokens": 3}
     ),
+    "logprobs hold the whole reply": saved(ROLE, with_logprobs("Hi.", "Hi", "."), STOP, usage(6)),
     "logprobs one short": saved(ROLE, with_logprobs("Hi.", "Hi", "."), STOP, usage(3)),
     "hidden reasoning": saved(
         ROLE,

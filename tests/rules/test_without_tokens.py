@@ -113,7 +113,7 @@ REPLIES = {
     ),
     "JSON as reasoning under a response_format": (
         text_only(row(r='{"a": 1}'), request={"response_format": {"type": "json_object"}}),
-        [("misrouted-text", "error", 2)],
+        [("misrouted-text", "error", 2), ("invalid-output", "error", 3)],
     ),
     "JSON as reasoning with no response_format": (
         text_only(row(r='{"a": 1}')),
@@ -122,8 +122,12 @@ REPLIES = {
     "an empty reply with the tokens of empty reasoning": (text_only(tail=usage(6)), []),
     "an empty reply with more tokens": (text_only(tail=usage(7)), [("lost-text", "warning", 2)]),
     "an empty choice beside another that the usage also counts": (
-        text_only(row(c="Hi", choice=1, finish="stop"), tail=usage(50)),
+        text_only(row(c="Hi there. " * 5, choice=1, finish="stop"), tail=usage(50)),
         [],
+    ),
+    "an empty choice beside another that is too short for the usage": (
+        text_only(row(c="Hi", choice=1, finish="stop"), tail=usage(50)),
+        [("lost-text", "warning", 3)],
     ),
     "an empty excerpt": (replace(text_only(tail=usage(50)), is_excerpt=True), []),
     "a finished sentence at the limit": (text_only(row(c="Hi."), **AT_LIMIT), []),

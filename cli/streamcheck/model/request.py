@@ -123,16 +123,16 @@ class Request(Struct, frozen=True):
     def echoed_text(self) -> str:
         """What `echo` makes the server send again before the reply.
 
-        That is the prompt of a text completion. In chat, it is the last message if the reply has
-        the same role.
+        That is the prompt of a text completion. In chat it is the last message, unless that is
+        the user's and the reply starts a turn of its own.
         """
         if not self.is_set("echo", True):
             return ""
         keeps_role = "prompt" in self.body or self.is_set("add_generation_prompt", False)
         match self.items("messages")[-1:]:
-            case [{"content": content}] if keeps_role:
+            case [{"content": content, **rest}] if keeps_role or rest.get("role") != "user":
                 return _message_text(content)
-        return self.prefill
+        return ""
 
 
 def _message_text(content: object) -> str:

@@ -27,11 +27,7 @@ def check(evidence: Evidence) -> Results:
 
 def _all_sent_as_reasoning(evidence: Evidence) -> Results:
     output, request = evidence.output, evidence.request
-    may_have_stopped = (  # That is for `stop-string`, or is what the request asked for.
-        isinstance(output.stop_reason, str)
-        or (output.stop_reason is None and request.stop_strings)
-        or output.stop_reason in request.items("stop_token_ids")
-    )
+    may_have_stopped = output.stop_reason or request.stop_strings  # That is for `stop-string`.
     if not evidence.has_only_reasoning or may_have_stopped or evidence.steps:
         return
     chunk, text = output.channels["reasoning"].chunks[0], "the whole reply was sent as reasoning"

@@ -1,10 +1,12 @@
-"""The time limit that all of a stream's schema checks share, and what the rules get from them."""
+"""What the rules call to check a value against a schema, and what they get back."""
 
 import json
-import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamcheck.model.message import Message, message
+
+if TYPE_CHECKING:
+    from streamcheck.rules.schemas.validation import TimedValidation
 
 TIME_LIMIT_SECONDS = 2
 
@@ -20,24 +22,17 @@ class SchemaChecker:
     """Checks the values of one stream. They share one time limit, however many there are."""
 
     def __init__(self) -> None:
-        self._seconds_left: float = TIME_LIMIT_SECONDS
-        self._results: dict[tuple[str, str], SchemaResult] = {}
+        self._validation: TimedValidation | None = None
 
     def check(self, json_text: str, schema: Any) -> SchemaResult:
         if not schema:
             return SchemaResult()
-        key = json_text, repr(schema)
-        if key not in self._results:
-            self._results[key] = self._check(json_text, schema)
-        return self._results[key]
-
-    def _check(self, json_text: str, schema: Any) -> SchemaResult:
         # jsonschema is slow to import, and most streams have nothing to check.
-        from streamcheck.rules.schemas.validation import Deadline, find_violation
+        from streamcheck.rules.schemas.validation import TimedValidation
 
-        deadline = Deadline(self._seconds_left)
+        self._validation = self._validation or TimedValidation(TIME_LIMIT_SECONDS)
         try:
-            return SchemaResult(violation=find_violation(json.loads(json_text), schema, deadline))
+            return SchemaResult(self._validation.find_violation(json.loads(json_text), schema))
         except TimeoutError:
             text = (
                 f"was not checked, as the stream's schemas took more than {TIME_LIMIT_SECONDS} "
@@ -47,5 +42,3 @@ class SchemaChecker:
         except Exception as error:  # jsonschema raises whatever a malformed schema leads it to.
             why = str(error).partition("\n")[0]
             return SchemaResult(not_checked=message("is unusable: $why", 100, why=why))
-        finally:
-            self._seconds_left = deadline.at - time.thread_time()

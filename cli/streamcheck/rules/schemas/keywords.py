@@ -91,9 +91,10 @@ def _unrolled_length(pattern: str) -> int:
         elif piece[0] == ")" and len(totals) > 1:
             last = totals.pop()
             totals[-1] += last
-        elif piece[1]:
-            totals[-1] += last * int(piece[1])
-            last *= int(piece[1])
+        elif piece[1] or piece[0] == "+":
+            copies = int(piece[1] or 1)  # These come before one that repeats.
+            totals[-1] += last * copies
+            last += last * copies
         else:
             totals[-1] += 1
             last = 1
