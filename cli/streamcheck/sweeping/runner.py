@@ -21,6 +21,7 @@ from streamcheck.rules import schedule_mismatch
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Rule
 from streamcheck.rules.running import rules_for, run_rule, run_rules
+from streamcheck.rules.schemas.checker import SchemaChecker
 from streamcheck.steps.simulate import simulate
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
@@ -43,6 +44,8 @@ class ScheduleRunner:
         self.parser_seconds = 0.0
         self._parser = parser
         self._rules = rules_for(Sender.PARSER)
+        self._schema_checker = SchemaChecker()
+        """All the schedules share it, so that a slow schema costs its time limit only once."""
         self._symptoms_by_reply: dict[Hashable, frozenset[Symptom]] = {}
         with self._reporting_failure(()):
             self._detokenizer = parser.runner.detokenizer(job.context)
@@ -94,8 +97,9 @@ class ScheduleRunner:
 
     def _errors(self, evidence: Evidence) -> dict[Symptom, Finding]:
         errors: dict[Symptom, Finding] = {}
+        with_one_limit = replace(evidence, schema_checker=self._schema_checker)
         for rule in self._rules:
-            for found in run_rule(rule, evidence):
+            for found in run_rule(rule, with_one_limit):
                 if isinstance(found, Finding) and found.severity == "error":
                     errors.setdefault(Symptom(rule.name, _place(rule, found, evidence)), found)
         return errors
