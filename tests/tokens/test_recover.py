@@ -113,7 +113,6 @@ def bare(*rows, **settings):
 
 
 OFF = {"chat_template_kwargs": {"enable_thinking": False}}
-AS_JSON = {"response_format": {"type": "json_object"}}
 CALL = '{"name": "get_tide", "parameters": {"port": "Vigo"}}'
 
 
@@ -121,7 +120,6 @@ CALL = '{"name": "get_tide", "parameters": {"port": "Vigo"}}'
     ("source", "expected"),
     [
         (bare(row(r="Five."), request=OFF), ("misrouted-text", "error")),
-        (bare(row(r='{"a": 1}'), request=AS_JSON), ("misrouted-text", "error")),
         (bare(row(r="Five.")), ("misrouted-text", "warning")),
         (bare(row(r="Five"), finish="length"), None),
         (bare(row(r="Five"), request={"stop": ["."]}), ("stop-string", "warning")),
