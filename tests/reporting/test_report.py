@@ -102,6 +102,22 @@ def test_redaction_leaves_out_the_words_of_a_failed_twin(report, tmp_path):
     assert "Brest" not in report("nasty", "b.md", "--redact")
 
 
+def test_redaction_masks_what_only_looks_like_a_marker_or_a_finish_reason(report, tmp_path):
+    def chunk(text, finish=None):
+        logprobs = {"content": [{"token": text}]}
+        return {
+            "choices": [{"delta": {"content": text}, "logprobs": logprobs, "finish_reason": finish}]
+        }
+
+    chunks = chunk("<|my_Brest_plan|>"), chunk("</think>", "for_Vigo"), chunk("a", "repetition")
+    (tmp_path / "odd").write_bytes(sse(*chunks))
+    assert set(re.findall("Brest|Vigo", report("odd", "a.md"))) == {"Brest", "Vigo"}
+    redacted = report("odd", "b.md", "--redact")
+    assert not re.search("Brest|Vigo", redacted)
+    assert "</think>" in redacted
+    assert "■ repetition" in redacted
+
+
 def test_a_redacted_leak_still_shows_its_marker(report):
     text = report("stop-leak", "bug.md", "--redact")
     assert '"nk>", the tail of </think>' in text

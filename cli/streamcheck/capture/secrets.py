@@ -1,15 +1,17 @@
 """Keeps credentials out of recordings and messages, even when a server echoes them."""
 
+import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 import httpx
+import msgspec
 
-from streamcheck.model.credentials import MASK, credentials_in
+from streamcheck.model.credentials import MASK, SECRET_NAME, credentials_in
 
-_SECRET_NAME = re.compile(r"auth|key$|token$|secret|passw|cookie|credential|signature|^sig$", re.I)
 _MIN_LENGTH_IN_MESSAGE = 4
 _MIN_LENGTH_IN_STREAM = 8
 """A short key such as "EMPTY" may also be a word in the reply, which masking would corrupt."""
@@ -19,6 +21,8 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 """Longer placeholder keys, which the manuals of servers that check no key suggest."""
+_WORD_OR_MARKER = re.compile(r"[A-Za-z][a-z]{,14}|[<\[].*[>\]]")
+"""A password in a body may be an ordinary word such as "postgres". It is masked only there."""
 
 
 class Secrets:
@@ -29,13 +33,14 @@ class Secrets:
             *httpx.Headers(headers).multi_items(),
             *url.params.multi_items(),
         ]
-        values = [value for name, value in headers_and_query if _SECRET_NAME.search(name)]
-        values += credentials_in(body)
+        values = [value for name, value in headers_and_query if SECRET_NAME.search(name)]
+        values += filterfalse(_WORD_OR_MARKER.fullmatch, credentials_in(body))
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]
-        # A server may echo a key without its "Bearer", or with its slashes escaped for JSON.
+        # A server may echo a key without its "Bearer", or with its quotes and slashes escaped.
         values += [value.partition(" ")[2] for value in values]
+        values += [json.dumps(value)[1:-1] for value in values]
         values += [value.replace("/", "\\/") for value in values]
         self._values = sorted(set(values), key=len)
         self._stream_values = [
@@ -57,6 +62,20 @@ class Secrets:
             data = data.replace(value, MASK.encode())
         return data
 
+    def mask_strings(self, value: Any) -> Any:
+        """Mask each string in a JSON value. Masking its encoded form could break its syntax."""
+        encoded = msgspec.json.encode(value)
+        if not any(secret in encoded for secret in self._stream_values):
+            return value
+        return self._mask_each_string(value)
+
+    def _mask_each_string(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._mask_each_string(k): self._mask_each_string(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return list(map(self._mask_each_string, value))
+        return self.mask_bytes(value.encode()).decode() if isinstance(value, str) else value
+
     def mask_read(self, data: bytes) -> bytes:
         """Mask the next read of a stream.
 
@@ -66,7 +85,12 @@ class Secrets:
         data = self.mask_bytes(self._buffered + data)
         # No secret contains a newline, and nearly every read ends with a newline.
         candidates = () if data.endswith(b"\n") else self._stream_values
-        overlaps = (n for v in candidates for n in range(1, len(v)) if data.endswith(v[:n]))
+        overlaps = (
+            length
+            for value in candidates
+            for length in range(1, min(len(value), len(data) + 1))
+            if value[length - 1] == data[-1] and data.endswith(value[:length])
+        )
         safe_end = len(data) - max(overlaps, default=0)
         self._buffered = data[safe_end:]
         return data[:safe_end]

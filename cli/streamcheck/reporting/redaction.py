@@ -31,7 +31,11 @@ _HARMLESS_FIELDS = re.compile(
     r"|chat_template_kwargs|(enable_)?thinking"
 )
 """The request fields whose names, numbers and switches say nothing about the user."""
-_FINISH_REASONS = (None, "stop", "length", "tool_calls", "abort", "error", "content_filter")
+_FINISH_REASONS = (
+    *(None, "stop", "length", "tool_calls", "abort", "error", "content_filter"),
+    *("repetition", "pause_turn", "load", "unload"),
+)
+"""The finish reasons that servers define. Any other could be the user's text, so it is masked."""
 
 
 class Masker:
@@ -42,9 +46,20 @@ class Masker:
         self._known_words = analysis.families.all_markup.union(filter(None, _FINISH_REASONS))
         # A leak is often only the head or the tail of a marker, so those are kept too.
         partial = {end for m in markers for n in range(2, len(m) + 1) for end in (m[:n], m[-n:])}
-        kept = filter(None, partial | analysis.tokens.table.special_texts())
+        table = analysis.tokens.table
+        self._guesses_tokens = table.source == "word pieces"
+        special = (t.text for t in table.by_id.values() if t.special and self.keeps_token(t))
+        kept = filter(None, partial.union(special))
         longest_first = "|".join(map(re.escape, sorted(kept, key=len, reverse=True)))
         self._pattern = re.compile(rf'({longest_first})|[^\s{{}}\[\]":,<>]')
+
+    def keeps_token(self, token: Token) -> bool:
+        """Say whether a token is markup, and not the user's text.
+
+        Without a real vocabulary, any word with the shape of a marker counts as an added token. So
+        then only the markup of the known families is kept.
+        """
+        return token.added and (not self._guesses_tokens or token.text in self._known_words)
 
     def text(self, text: str) -> str:
         return self._pattern.sub(lambda found: found[1] or "x", text)
@@ -87,7 +102,7 @@ def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
 
 def redact_layers(layers: Layers, masker: Masker) -> Layers:
     """Mask the table's tokens, steps and deltas."""
-    table, token_ids = _renumbered_tokens(layers)
+    table, token_ids = _renumbered_tokens(layers, masker)
     step_texts: dict[RowKey, str] = {}
     for keys in _keys_by_choice(layers.step_texts):
         masked = masker.fragments([layers.step_texts[key] for key in keys])
@@ -125,14 +140,16 @@ def _masked_request(request: Request, masker: Masker) -> Request:
     return Request(harmless(request.body) | ({"stop": stops} if stops else {}), request.known)
 
 
-def _renumbered_tokens(layers: Layers) -> tuple[TokenTable, dict[RowKey, list[int]]]:
+def _renumbered_tokens(
+    layers: Layers, masker: Masker
+) -> tuple[TokenTable, dict[RowKey, list[int]]]:
     """An ID would give its text away, so each token that is not an added one gets a new number."""
     table = TokenTable(layers.table.source)
     unused_ids = (n for n in count(1) if not layers.table[n].added)
 
     def renumber(token_id: int) -> int:
         token = layers.table[token_id]
-        if not token.added:
+        if not masker.keeps_token(token):
             data = None if token.data is None else re.sub(r"\S", "x", token.text).encode()
             token = Token(next(unused_ids), data)
         table.add([token])
@@ -178,7 +195,7 @@ def _masked_row(row: Row, masker: Masker) -> Row:
     note = Chunk(
         event.number,
         error=event.error and masker.text(event.error),
-        unreadable=event.unreadable,
+        unreadable=event.unreadable and masker.text(event.unreadable),
         completion_tokens=event.completion_tokens,
     )
     return row._replace(event=note)
