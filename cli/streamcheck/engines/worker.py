@@ -15,8 +15,10 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import streamcheck_parsers
+from streamcheck.engines.child_process import ChildProcess
 from streamcheck.engines.environments import Environment
 from streamcheck.engines.parser_under_test import WorkerFailed
+from streamcheck.engines.worker_log import WorkerLog
 from streamcheck.model.wording import shorten
 from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
@@ -24,6 +26,7 @@ from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 _PACKAGE = Path(streamcheck_parsers.__file__).parent
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 _GRACE_SECONDS = 5
+_TRIM_SECONDS = 0.05
 _KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
 
 
@@ -35,41 +38,41 @@ class Worker:
         )
         self._progress = Path(self._folder.name, "progress")
         self._progress.write_bytes(PROGRESS.pack(-1, -1))
-        self._log = Path(self._folder.name, "log")
+        self._log = WorkerLog(Path(self._folder.name, "log"))
         command = [environment.python, str(_PACKAGE / "worker/start.py"), str(self._progress)]
         # No parser needs a key, and what a parser prints may be shown.
         variables = {k: v for k, v in os.environ.items() if not k.endswith(_KEY_VARIABLES)}
         variables.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
+        with self._log.path.open("ab") as log:
+            self._child = ChildProcess(
                 [*command, *filter(None, [environment.checkout])],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
                 stderr=log,
                 env=variables | {"PYTHONUNBUFFERED": "1"},
-                start_new_session=True,  # So that Ctrl-C reaches only us, and we can end them all.
             )
+        self._process = self._child.popen
         self._answers: SimpleQueue[tuple[bool, Any]] = SimpleQueue()
         self._unread_answers = 0
-        self._killed = False
+        self._is_in_call = False
+        self._stop_trimming = threading.Event()
         self._lock = threading.RLock()  # A live capture and its debugger share a worker.
         threading.Thread(target=self._listen, daemon=True).start()
+        self._trimmer = threading.Thread(target=self._trim_log, daemon=True)
+        self._trimmer.start()
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._child.alive
 
     def log(self) -> str:
-        return self._log.read_text(encoding="utf-8", errors="replace")
+        return self._log.start()
 
     def send(self, method: str, *arguments: object) -> None:
         """Start a call whose answer is not needed, so that it runs while we do something else."""
-        assert self._process.stdin
         # If the worker has died, the write fails silently here and `_wait` reports it.
         with self._lock, suppress(OSError, ValueError):
             self._unread_answers += 1
-            self._process.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
-            self._process.stdin.flush()
+            self._child.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
+            self._child.stdin.flush()
 
     def call(self, method: str, *arguments: object, timeout: float) -> Any:
         """Call a method of the worker's `Service`, and return its result.
@@ -78,26 +81,32 @@ class Worker:
         """
         with self._lock:
             self.send(method, *arguments)
+            self._is_in_call = True
             while self._unread_answers:
                 succeeded, answer = self._wait(timeout)
                 self._unread_answers -= 1
+            self._is_in_call = False
         if not succeeded:
             raise Unreplayable(answer)
         return answer
 
     def close(self) -> None:
-        assert self._process.stdin
+        """Let the worker shut its engine down. If a call was interrupted, it may be stuck in it."""
         try:
             with suppress(OSError, subprocess.TimeoutExpired):
-                self._process.stdin.close()
-                self._process.wait(_GRACE_SECONDS)
+                self._child.stdin.close()
+                self._process.wait(0 if self._is_in_call else _GRACE_SECONDS)
         finally:
-            self._kill()
+            self._child.kill()
+            self._stop_trimming.set()
             self._folder.cleanup()
 
+    def _trim_log(self) -> None:
+        while not self._stop_trimming.wait(_TRIM_SECONDS) and self.alive:
+            self._log.trim()
+
     def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as answers, suppress(EOFError, OSError, pickle.UnpicklingError):
+        with self._child.stdout as answers, suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
                 self._answers.put(pickle.load(answers))
 
@@ -114,18 +123,20 @@ class Worker:
             if not alive:
                 raise WorkerFailed("its process died", self._describe_exit(), *position)
             if time.monotonic() - since > limit:
+                self._stop_trimming.set()
+                self._trimmer.join()
                 # On this signal the worker prints where it is, even from inside a C loop.
                 self._process.send_signal(
                     signal.SIGABRT if sys.platform != "win32" else signal.SIGTERM
                 )
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_GRACE_SECONDS)
-                self._kill()
+                self._child.kill()
                 detail = f"killed after {limit:g} s{self._describe_last_frame()}"
                 raise WorkerFailed("it hung", detail, *position)
 
     def _describe_last_frame(self) -> str:
-        frames = _FRAME.findall(self.log().rpartition("Fatal Python error")[2])
+        frames = _FRAME.findall(self._log.end().rpartition("Fatal Python error")[2])
         library = (sys.base_prefix + os.sep + "lib", str(_PACKAGE))
         parser_frames = [
             f for f in frames if "site-packages" in f[0] or not f[0].startswith(library)
@@ -136,25 +147,15 @@ class Worker:
         return f", in {function} ({Path(file).name}, line {line})"
 
     def _describe_exit(self) -> str:
-        self._kill()
+        self._child.kill()
         code = self._process.returncode
         how = (
             (signal.strsignal(-code) or f"signal {-code}").lower()
             if code < 0
             else f"exit code {code}"
         )
-        last_line = self.log().strip().rpartition("\n")[2]
+        last_line = self._log.end().strip().rpartition("\n")[2]
         return how + (
             self._describe_last_frame()
             or (f", after {shorten(last_line, 200)}" if last_line else "")
         )
-
-    def _kill(self) -> None:
-        if not self._killed:  # Kill only once: later, the process ID may have been reused.
-            self._killed = True
-            with suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
