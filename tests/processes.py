@@ -1,5 +1,6 @@
 """Starts streamcheck as a subprocess, and inspects the processes that it starts in turn."""
 
+import resource
 import signal
 import subprocess
 import sys
@@ -8,14 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def start(*arguments, **settings):
+def start(*arguments, limits=(), **settings):
+    """`limits` has pairs of a resource and its soft and hard limits."""
+
+    def prepare():
+        # If pytest runs in the background it may ignore these, and the child would inherit that.
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        for limit in limits:
+            resource.setrlimit(*limit)
+
     return subprocess.Popen(
         [sys.executable, "-m", "streamcheck", *map(str, arguments)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        # If pytest runs in the background it ignores SIGINT, and the child would inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-        **settings,
+        preexec_fn=prepare,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings,
     )
 
 

@@ -1,11 +1,10 @@
 """Inspect streamed LLM replies. These names are the whole public API: see docs/python.md."""
 
-from typing import TYPE_CHECKING
-
 from streamcheck.errors import StreamcheckError
 
 __all__ = ["StreamcheckError", "check", "load", "parse", "replay", "sweep"]
 
+TYPE_CHECKING = False  # Importing `typing` would delay the point from which Ctrl-C is handled.
 if TYPE_CHECKING:
     from streamcheck.api import check, load, parse, replay, sweep
 else:

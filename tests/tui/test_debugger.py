@@ -10,6 +10,7 @@ from msgspec.structs import replace
 import streamcheck
 from benchmarks.long_stream import write_long_recording
 from streamcheck.analysis.session import Session
+from streamcheck.sources.files import read_file_bytes
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import read_sample
 from streamcheck.tui.app import Debugger
@@ -177,6 +178,22 @@ async def test_a_folder_is_followed_until_the_user_turns_to_one_file(tmp_path):
         await user.press("F")
         arrives("four", whole)
         await user.sees("file 4 of 4")
+
+
+async def test_a_watched_folder_is_read_only_where_it_changes(tmp_path, monkeypatch):
+    def read_and_note(name, size):
+        opened.append(Path(name).name)
+        return read_file_bytes(name, size)
+
+    opened, old = [], tmp_path / "old.jsonl"
+    old.write_bytes(read_sample("answer"))
+    monkeypatch.setattr("streamcheck.sources.folders.read_file_bytes", read_and_note)
+    async with debugger(str(old), folders=[str(tmp_path)]) as user:
+        for number, name in enumerate(["a.jsonl", "new/folder/b.jsonl", "c.jsonl"], 2):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(read_sample("answer"))
+            await user.sees(f"file {number} of {number}")
+    assert set(opened) == {"a.jsonl", "b.jsonl", "c.jsonl"}
 
 
 async def test_merged_and_split_steps_are_run_and_saved(tmp_path, monkeypatch):

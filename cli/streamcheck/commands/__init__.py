@@ -2,17 +2,15 @@
 
 import atexit
 import gc
-import io
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.views.console import print_error
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 COMMANDS = {
@@ -61,28 +59,29 @@ def _root(
         raise typer.Exit
     if not context.invoked_subcommand:
         typer.echo(context.get_help())
+    context.obj()  # This is the `on_command_start` that was passed to `run`.
 
 
-def main() -> None:
+def run(on_command_start: Callable[[], None]) -> int:
+    """Run the command in `sys.argv`, and return its exit code. `__main__` reports errors."""
     # Modules and chunks are many small objects with few cycles, so the collector finds little.
     # Collecting less often saves a tenth of the time to check a long stream. Skipping the last
     # collection, at exit, saves a tenth of the time for a short one.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     # A command does not wait for the others' imports.
     commands = [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS
+    app = _app(commands)
     try:
-        sys.exit(_app(commands)(prog_name="streamcheck", standalone_mode=False))
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except StreamcheckError as error:
-        print_error(str(error))
+        return app(prog_name="streamcheck", standalone_mode=False, obj=on_command_start) or 0
     except typer.TyperException as error:
         # The words left over from an unquoted header are its value, which may be a key.
         message = re.sub(
             r"(extra argument\S*) \(.*\)", r"\1: quote what has spaces", error.format_message()
         )
-        print_error(" ".join(message.split()))
-    sys.exit(2)
+        raise StreamcheckError(" ".join(message.split())) from None
+    except SystemExit as error:
+        # Typer exits with 1 if nobody reads the help, as in `streamcheck --help | head -1`.
+        if isinstance(error.__context__, BrokenPipeError):
+            return 0
+        raise

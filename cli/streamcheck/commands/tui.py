@@ -12,7 +12,7 @@ from streamcheck.analysis.session import Session
 from streamcheck.commands import options
 from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.engines.specs import parse_spec
-from streamcheck.errors import StreamcheckError
+from streamcheck.errors import EXIT_BUG, StreamcheckError
 from streamcheck.model.inputs import RawText
 from streamcheck.sources.files import STDIN
 from streamcheck.sources.loading import Loader
@@ -21,6 +21,7 @@ from streamcheck.views.console import Terminal, print_error
 
 if TYPE_CHECKING:
     from streamcheck.commands.capture_jobs import CaptureWatcher
+    from streamcheck.tui.app import Debugger
 
 
 def tui(
@@ -71,9 +72,8 @@ def tui(
         background = Background(session, loader, server_config, preloaded)
         folders = list(filter(os.path.isdir, names))
         app = Debugger(background, files_in(names), settings, folders)
-        if failure := app.run():
+        if failure := _run(app):
             raise StreamcheckError(failure)
-    raise typer.Exit(app.return_code or 0)
 
 
 def watch_capture(
@@ -97,14 +97,26 @@ def watch_capture(
     _reconnect_stdin_to_terminal()
     app = Debugger(Background(session, Loader(session.families)), [], Settings(specs=tuple(specs)))
     capture = LiveCapture(app, record)
-    app.run()
-    stopped.set()
-    capture.wait()
+    try:
+        _run(app)
+    finally:
+        stopped.set()
+        capture.wait()
     for failure in capture.failures:
         print_error(failure)
     for file in app.files:
         Terminal().paragraph(f"Recorded in {file}.")
-    return app.return_code or capture.code
+    return capture.code
+
+
+def _run(app: "Debugger") -> str | None:
+    """Run the debugger until it is quit, and raise what made it fail once the screen is back."""
+    failure = app.run()
+    if app.internal_error:
+        raise app.internal_error
+    if app.return_code:  # Textual has caught an exception, and has printed its traceback.
+        raise typer.Exit(EXIT_BUG)
+    return failure
 
 
 def _check_can_start(
@@ -113,11 +125,17 @@ def _check_can_start(
     """Raise for an invalid spec or a missing terminal, before the debugger takes the screen."""
     for spec in specs:
         parse_spec(spec, session.families)
-    if not (sys.stdout.isatty() and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())):
+    if not (sys.stdout.isatty() and sys.stderr.isatty() and (reads_stdin or os.isatty(0))):
         raise StreamcheckError(f"the debugger needs a terminal: {advice}")
 
 
 def _reconnect_stdin_to_terminal() -> None:
     """The debugger reads keys from standard input, which may be a pipe that is already read."""
+    if sys.stdin is None:
+        raise StreamcheckError("standard input is closed, so the debugger cannot read keys")
     if not sys.stdin.isatty():
-        os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY), 0)
+        if sys.platform == "win32":
+            terminal = os.open("CONIN$", os.O_RDWR)
+        else:
+            terminal = os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY)
+        os.dup2(terminal, 0)

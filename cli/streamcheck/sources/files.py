@@ -1,15 +1,15 @@
-"""Reads and writes the files that a user names, and finds the streams in a folder.
+"""Reads and writes the files that a user names.
 
 A file is read in whichever Unicode encoding the user's editor or shell chose. Every failure is
 raised as a StreamcheckError that names the file.
 """
 
+import io
 import json
 import os
-import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -21,16 +21,7 @@ MAX_FILE_BYTES = 1 << 30
 # A stream saved as NAME.sse may have NAME.request.json and NAME.twin.json beside it.
 REQUEST_SUFFIX = ".request.json"
 TWIN_SUFFIX = ".twin.json"
-_STREAM_SUFFIXES = (".sse", ".ndjson")
-_AMBIGUOUS_SUFFIXES = (".jsonl", ".json", ".txt", ".log", ".md")
-_BYTES_TO_INSPECT = 1 << 18
-# Text that shows that a file holds a stream: a recording's `"streamcheck",`, an SSE `data: {`, a
-# delta (`"delta": {`, `\"delta\":{` or `delta=ChoiceDelta`), `text_completion`, or Ollama's
-# `"done": false`.
-_SIGN_OF_STREAM = re.compile(
-    rb"""["']streamcheck["'],|\bdata: ?\{|\bdelta\\?["']?[:=] ?[{"'A-Z]"""
-    rb"""|text_completion|\bdone\\?["']?[:=] ?[fF]alse"""
-)
+_PIPE_READ_BYTES = 1 << 20
 
 
 def user_path(name: str) -> Path:
@@ -53,13 +44,15 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     too_large = StreamcheckError(f"{name}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
     try:
         if name == STDIN:
-            data = sys.stdin.buffer.read(max_bytes)
+            if sys.stdin is None:
+                raise StreamcheckError("standard input is closed")
+            data = _read_pipe(sys.stdin.buffer, max_bytes)
         else:
             with user_path(name).open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 if size > MAX_FILE_BYTES:
                     raise too_large
-                data = file.read(min(size or max_bytes, max_bytes))  # A pipe has no size.
+                data = file.read(min(size, max_bytes)) if size else _read_pipe(file, max_bytes)
     except OSError as error:
         raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
     if len(data) > MAX_FILE_BYTES:
@@ -68,41 +61,19 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     return data if encoding == "utf-8" else data.decode(encoding, errors="replace").encode()
 
 
-def streams_in(name: str) -> list[str]:
-    """Return the recordings and saved streams under a folder, or `[name]` if it is no folder."""
-    if not os.path.isdir(name):  # noqa: PTH112 - pathlib can raise.
-        return [name]
-    found = []
-    for folder, subfolders, files in os.walk(name):
-        subfolders[:] = [each for each in subfolders if not each.startswith(".")]
-        found += [str(Path(folder, file)) for file in files if _holds_stream(Path(folder, file))]
-    if not found:
-        raise StreamcheckError(f"{name}: the folder has no recording or saved stream")
-    return sorted(found)
-
-
-def _holds_stream(path: Path) -> bool:
-    """Whether a file in a folder should be opened as a stream.
-
-    The suffix decides where it can, and an unreadable file or an empty `.jsonl` counts too. That
-    way a damaged stream is reported instead of being skipped silently.
-    """
-    is_companion = path.name.endswith((REQUEST_SUFFIX, TWIN_SUFFIX))
-    if path.name.startswith(".") or is_companion or not path.is_file():
-        return False
-    if path.suffix.lower() not in _AMBIGUOUS_SUFFIXES:
-        return path.suffix.lower() in _STREAM_SUFFIXES
-    try:
-        start = read_file_bytes(str(path), _BYTES_TO_INSPECT)
-    except StreamcheckError:
-        return True
-    return bool(_SIGN_OF_STREAM.search(start)) or (path.suffix == ".jsonl" and not start)
+def _read_pipe(pipe: BinaryIO, max_bytes: int) -> bytes:
+    """Read in pieces, since `read(max_bytes)` reserves that much memory however little comes."""
+    data = io.BytesIO()
+    while wanted := min(_PIPE_READ_BYTES, max_bytes - data.tell()):
+        if data.write(pipe.read(wanted)) < wanted:
+            break
+    return data.getvalue()
 
 
 def write_new(path: Path, text: str, *, force: bool) -> None:
     """Write a text file. An existing file is overwritten only with `force`."""
     try:
-        with path.open("w" if force else "x", encoding="utf-8") as file:
+        with path.open("w" if force else "x", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
     except FileExistsError as error:
         raise StreamcheckError(f"{path} exists: pass --force to overwrite it") from error

@@ -1,6 +1,5 @@
 """The app: its keys, and the settings that they change."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -29,7 +28,7 @@ from streamcheck.tui.background import (
     TracesReady,
 )
 from streamcheck.tui.dialogs import Help, Question
-from streamcheck.tui.folders import FileGrew, FilesAdded, watch
+from streamcheck.tui.folders import FileGrew, FilesAdded, FolderWatcher
 from streamcheck.tui.main_view import MainView
 from streamcheck.tui.title import Title
 
@@ -91,10 +90,13 @@ class Debugger(App[str | None]):
         """Each file opens under this what-if."""
         self._last_search = ""
         self._reloading = False
-        self._folders, self._stop_watching = folders, threading.Event()
+        self._folders = folders
+        self._folder_watcher = FolderWatcher(folders, files, self.post_message)
         self._follows_new_files = True
         """The user has done nothing since the last file was shown, so a new one takes its place."""
         self.on_ready_to_watch: Callable[[], None] = lambda: None
+        self.internal_error: Exception | None = None
+        """What a background thread raised, if that is why the app has ended."""
 
     def compose(self) -> ComposeResult:
         yield from (self._title, self._view, Footer(compact=True, show_command_palette=False))
@@ -106,20 +108,11 @@ class Debugger(App[str | None]):
             self._open(self.files[-1 if self._folders else 0])
         elif self._folders:
             self._title.busy(f"waiting for a recording in {', '.join(self._folders)}")
-        if self._folders:
-            arguments = (
-                self._folders,
-                set(self.files),
-                lambda: self.settings.file,
-                self.post_message,
-            )
-            threading.Thread(
-                target=watch, args=(*arguments, self._stop_watching), daemon=True
-            ).start()
+        self._folder_watcher.start()
         self.on_ready_to_watch()
 
     def on_unmount(self) -> None:
-        self._stop_watching.set()
+        self._folder_watcher.stop()
 
     async def on_event(self, event: events.Event) -> None:
         user_input = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
@@ -195,7 +188,8 @@ class Debugger(App[str | None]):
             self.background.show(self.settings, reread=True)
 
     def on_internal_error(self, message: InternalError) -> None:
-        raise message.error
+        self.internal_error = message.error
+        self.exit()
 
     # The keys
 

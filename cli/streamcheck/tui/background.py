@@ -159,7 +159,7 @@ class Background:
                     job()
                 except StreamcheckError as error:
                     self.post(Notice(str(error), failed=True))
-                except Exception as error:  # This is our bug, so the app exits with its traceback.
+                except Exception as error:  # The app exits, and the command reports it.
                     self.post(InternalError(error))
 
     @contextmanager

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.text import Text
@@ -97,5 +97,6 @@ def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def print_error(message: str) -> None:
-    """Print a one-line error message on standard error."""
-    print(f"streamcheck: {visible(message)}", file=sys.stderr)
+    """Print a one-line error message on standard error, unless that cannot be written."""
+    with suppress(OSError):
+        print(f"streamcheck: {visible(message)}", file=sys.stderr)

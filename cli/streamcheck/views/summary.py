@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rich.text import Text
 
@@ -11,6 +12,17 @@ from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal
 
 _SeverityAndRule = tuple[Severity, str]
+
+
+@dataclass
+class Omissions:
+    """How many streams were not checked, or not to their end, for each reason."""
+
+    unreadable: int = 0
+    in_progress: int = 0
+    """A running proxy has not finished with these."""
+    unfinished: int = 0
+    """A proxy recorded only their start. That start was checked, and is counted with the others."""
 
 
 class Summary:
@@ -33,27 +45,31 @@ class Summary:
         worst = min((severity for severity, _ in keys), key=SEVERITIES.index, default=None)
         self._streams_by_worst_severity[worst] += 1
 
-    def show(self, out: Terminal, unreadable_count: int) -> None:
+    def show(self, out: Terminal, omissions: Omissions) -> None:
         """Print the summary. For a single stream it would repeat the findings, and is left out."""
-        if self._streams_by_worst_severity.total() + unreadable_count > 1:
+        total = self._streams_by_worst_severity.total()
+        total += omissions.unreadable + omissions.in_progress
+        if total > 1:
             out.line()
-            out.paragraph(self._headline(unreadable_count), "bold")
+            out.paragraph(self._headline(total, omissions), "bold")
             self._show_rules(out)
         if self.ignored_count:
             out.paragraph(
                 count(self.ignored_count, "finding"), "dim", prefix=Text("ignored  ", "dim")
             )
 
-    def _headline(self, unreadable_count: int) -> str:
+    def _headline(self, total: int, omissions: Omissions) -> str:
         streams = self._streams_by_worst_severity
         groups = {
             "with errors": streams["error"],
             "with warnings": streams["warning"],
             "with no fault": streams["note"] + streams[None],
-            "not read": unreadable_count,
+            "not read": omissions.unreadable,
+            "in progress": omissions.in_progress,
         }
         listed = ", ".join(f"{number:,} {label}" for label, number in groups.items() if number)
-        return f"{count(streams.total() + unreadable_count, 'stream')}: {listed}"
+        unfinished = f" ({omissions.unfinished:,} unfinished)" if omissions.unfinished else ""
+        return f"{count(total, 'stream')}{unfinished}: {listed}"
 
     def _show_rules(self, out: Terminal) -> None:
         counts = self._finding_counts
