@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,9 +17,11 @@ from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.wording import count
-from streamcheck.sources.files import STDIN, streams_in, write_new
+from streamcheck.sources.files import STDIN, write_new
+from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.scenarios import scenarios_of
+from streamcheck.sources.watching import watch_python_source
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
 from streamcheck.sweeping.export import export_tests, exportable
 from streamcheck.sweeping.report import to_sweep_report
@@ -29,8 +30,6 @@ from streamcheck.views.console import Terminal, print_error, progress_bar, worki
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
 from streamcheck_parsers.family_table import FamilyTable
-
-_POLL_SECONDS = 0.3
 
 
 def sweep(
@@ -97,7 +96,9 @@ def sweep(
     specs = list(dict.fromkeys(parser))
     if len(specs) > 1 and (export or baseline):
         raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
-    names = [name for file in files or () for name in streams_in(file)]
+    names = [name for file in files or () for name in list_streams(file).streams]
+    if files and not names:
+        raise StreamcheckError(f"{files[0]}: its recordings are all still in progress")
     replay_options = options.as_arguments(
         {
             "--plugin": [each for each in plugin or () if each],
@@ -235,17 +236,9 @@ def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]
 
 def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> None:
     """Sweep, wait for a Python file in `sources` to change, and repeat until Ctrl-C."""
-
-    def modification_times() -> dict[Path, int]:
-        files = [file for source in map(Path, sources) for file in (source, *source.rglob("*.py"))]
-        times = {}
-        for file in files:
-            with suppress(OSError):  # An editor may be replacing the file at this moment.
-                times[file] = file.stat().st_mtime_ns if file.suffix == ".py" else 0
-        return times
-
-    while True:
-        before = modification_times()
+    for edit_count, _ in enumerate(watch_python_source(sources)):
+        if edit_count:
+            session.pool.forget_parsers()
         try:
             command.run(session.parsers(command.specs))
         except StreamcheckError as error:
@@ -253,7 +246,3 @@ def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> 
         Terminal(stderr=True).paragraph(
             "watching the parser's source for changes (Ctrl-C to stop)", "dim"
         )
-        while modification_times() == before:
-            time.sleep(_POLL_SECONDS)
-        time.sleep(_POLL_SECONDS)  # Let the editor finish writing.
-        session.pool.forget_parsers()
