@@ -1,14 +1,19 @@
 import socketserver
 import threading
+from contextlib import ExitStack
 
 import h11
+import httpx
 import pytest
+
+from tests.proxying import proxying
 
 
 class RawHttpServer(socketserver.ThreadingTCPServer):
     """A server that sends exactly the bytes that `answer` yields, and stores each request.
 
-    If `answer` yields None, the server drops the connection.
+    If `answer` yields None, the server drops the connection. The proxy's own questions about the
+    server get a 404, and are not stored.
     """
 
     daemon_threads = True
@@ -35,6 +40,9 @@ class RawHttpServer(socketserver.ThreadingTCPServer):
                     request = event
                 else:
                     body += event.data
+            if request.target.partition(b"?")[0].endswith((b"/models", b"/version")):
+                connection.sendall(b"HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n")
+                return
             self.requests.append((request, body))
             for piece in self.answer(request, body):
                 if piece is None:
@@ -48,3 +56,17 @@ def upstream():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def start(upstream, tmp_path):
+    with ExitStack() as stack:
+        yield lambda *flags, url=upstream.url, **settings: stack.enter_context(
+            proxying(url, tmp_path / "streams", *flags, **settings)
+        )
+
+
+@pytest.fixture
+def client():
+    with httpx.Client(verify=False, timeout=30, limits=httpx.Limits(max_connections=None)) as made:
+        yield made

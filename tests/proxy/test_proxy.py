@@ -9,51 +9,15 @@ import stat
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import httpx
 import pytest
 
 import streamcheck
 from tests.mock_sglang import SglangHandler
-from tests.processes import descendants, eventually, running
-from tests.proxying import proxying, recorded_bytes
+from tests.processes import eventually, running
+from tests.proxying import CHAT, REQUEST, content_chunk, head, recorded_bytes, streamed
 from tests.streams import EOS, found, sse
-
-CHAT = "/v1/chat/completions"
-REQUEST = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
-LAST_HTTP_CHUNK = b"0\r\n\r\n"
-
-
-def head(*headers, status="200 OK"):
-    return "\r\n".join([f"HTTP/1.1 {status}", *headers, "", ""]).encode()
-
-
-def http_chunk(data):
-    return b"%x\r\n%s\r\n" % (len(data), data)
-
-
-def streamed(*pieces, kind="text/event-stream", more=()):
-    start = head(f"Content-Type: {kind}", "Transfer-Encoding: chunked", *more)
-    return [start, *map(http_chunk, pieces), LAST_HTTP_CHUNK]
-
-
-def content_chunk(text, finish=None):
-    return sse({"choices": [{"delta": {"content": text}, "finish_reason": finish}]})
-
-
-@pytest.fixture
-def start(upstream, tmp_path):
-    with ExitStack() as stack:
-        yield lambda *flags, url=upstream.url: stack.enter_context(
-            proxying(url, tmp_path / "streams", *flags)
-        )
-
-
-@pytest.fixture
-def client():
-    with httpx.Client(verify=False, timeout=30, limits=httpx.Limits(max_connections=None)) as made:
-        yield made
 
 
 def test_requests_and_replies_pass_unaltered(start, upstream, client):
@@ -175,7 +139,10 @@ def test_credentials_go_upstream_and_nowhere_else(start, upstream, client):
     assert "secret-number" not in path.read_text() + proxy.stderr + "".join(proxy.stdout_lines)
 
 
-def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(start, upstream, client):
+@pytest.mark.parametrize("open_files", [(256, 256), (64, 1024)])
+def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(
+    start, upstream, client, open_files
+):
     all_open = threading.Barrier(100, timeout=60)
 
     def reply_to(user):
@@ -190,7 +157,7 @@ def test_a_hundred_streams_at_once_give_a_hundred_whole_recordings(start, upstre
     def ask(user):
         return client.post(proxy.url + CHAT, json=REQUEST | {"user": user}).content
 
-    upstream.answer, proxy = answer, start()
+    upstream.answer, proxy = answer, start(limits=[(resource.RLIMIT_NOFILE, open_files)])
     expected = {user: b"".join(reply_to(user)) for user in range(100)}
     with ThreadPoolExecutor(100) as pool:
         assert dict(enumerate(pool.map(ask, expected))) == expected
@@ -213,7 +180,7 @@ def test_a_stream_that_our_side_ends_is_not_the_servers_fault(start, upstream, c
     [path] = proxy.folder.iterdir() if how else proxy.stop()
     assert streamcheck.load(path).ending == ("client", detail)
     assert found(streamcheck.check(path), "error", "warning", "note") == [("aborted", "note", 1)]
-    assert detail in proxy.stdout_lines[0]
+    assert how or detail in proxy.stdout_lines[0]
 
 
 def test_a_client_that_leaves_before_the_reply_cancels_it(start, upstream, client):
@@ -253,24 +220,22 @@ def test_it_forwards_only_to_its_url(start, upstream, server, client):
 def test_neither_a_full_disk_nor_a_dead_checker_reaches_the_client(start, upstream, client):
     long = [*(content_chunk(f"word {n} ") for n in range(100)), content_chunk("", "stop")]
     upstream.answer, proxy = lambda *_: streamed(*long), start("--only-faulty")
-    [checker] = descendants(proxy.process.pid)
+    checker = proxy.checker()
     os.kill(checker, signal.SIGSTOP)
     for _ in range(2):
         assert client.post(proxy.url + CHAT, json=REQUEST).content == b"".join(long)
-    parts = proxy.folder.iterdir
-    assert eventually(lambda: [b'"end"' in p.read_bytes() for p in parts()] == [True, True])
+    assert "no faults found" in proxy.process.stdout.readline()  # The second does not wait.
     os.kill(checker, signal.SIGKILL)
-    lines = sorted(proxy.process.stdout.readline() for _ in range(2))
-    assert "not checked: the checker process died" in lines[0]
-    assert "no faults found" in lines[1]
+    assert "not checked: the checker process died" in proxy.process.stdout.readline()
 
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
     assert client.post(proxy.url + CHAT, json=REQUEST).content == b"".join(long)
-    [checker] = descendants(proxy.process.pid)
+    checker = proxy.checker()
     [kept] = proxy.stop()
     assert recorded_bytes(kept) == b"".join(long)
     assert "is not recorded: cannot write" in proxy.stderr
     assert eventually(lambda: not running(checker))
+    assert len(list(proxy.folder.glob("*-0003.jsonl.part"))) == 1
 
 
 @pytest.mark.parametrize("like", ["vLLM", "SGLang"])
@@ -284,7 +249,8 @@ def test_token_ids_are_requested_and_decoded(start, server, client, like):
     for stream in (first, second):
         ids = stream.final_ids[0] if like == "SGLang" else stream.chunk_ids[0]
         assert stream.token_table.decode(ids) == server.reply + EOS
-    assert len(server.chat_bodies()) == 2 + (like == "SGLang")
+    assert len(server.chat_bodies()) == 2
+    assert first.server_version == ("SGLang 1.0.1" if like == "SGLang" else "9.9")
     assert {headers["X-Api-Key"] for _, headers, _ in server.requests} == {"k"}
 
 

@@ -1,6 +1,6 @@
 """Writes the first records of a recording, with all credentials masked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,9 +12,12 @@ from streamcheck.recording.writer import Writer
 
 
 def write_header_and_request(
-    writer: Writer, header: Header, body: Mapping[str, Any] | None, secrets: Secrets
+    writer: Writer,
+    header: Header,
+    body: Mapping[str, Any] | None,
+    secrets: Secrets,
+    added_fields: Sequence[str] = (),
 ) -> None:
     writer.write(msgspec.structs.replace(header, url=secrets.mask_message(header.url or "")))
     if body is not None:
-        masked = secrets.mask_bytes(msgspec.json.encode(mask_credentials(body)))
-        writer.write(RequestBody(msgspec.json.decode(masked)))
+        writer.write(RequestBody(secrets.mask_strings(mask_credentials(body)), list(added_fields)))

@@ -1,18 +1,17 @@
-import os
+import gc
 import shlex
 from contextlib import closing
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import count
-from streamcheck.sources.files import user_path
 from streamcheck.tokens.pretrained import load_tokenizer
+
+_OBJECTS_BETWEEN_COLLECTIONS = 2000
 
 
 def proxy(
@@ -40,6 +39,12 @@ def proxy(
     token_ids: Annotated[
         bool, typer.Option("--token-ids", help="Add the fields that ask the server for token IDs.")
     ] = False,
+    check_timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0.1, help="Give up checking a stream after this many seconds."
+        ),
+    ] = 60,
     tokenizer: options.Tokenizer = None,
     server_parser: options.ServerParser = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -53,7 +58,9 @@ def proxy(
     # These import httpx and uvicorn, which would slow down --help and shell completion.
     from streamcheck.capture.address import display_url
     from streamcheck.proxy.checker import Checker
+    from streamcheck.proxy.folder import RecordingFolder
     from streamcheck.proxy.log import Log
+    from streamcheck.proxy.open_files import raise_open_file_limit
     from streamcheck.proxy.recorder import Recorder
     from streamcheck.proxy.relay import Relay
     from streamcheck.proxy.serving import listen, new_client, serve
@@ -64,19 +71,28 @@ def proxy(
     server_config = Session().server_config(server_parser)
     if tokenizer is not None:
         load_tokenizer(tokenizer)  # A wrong name must fail at start-up, not at the first stream.
+    raise_open_file_limit()
+    # The other commands collect rarely, for speed. Here each request leaves a few objects in a
+    # cycle, and they can hold megabytes. Freezing the modules keeps each collection short.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with (
         listen(host, port, upstream.url) as listener,
         closing(Log(as_json=output is options.Format.JSON)) as log,
-        closing(Checker(tokenizer)) as checker,
+        closing(RecordingFolder(folder)) as recordings,
+        closing(
+            Checker(
+                recordings,
+                tokenizer=tokenizer,
+                deadline_seconds=check_timeout,
+                only_faulty=only_faulty,
+                show_outcome=log.show_outcome,
+                notify=log.notify,
+            )
+        ) as checker,
     ):
-        recorder = Recorder(
-            folder=_make_private_folder(folder),
-            only_faulty=only_faulty,
-            server_parser=server_config.name if server_config else None,
-            checker=checker,
-            show_outcome=log.show_outcome,
-            notify=log.notify,
-        )
+        parser_name = server_config.name if server_config else None
+        recorder = Recorder(recordings, parser_name, checker.submit, log.notify)
         bound_address, port = listener.getsockname()[:2]
 
         def announce() -> None:
@@ -97,17 +113,11 @@ def proxy(
             token_id_negotiator=TokenIdNegotiator(log.notify) if token_ids else None,
             notify=log.notify,
         )
-        serve(relay, listener, on_ready=announce)
-        browse = f". To browse: streamcheck tui {shlex.quote(folder)}" if recorder.kept else ""
-        log.notify(f"{count(len(recorder.kept), 'recording')} kept{browse}")
-
-
-def _make_private_folder(name: str) -> Path:
-    folder = user_path(name)
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise StreamcheckError(f"cannot make the folder {name}: {error.strerror}") from error
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise StreamcheckError(f"cannot write in the folder {name}")
-    return folder
+        serve(relay, listener, on_ready=announce, skip_checks=checker.close)
+        recorder.close()
+        checker.finish()
+        browse = f". To browse: streamcheck tui {shlex.quote(folder)}"
+        kept_count = recordings.kept_count
+        log.notify(f"{count(kept_count, 'recording')} kept{browse if kept_count else ''}")
+    if log.has_lost_output:
+        raise typer.Exit(2)

@@ -5,7 +5,7 @@ It reads pickled `CheckJob`s from standard input, and writes a pickled `CheckOut
 
 import pickle
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,47 +15,45 @@ from rich.text import Text
 
 from streamcheck.analysis.report import Report, to_report
 from streamcheck.analysis.session import Session
-from streamcheck.capture.address import parse_address
-from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import ServedModel, Server
+from streamcheck.capture.server_profiles import LLAMA_CPP
 from streamcheck.capture.token_resolver import TokenResolver, token_ids_by_choice
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import count, shorten
+from streamcheck.proxy.folder import RecordingPaths
+from streamcheck.proxy.identity import ServerIdentity, connect
+from streamcheck.recording.records import Rendered
+from streamcheck.recording.writer import Writer
 from streamcheck.rules import aborted
 from streamcheck.sources.loading import Loader
-from streamcheck.tokens.verify import NO_TOKEN_TEXT
+from streamcheck.tokens.verify import NO_IDS, NO_TOKEN_TEXT
 from streamcheck.views.findings import tally
 from streamcheck_parsers.family_table import FamilyTable
 
-_LOOKUP_TIMEOUT_SECONDS = 10
-
 
 class CheckJob(NamedTuple):
-    part_path: str
-    """Where the recording is while it is checked. This name ends in `.part`."""
-    final_path: str
-    """The name that the recording gets afterwards, and by which the outcome refers to it."""
+    """All that the proxy keeps in memory of a recording that waits for its check."""
+
+    paths: RecordingPaths
     url: str
-    headers: list[tuple[str, str]]
+    headers: list[tuple[bytes, bytes]]
     """The client's request headers. Looking up tokens on the server needs their credentials."""
+    server: ServerIdentity
+    asked_for_tokens: bool
 
 
 class CheckOutcome(NamedTuple):
-    path: str
     summary: Text
     """The findings in one line, for the proxy's log."""
     faulty: bool
     """Whether the stream has an error or a warning, or could not be checked."""
-    tokens: TokenTable
-    """The tokens to append to the recording."""
     report: Report | None = None
 
 
-def not_checked(job: CheckJob, why: str) -> CheckOutcome:
-    summary = Text(f"not checked: {shorten(why, 200)}", "yellow")
-    return CheckOutcome(job.final_path, summary, faulty=True, tokens=TokenTable())
+def not_checked(why: str) -> CheckOutcome:
+    return CheckOutcome(Text(f"not checked: {shorten(why, 200)}", "yellow"), faulty=True)
 
 
 def main(tokenizer: str | None = None) -> None:
@@ -69,36 +67,56 @@ def main(tokenizer: str | None = None) -> None:
         try:
             outcome = _check(job, session, resolvers)
         except StreamcheckError as error:
-            outcome = not_checked(job, str(error))
+            outcome = not_checked(str(error))
+        except MemoryError:
+            outcome = not_checked("out of memory")
         except Exception as error:
-            outcome = not_checked(job, f"streamcheck failed with {error!r}")
+            outcome = not_checked(f"streamcheck failed with {error!r}")
         pickle.dump(outcome, outcomes)
         outcomes.flush()
 
 
 def _check(job: CheckJob, session: Session, resolvers: "_ResolverCache") -> CheckOutcome:
-    stream = Loader(session.families).load(job.part_path)
+    stream = Loader(session.families).load(str(job.paths.part))
     assert isinstance(stream, Stream)
-    stream = replace(stream, source=job.final_path, token_table=resolvers.tokens_of(stream, job))
+    stream = replace(stream, rendered_prompt_ids=_rendered_prompt_ids(stream, job))
+    stream = replace(stream, token_table=resolvers.tokens_of(stream, job))
+    # The tokens are saved first, so that the recording is complete even if the analysis is killed.
+    with Writer(job.paths.part, append=True) as writer:
+        if stream.rendered_prompt_ids:
+            writer.write(Rendered(list(stream.rendered_prompt_ids)))
+        writer.write_tokens(stream.token_table.source or "", stream.token_table.by_id.values())
     analysis = session.analyse(stream)
     result = analysis.result
     failed_rules = dict.fromkeys(f.rule for f in result.findings if f.severity != "note")
     details = [stream.dialect, count(len(stream.chunks), "chunk")]
-    if reasons := result.unchecked_text_reasons:
-        details.append(str(NO_TOKEN_TEXT) if NO_TOKEN_TEXT in reasons else "text unchecked")
+    if NO_TOKEN_TEXT in (reasons := result.unchecked_text_reasons):
+        details.append(str(NO_TOKEN_TEXT))
+    elif NO_IDS in reasons and job.asked_for_tokens:
+        details.append("text unchecked: the server sent no tokens")
+    elif reasons:
+        details.append("text unchecked")
     # A client may also disconnect just after the last event, which is not worth mentioning.
     ended_early = any(finding.rule == aborted.RULE.name for finding in result.findings)
     if ended_early and stream.ending and stream.ending.by == "client":
         details.append(stream.ending.detail)
     rule_names = f": {', '.join(failed_rules)}" if failed_rules else ""
     summary = Text.assemble(tally(result.findings), rule_names, (f" ({', '.join(details)})", "dim"))
-    return CheckOutcome(
-        path=job.final_path,
-        summary=summary,
-        faulty=bool(failed_rules),
-        tokens=stream.token_table,
-        report=to_report(analysis),
-    )
+    return CheckOutcome(summary, faulty=bool(failed_rules), report=to_report(analysis))
+
+
+def _connect(job: CheckJob) -> Server:
+    server = connect(httpx.URL(job.url), httpx.Headers(job.headers))
+    server.profile = job.server.profile
+    return server
+
+
+def _rendered_prompt_ids(stream: Stream, job: CheckJob) -> list[int]:
+    """llama.cpp's stream has no prompt, and the prompt may already have opened the reasoning."""
+    if job.server.profile == LLAMA_CPP and job.asked_for_tokens and stream.dialect == "chat":
+        with suppress(StreamcheckError), closing(_connect(job)) as server:
+            return server.rendered_prompt_ids(dict(stream.request.body))
+    return []
 
 
 class _ResolverCache:
@@ -106,29 +124,23 @@ class _ResolverCache:
 
     def __init__(self, tokenizer: str | None, families: FamilyTable) -> None:
         self._tokenizer, self._families = tokenizer, families
-        self._by_model: dict[str, TokenResolver] = {}
+        self._by_model: dict[ServedModel, TokenResolver] = {}
 
     def tokens_of(self, stream: Stream, job: CheckJob) -> TokenTable:
         """Return the tokens that this stream uses, and all of the model's added tokens."""
-        ids = set(chain.from_iterable(token_ids_by_choice(stream.chunks).values()))
+        ids = set(chain(stream.rendered_prompt_ids, *token_ids_by_choice(stream.chunks).values()))
         if not ids:
             return TokenTable()
+        # A server that is restarted with other weights under the same name lists another root.
         name = str(stream.request.body.get("model") or stream.model)
-        resolver = self._by_model.pop(name, None) or self._new_resolver(name, job)
+        model = next((each for each in job.server.models if each.name == name), ServedModel(name))
+        resolver = self._by_model.pop(model, None) or TokenResolver(
+            _connect(job), model, self._tokenizer, self._families
+        )
         resolver.resolve_all(stream.chunks)
+        resolver.resolve_sequence(stream.rendered_prompt_ids)
         # A resolver that failed is discarded, so that the next stream tries every source again.
         if not resolver.has_unresolved_ids:
-            self._by_model[name] = resolver
+            self._by_model[model] = resolver
         known = resolver.table.by_id.values()
         return TokenTable(resolver.table.source, {t.id: t for t in known if t.added or t.id in ids})
-
-    def _new_resolver(self, model_name: str, job: CheckJob) -> TokenResolver:
-        headers = {n: v for n, v in job.headers if not n.startswith(("content-", "accept"))}
-        secrets = Secrets(headers, httpx.URL(job.url), body={})
-        server = Server(parse_address(job.url), headers, _LOOKUP_TIMEOUT_SECONDS, secrets)
-        models = []
-        with suppress(StreamcheckError):
-            models = server.models()
-        server.identify(models)
-        model = next((each for each in models if each.name == model_name), ServedModel(model_name))
-        return TokenResolver(server, model, self._tokenizer, self._families)

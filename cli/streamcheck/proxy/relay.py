@@ -1,10 +1,11 @@
 """The ASGI application: forwards each request to the server, and streams the response back."""
 
 import asyncio
+import io
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
@@ -15,8 +16,12 @@ from streamcheck.capture.apis import api_for_path
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import describe_network_error, has_stream_content_type
 from streamcheck.model.stream import EndedBy
-from streamcheck.proxy.recorder import ActiveRecording, Recorder, UpstreamResponse
-from streamcheck.proxy.token_ids import TokenIdNegotiator
+from streamcheck.proxy.added_ids import AddedIdsFilter, lengthens_events
+from streamcheck.proxy.identity import Identifier, IdentityLookup
+from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files
+from streamcheck.proxy.recorder import ActiveRecording, Recorder
+from streamcheck.proxy.recording_file import Exchange
+from streamcheck.proxy.token_ids import Fields, TokenIdNegotiator, with_fields
 from streamcheck.proxy.upstream import RawHeaders, Upstream, end_to_end_headers
 
 _Message = MutableMapping[str, Any]
@@ -25,6 +30,7 @@ _Send = Callable[[_Message], Awaitable[None]]
 
 _MAX_BUFFERED_BYTES = 1 << 27
 """A larger request body is forwarded as it arrives, and is left out of the recording."""
+_UPLOAD_PIECE_BYTES = 1 << 18
 _TIMEOUT_EXTENSION = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 """Only connecting has a time limit. The client decides how long to wait for a response."""
 
@@ -41,6 +47,7 @@ class Relay:
     token_id_negotiator: TokenIdNegotiator | None
     """None without `--token-ids`."""
     notify: Callable[[str], None]
+    identifier: Identifier = field(default_factory=Identifier)
 
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         url = self.upstream.target_url(scope["raw_path"], scope["query_string"])
@@ -76,6 +83,8 @@ class _ProxiedRequest:
         self._secrets = Secrets(httpx.Headers(self._headers), url, body={})
         self._body_received = asyncio.Event()
         self._body: bytes | None = None
+        """It is dropped as soon as possible, since an agent's request can be megabytes long."""
+        self._added_fields: Fields = {}
         self._sent_at = 0.0
         self._recording: ActiveRecording | None = None
 
@@ -87,24 +96,23 @@ class _ProxiedRequest:
     async def forward(self) -> None:
         try:
             response = await self._forward_request()
-        except httpx.HTTPError as error:
-            server = display_url(self._url.join("/"))
-            why = f"{server}: {describe_network_error(error, self._secrets)}"
+        except (httpx.HTTPError, OSError) as error:
+            if is_out_of_files(error):
+                why = TOO_MANY_OPEN_FILES
+            elif isinstance(error, httpx.HTTPError):
+                server = display_url(self._url.join("/"))
+                why = f"{server}: {describe_network_error(error, self._secrets)}"
+            else:
+                raise
             self.notify(f"HTTP 502: {why}")
             await _send_error(self._send, httpx.codes.BAD_GATEWAY, why)
             return
         async with aclosing(response):
             if response.is_success and (self._api or has_stream_content_type(response)):
-                self._recording = self._relay.recorder.start(
-                    UpstreamResponse(
-                        api=self._api,
-                        response=response,
-                        request_body=self._body,
-                        sent_at=self._sent_at,
-                    )
-                )
+                self._start_recording(response)
             elif self._api:
                 self.notify(f"HTTP {response.status_code}, so there is no stream to record")
+            self._body = None
             await self._forward_response(response)
 
     def end_recording(self, by: EndedBy, detail: str = "") -> None:
@@ -118,18 +126,44 @@ class _ProxiedRequest:
             self._secrets.mask_message(f"{self._method} {self._url.path}: {message}")
         )
 
+    def _start_recording(self, response: httpx.Response) -> None:
+        is_stream = has_stream_content_type(response)
+        exchange = Exchange(
+            api=self._api,
+            url=self._url,
+            request_headers=httpx.Headers(self._headers),
+            request_body=self._body,
+            added_fields=self._added_fields,
+            # A response that is filtered has already been decompressed.
+            response_headers=httpx.Headers() if self._is_filtered(response) else response.headers,
+            has_stream_content_type=is_stream,
+            sent_at=self._sent_at,
+            lookup=self._look_up_server()
+            if self._api and (is_stream or self._added_fields)
+            else None,
+        )
+        self._recording = self._relay.recorder.start(exchange)
+
+    def _look_up_server(self) -> IdentityLookup:
+        return self._relay.identifier.look_up(self._url, httpx.Headers(self._headers))
+
+    def _is_filtered(self, response: httpx.Response) -> bool:
+        return response.is_success and lengthens_events(self._added_fields)
+
     async def _forward_request(self) -> httpx.Response:
         """Read the client's request and send it on. Return the response with its body unread."""
-        pieces, buffered = self._receive_body(), bytearray()
+        pieces, buffered = self._receive_body(), io.BytesIO()
         async for piece in pieces:
-            buffered += piece
-            if len(buffered) > _MAX_BUFFERED_BYTES:
-                return await self._send_upstream(_prepend(bytes(buffered), pieces))
-        if self._api and self._relay.token_id_negotiator:
-            return await self._relay.token_id_negotiator.send(
-                self._api, bytes(buffered), self._send_upstream
+            buffered.write(piece)
+            if buffered.tell() > _MAX_BUFFERED_BYTES:
+                return await self._send_upstream(self._headers, _prepend(buffered, pieces))
+        self._body = body = buffered.getvalue()
+        if self._api and (negotiator := self._relay.token_id_negotiator):
+            headers = httpx.Headers(self._headers)
+            return await negotiator.send(
+                self._api, body, headers, self._look_up_server, self._send_with_fields
             )
-        return await self._send_upstream(bytes(buffered))
+        return await self._send_with_fields({})
 
     async def _receive_body(self) -> AsyncIterator[bytes]:
         more = True
@@ -141,12 +175,20 @@ class _ProxiedRequest:
             yield message.get("body", b"")
         self._body_received.set()
 
-    async def _send_upstream(self, body: bytes | AsyncIterator[bytes]) -> httpx.Response:
-        headers = self._headers
-        if isinstance(body, bytes):
-            self._body = body
-            if body:  # `--token-ids` may have changed the length, so httpx sets it afresh.
-                headers = end_to_end_headers(headers, without=(b"content-length",))
+    async def _send_with_fields(self, added: Fields) -> httpx.Response:
+        self._added_fields = added
+        if not self._body:
+            return await self._send_upstream(self._headers, b"")
+        start, end = with_fields(self._body, added)
+        replaced = {b"content-length": b"%d" % (len(start) + len(end))}
+        if lengthens_events(added):  # The response will have to be edited.
+            replaced[b"accept-encoding"] = b"identity"
+        headers = [*end_to_end_headers(self._headers, without=replaced), *replaced.items()]
+        return await self._send_upstream(headers, _in_pieces(start, end))
+
+    async def _send_upstream(
+        self, headers: RawHeaders, body: bytes | AsyncIterator[bytes]
+    ) -> httpx.Response:
         # `client.build_request` would add httpx's default headers, and earlier responses' cookies.
         request = httpx.Request(
             self._method, self._url, headers=headers, content=body, extensions=_TIMEOUT_EXTENSION
@@ -155,24 +197,37 @@ class _ProxiedRequest:
         return await self._relay.client.send(request, stream=True)
 
     async def _forward_response(self, response: httpx.Response) -> None:
-        await _send_response_start(
-            self._send, response.status_code, end_to_end_headers(response.headers.raw)
-        )
+        ids_filter = AddedIdsFilter() if self._is_filtered(response) else None
+        no_longer_true = (b"content-length", b"content-encoding") if ids_filter else ()
+        headers = end_to_end_headers(response.headers.raw, without=no_longer_true)
+        await _send_response_start(self._send, response.status_code, headers)
         try:
-            async for piece in response.aiter_raw():
+            async for piece in response.aiter_bytes() if ids_filter else response.aiter_raw():
                 if self._recording:
                     self._recording.add(piece)
-                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+                if body := ids_filter.feed(piece) if ids_filter else piece:
+                    await self._send(
+                        {"type": "http.response.body", "body": body, "more_body": True}
+                    )
         except httpx.HTTPError as error:
             # Leaving the response unfinished breaks the client's connection too.
             self.end_recording("network", describe_network_error(error, self._secrets))
             return
         self.end_recording("server")
-        await self._send({"type": "http.response.body"})
+        rest = ids_filter.flush() if ids_filter else b""
+        await self._send({"type": "http.response.body", "body": rest})
 
 
-async def _prepend(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    yield first
+async def _in_pieces(start: memoryview, end: bytes) -> AsyncIterator[bytes]:
+    """httpx keeps a body of `bytes` for as long as the response, but a generator lets go of it."""
+    for at in range(0, len(start), _UPLOAD_PIECE_BYTES):
+        yield bytes(start[at : at + _UPLOAD_PIECE_BYTES])
+    yield end
+
+
+async def _prepend(first: io.BytesIO, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for piece in _in_pieces(first.getbuffer(), b""):
+        yield piece
     async for piece in rest:
         yield piece
 

@@ -1,22 +1,28 @@
-"""Opens the listening socket, and runs the relay under uvicorn until Ctrl-C or SIGTERM."""
+"""Opens the listening socket, and runs the relay under uvicorn until a signal stops it."""
 
+import asyncio
 import errno
 import os
-import signal
 import socket
+import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from ipaddress import ip_address
+from typing import Any
 
 import httpx
 import uvicorn
 
 from streamcheck.capture.server import reporting_bad_http_settings
 from streamcheck.errors import StreamcheckError
+from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files
 from streamcheck.proxy.relay import Relay
+from streamcheck.proxy.stopping import stop_on_signals
 
 _GRACE_SECONDS = 2
 """How long a stream in flight may go on after the signal."""
 _CLIENT_KEEP_ALIVE_SECONDS = 3600
+_SECONDS_BETWEEN_LOOP_ERRORS = 10
 _UPSTREAM_LIMITS = httpx.Limits(
     max_connections=None, max_keepalive_connections=20, keepalive_expiry=2
 )
@@ -52,12 +58,20 @@ def new_client() -> httpx.AsyncClient:
         return httpx.AsyncClient(limits=_UPSTREAM_LIMITS)
 
 
-def serve(relay: Relay, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Serve until a signal comes, and then wait for the last recordings to be checked.
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn would keep a signal from our own handlers until it has stopped."""
+        return nullcontext()
 
-    Another signal during that wait skips the remaining checks.
-    """
-    server = uvicorn.Server(
+
+def serve(
+    relay: Relay,
+    listener: socket.socket,
+    on_ready: Callable[[], None],
+    skip_checks: Callable[[], None],
+) -> None:
+    """Serve until a signal comes. `skip_checks` is called when there is no more time for them."""
+    server = _Server(
         uvicorn.Config(
             relay,
             interface="asgi3",
@@ -73,15 +87,22 @@ def serve(relay: Relay, listener: socket.socket, on_ready: Callable[[], None]) -
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
     )
-    # uvicorn raises the signal again after it has stopped. The default handler would then end the
-    # process before the recordings are finished.
-    _on_signals(lambda: setattr(server, "should_exit", True))
+    quiet_until = 0.0
+
+    def report_loop_error(_: object, context: dict[str, Any]) -> None:
+        """asyncio would print a traceback for each connection that it fails to accept."""
+        nonlocal quiet_until
+        if time.monotonic() > quiet_until and not server.should_exit:
+            quiet_until = time.monotonic() + _SECONDS_BETWEEN_LOOP_ERRORS
+            out_of_files = is_out_of_files(context.get("exception"))
+            relay.notify(TOO_MANY_OPEN_FILES if out_of_files else context["message"])
+
+    def skip_the_rest() -> None:
+        server.force_exit = True
+        skip_checks()
+
+    stop_on_signals(lambda: setattr(server, "should_exit", True), skip_the_rest)
     on_ready()
-    server.run([listener])
-    _on_signals(relay.recorder.checker.close)
-    relay.recorder.wait()
-
-
-def _on_signals(handler: Callable[[], None]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: handler())
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_exception_handler(report_loop_error)
+        runner.run(server.serve([listener]))

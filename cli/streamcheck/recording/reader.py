@@ -73,7 +73,8 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 header, reader = record, Reader(record.dialect)
             case records.RequestBody():
                 enforce_depth_limit(msgspec.json.encode(record.body))
-                request = Request(DIALECTS[header.dialect].as_chat(record.body))
+                clients_body = {k: v for k, v in record.body.items() if k not in record.added}
+                request = Request(DIALECTS[header.dialect].as_chat(clients_body))
             case records.Tokens():
                 table.source = record.source
                 table.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)

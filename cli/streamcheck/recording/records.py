@@ -45,6 +45,8 @@ class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
     """The request that the server accepted, in the header's dialect."""
 
     body: dict[str, Any]
+    added: list[str] = []
+    """The fields of `body` that the proxy added. The stream is not judged by them."""
 
 
 class Bytes(msgspec.Struct, omit_defaults=True, gc=False):

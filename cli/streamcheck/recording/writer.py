@@ -12,6 +12,8 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.recording.records import AnyRecord, TokenEntry, Tokens, as_bytes
 from streamcheck_parsers.boundary import Token
 
+_ENCODER = msgspec.json.Encoder()
+
 
 def _open_private(path: str, flags: int) -> int:
     """Create the file so that only its owner can read it, since a recording holds the prompt."""
@@ -19,12 +21,13 @@ def _open_private(path: str, flags: int) -> int:
 
 
 class Writer:
-    """Appends records to a new file, from any thread. An OSError becomes a StreamcheckError."""
+    """Appends records to a file, from any thread. An OSError becomes a StreamcheckError."""
 
-    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, *, overwrite: bool = False, append: bool = False) -> None:
+        """The file must be new, unless `overwrite` or `append` is set."""
         self._path = path
         self._lock = threading.Lock()
-        mode = "wb" if overwrite else "xb"
+        mode = "ab" if append else "wb" if overwrite else "xb"
         try:
             self._file = open(path, mode, opener=_open_private)  # noqa: SIM115
         except OSError as error:
@@ -40,11 +43,11 @@ class Writer:
             except OSError as error:
                 raise self._write_error(error) from error
 
-    def write(self, record: AnyRecord) -> None:
-        line = msgspec.json.encode(record) + b"\n"
+    def write(self, *records: AnyRecord) -> None:
+        lines = _ENCODER.encode_lines(records)
         with self._lock:
             try:
-                self._file.write(line)
+                self._file.write(lines)
                 self._file.flush()
             except OSError as error:
                 raise self._write_error(error) from error
