@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import capture, commands, proxy, reference, sweep, tui, worst
+from benchmarks import capture, commands, proxy, reference, soak, sweep, tui, worst
 from benchmarks.figures import Figure, show
 
 
@@ -13,11 +13,13 @@ def main() -> None:
     command = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     command.add_argument("names", nargs="*", help="Default: all.")
     command.add_argument("--engine", default="vllm@0.35.0", help="A release, or vllm@VENV.")
+    command.add_argument("--requests", type=int, default=soak.REQUESTS, help="The soak's size.")
     given = command.parse_args()
     measures: dict[str, Callable[[], Iterator[Figure]]] = {
         "commands": commands.measure,
         "capture": capture.measure,
         "proxy": proxy.measure,
+        "soak": partial(soak.measure, given.requests),
         "tui": tui.measure,
         "sweep": partial(sweep.measure, given.engine),
         "reference": partial(reference.measure, given.engine),

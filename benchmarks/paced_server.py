@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -39,6 +40,23 @@ def serving() -> Iterator[str]:
             server.kill()
 
 
+@cache
+def _drawn(count: int) -> list[int]:
+    words = range(_FIRST_WORD, len(_TOKENS))
+    return random.Random(0).choices(words, [1 / n for n in range(1, len(words) + 1)], k=count)
+
+
+@cache
+def _first_chunk(prompt_tokens: int) -> str:
+    choice = {"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}
+    chunk = {"model": "paced", "choices": [choice], "prompt_token_ids": _drawn(prompt_tokens)}
+    return json.dumps(chunk, separators=(",", ":"))
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -56,7 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/detokenize":
             self._answer({"prompt": "".join(_TOKENS[token] for token in body["tokens"])})
         else:
-            self._stream(body["max_tokens"], body["rate"])
+            prompt_tokens = body.get("prompt_tokens", 0) if body.get("return_token_ids") else 0
+            self._stream(body["max_tokens"], body["rate"], prompt_tokens)
 
     def _answer(self, body: object) -> None:
         data = json.dumps(body).encode()
@@ -65,13 +84,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def _stream(self, chunks: int, rate: int) -> None:
-        words = range(_FIRST_WORD, len(_TOKENS))
-        ids = random.Random(0).choices(words, [1 / n for n in range(1, len(words) + 1)], k=chunks)
+    def _stream(self, chunks: int, rate: int, prompt_tokens: int) -> None:
+        ids = _drawn(chunks)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        if prompt_tokens:
+            self._event(_first_chunk(prompt_tokens))
         started = time.monotonic()
         for number, token in enumerate(ids, 1):
             if (early := started + number / rate - time.monotonic()) > 0:
@@ -87,6 +107,6 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as paced:
+    with _Server(("127.0.0.1", 0), _Handler) as paced:
         print(f"http://127.0.0.1:{paced.server_port}", flush=True)
         paced.serve_forever()

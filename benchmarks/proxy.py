@@ -27,7 +27,10 @@ def measure() -> Iterator[Figure]:
     with serving() as url, TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "streamcheck", "proxy", "--url", url, "--port", "0"]
         with subprocess.Popen(
-            [*command, "-o", folder], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            [*command, "-o", folder, "--token-ids"],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
         ) as proxy:
             try:
                 assert proxy.stderr
@@ -42,7 +45,7 @@ def measure() -> Iterator[Figure]:
             raise AssertionError("the proxy did not pass and record every stream")
     ours, bare = median(proxied) * 1000, median(direct) * 1000
     detail = f"{ours:.2f} ms against {bare:.2f} ms"
-    yield Figure("what the proxy adds to a chunk, in ms", ours - bare, 2, detail)
+    yield Figure("what the proxy adds to a chunk, in ms", ours - bare, 1, detail)
 
 
 def _delays(url: str) -> Iterator[float]:
