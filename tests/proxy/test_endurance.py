@@ -6,6 +6,8 @@ import resource
 import signal
 import socket
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -124,6 +126,21 @@ def test_running_out_of_open_files_gets_one_line_and_passes(start, upstream, cli
         assert any("a higher ulimit -n" in line for line in proxy.process.stderr)
     assert eventually(lambda: client.post(proxy.url + CHAT, json=REQUEST).is_success)
     assert proxy.stop()
+
+
+def test_more_streams_than_the_open_files_allow_take_turns(start, upstream, client):
+    def answer(*_):
+        yield from WHOLE[:-1]
+        time.sleep(0.5)
+        yield WHOLE[-1]
+
+    upstream.answer, proxy = answer, start(limits=[(resource.RLIMIT_NOFILE, (64, 64))])
+    with ThreadPoolExecutor(40) as pool:
+        replies = pool.map(lambda _: client.post(proxy.url + CHAT, json=REQUEST), range(40))
+        assert {reply.content for reply in replies} == {content_chunk("Hi", "stop")}
+    client.close()
+    assert len(proxy.stop()) == 40
+    assert sum("no faults found" in line for line in proxy.stdout_lines) == 40
 
 
 def test_the_folder_may_be_removed_while_it_runs(start, upstream, client):

@@ -12,6 +12,8 @@ import msgspec
 
 from streamcheck.model.credentials import MASK, SECRET_NAME, credentials_in
 
+_MAX_FROM_BODY = 200
+"""Every read is searched for every secret, so a request must not be able to add thousands."""
 _MIN_LENGTH_IN_MESSAGE = 4
 _MIN_LENGTH_IN_STREAM = 8
 """A short key such as "EMPTY" may also be a word in the reply, which masking would corrupt."""
@@ -34,7 +36,7 @@ class Secrets:
             *url.params.multi_items(),
         ]
         values = [value for name, value in headers_and_query if SECRET_NAME.search(name)]
-        values += filterfalse(_WORD_OR_MARKER.fullmatch, credentials_in(body))
+        values += filterfalse(_WORD_OR_MARKER.fullmatch, credentials_in(body)[:_MAX_FROM_BODY])
         if url.userinfo:
             basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
             values += [url.password or url.username, basic]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import httpx
 
-from streamcheck.capture.address import display_url, parse_address
+from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import RequestRefused, ServedModel, Server
 from streamcheck.capture.server_profiles import UNKNOWN, ServerProfile
@@ -77,13 +77,13 @@ class IdentityLookup:
 
 class Identifier:
     def __init__(self) -> None:
-        self._by_base_url: dict[str, IdentityLookup] = {}
+        self._by_path: dict[str, IdentityLookup] = {}
+        """A gateway can have another server behind each path."""
 
     def look_up(self, url: httpx.URL, headers: httpx.Headers) -> IdentityLookup:
         """Return the current look-up for the server of this request. This never blocks."""
-        base_url = display_url(parse_address(str(url)).base)
-        lookup = self._by_base_url.get(base_url)
+        lookup = self._by_path.get(url.path)
         if not lookup or lookup.has_expired:
             lookup = IdentityLookup(url, headers, previous=lookup)
-            self._by_base_url[base_url] = lookup
+            self._by_path[url.path] = lookup
         return lookup

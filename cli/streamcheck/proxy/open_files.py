@@ -1,12 +1,19 @@
 """The limit on open files. Each stream needs two sockets, and macOS allows 256 by default."""
 
+import asyncio
 import errno
 import sys
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 TOO_MANY_OPEN_FILES = "the proxy has too many open files: start it with a higher ulimit -n"
 _WANTED_LIMIT = 10240
 """The highest value that every release of macOS accepts."""
+_SECONDS_TO_WAIT = 30
+_RETRY_SECONDS = 0.2
+_T = TypeVar("_T")
 
 
 def raise_open_file_limit() -> None:
@@ -18,6 +25,18 @@ def raise_open_file_limit() -> None:
             wanted = _WANTED_LIMIT if hard == resource.RLIM_INFINITY else min(_WANTED_LIMIT, hard)
             with suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+async def waiting_for_files(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    """Try again while the limit is what stops `attempt`, since other streams will soon end."""
+    give_up_at = time.monotonic() + _SECONDS_TO_WAIT
+    while True:
+        try:
+            return await attempt()
+        except Exception as error:
+            if not is_out_of_files(error) or time.monotonic() > give_up_at:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 def is_out_of_files(error: BaseException | None) -> bool:

@@ -17,7 +17,8 @@ from streamcheck.proxy.checker_process import CheckJob
 from streamcheck.proxy.folder import RecordingFolder
 from streamcheck.proxy.open_files import is_out_of_files
 from streamcheck.proxy.recording_file import Exchange, NotAStream, RecordingFile
-from streamcheck.recording.records import End
+from streamcheck.recording.records import End, writer_name
+from streamcheck.wire import DIALECTS
 
 _SECONDS_BETWEEN_BATCHES = 0.03
 """A thread that woke up for every read would take the GIL from the event loop each time."""
@@ -70,6 +71,10 @@ class Recorder:
         self._is_closing = False
         # Each of these totals is changed by one thread only.
         self._bytes_queued = self._bytes_taken = 0
+        # These read files on first use, and by then there may be no file descriptor to spare.
+        writer_name()
+        for dialect in DIALECTS.values():
+            dialect.decoder()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 

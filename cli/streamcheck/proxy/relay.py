@@ -18,7 +18,7 @@ from streamcheck.capture.server import describe_network_error, has_stream_conten
 from streamcheck.model.stream import EndedBy
 from streamcheck.proxy.added_ids import AddedIdsFilter, lengthens_events
 from streamcheck.proxy.identity import Identifier, IdentityLookup
-from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files
+from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files, waiting_for_files
 from streamcheck.proxy.recorder import ActiveRecording, Recorder
 from streamcheck.proxy.recording_file import Exchange
 from streamcheck.proxy.token_ids import Fields, TokenIdNegotiator, with_fields
@@ -178,13 +178,13 @@ class _ProxiedRequest:
     async def _send_with_fields(self, added: Fields) -> httpx.Response:
         self._added_fields = added
         if not self._body:
-            return await self._send_upstream(self._headers, b"")
+            return await waiting_for_files(lambda: self._send_upstream(self._headers, b""))
         start, end = with_fields(self._body, added)
         replaced = {b"content-length": b"%d" % (len(start) + len(end))}
         if lengthens_events(added):  # The response will have to be edited.
             replaced[b"accept-encoding"] = b"identity"
         headers = [*end_to_end_headers(self._headers, without=replaced), *replaced.items()]
-        return await self._send_upstream(headers, _in_pieces(start, end))
+        return await waiting_for_files(lambda: self._send_upstream(headers, _in_pieces(start, end)))
 
     async def _send_upstream(
         self, headers: RawHeaders, body: bytes | AsyncIterator[bytes]

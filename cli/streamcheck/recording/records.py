@@ -5,6 +5,7 @@ In every record, `at` is the number of seconds since the request was sent.
 """
 
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -32,13 +33,17 @@ class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
     """If the file holds simulated steps, the description of their schedule."""
 
 
-def new_header(dialect: str = "chat", **fields: str | None) -> Header:
-    """Return a header with the current format, time and release, and these other fields."""
+@cache
+def writer_name() -> str:
     from importlib.metadata import version
 
+    return f"streamcheck {version('llm-streamcheck')}"
+
+
+def new_header(dialect: str = "chat", **fields: str | None) -> Header:
+    """Return a header with the current format, time and release, and these other fields."""
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    writer = f"streamcheck {version('llm-streamcheck')}"
-    return Header(FORMAT, dialect, created=created, writer=writer, **fields)
+    return Header(FORMAT, dialect, created=created, writer=writer_name(), **fields)
 
 
 class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
