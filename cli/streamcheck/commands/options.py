@@ -12,6 +12,7 @@ from streamcheck.model.schedule import Schedule, parse_sizes
 from streamcheck.rules import RULES
 from streamcheck.rules.rule import Rule
 from streamcheck.sources.loading import Loader, load_request
+from streamcheck.views.console import print_error
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
 
@@ -58,7 +59,7 @@ SavedRequest = Annotated[
         "--request",
         metavar="FILE",
         help="The JSON request that produced a saved stream. By default, NAME.request.json beside "
-        "the stream is used.",
+        "the stream is used. For a sample or a scenario, the fields to change in its request.",
     ),
 ]
 Raw = Annotated[
@@ -167,6 +168,7 @@ def build_loader(
         tokenizer=tokenizer,
         raw=raw,
         parser_specs=parser_specs or (),
+        notify=print_error,
     )
 
 

@@ -1,7 +1,7 @@
 """Opens an input by name, and attaches the request, twin and tokenizer that go with it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from msgspec import Struct
@@ -36,13 +36,15 @@ class Loader(Struct, frozen=True):
 
     families: FamilyTable
     request: Request | None = None
-    """The `--request`, which is used for any input but a recording that has its own."""
+    """The `--request`. In a sample or a scenario, its fields override those of their own."""
     tokenizer: str | None = None
     """The name or the folder of the `--tokenizer`."""
     raw: bool = False
     """Whether the files are plain model output (`--raw`), and not streams."""
     parser_specs: Sequence[str] = ()
     """The parsers to be replayed. They decide the family of plain output if its text does not."""
+    notify: Callable[[str], None] = lambda text: None
+    """Tells the user that an option does not apply to one of the inputs."""
 
     def load(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> LoadedInput:
         """Open a file, standard input (`-`), a sample or a scenario.
@@ -50,7 +52,8 @@ class Loader(Struct, frozen=True):
         A small `max_bytes` reads only the start of a long file, for a quick first look.
         """
         if name.startswith(SCENARIO_PREFIX):
-            return load_scenario(name, self.tokenizer, self.families)
+            scenario = load_scenario(name, self.tokenizer, self.families)
+            return replace(scenario, request=self._overridden(scenario.request))
         if self.raw:
             return self._load_raw(name)
         data = _read_file_or_sample(name, max_bytes)
@@ -62,12 +65,19 @@ class Loader(Struct, frozen=True):
         dialect = DIALECTS[loaded.dialect if isinstance(loaded, Stream) else "chat"]
         # A request found in a paste may be the wrong one, so the user's own replaces it.
         has_own_request = is_recording(data) and loaded.request.known
-        if not has_own_request and (request := self._request_for(name)):
+        if _is_sample(name):
+            loaded = replace(loaded, request=self._overridden(loaded.request))
+        elif has_own_request and self.request:
+            self.notify(f"{name} is a recording with its own request, so --request is not used")
+        elif not has_own_request and (request := self._request_for(name)):
             loaded = replace(loaded, request=Request(dialect.as_chat(request.body), request.known))
         lacks_twin = isinstance(loaded, Stream) and not loaded.twin
         if lacks_twin and (twin_file := _companion_file(name, TWIN_SUFFIX)):
             loaded = replace(loaded, twin=dialect.decode_reply(read_file_bytes(twin_file)))
         return loaded if self.tokenizer is None else _with_tokenizer(loaded, self.tokenizer)
+
+    def _overridden(self, own: Request) -> Request:
+        return own.with_fields(**self.request.body) if self.request else own
 
     def _request_for(self, name: str) -> Request | None:
         return self.request or load_request(_companion_file(name, REQUEST_SUFFIX))
@@ -92,8 +102,12 @@ def load_request(name: str | None) -> Request | None:
     return Request(read_request(name)) if name else None
 
 
+def _is_sample(name: str) -> bool:
+    return name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113 - pathlib can raise.
+
+
 def _read_file_or_sample(name: str, max_bytes: int) -> bytes:
-    if name in SAMPLES and not os.path.isfile(name):  # noqa: PTH113 - pathlib can raise.
+    if _is_sample(name):
         return read_sample(name)
     if not os.path.lexists(name):
         from difflib import get_close_matches
