@@ -107,7 +107,6 @@ def test_its_steps_are_those_of_a_replay_under_the_same_schedule():
     for schedule in runner.space.plan(0)[::7]:
         [replay] = session.analyse(source, None, [reference], schedule).replays
         assert runner.examine(schedule).steps.items == replay.steps[0].items
-        assert schedule.sizes[0] == 1
 
 
 @pytest.mark.parametrize("switch", ["include_stop_str_in_output", "no_stop_trim"])

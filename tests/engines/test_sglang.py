@@ -1,0 +1,75 @@
+"""Captures from SGLang's own server, in which only the choice of the next token is scripted."""
+
+import json
+
+import pytest
+
+import streamcheck
+from tests.rig import script
+from tests.rig.engines import SGLANG, serving_sglang, sglang
+from tests.streams import WITH_TOOLS, found
+
+pytestmark = pytest.mark.engine
+
+PARSERS = ("--reasoning-parser", "qwen3", "--tool-call-parser", "qwen")
+HEALTHY = [
+    (script.SUM, {}),
+    (script.JAPANESE, {}),
+    (script.MENTION, {}),
+    (script.TIDE, WITH_TOOLS),
+    (script.BOTH, WITH_TOOLS),
+    (script.SUM, {"max_tokens": 9}),
+    (script.OPENED, {"chat_template_kwargs": {"open_reasoning": True}}),
+    (script.PLAIN, {"chat_template_kwargs": {"enable_thinking": False}}),
+]
+# The first two never match, but the text often ends in what could be their start.
+STOP_STRINGS = ["STOP", "e.\n</think>!", " three more to go", "is fi"]
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving_sglang(*PARSERS) as started:
+        yield started
+
+
+@pytest.fixture
+def replay(session):
+    """Replay through SGLang's parsers, and hold them to the deltas that its server sent."""
+    [own] = session.parsers([f"sglang@{sglang()}:qwen3+qwen"])
+
+    def run(path):
+        stream = streamcheck.load(path)
+        [replayed] = session.analyse(stream, None, [own]).replays
+        assert replayed.comparison.same_deltas, stream.request.body
+        assert found(replayed.result) == found(streamcheck.check(stream))
+        return replayed
+
+    return run
+
+
+def test_healthy_streams_raise_no_alarm_and_replay_as_they_were_sent(url, capture_all, replay):
+    for path in capture_all(url, HEALTHY):
+        report = streamcheck.check(path)
+        assert found(report) == []
+        assert "lost-text" not in {skip.rule for skip in report.skipped}
+        assert streamcheck.load(path).server_version == f"SGLang {SGLANG}"
+        replay(path)
+
+
+def test_a_stop_string_delays_whole_steps_and_holds_no_text_back(url, capture_all, replay):
+    requests = [(script.SUM, {"stop": stop}) for stop in STOP_STRINGS]
+    steps = [replay(path).steps[0] for path in capture_all(url, requests)]
+    assert [each.hold_back for each in steps] == [0, 0, 0, 0]
+    unaffected, around_marker, words, matched = ([s.text for s in each.items] for each in steps)
+    assert " three" in unaffected
+    assert any("</think>\n" in text for text in around_marker)
+    assert " three more to reach" in words
+    assert "".join(matched).endswith("Two plus three ")
+
+
+def test_a_stream_interval_is_inferred_from_the_deltas(capture_all, replay):
+    requests = [*HEALTHY, *((script.SUM, {"stop": stop}) for stop in STOP_STRINGS)]
+    with serving_sglang(*PARSERS, "--stream-interval", "4") as url:
+        paths = capture_all(url, requests)
+    first, *_ = (replay(path).steps[0] for path in paths)
+    assert [len(step.token_ids) for step in first.items[:3]] == [1, 4, 4]
