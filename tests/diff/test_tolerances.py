@@ -27,7 +27,8 @@ NEEDS = {
     tolerances.bare_call_names_any_tool: (
         "llama3_json",
         stream(
-            row([LLAMA_CALL], name="fly", args="{}"),
+            row([LLAMA_CALL[:8]]),
+            row([LLAMA_CALL[8:]], name="fly", args="{}"),
             row(["<|eot_id|>"], finish="tool_calls"),
             prompt=None,
             request=WITH_TOOLS,

@@ -15,7 +15,7 @@ from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.schemas import json_type_of
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 from tests.parsers.test_reference import assembled, parsed, run_all, schedules
-from tests.streams import FAMILIES
+from tests.streams import FAMILIES, SERVER_ONLY_RULES
 
 EACH_CALL_FORMAT = pytest.mark.parametrize(
     ("family", "call_format"),
@@ -360,4 +360,5 @@ def test_every_scenario_means_what_it_says_under_every_schedule(family):
         expected = scenario.reasoning or "", scenario.content, scenario.calls
         assert (choice.reasoning, choice.content, calls) == expected, name
         report = streamcheck.sweep(name, family.name)
-        assert (report.faults, report.skipped, report.schedules) == ([], [], report.planned), name
+        assert (report.faults, report.schedules) == ([], report.planned), name
+        assert {skip["rule"] for skip in report.skipped} == SERVER_ONLY_RULES, name

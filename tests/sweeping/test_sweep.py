@@ -23,7 +23,7 @@ from streamcheck.sweeping.runner import ScheduleRunner
 from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import parse_config
 from tests.processes import start
-from tests.streams import FAMILIES, end, row, stream
+from tests.streams import FAMILIES, SERVER_ONLY_RULES, end, row, stream
 
 REASONING = "scenario:qwen3/reasoning"
 SCENARIOS = scenarios_of(parse_config("qwen3+hermes", FAMILIES), FAMILIES)
@@ -74,7 +74,8 @@ def test_the_reference_parser_passes_every_sweep(spec):
         # A sweep excuses any error that the reference parser has, so it must have none.
         assert (source, runner_for(source, spec).model_errors) == (source, set())
         result = streamcheck.sweep(source, spec)
-        assert (source, result.faults, result.skipped) == (source, [], [])
+        assert (source, result.faults) == (source, [])
+        assert {skip["rule"] for skip in result.skipped} == SERVER_ONLY_RULES, source
         assert result.schedules == result.planned > 500
 
 

@@ -59,7 +59,8 @@ class ScheduleRunner:
         self._config = config_of_parser(parser, job.family, [output], [steps])
         self._reference = reference_parser(self._config)
         self.token_by_token = self._evidence(output, steps)
-        self.skipped = run_rules(self._rules, {job.choice: self.token_by_token}).skipped
+        against_itself = replace(self.token_by_token, token_by_token=output)
+        self.skipped = run_rules(self._rules, {job.choice: against_itself}).skipped
         by_reference = self.reference_output(self.space.token_by_token)
         self.model_errors = set(self._errors(self._evidence(by_reference, steps)))
         """The reference parser has these errors too, so they come from the model."""
