@@ -14,11 +14,13 @@ def save_steps(path: Path, steps: Mapping[int, Steps], model: str | None, what_i
     """Write each choice's steps. An existing file is left alone."""
     if not steps:
         raise StreamcheckError("there are no steps to save: the stream has no token IDs with text")
-    records = {}
+    records = []
     for choice, each in steps.items():
         for chunk, (ids, text, finish_reason) in zip(each.chunks, each.items, strict=True):
             stop_reason = each.generation.stop_reason if finish_reason else None
-            records[chunk, choice] = StepRecord(0, ids, text, choice, finish_reason, stop_reason)
+            records.append((chunk, StepRecord(0, ids, text, choice, finish_reason, stop_reason)))
+    # Several steps can share a chunk. The sort is stable, so they keep their order.
+    records.sort(key=lambda each: (each[0], each[1].choice))
     first = next(iter(steps.values()))
     request, table = first.request, first.generation.table
     with Writer(path) as writer:
@@ -27,6 +29,5 @@ def save_steps(path: Path, steps: Mapping[int, Steps], model: str | None, what_i
             writer.write(RequestBody(mask_credentials(request.body)))
         writer.write(Prompt(list(first.generation.prompt.ids), first.skips_special_tokens))
         writer.write_tokens(table.source or "", table.by_id.values())
-        for key in sorted(records):
-            writer.write(records[key])
+        writer.write(*(record for _, record in records))
         writer.write(End("client", 0, "saved"))
