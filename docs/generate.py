@@ -51,19 +51,27 @@ sets up completion for your shell.
 |---|---|---|
 | 0 | Any | The command did its work, and no row below applies |
 | 0 | `capture` | A stream was recorded, even if it has faults or ended early |
-| 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. SIGTERM also stops `proxy` |
-| 0 | `report` | The report was written, even if a parser could not be replayed |
+| 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. \
+SIGTERM and SIGHUP also stop `proxy` |
+| 0 | `report` | The report was written, whatever its findings |
 | 1 | `check` | A finding is at least as severe as `--fail-on` |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
 | 1 | `sweep` | It found a fault that is not in the `--baseline` |
-| 2 | Any | An option is wrong, a file cannot be read or written, or a parser cannot be loaded |
+| 2 | Any | An option is wrong, a file cannot be read or written, a parser cannot be loaded, \
+the output cannot be written, or the memory ran out |
+| 2 | `check`, `replay` | A folder has a [recording that was left unfinished](check.md#folders), \
+or a subfolder that cannot be read |
 | 2 | `capture` | A request gave no stream: \
 the connection failed, or the server sent an HTTP error or a non-streamed reply |
 | 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
 With `--fail-on`, also if the stream has no tokens to replay |
+| 2 | `report` | A parser hung, its process died, or it cannot be run on this stream. \
+The report is still written, and says so |
 | 2 | `sweep` | A stream has no tokens to replay, \
 or the parser hung, died or cannot be run on it |
+| 70 | Any | streamcheck has a bug. It prints a traceback to send with your report |
+| 129, 143 | Any but `proxy` | It got SIGHUP or SIGTERM, and ended its subprocesses |
 | 130 | Any but `proxy` and `tui` | You pressed Ctrl-C, \
 or quit `capture --tui` before the stream ended |
 

@@ -3,11 +3,14 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
 import streamcheck
 from streamcheck.analysis.session import Session
+from streamcheck.engines.parser_under_test import EngineParsers
 from streamcheck.model.schedule import Schedule
 from streamcheck.recording.saving import save_steps
+from streamcheck.reporting.documents import as_markdown, build_sections
 from streamcheck.sources.samples import SAMPLES
 from tests.streams import sse
 
@@ -116,6 +119,39 @@ def test_redaction_masks_what_only_looks_like_a_marker_or_a_finish_reason(report
     assert not re.search("Brest|Vigo", redacted)
     assert "</think>" in redacted
     assert "■ repetition" in redacted
+
+
+def test_redaction_masks_the_marker_that_made_the_format_unknown(report, tmp_path):
+    delta = {"content": "<|call_Brest|>Hi"}
+    (tmp_path / "odd").write_bytes(sse({"choices": [{"delta": delta, "finish_reason": "stop"}]}))
+    assert "<|call_Brest|>, which is in no known format" in report("odd", "a.md")
+    assert "Brest" not in report("odd", "b.md", "--redact")
+
+
+def test_redaction_masks_the_steps_of_a_parser_that_got_its_own():
+    """SGLang's steps differ from vLLM's under a stop string, so they get a column of their own."""
+    with Session() as session:
+        first, second = session.parsers(["qwen3", "qwen3"])
+        second = replace(second, origin=EngineParsers("sglang", ("qwen3", "qwen"), ()))
+        analysis = session.analyse(streamcheck.load("stop-leak"), None, [first, second])
+    plain, redacted = (
+        as_markdown(build_sections(analysis, "", redacted=each)) for each in (False, True)
+    )
+    assert plain.count("parser got ") == redacted.count("parser got ") >= 2
+    assert re.search("Start|five|Two", plain)
+    assert not re.search("Start|five|Two", redacted)
+
+
+@pytest.mark.parametrize("flags", [[], ["--redact"]])
+def test_a_parser_that_dies_gets_its_report_and_exit_2(cli, tmp_path, flags):
+    source = "import os\nclass P:\n  def step(self, text, token_ids, finished): os._exit(3)\n"
+    (tmp_path / "p.py").write_text(source)
+    done = cli("report", "answer", "-o", "bug.md", "-p", "p.py:P", "-p", "qwen3", *flags)
+    assert done.returncode == 2
+    assert "cannot replay p.py:P: its process died at chunk 2: exit code 3" in done.stderr
+    text = (tmp_path / "bug.md").read_text(encoding="utf-8")
+    assert "p.py:P: not replayed" in text
+    assert "qwen3: no faults found" in text
 
 
 def test_a_redacted_leak_still_shows_its_marker(report):

@@ -13,7 +13,7 @@ from streamcheck.commands import options
 from streamcheck.errors import StreamcheckError
 from streamcheck.reporting.documents import as_html, as_markdown, build_sections
 from streamcheck.sources.files import write_new
-from streamcheck.views.console import Terminal, working
+from streamcheck.views.console import Terminal, print_error, working
 
 _FORMATTERS = {".md": as_markdown, ".html": as_html}
 
@@ -84,6 +84,10 @@ def report(
     write_new(path, _FORMATTERS[path.suffix.lower()](sections), force=force)
     reminder = "" if redacted else " It includes the prompt: use --redact to leave that out."
     Terminal().paragraph(f"Wrote {path}.{reminder}")
+    if failed := [replay for replay in analysis.replays if replay.failed]:
+        for replay in failed:
+            print_error(f"{file}: cannot replay {replay.parser_name}: {replay.not_replayed}")
+        raise typer.Exit(2)
 
 
 def _without_folder(tokenizer: str) -> str:

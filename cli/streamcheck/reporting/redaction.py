@@ -12,6 +12,7 @@ from itertools import accumulate, count, groupby, pairwise
 from msgspec.structs import replace
 
 from streamcheck.analysis.result import Analysis
+from streamcheck.detect.unknown_markup import looks_like_marker
 from streamcheck.model.finding import Skipped
 from streamcheck.model.inputs import LoadedInput, StepRecording
 from streamcheck.model.message import Message
@@ -20,7 +21,7 @@ from streamcheck.model.stream import Chunk, ChunkChoice
 from streamcheck.model.tokens import TokenTable
 from streamcheck.rules.running import CheckResult
 from streamcheck.views.highlights import RowKey
-from streamcheck.views.layers import Layers, Row
+from streamcheck.views.layers import DeltaColumn, Layers, Row
 from streamcheck_parsers.boundary import Delta, Token
 
 _HARMLESS_FIELDS = re.compile(
@@ -69,6 +70,15 @@ class Masker:
         masked = self.text("".join(texts))
         return [masked[start:end] for start, end in pairwise([0, *accumulate(map(len, texts))])]
 
+    def unknown_markers_in(self, sentence: str) -> str:
+        """Mask the words of one of our sentences that only have the shape of a marker."""
+
+        def mask(word: re.Match[str]) -> str:
+            is_unknown = looks_like_marker(word[0]) and word[0] not in self._known_words
+            return self.text(word[0]) if is_unknown else word[0]
+
+        return re.sub(r"[^\s,]+", mask, sentence)
+
     def message(self, message: Message) -> Message:
         """Mask each quotation, unless all of it is a known marker or a finish reason."""
         return message.masked(lambda text: text if text in self._known_words else self.text(text))
@@ -90,9 +100,11 @@ def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
         )
         for replay in analysis.replays
     ]
+    inferred_from = analysis.config_inferred_from
     return replace(
         analysis,
         loaded=loaded,
+        config_inferred_from=inferred_from and masker.unknown_markers_in(inferred_from),
         result=_masked_result(analysis.result, masker),
         step_result=analysis.step_result and _masked_result(analysis.step_result, masker),
         what_if=replace(analysis.what_if, stop=stop and tuple(map(masker.text, stop))),
@@ -103,17 +115,13 @@ def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
 def redact_layers(layers: Layers, masker: Masker) -> Layers:
     """Mask the table's tokens, steps and deltas."""
     table, token_ids = _renumbered_tokens(layers, masker)
-    step_texts: dict[RowKey, str] = {}
-    for keys in _keys_by_choice(layers.step_texts):
-        masked = masker.fragments([layers.step_texts[key] for key in keys])
-        step_texts.update(zip(keys, masked, strict=True))
     return replace(
         layers,
         rows=[_masked_row(row, masker) for row in layers.rows],
         table=table,
         token_ids=token_ids,
-        step_texts=step_texts,
-        columns=[replace(c, deltas=_masked_deltas(c.deltas, masker)) for c in layers.columns],
+        step_texts=_masked_step_texts(layers.step_texts, masker),
+        columns=[_masked_column(column, masker) for column in layers.columns],
     )
 
 
@@ -161,6 +169,22 @@ def _renumbered_tokens(
 def _keys_by_choice(by_row: Mapping[RowKey, object]) -> list[list[RowKey]]:
     in_order = sorted(by_row, key=lambda key: key[::-1])
     return [list(keys) for _, keys in groupby(in_order, key=lambda key: key[1])]
+
+
+def _masked_step_texts(texts: Mapping[RowKey, str], masker: Masker) -> dict[RowKey, str]:
+    masked: dict[RowKey, str] = {}
+    for keys in _keys_by_choice(texts):
+        masked.update(zip(keys, masker.fragments([texts[key] for key in keys]), strict=True))
+    return masked
+
+
+def _masked_column(column: DeltaColumn, masker: Masker) -> DeltaColumn:
+    own_texts = column.own_step_texts
+    return replace(
+        column,
+        deltas=_masked_deltas(column.deltas, masker),
+        own_step_texts=own_texts and _masked_step_texts(own_texts, masker),
+    )
 
 
 def _masked_deltas(
