@@ -46,7 +46,7 @@ def locate(name: EngineName, progress: Progress) -> Environment:
         if os.path.isfile(checkout / package / "__init__.py"):  # noqa: PTH113
             own = _python_in(path / ".venv")
             return Environment(own or next(_active_pythons(package), sys.executable), str(checkout))
-    python = shutil.which(path) or _python_in(path)
+    python = shutil.which(str(path)) or _python_in(path)
     if not python:
         raise StreamcheckError(
             f"{where} is not a virtual environment, interpreter, checkout or version"
@@ -57,7 +57,8 @@ def locate(name: EngineName, progress: Progress) -> Environment:
 
 
 def _python_in(folder: Path) -> str | None:
-    return shutil.which(folder / "bin/python") or shutil.which(folder / "Scripts/python.exe")
+    # Before Python 3.12, `which` takes only a string on Windows.
+    return shutil.which(f"{folder}/bin/python") or shutil.which(f"{folder}/Scripts/python.exe")
 
 
 def _has(python: str, package: str) -> bool:
