@@ -116,7 +116,7 @@ def test_an_untrusted_certificate_names_the_variable_that_helps(
     upstream.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), None)
     upstream.answer, url = lambda *_: streamed(HI), upstream.url.replace("http:", "https:")
     response = client.post(start(url=url).url + CHAT, json=REQUEST)
-    assert "set SSL_CERT_FILE" in response.json()["error"]["message"]
+    assert "Set SSL_CERT_FILE" in response.json()["error"]["message"]
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
     assert client.post(start(url=url).url + CHAT, json=REQUEST).content == HI
 

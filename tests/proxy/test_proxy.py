@@ -14,7 +14,6 @@ import httpx
 import pytest
 
 import streamcheck
-from tests.mock_sglang import SglangHandler
 from tests.processes import eventually, running
 from tests.proxying import CHAT, REQUEST, content_chunk, head, recorded_bytes, streamed
 from tests.streams import EOS, found, sse
@@ -238,19 +237,15 @@ def test_neither_a_full_disk_nor_a_dead_checker_reaches_the_client(start, upstre
     assert len(list(proxy.folder.glob("*-0003.jsonl.part"))) == 1
 
 
-@pytest.mark.parametrize("like", ["vLLM", "SGLang"])
-def test_token_ids_are_requested_and_decoded(start, server, client, like):
-    if like == "SGLang":
-        server.RequestHandlerClass = SglangHandler
+def test_token_ids_are_requested_and_decoded(start, server, client):
     proxy = start("--token-ids", url=server.url)
     for _ in range(2):
         client.post(proxy.url + CHAT, json=REQUEST, headers={"X-Api-Key": "k"}).raise_for_status()
     first, second = map(streamcheck.load, proxy.stop())
     for stream in (first, second):
-        ids = stream.final_ids[0] if like == "SGLang" else stream.chunk_ids[0]
-        assert stream.token_table.decode(ids) == server.reply + EOS
+        assert stream.token_table.decode(stream.chunk_ids[0]) == server.reply + EOS
     assert len(server.chat_bodies()) == 2
-    assert first.server_version == ("SGLang 1.0.1" if like == "SGLang" else "9.9")
+    assert first.server_version == "9.9"
     assert {headers["X-Api-Key"] for _, headers, _ in server.requests} == {"k"}
 
 

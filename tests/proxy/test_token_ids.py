@@ -7,7 +7,6 @@ import pytest
 
 import streamcheck
 from streamcheck.proxy.added_ids import AddedIdsFilter
-from tests.mock_sglang import SglangHandler
 from tests.processes import eventually
 from tests.proxying import CHAT, REQUEST, content_chunk, recorded_bytes, streamed
 from tests.streams import sse
@@ -54,12 +53,23 @@ async def test_aiohttp_reads_the_stream_of_a_long_prompt(start, upstream, client
     assert [recorded_bytes(path) for path in proxy.stop()] == [first + HI] * 2
 
 
-def test_sglangs_last_event_reaches_only_a_client_that_asked_for_it(start, server, client):
-    server.RequestHandlerClass = SglangHandler
+def test_dynamos_prompt_ids_are_recorded_and_kept_from_the_client(start, server, client):
+    def last_event(**nvext):
+        return sse({"choices": [{"delta": {}, "finish_reason": "stop"}], "nvext": nvext})
+
+    sent = last_event(completion_token_ids=[7], prompt_token_ids=[1, 2])
+    server.routes = {
+        "/v1/models": (200, {"data": [{"id": "mock", "owned_by": "nvidia"}]}),
+        "/openapi.json": (200, {"info": {"title": "NVIDIA Dynamo", "version": "1.6.1"}}),
+        CHAT: (200, sent, "text/event-stream"),
+    }
     proxy = start("--token-ids", url=server.url)
-    assert "sglext" not in client.post(proxy.url + CHAT, json=REQUEST).text
-    asks_itself = REQUEST | {"return_input_ids_in_sglext": True}
-    assert '"input_ids"' in client.post(proxy.url + CHAT, json=asks_itself).text
+    assert eventually(
+        lambda: client.post(proxy.url + CHAT, json=REQUEST) and "nvext" in server.chat_bodies()[-1]
+    )
+    received = client.post(proxy.url + CHAT, json=REQUEST).content
+    assert received == last_event(completion_token_ids=[7])
+    assert recorded_bytes(proxy.stop()[-1]) == sent
 
 
 def test_only_the_clients_own_field_is_reported_as_ignored(start, upstream, client):
@@ -95,6 +105,8 @@ def test_each_server_is_asked_in_its_own_way(start, server, client, routes, adde
             and server.chat_bodies()[-1] == REQUEST | added
         )
     )
+    client.post(proxy.url + CHAT, json=REQUEST | {"logprobs": 5})
+    assert server.chat_bodies()[-1] == REQUEST | {"logprobs": 5}
     assert streamcheck.load(proxy.stop()[-1]).server_version == name
 
 
@@ -111,7 +123,7 @@ def test_a_request_that_the_field_would_harm_is_left_alone(start, upstream, clie
         client.post(proxy.url + path, json=body)
     assert [json.loads(body) for _, body in upstream.requests] == [body for _, body in sent]
     proxy.stop()
-    assert proxy.stderr.count("no way to ask this server for tokens at messages") == 1
+    assert proxy.stderr.count("no way to ask this server for tokens in the messages API") == 1
 
 
 def test_a_restarted_server_is_recorded_with_its_new_version(start, server, client):

@@ -1,8 +1,9 @@
 """Removes the long lists of IDs that `--token-ids` asked for from the stream that the client gets.
 
 vLLM puts the prompt's IDs in the first event. For a long prompt that line is larger than aiohttp
-will read. SGLang sends the prompt's and the reply's IDs in a last event that has no choices, which
-also breaks clients that read `choices[0]`. The recording keeps all of them.
+will read. Dynamo sends such a list in `nvext`. SGLang sends the prompt's and the reply's IDs in a
+last event that has no choices, which also breaks clients that read `choices[0]`. The recording
+keeps all of them.
 """
 
 import re
@@ -17,7 +18,7 @@ _PROMPT_IDS = re.compile(rb",\s*%s|%s\s*,?" % (_LIST, _LIST))
 
 
 def lengthens_events(added: Fields) -> bool:
-    return "return_token_ids" in added or "return_input_ids_in_sglext" in added
+    return not added.keys().isdisjoint(("return_token_ids", "return_input_ids_in_sglext", "nvext"))
 
 
 class AddedIdsFilter:

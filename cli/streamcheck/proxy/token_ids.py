@@ -16,6 +16,8 @@ from streamcheck.proxy.identity import IdentityLookup
 Fields = Mapping[str, Any]
 
 _POLL_SECONDS = 0.005
+_SWITCHES = ("stream", "echo", "logprobs")
+"""The fields whose values decide what may be added."""
 _SGLANG_HEADERS = ("x-sglext-return-input-ids", "x-sglext-return-output-ids")
 """A client can ask SGLang for token IDs with these too."""
 
@@ -64,7 +66,7 @@ class TokenIdNegotiator:
             self._fields_to_try[key] = []
             self._notify(
                 "the server refuses to give token IDs, "
-                f"so requests to {api.path} are forwarded unchanged"
+                f"so requests to its {api.dialect} API are forwarded unchanged"
             )
         return response
 
@@ -75,8 +77,8 @@ class TokenIdNegotiator:
                 alternatives.append(fields)
         if not alternatives:
             self._notify(
-                f"there is no way to ask {profile.name or 'this server'} for tokens at {api.path}, "
-                "so those requests are forwarded unchanged"
+                f"there is no way to ask {profile.name or 'this server'} for tokens in the "
+                f"{api.dialect} API, so those requests are forwarded unchanged"
             )
         return alternatives
 
@@ -100,9 +102,7 @@ def _field_names_if_extendable(api: Api, body: bytes) -> set[str]:
     try:
         # This runs on the event loop, so the long fields are skipped rather than decoded.
         raw = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        fields = {
-            k: msgspec.json.decode(v) if k in ("stream", "echo") else v for k, v in raw.items()
-        }
+        fields = {k: msgspec.json.decode(v) if k in _SWITCHES else v for k, v in raw.items()}
     except (ValueError, RecursionError):
         try:
             fields = json.loads(body.decode("utf-8-sig", errors="replace"))
@@ -111,4 +111,7 @@ def _field_names_if_extendable(api: Api, body: bytes) -> set[str]:
     if not isinstance(fields, dict) or fields.get("stream", api.dialect == "ollama") is not True:
         return set()
     # When asked for IDs, vLLM's text completions leave the echoed prompt out of their text.
-    return set() if api.dialect == "completions" and fields.get("echo") else set(fields)
+    if api.dialect == "completions" and fields.get("echo"):
+        return set()
+    # llama.cpp has two names for one setting, and ours would override the client's number.
+    return set(fields) | ({"n_probs"} if fields.get("logprobs") else set())
