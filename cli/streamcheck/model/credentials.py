@@ -5,15 +5,17 @@ searched. The exceptions are the conversation and the schemas. They are what the
 property named `password` in a tool's schema is no credential.
 """
 
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 MASK = "[redacted]"
 SECRET_NAME = re.compile(
     r"auth(?!or)|authori[sz]ation|api.?key|key$|token$|secret|passw|pwd$|cookie|credential|bearer"
-    r"|signature|^sig$|connection.?string",
+    r"|signature|^sig$|connection.?string|access.?key",
     re.IGNORECASE,
 )
 """The name of a field, a header or a query parameter that holds a credential."""
@@ -36,7 +38,10 @@ _MODEL_INPUT = re.compile(
 )
 """The top-level fields that hold the conversation, or the schema of the reply."""
 _TOOL_LISTS = ("tools", "functions")
-_TOOL_DEFINITION = ("parameters", "input_schema", "output_schema", "input_examples", "description")
+_TOOL_DEFINITION = (
+    *("parameters", "description", "input_examples"),
+    *("input_schema", "output_schema", "inputSchema", "outputSchema"),
+)
 
 _URL = re.compile(
     r"""://(?:(?P<user>[^\s/?#]*)@)?(?P<host>[^\s/?#"]*)(?P<path>[^\s?#"]*)(?P<query>[^\s"]*)"""
@@ -97,6 +102,11 @@ def _mask(value: Any, path: tuple[str, ...], hide: _Hide) -> Any:
         return hide(value, False)
     if any(map(_PARAMETER_LIST.search, path)) and _may_be_key(name, value):
         return hide(value, value.startswith(("Bearer ", "Basic ")))
+    if value.lstrip().startswith("{"):  # Where only strings are allowed, settings come as JSON.
+        with suppress(ValueError, RecursionError):
+            fields = json.loads(value)
+            masked = _mask(fields, path, hide)
+            return value if masked == fields else json.dumps(masked)
     return _URL.sub(lambda url: _mask_url(url, hide), value)
 
 
