@@ -27,6 +27,7 @@ class MockServer(ThreadingHTTPServer):
         """The `root` of the model in `/v1/models`."""
         self.refused_fields = ()
         """A chat request that has any of these fields gets a 400."""
+        self.refusal = "Unexpected fields in the request"
         self.routes = {}
         """For each path, a status, a body and a content type that replace the usual response."""
         self.failure = None
@@ -76,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
         elif path != "/v1/chat/completions":
             self.send(404, {"detail": "Not Found"})
         elif any(name in body for name in server.refused_fields):
-            self.send(400, {"error": {"message": "Unexpected fields in the request"}})
+            self.send(400, {"error": {"message": server.refusal}})
         elif body["stream"]:
             self.stream(body)
         else:

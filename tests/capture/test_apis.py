@@ -9,9 +9,8 @@ from streamcheck import StreamcheckError
 from streamcheck.capture import apis
 from streamcheck.capture.body import BodyOptions, build_body
 from streamcheck.capture.request_file import RequestFile, choose_address, choose_api
-from tests.mock_sglang import SglangHandler
 from tests.rig.script import TOOLS
-from tests.streams import EOS, sse
+from tests.streams import sse
 
 FUNCTION = TOOLS[0]["function"]
 USER = {"role": "user", "content": "Hi"}
@@ -148,19 +147,8 @@ def test_an_api_gets_its_own_key_and_no_other(
     assert streamcheck.load(tmp_path / "out.jsonl").dialect == api
 
 
-def test_sglang_gives_its_ids_at_the_end(cli, server, tmp_path):
-    server.RequestHandlerClass = SglangHandler
-    done = cli("capture", "Hi", "--url", server.url, "-o", "out.jsonl")
-    assert (done.returncode, done.stderr, len(server.chat_bodies())) == (0, "", 1)
-    stream = streamcheck.load(tmp_path / "out.jsonl")
-    assert stream.server_version == "SGLang 1.0.1"
-    assert stream.token_table.decode(stream.final_ids[0]) == server.reply + EOS
-    assert stream.prompt.text == "<|im_start|>Hi"
-
-
 def test_logprobs_are_requested_if_the_error_names_return_token_ids(cli, server):
-    server.RequestHandlerClass = SglangHandler
-    server.routes["/v1/models"] = 200, {"data": [{"id": "behind a gateway"}]}
+    server.refused_fields, server.refusal = ["return_token_ids"], "return_token_ids cannot stream"
     assert "refused return_token_ids" in cli("capture", "Hi", "--url", server.url).stderr
     assert [body.get("logprobs") for body in server.chat_bodies()] == [None, True]
 

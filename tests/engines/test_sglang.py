@@ -1,13 +1,12 @@
 """Captures from SGLang's own server, in which only the choice of the next token is scripted."""
 
-import json
-
 import pytest
 
 import streamcheck
 from tests.rig import script
 from tests.rig.engines import SGLANG, serving_sglang, sglang
-from tests.streams import WITH_TOOLS, found
+from tests.rig.servers import CACHE
+from tests.streams import EOS, WITH_TOOLS, found
 
 pytestmark = pytest.mark.engine
 
@@ -54,6 +53,16 @@ def test_healthy_streams_raise_no_alarm_and_replay_as_they_were_sent(url, captur
         assert "lost-text" not in {skip.rule for skip in report.skipped}
         assert streamcheck.load(path).server_version == f"SGLang {SGLANG}"
         replay(path)
+
+
+def test_a_capture_asks_the_tokenizer_only_a_few_times(url, capture_all):
+    log = CACHE / "sglang.log"
+    before = log.read_text().count("POST /tokenize")
+    [path] = capture_all(url, [(script.TIDE, WITH_TOOLS)])
+    assert 0 < log.read_text().count("POST /tokenize") - before <= 2
+    stream = streamcheck.load(path)
+    assert stream.token_table.decode(stream.final_ids[0]) == script.REPLIES[script.TIDE][0] + EOS
+    assert script.TIDE in stream.prompt.text
 
 
 def test_a_stop_string_delays_whole_steps_and_holds_no_text_back(url, capture_all, replay):

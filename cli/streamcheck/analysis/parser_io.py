@@ -31,6 +31,8 @@ def make_context(
     family: Family | None,
     families: FamilyTable,
 ) -> ParserContext:
+    # A recording may lack its own family's markers: Mistral's `/tokenize` never returns them.
+    own_markers = family.marker_tokens if family else ()
     return ParserContext(
         request=body,
         prompt=prompt.text,
@@ -38,7 +40,7 @@ def make_context(
         vocabulary=tuple(table.by_id.values()),
         tokenizer=tokenizer,
         family=family.name if family else None,
-        extra_markers=families.non_special_marker_tokens,
+        extra_markers=tuple(dict.fromkeys([*families.non_special_marker_tokens, *own_markers])),
     )
 
 

@@ -66,6 +66,12 @@ class ReplyDiff(Struct, frozen=True, dict=True):
     def desyncs(self) -> list[Desync]:
         return find_desyncs(self.steps, self.expected.spans)
 
+    def cause_of_extra_text(self, cursor: int, chunk: int) -> int | None:
+        """Extra text has no place in the generation, so look at where the parser was."""
+        step = self.steps.step_of_chunk(chunk)
+        at = cursor if step is None else max(cursor, self.steps.parser_start(step))
+        return self.cause_chunk(at, at)
+
     def cause_chunk(self, start: int, end: int) -> int | None:
         """Return the chunk of the nearest desync that this range of generated text was in."""
         first = bisect_left(self.desyncs, start, key=lambda desync: desync.end)

@@ -35,7 +35,7 @@ def check(evidence: Evidence) -> Results:
             message(f'{channel} "$text" {problem}', text=text),
             channel=channel,
             place=f"the {channel}",
-            cause_chunk=diff.cause_chunk(near, near),
+            cause_chunk=diff.cause_of_extra_text(near, sent.chunk_at(start)),
         )
     # After a malformed call, the server may have found a call that the reference parser missed.
     if all(call.well_formed for call in diff.expected.calls):

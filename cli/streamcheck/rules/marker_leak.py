@@ -93,12 +93,13 @@ def _added_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
     for channel, start, end, near in diff.extra_text:
         sent = evidence.output.channels[channel]
         for found in pattern.finditer(sent.text, start, end):
+            chunk = sent.chunk_at(found.start())
             yield RULE.error(
-                sent.chunk_at(found.start()),
+                chunk,
                 _was_sent(found[0], found[0], channel),
                 channel=channel,
                 place=found[0],
-                cause_chunk=diff.cause_chunk(near, near),
+                cause_chunk=diff.cause_of_extra_text(near, chunk),
             )
 
 
