@@ -13,7 +13,10 @@ from streamcheck.sources.scenarios import scenario_configs, scenarios_of
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import ParserConfig
+from tests.rig.family_models import family_model
 
+REAL_VOCABULARIES = ("openai_gptoss", "gemma4", "mistral")
+"""The sets of scenarios for which the test rig has a real tokenizer that transformers loads."""
 PAGE = Path(__file__).with_suffix(".md")
 TABLE_HEADER = """\
 | Models | Scenarios | Parsers | Arguments | Scenarios that fail at one token a step \
@@ -26,15 +29,16 @@ SYNTAX_NAMES = {"Json": "JSON", "JsonWithName": "JSON", "Tagged": "tagged", "Pyt
 """The word in the Arguments column for each class of argument syntax."""
 
 
-def fault_cells(session: Session, engine: str, config: ParserConfig) -> list[str]:
+def fault_cells(
+    session: Session, engine: str, config: ParserConfig, tokenizer: str | None
+) -> list[str]:
     """Sweep the config's scenarios, and return the last four cells of its row."""
     [parser] = session.parsers([f"{engine}:{config.name}"])
     names_by_trigger: dict[str, set[str]] = {trigger: set() for trigger in TRIGGERS}
     for name in scenarios_of(config, session.families):
         try:
-            report = to_sweep_report(
-                sweep_input(streamcheck.load(name), parser, session.families), []
-            )
+            scenario = streamcheck.load(name, tokenizer=tokenizer)
+            report = to_sweep_report(sweep_input(scenario, parser, session.families), [])
         except streamcheck.StreamcheckError as error:
             if "real vocabulary" not in str(error):
                 raise
@@ -46,8 +50,9 @@ def fault_cells(session: Session, engine: str, config: ParserConfig) -> list[str
             )
             # If a scenario fails even at one token a step, its other faults say nothing new.
             if always_fails:
-                names_by_trigger["always"].add(name.rpartition("/")[2])
-            else:
+                mark = "" if report.reply_can_occur else "†"
+                names_by_trigger["always"].add(name.rpartition("/")[2] + mark)
+            elif report.reply_can_occur:
                 names_by_trigger[fault.trigger].add(fault.rule)
     return [", ".join(sorted(names)) or "–" for names in names_by_trigger.values()]
 
@@ -59,7 +64,9 @@ def main(engine: str) -> None:
             assert config.family
             syntax = SYNTAX_NAMES[type(config.calls[0].syntax).__name__]
             cells = [config.family.title, f"`{name}`", f"`{config.name}`", syntax]
-            table += f"| {' | '.join([*cells, *fault_cells(session, engine, config)])} |\n"
+            tokenizer = str(family_model(name)) if name in REAL_VOCABULARIES else None
+            cells += fault_cells(session, engine, config, tokenizer)
+            table += f"| {' | '.join(cells)} |\n"
     page = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(re.sub(r"(?m)^\| Models.*\n(\|.*\n)*", lambda _: table, page), encoding="utf-8")
 

@@ -39,7 +39,7 @@ With a stop string, vLLM holds back one character less than the longest stop str
 token IDs on at once. A parser that switches channel on the ID of `</think>` then switches while the
 last characters of the reasoning, and the marker's own text, are still to come. Under
 `--stream-interval`, speculative decoding or load, one step can hold the text on both sides of a
-marker.
+marker. SGLang holds no characters back, but a stop string makes its tokens share a step too.
 
 To avoid the lag, remove the stop string or send `include_stop_str_in_output: true`. To fix the
 parser, make it switch on the text and not on the ID.""",
