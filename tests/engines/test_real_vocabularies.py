@@ -85,7 +85,7 @@ def test_replay_gives_the_servers_deltas(name, capture_all, session):
 def test_a_local_engine_gives_the_steps_that_are_simulated(
     name, start_of_prompt, reply_has, cli, tmp_path
 ):
-    prompt, fields = request_for(name, "call-after-reasoning", stop="Question:")
+    prompt, fields = request_for(name, "call", stop="Question:")
     engine = ["--local", family_model(name), "--engine", f"vllm@{environment(RELEASE)}"]
     options = ["--extra", json.dumps(fields), "-o", "out.jsonl", "--", "--enforce-eager"]
     done = cli("capture", prompt, *engine, *options, *flags(name), **engine_variables())

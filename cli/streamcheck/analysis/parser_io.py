@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamcheck.analysis.result import Analysis
+from streamcheck.detect.family import added_token_texts
 from streamcheck.detect.parser_config import infer_config
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.output import Output, ParserCrash
@@ -31,8 +32,11 @@ def make_context(
     family: Family | None,
     families: FamilyTable,
 ) -> ParserContext:
-    # A recording may lack its own family's markers: Mistral's `/tokenize` never returns them.
+    # A reply with no markers may be recorded without any: Mistral's `/tokenize` never returns them.
+    # If it has some, no more are added, as their presence tells a parser which format to expect.
     own_markers = family.marker_tokens if family else ()
+    if not added_token_texts(table).isdisjoint(set(own_markers) & families.marker_tokens):
+        own_markers = ()
     return ParserContext(
         request=body,
         prompt=prompt.text,
