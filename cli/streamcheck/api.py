@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streamcheck.analysis.check import with_markup_judged
 from streamcheck.analysis.report import Choice, Report, to_choice, to_report
 from streamcheck.analysis.session import Session
 from streamcheck.detect.markup import opener_in_prompt
@@ -28,10 +29,12 @@ def load(
     request: Mapping[str, Any] | PathName | None = None,
     tokenizer: PathName | None = None,
     raw: bool = False,
+    stream: int | None = None,
 ) -> LoadedInput:
     """Open a recording, a saved stream, a sample, a scenario or, with `raw`, plain model output.
 
-    `request` is the request's body, or a file that holds it. A recording has its own.
+    `request` is the request's body, or a file that holds it. A recording has its own. `stream`
+    chooses among the streams of a file that has several, and counts from 1.
     """
     if isinstance(request, str | os.PathLike):
         request = read_request(os.fspath(request))
@@ -40,13 +43,33 @@ def load(
         request=None if request is None else Request(request),
         tokenizer=None if tokenizer is None else os.fspath(tokenizer),
         raw=raw,
+        stream=stream,
     )
     return loader.load(os.fspath(source))
 
 
-def check(stream: LoadedInput | PathName, *, server_parser: str | None = None) -> Report:
-    """Return the findings on what the server sent."""
-    return replay(stream, (), server_parser=server_parser)
+def check(
+    source: LoadedInput | PathName | None = None,
+    /,
+    *,
+    server_parser: str | None = None,
+    stream: int | LoadedInput | PathName | None = None,
+) -> Report:
+    """Return the findings on what the server sent, or on the markup of plain model output.
+
+    `stream` chooses among the streams of a file that has several. With no `source`, it is the
+    source itself, as it is in `replay` and `sweep`.
+    """
+    if source is None and not isinstance(stream, int | None):
+        source, stream = stream, None
+    if source is None or not isinstance(stream, int | None):
+        raise TypeError("check() takes one source, and perhaps the number of a stream in it")
+    loaded = source if isinstance(source, LoadedInput) else load(source, stream=stream)
+    if stream not in (None, loaded.position.number):
+        raise StreamcheckError(f"{loaded.source}: pass stream={stream} to load, and not to check")
+    session = Session()
+    analysis = session.analyse(loaded, session.server_config(server_parser))
+    return to_report(with_markup_judged(analysis))
 
 
 def replay(

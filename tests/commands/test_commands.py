@@ -160,7 +160,7 @@ def test_after_an_unreadable_file_the_others_are_still_read(cli):
         (b"\xff\xfe\x00", "not a stream"),
         (b'{"object": "chat.completion", "choices": []}', "non-streamed reply"),
         (b'{"messages": []}', "a request"),
-        (b"data: " + b"[" * 100_000, "not a stream"),
+        (b"data: " + b"[" * 100_000, "nested deeper"),
     ],
     ids=range(7),
 )

@@ -7,7 +7,7 @@ import pytest
 
 from streamcheck import StreamcheckError, check
 from streamcheck.sources.saved import read_saved
-from tests.events import CHAT, MESSAGES, OLLAMA, REPLY, ROLE, STREAMS, chat, reply_of, saved
+from tests.events import CHAT, MESSAGES, OLLAMA, REPLY, STREAMS, reply_of, saved
 from tests.streams import found
 
 
@@ -155,7 +155,7 @@ def test_just_the_choices_or_just_the_deltas():
     choices = [event["choices"][0] for event in CHAT[:-1]]
     assert_same(read(line_per_event(sdk_repr)(choices)), CHAT[:-1])
     deltas = line_per_event(lambda choice: sdk_repr(choice["delta"], "ChoiceDelta"))
-    assert_same(read(deltas(choices[:-1])), CHAT[:-2])
+    assert reply_of(check(read(deltas(choices)))) == REPLY
     report = check(read(deltas(choices)))
     assert found(report) == []
     assert "aborted" in {skip.rule for skip in report.skipped}
@@ -225,10 +225,9 @@ def test_no_excerpt_has_an_error(dialect):
 def test_a_paste_may_start_and_end_inside_an_event(form):
     text = FORMATS[form](CHAT)
     stream = read(text[20:-20])
-    assert [chunk.choices[0].delta for chunk in stream.chunks] == [
-        chunk.choices[0].delta for chunk in saved(*CHAT).chunks[1:-1]
-    ]
-    assert stream.is_excerpt
+    assert reply_of(check(stream)) == REPLY
+    assert found(check(stream)) == []
+    assert stream.unread_lines
 
 
 def test_an_ellipsis_marks_an_excerpt():
@@ -242,17 +241,3 @@ def test_a_line_that_the_logger_truncated_keeps_its_number(form):
     lines[2] = lines[2][:90]
     stream = read(SURROUNDINGS["logging"]("\n".join(lines)))
     assert [bool(chunk.unreadable) for chunk in stream.chunks] == [n == 2 for n in range(len(CHAT))]
-
-
-@pytest.mark.parametrize("second", STREAMS)
-@pytest.mark.parametrize("first", STREAMS)
-def test_two_streams_are_not_read_as_one(first, second):
-    events = STREAMS[first]
-    with pytest.raises(StreamcheckError, match=f"chunk {len(events) + 1} .* second stream"):
-        saved(*events, *STREAMS[second])
-
-
-def test_two_streams_that_are_interleaved():
-    one = [ROLE, chat(content="a"), chat("stop")]
-    with pytest.raises(StreamcheckError, match="second stream"):
-        saved(*(copy for event in one for copy in (event, event | {"id": "c2"})))

@@ -8,6 +8,7 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.detect.engine import detect_engine
 from streamcheck.detect.family import DetectedFamily, detect_family_of_reply
 from streamcheck.detect.parser_config import infer_server_config
+from streamcheck.model.finding import Finding
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.message import Message
@@ -46,6 +47,15 @@ def check(
             return _check_step_recording(loaded, tokens, families)
         case RawText():
             return _check_raw_text(loaded, tokens, families)
+
+
+def with_markup_judged(analysis: Analysis) -> Analysis:
+    """For `check`, where no parser is replayed: plain output is judged by its markup."""
+    if not isinstance(loaded := analysis.loaded, RawText):
+        return analysis
+    from streamcheck.analysis.plain_output import judge_plain_output
+
+    return judge_plain_output(analysis, loaded)
 
 
 def check_steps(
@@ -103,6 +113,14 @@ def _check_stream(
     content = "".join(output.content for output in outputs)
     detokenizer = model.server_detokenizer(stream.request, config, content)
     evidence = _with_diffs(without_diffs, tokens, model, detokenizer)
+    result = run_rules(rules_for(Sender.SERVER), evidence)
+    if stream.has_error_event:
+        from streamcheck.analysis.plain_output import findings_on_quotations
+
+        result = result.with_findings(findings_on_quotations(stream, families))
+    if stream.pasted_twin:
+        twin = check(stream.pasted_twin, families, server_config)
+        result = result.with_findings(_findings_on_twin(twin, result, len(stream.chunks)))
     return Analysis(
         stream,
         families,
@@ -110,10 +128,18 @@ def _check_stream(
         config,
         inferred_from,
         tokens,
-        result=run_rules(rules_for(Sender.SERVER), evidence),
+        result=result,
         steps={choice: each.steps for choice, each in evidence.items() if each.steps},
         engine=engine,
     )
+
+
+def _findings_on_twin(twin: Analysis, own: CheckResult, last_chunk: int) -> Iterator[Finding]:
+    """A fault may be in the non-streamed reply alone. One that both have is reported once."""
+    own_rules = {finding.rule for finding in own.findings if finding.severity != "note"}
+    for finding in twin.result.findings:
+        if finding.severity != "note" and finding.rule not in own_rules:
+            yield replace(finding, chunk=last_chunk).with_remark("in the non-streamed reply")
 
 
 def _check_step_recording(
@@ -161,8 +187,8 @@ def _check_step_recording(
 def _check_raw_text(raw: RawText, tokens: RecoveredTokens, families: FamilyTable) -> Analysis:
     """Nobody sent this text, so nothing in it can be lost or leaked. It can only have desyncs."""
     generation, no_parsers = raw.generation, ParserConfig(raw.family)
-    text = "".join(generation.decoded.texts[:-1])
-    whole = ChunkChoice(len(generation.token_ids), 0, Delta(content=text), finish_reason="stop")
+    delta = Delta(content=raw.reply_text)
+    whole = ChunkChoice(len(generation.token_ids), 0, delta, finish_reason="stop")
     evidence = Evidence(Output(0, [whole]), raw.request, no_parsers, families, raw.token_table)
     steps = simulate_choices(tokens, raw.request, VLLM)
     step_result = check_steps(steps, raw.family, families)

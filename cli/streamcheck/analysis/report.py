@@ -84,6 +84,10 @@ class Report:
     family: str | None
     family_from: str
     token_ids: Literal["recorded", "inferred"] | None
+    stream: int
+    """Which of its file's streams this is, counted from 1."""
+    not_understood: int
+    """How many lines, or responses in an archive, look like evidence and could not be read."""
 
 
 def to_report(analysis: Analysis) -> Report:
@@ -105,6 +109,8 @@ def to_report(analysis: Analysis) -> Report:
         family=family.name if family else None,
         family_from=family_reason,
         token_ids=token_ids,
+        stream=analysis.loaded.position.number,
+        not_understood=analysis.unread_count,
     )
 
 

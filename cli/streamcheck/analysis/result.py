@@ -1,6 +1,7 @@
 """The result of checking one input, and of replaying parsers on it."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -22,6 +23,9 @@ from streamcheck.steps.step_model import StepModel
 from streamcheck_parsers.boundary import ParserContext, Trace
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
+
+if TYPE_CHECKING:
+    from streamcheck.detect.well_formed import Reading
 
 
 class Replay(Struct, frozen=True):
@@ -73,6 +77,8 @@ class Analysis(Struct, frozen=True):
     """Where the replayed parsers first diverge from one another."""
     engine: str | None = None
     """The engine that the input came from, if that is known."""
+    reading: "Reading | None" = None
+    """For plain output that `check` has judged, what the reference parser made of it."""
 
     def step_model(self, parser: ParserUnderTest | None = None) -> StepModel:
         """Return the step model under which a parser is replayed or swept.
@@ -96,6 +102,11 @@ class Analysis(Struct, frozen=True):
     @property
     def is_excerpt(self) -> bool:
         return bool(self.stream and self.stream.is_excerpt)
+
+    @property
+    def unread_count(self) -> int:
+        """How many lines or responses of the file look like evidence and were not understood."""
+        return len(self.stream.unread_lines) + self.stream.unread_responses if self.stream else 0
 
     @property
     def has_what_if(self) -> bool:

@@ -37,7 +37,7 @@ from streamcheck.recording.reader import read_recording
 from streamcheck.recording.records import Rendered, Twin, as_bytes, new_header
 from streamcheck.recording.writer import Writer
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.saved import why_not_a_stream
+from streamcheck.sources.refusals import why_not_a_stream
 from streamcheck.wire import Reader, error_message
 from streamcheck_parsers.family_table import FamilyTable
 

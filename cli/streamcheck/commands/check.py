@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
+from streamcheck.analysis.check import with_markup_judged
 from streamcheck.analysis.result import Analysis
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
@@ -24,13 +25,17 @@ def check(
         typer.Option(metavar="RULE", help="Ignore this rule's findings. Repeatable."),
     ] = None,
     server_parser: options.ServerParser = None,
+    raw: options.Raw = False,
+    stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
     """Check what a server sent, and print the findings.
 
-    With several streams, a summary by rule comes last.
+    FILE may be anything that you would paste into a bug report: a stream, a non-streamed reply,
+    printed objects, an error, a log or a model's plain output. With several streams, a summary by
+    rule comes last.
 
     Example: streamcheck check stop-leak
     """
@@ -40,15 +45,16 @@ def check(
     ignored_rules = {options.find_rule(name).name for name in typed_names}
 
     def analyse(loaded: LoadedInput) -> Analysis:
-        analysis = session.analyse(loaded, server_config)
+        analysis = with_markup_judged(session.analyse(loaded, server_config))
         result = analysis.result.without_rules(ignored_rules)
         summary.ignored_count += len(analysis.result.findings) - len(result.findings)
-        summary.add(loaded.source, result.findings)
+        name, is_partly_read = f"{loaded.source}{loaded.position}", analysis.unread_count > 0
+        summary.add(name, result.findings, is_partly_read=is_partly_read)
         return replace(analysis, result=result)
 
     for_each_file(
         files,
-        options.build_loader(session.families, files, request, tokenizer),
+        options.build_loader(session.families, files, request, tokenizer, raw, stream=stream),
         output,
         analyse=analyse,
         show=show_check,

@@ -1,6 +1,7 @@
 """The loop over files that `check` and `replay` share. An unreadable file does not end it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
@@ -37,16 +38,8 @@ def for_each_file(
         load_tokenizer(loader.tokenizer)  # A wrong name is reported once, and not for each file.
     out, omissions = Terminal(), Omissions()
     code = shown_count = 0
-    for name in _expand_folders(files, omissions):
-        try:
-            analysis = analyse(loader.load(name))
-        except (StreamcheckError, MemoryError) as error:
-            print_error(f"{name}: out of memory" if isinstance(error, MemoryError) else str(error))
-            omissions.unreadable += 1
-            continue
-        except Exception as error:
-            error.add_note(f"The input was {name}")
-            raise
+    for analysis in _analyse_all(_expand_folders(files, omissions), loader, analyse, omissions):
+        name = analysis.loaded.source
         if output is Format.JSON:
             from streamcheck.analysis.report import to_report
 
@@ -67,6 +60,37 @@ def for_each_file(
     if show_summary and output is Format.TEXT and shown_count:
         show_summary(out, omissions)
     raise typer.Exit(2 if omissions.unreadable or omissions.unfinished else code)
+
+
+def _analyse_all(
+    names: Iterable[str],
+    loader: Loader,
+    analyse: Callable[[LoadedInput], Analysis],
+    omissions: Omissions,
+) -> Iterator[Analysis]:
+    """Yield the analysis of each stream in each file. A failure is reported, and ends neither."""
+    for name in names:
+        inputs: list[LoadedInput] = []
+        with _reporting_failure(name, omissions):
+            inputs = loader.load_all(name)[::-1]
+        while inputs:
+            analyses = []
+            with _reporting_failure(name, omissions):
+                analyses.append(analyse(inputs.pop()))
+            yield from analyses
+            del analyses
+
+
+@contextmanager
+def _reporting_failure(name: str, omissions: Omissions) -> Iterator[None]:
+    try:
+        yield
+    except (StreamcheckError, MemoryError) as error:
+        print_error(f"{name}: out of memory" if isinstance(error, MemoryError) else str(error))
+        omissions.unreadable += 1
+    except Exception as error:
+        error.add_note(f"The input was {name}")
+        raise
 
 
 def _expand_folders(files: Sequence[str], omissions: Omissions) -> Iterator[str]:

@@ -68,6 +68,15 @@ Raw = Annotated[
         "--raw", help="Read FILE as the plain text that a model generated, not as a stream."
     ),
 ]
+StreamNumber = Annotated[
+    int | None,
+    typer.Option(
+        "--stream",
+        min=1,
+        metavar="N",
+        help="In a file that has several streams, read only this one. They are counted from 1.",
+    ),
+]
 FILES_HELP = "Recordings, saved streams, folders of them, sample names, or - for standard input."
 Parsers = Annotated[
     list[str] | None,
@@ -158,8 +167,9 @@ def build_loader(
     tokenizer: str | None,
     raw: bool = False,
     parser_specs: Sequence[str] | None = None,
+    stream: int | None = None,
 ) -> Loader:
-    """Return the loader for `--request`, `--tokenizer` and `--raw`."""
+    """Return the loader for `--request`, `--tokenizer`, `--raw` and `--stream`."""
     if raw and not files:
         raise StreamcheckError("--raw needs a FILE, or - for standard input")
     return Loader(
@@ -167,6 +177,7 @@ def build_loader(
         request=load_request(request),
         tokenizer=tokenizer,
         raw=raw,
+        stream=stream,
         parser_specs=parser_specs or (),
         notify=print_error,
     )

@@ -49,6 +49,7 @@ def replay(
     step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
+    stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -65,7 +66,9 @@ def replay(
     what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
     with Session(plugin or (), step_timeout, working) as session:
         server_config = session.server_config(server_parser)
-        loader = options.build_loader(session.families, files, request, tokenizer, raw, parser)
+        loader = options.build_loader(
+            session.families, files, request, tokenizer, raw, parser, stream
+        )
         named_parsers = session.parsers(parser or ())
 
         def analyse(loaded: LoadedInput) -> Analysis:

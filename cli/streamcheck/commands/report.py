@@ -43,6 +43,7 @@ def report(
     plugin: options.Plugins = None,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
+    stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
@@ -56,7 +57,9 @@ def report(
     if path.suffix.lower() not in _FORMATTERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
     with Session(plugin or (), progress=working) as session:
-        loader = options.build_loader(session.families, [file], request, tokenizer, raw, parser)
+        loader = options.build_loader(
+            session.families, [file], request, tokenizer, raw, parser, stream
+        )
         # A report gets shared, so it shows file names without their folders.
         source = Path(file).name if os.path.isfile(file) else file  # noqa: PTH113
         analysis = session.analyse(
@@ -71,6 +74,7 @@ def report(
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
         "--stop": ["x" * len(each) if redacted else each for each in stop or ()],
         "--steps": [steps] if steps else [],
+        "--stream": [str(stream)] if stream else [],
         "--max-tokens": [str(max_tokens)] if max_tokens else [],
         "--server-parser": [server_parser] if server_parser else [],
         "--request": [Path(request).name] if request else [],

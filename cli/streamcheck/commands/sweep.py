@@ -78,6 +78,7 @@ def sweep(
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     raw: options.Raw = False,
+    stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
@@ -109,7 +110,9 @@ def sweep(
     if raw:
         replay_options.append("--raw")
     with Session(plugin or (), step_timeout, working) as session:
-        loader = options.build_loader(session.families, files, request, tokenizer, raw, specs)
+        loader = options.build_loader(
+            session.families, files, request, tokenizer, raw, specs, stream
+        )
         command = _SweepCommand(
             specs=specs,
             names=names,
@@ -151,13 +154,13 @@ class _SweepCommand:
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
         inputs = [self.names or _scenario_names(each, self.loader.families) for each in parsers]
-        load = cache(self.loader.load) if STDIN in self.names else self.loader.load
+        load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
         exit_codes: list[int] = []
         for spec, parser, names in zip(self.specs, parsers, inputs, strict=True):
             if exit_codes and self.output is options.Format.TEXT:
                 Terminal().line()
-            results = self._sweep_all(names, load, parser)
-            exit_codes.append(self._finish(spec, parser, results, len(names)))
+            results, failure_count = self._sweep_all(names, load, parser)
+            exit_codes.append(self._finish(spec, parser, results, len(results) + failure_count))
         return max(exit_codes)
 
     def _finish(
@@ -198,28 +201,40 @@ class _SweepCommand:
         return 1 if has_new_fault else 0
 
     def _sweep_all(
-        self, names: Sequence[str], load: Callable[[str], LoadedInput], parser: ParserUnderTest
-    ) -> list[SweepResult]:
-        """Each parser gets an equal share of the budget, and each input one of what is left."""
+        self,
+        names: Sequence[str],
+        load: Callable[[str], list[LoadedInput]],
+        parser: ParserUnderTest,
+    ) -> tuple[list[SweepResult], int]:
+        """Return the results, and the number of inputs that failed.
+
+        Each parser gets an equal share of the budget, and each input one of what is left.
+        """
         budget = None if self.budget is None else self.budget / len(self.specs)
-        results, started = [], time.monotonic()
-        for n, name in enumerate(names):
+        results, failure_count, started = [], 0, time.monotonic()
+        # A file's name is replaced by its streams when its turn comes.
+        waiting: list[str | LoadedInput] = [*reversed(names)]
+        while waiting:
+            loaded = waiting.pop()
             try:
-                loaded = load(name)
+                if isinstance(loaded, str):
+                    waiting += reversed(load(loaded))
+                    continue
                 left = None if budget is None else budget - (time.monotonic() - started)
-                with progress_bar(f"sweeping {name}") as progress:
+                with progress_bar(f"sweeping {loaded.source}{loaded.position}") as progress:
                     result = sweep_input(
                         loaded,
                         parser,
                         self.loader.families,
                         seed=self.seed,
-                        budget=None if left is None else left / (len(names) - n),
+                        budget=None if left is None else left / (len(waiting) + 1),
                         progress=progress,
                     )
                 results.append(result)
             except StreamcheckError as error:
                 print_error(str(error))
-        return results
+                failure_count += 1
+        return results, failure_count
 
 
 def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]:

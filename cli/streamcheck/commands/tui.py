@@ -37,6 +37,7 @@ def tui(
     step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
+    stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
@@ -49,7 +50,9 @@ def tui(
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
     with Session(plugin or (), step_timeout) as session:
-        loader = options.build_loader(session.families, files, request, tokenizer, raw, parser)
+        loader = options.build_loader(
+            session.families, files, request, tokenizer, raw, parser, stream
+        )
         _check_can_start(
             session, parser or (), "use streamcheck replay", reads_stdin=STDIN in names
         )

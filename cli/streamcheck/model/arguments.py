@@ -3,6 +3,8 @@
 import json
 from decimal import Decimal
 
+_ELLIPSES = ("...", "…")
+
 
 def parse_arguments(text: str) -> object:
     """Parse strict JSON, with each number as a Decimal. Raises ValueError for anything else."""
@@ -19,6 +21,19 @@ def json_object(text: str) -> dict[str, object] | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def is_shortened(text: str) -> bool:
+    """Say whether the text is JSON up to a `...`, with which someone left the rest of it out."""
+    try:
+        parse_arguments(text)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos :].strip()
+        is_open = error.msg.startswith("Unterminated")
+        return rest.lstrip("([<").startswith(_ELLIPSES) or (is_open and rest.endswith(_ELLIPSES))
+    except ValueError:
+        pass
+    return False
 
 
 def _refuse(constant: str) -> None:

@@ -22,6 +22,8 @@ class TokenOrigin(Enum):
     """The logprobs gave the tokens' text. Some tokens may be missing."""
     DELTAS = auto()
     """The deltas were written back into markup and tokenized. That is a guess, fit for replay."""
+    LOGGED_TEXT = auto()
+    """The generated text was in the server's log, and was tokenized."""
     RAW_TEXT = auto()
     """Plain model output, or a scenario, was tokenized."""
 

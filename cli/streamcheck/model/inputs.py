@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from streamcheck.model.generation import Generation
 from streamcheck.model.request import Request
-from streamcheck.model.stream import ChunkChoice, Ending, Stream, group_by_choice
+from streamcheck.model.stream import ChunkChoice, Ending, Position, Stream, group_by_choice
 from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
 from streamcheck_parsers.boundary import Delta, Step
 from streamcheck_parsers.family import Family
@@ -48,6 +48,11 @@ class StepRecording(Struct, frozen=True, dict=True):
     def __repr__(self) -> str:
         return f"<StepRecording {self.source!r}, {len(self.steps)} steps>"
 
+    @property
+    def position(self) -> Position:
+        """A recording is always alone in its file."""
+        return Position()
+
     @cached_property
     def prompt(self) -> Prompt:
         return self.token_table.decode_prompt(self.prompt_ids)
@@ -71,6 +76,14 @@ class StepRecording(Struct, frozen=True, dict=True):
         )
 
 
+class PlainOutput(NamedTuple):
+    """A model's own text that was found in a file, before it is tokenized into a `RawText`."""
+
+    text: str
+    first_line: int = 0
+    prompt: str | None = None
+
+
 class RawText(Struct, frozen=True):
     """Plain model output (`--raw`) or a built-in scenario, tokenized by streamcheck."""
 
@@ -82,6 +95,12 @@ class RawText(Struct, frozen=True):
     family_reason: str
     """Why the text is taken to be in that family's format."""
     tokenizer: UserTokenizer | None = None
+    position: Position = Position()
+
+    @property
+    def reply_text(self) -> str:
+        """What the model wrote, without its stop token."""
+        return "".join(self.generation.decoded.texts[:-1])
 
     def __repr__(self) -> str:
         return f"<RawText {self.source!r}, {len(self.generation.token_ids)} tokens>"

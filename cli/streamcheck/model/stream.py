@@ -16,6 +16,9 @@ from streamcheck_parsers.boundary import Delta, Token
 
 EndedBy = Literal["server", "client", "network"]
 
+Form = Literal["chunks", "choices", "deltas", "vLLM's log", "reply", "part of a reply", "error"]
+"""What a file had of a reply. The first four are streams, and the others were not streamed."""
+
 _TRAILING_CHUNKS = 8
 """The usage and SGLang's token IDs come within this many chunks of the end."""
 
@@ -63,6 +66,8 @@ class Chunk(Struct, frozen=True, gc=False):
     """It has what only the start of a stream has, such as the role."""
     closes_stream: bool = False
     """It is the event that must end a Responses or Messages stream."""
+    closed_call: int | None = None
+    """The position among the tool calls of one whose block this event closes."""
     has_other_output: bool = False
     """It has output that is in no channel, such as audio or a tool that the server runs itself."""
     has_reasoning_block: bool = False
@@ -78,6 +83,24 @@ class Ending(NamedTuple):
 
     by: EndedBy
     detail: str = ""
+
+
+class Position(NamedTuple):
+    """Which of a file's streams this is, counted from 1."""
+
+    number: int = 1
+    total: int = 1
+
+    def __str__(self) -> str:
+        """Return the words that follow the file's name, of which a single stream needs none."""
+        return f" (stream {self.number} of {self.total})" if self.total > 1 else ""
+
+
+class LoggedOutput(NamedTuple):
+    """What the model generated for a stream, as the server's log has it."""
+
+    text: str
+    prompt: str | None = None
 
 
 class Stream(Struct, frozen=True, dict=True):
@@ -110,13 +133,30 @@ class Stream(Struct, frozen=True, dict=True):
     # These describe how a saved or pasted stream was read.
     is_excerpt: bool = False
     """Its beginning or its middle is missing, so that something absent proves no fault."""
-    only_deltas: bool = False
-    """Only the deltas were printed, and a delta has no finish reason."""
+    has_gap: bool = False
+    """Something is missing from its middle, so that even a text's own fragments may not fit."""
+    form: Form = "chunks"
+    position: Position = Position()
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    """Maps each rule that cannot judge this form to the reason."""
+    pasted_twin: "Stream | None" = None
+    """The non-streamed reply that came in the same text, which is checked by itself too."""
+    logged: LoggedOutput | None = None
+    has_logged_tokens: bool = False
+    """The chunks' token IDs are not the server's, but come from tokenizing `logged`."""
+    unread_lines: Sequence[int] = ()
+    """The lines of the file that look like evidence and were not understood, counted from 1."""
+    unread_responses: int = 0
+    """The same for the responses in a cassette or a HAR file."""
     ignored_lines: int = 0
     """How many lines of the file, or of a recorded body, are no part of the stream."""
 
     def __repr__(self) -> str:
         return f"<Stream {self.source!r}, {len(self.chunks)} chunks>"
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.form not in ("reply", "part of a reply", "error")
 
     @cached_property
     def by_choice(self) -> Mapping[int, Sequence[ChunkChoice]]:

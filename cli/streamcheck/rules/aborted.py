@@ -24,8 +24,10 @@ def check(evidence: Evidence) -> Results:
         yield RULE.error(last, text)
     elif not stream or stream.is_recording:
         yield _recorded_ending(source.ending, last)
-    elif stream.only_deltas:
+    elif stream.form == "deltas":
         yield RULE.skipped("a delta has no finish reason: print the whole chunks")
+    elif not stream.is_streamed:
+        yield RULE.skipped("the finish reason is not shown: paste the whole reply")
     elif stream.sent_done:
         text = "[DONE] comes with no finish reason: the server gave up, or a chunk was left out"
         yield RULE.warning(last, text)
@@ -65,7 +67,8 @@ def _recorded_ending(ending: Ending | None, last: int) -> Finding:
 def _bad_events(stream: Stream) -> Iterator[Finding]:
     for chunk in stream.problem_chunks:
         if chunk.error is not None:
-            sent = message("the server sent an error: $error", 300, error=chunk.error or "(empty)")
+            what = "the request failed" if stream.form == "error" else "the server sent an error"
+            sent = message(f"{what}: $error", 300, error=chunk.error or "(empty)")
             yield RULE.error(chunk.number, sent)
         elif chunk.unreadable:
             text = message("a client cannot read this event: $why", 120, why=chunk.unreadable)

@@ -19,7 +19,7 @@ Note = tuple[int, Message]
 def awkward_replies(evidence: Evidence, stream: Stream) -> Iterator[Note]:
     yield from _whitespace_before_call(evidence)
     if not stream.is_excerpt:
-        yield from _buffered_answer(evidence)
+        yield from _buffered_answer(evidence) if stream.is_streamed else ()
         yield from _limit_spent_on_reasoning(evidence, stream)
 
 

@@ -22,13 +22,16 @@ def check(evidence: Evidence) -> Results:
     for chunk, text in awkward_replies(evidence, stream):
         yield RULE.note(chunk, text)
     is_whole = output.finished and not stream.is_excerpt and evidence.is_first_choice
-    if is_whole and stream.dialect in ("chat", "completions"):
+    if is_whole and stream.form == "chunks" and stream.dialect in ("chat", "completions"):
         yield from _awkward_framing(stream)
     if not stream.request.known:
         yield RULE.skipped(NO_REQUEST)
         return
     ignored = [*_contradicted_fields(stream, output)]
-    ignored += _unanswered_fields(stream, output) if is_whole else ()
+    has_all_fields = (
+        is_whole and stream.form in ("chunks", "reply") and not stream.has_logged_tokens
+    )
+    ignored += _unanswered_fields(stream, output) if has_all_fields else ()
     for text in ignored:
         yield RULE.note(output.last_chunk, message("the server ignored $what", what=text))
 

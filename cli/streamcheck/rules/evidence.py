@@ -83,6 +83,11 @@ class Evidence(Struct, frozen=True, dict=True):
         return not self.loaded or self.output.choice == min(self.loaded.by_choice)
 
     @property
+    def has_gap(self) -> bool:
+        """Whether something may be missing from the middle of the output."""
+        return self.stream.has_gap if self.stream else self.is_excerpt
+
+    @property
     def has_other_output(self) -> bool:
         """Whether the stream has output that is in no channel, such as audio."""
         return bool(self.stream and self.stream.has_other_output)
@@ -121,7 +126,8 @@ class Evidence(Struct, frozen=True, dict=True):
         """Whether the reply finished with "stop", and has reasoning but no answer."""
         output = self.output
         has_answer = output.content.strip() or output.calls or self.has_other_output
-        is_whole = output.finish_reason == "stop" and not (self.is_excerpt or self.has_failed)
+        # An answer follows the reasoning, so it cannot be in an excerpt's missing beginning.
+        is_whole = output.finish_reason == "stop" and not (self.has_gap or self.has_failed)
         return is_whole and not has_answer and bool(output.reasoning.strip())
 
     @cached_property

@@ -1,44 +1,90 @@
 """The rule for tool call arguments that a client cannot parse."""
 
 import re
+from collections.abc import Sequence
 
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object
 from streamcheck.model.message import Message, message
+from streamcheck.model.output import SentCall
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence
 from streamcheck.rules.json_problems import JsonProblem, json_problem
 from streamcheck.rules.rule import Results, Rule
 
 _EMPTY_OBJECT = re.compile(r"\{\s*\}")
+_UNFINISHED_VALUE = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|-|\.|[eE][-+]?|\\u\w{0,4})\Z")
 
 
 def check(evidence: Evidence) -> Results:
     output, diff = evidence.output, evidence.diff
-    if output.calls and evidence.has_failed:
-        yield RULE.skipped(NOT_FINISHED)
-        return
-    for call in output.calls:
+    closed_blocks = _closed_blocks(evidence)
+    for position, call in enumerate(output.calls):
         arguments, name = call.arguments.text, call.name or Message("a nameless call")
         generated = diff.paired_calls.get(call) if diff else None
         was_closed = generated.closed if generated else call is not output.calls[-1]
         if (evidence.was_truncated and not was_closed) or not (problem := _problem(arguments)):
             continue
+        doubt = _doubt_in_excerpt(evidence, call)
+        is_valid_so_far = problem.offset >= len(arguments.rstrip()) or _ends_in_value(arguments)
+        if evidence.has_failed and (doubt or is_valid_so_far):
+            following = output.calls[position + 1 : position + 2]
+            has_ended = position in closed_blocks or _is_followed(call, following)
+            if not (call.name and (has_ended or _hides_its_end(evidence, arguments))):
+                yield RULE.skipped(NOT_FINISHED)
+                continue
+            doubt = doubt or "the end of the reply is not shown"
         if not arguments.strip():
             # Some servers send nothing for a tool without parameters, and most clients cope.
             were_lost = generated is not None and _has_arguments(evidence, generated)
             empty = message("$name has no arguments, not even {}", name=name)
-            yield RULE.finding("error" if were_lost else "warning", call.chunk, empty)
+            yield RULE.finding("error" if were_lost and not doubt else "warning", call.chunk, empty)
             continue
         remark = _other_cause(evidence, arguments, generated)
         text = f"the arguments of $name $problem: $arguments{remark}"
         cause = None
         if diff and generated and generated.well_formed:
             cause = diff.cause_chunk(generated.end - 1, generated.end)
-        yield RULE.error(
+        finding = RULE.finding(
+            "warning" if doubt else "error",
             call.arguments.chunk_at(min(problem.offset, len(arguments) - 1)),
             message(text, name=name, problem=problem.words, arguments=arguments),
             cause_chunk=cause,
         )
+        yield finding.with_remark(f"but {doubt}") if doubt else finding
+
+
+def _closed_blocks(evidence: Evidence) -> set[int | None]:
+    stream = evidence.stream if evidence.has_failed and evidence.output.calls else None
+    return {chunk.closed_call for chunk in stream.chunks} if stream else set()
+
+
+def _doubt_in_excerpt(evidence: Evidence, call: SentCall) -> str:
+    """An excerpt has all of a call's arguments so far if it has the call's start and no gap."""
+    if not evidence.is_excerpt or (evidence.stream and not evidence.stream.is_streamed):
+        return ""
+    # Some servers send the name with every fragment, so the first chunk's may be a later one.
+    starts_midway = 1 in call.arguments.chunks[:1] and call.arguments.text.lstrip()[:1] != "{"
+    return "this is an excerpt" if evidence.has_gap or starts_midway or not call.name else ""
+
+
+def _ends_in_value(arguments: str) -> bool:
+    """Say whether the text is valid up to the start of a word, a number or an escape at its end."""
+    found = _UNFINISHED_VALUE.search(arguments[-6:])
+    problem = found and json_problem(arguments[: -len(found[0])], plural=True)
+    return bool(found and problem and problem.offset >= len(arguments[: -len(found[0])].rstrip()))
+
+
+def _is_followed(call: SentCall, following: Sequence[SentCall]) -> bool:
+    chunks = call.arguments.chunks
+    return bool(following and chunks) and following[0].chunk >= chunks[-1]
+
+
+def _hides_its_end(evidence: Evidence, arguments: str) -> bool:
+    """Printed deltas and parts of a reply have no finish reason even when they are complete."""
+    stream = evidence.stream
+    if not stream or stream.has_error_event:
+        return False
+    return not stream.is_streamed or (stream.form == "deltas" and bool(arguments.strip()))
 
 
 def _as_written(evidence: Evidence, generated: GeneratedCall) -> str:
@@ -85,8 +131,12 @@ the first bad character or, if the arguments are incomplete, with their last fra
 are known, the message says when the model or a stop string is at fault and not the parser. It
 blames the model only if the tokens have exactly the text that was sent.
 
-Empty arguments are a warning. They are an error if the tokens have any, even if only `{}`.""",
+Empty arguments are a warning. They are an error if the tokens have any, even if only `{}`.
+
+A stream that lacks its end can still show this fault. Arguments that no further text could mend are
+an error. Incomplete ones are a warning if their block closed, if another call followed, or if the
+input is in a form that has no finish reason. Any fault is only a warning in an excerpt that has a
+gap, or lacks the call's start.""",
     check,
-    needs_whole_stream=True,
     is_about_calls=True,
 )

@@ -39,12 +39,19 @@ class CheckResult(Struct, frozen=True):
         """Why the text could not be compared with its tokens. It is empty if it was compared."""
         return [skip.reason for skip in self.skipped if skip.rule == lost_text.RULE.name]
 
+    def with_findings(self, more: Iterable[Finding]) -> "CheckResult":
+        return replace(self, findings=sorted([*self.findings, *more], key=_most_severe_first))
+
     def without_rules(self, names: Collection[str]) -> "CheckResult":
         return replace(
             self,
             findings=[finding for finding in self.findings if finding.rule not in names],
             skipped=[skip for skip in self.skipped if skip.rule not in names],
         )
+
+
+def _most_severe_first(finding: Finding) -> tuple[int, int]:
+    return SEVERITIES.index(finding.severity), finding.chunk
 
 
 def rules_for(sender: Sender) -> list[Rule]:
@@ -79,12 +86,15 @@ def run_rules(rules: Iterable[Rule], evidence: Mapping[int, Evidence]) -> CheckR
             skipped += [result for result in results if isinstance(result, Skipped)]
             found = [result for result in results if isinstance(result, Finding)]
             findings += [replace(each, choice=choice) for each in _first_few(found)]
-    findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.chunk))
+    findings.sort(key=_most_severe_first)
     return CheckResult(evidence, findings, list(dict.fromkeys(skipped)))
 
 
 def run_rule(rule: Rule, evidence: Evidence) -> Results:
     """Yield what the rule finds, and what the dialect's decoder found in the rule's name."""
+    if evidence.stream and (reason := evidence.stream.unchecked.get(rule.name)):
+        yield rule.skipped(reason)
+        return
     results = list(rule.check(evidence))
     if evidence.stream and evidence.is_first_choice:
         results += merge_repeats(evidence.stream.decoder_findings(rule.name))

@@ -10,6 +10,9 @@ from streamcheck.model.wording import common_prefix_length
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
+_SHORTEST_TELLING_PREFIX = 8
+"""One sample may be "1" and another "12"."""
+
 
 def check(evidence: Evidence) -> Results:
     stream, output = evidence.stream, evidence.output
@@ -21,7 +24,7 @@ def check(evidence: Evidence) -> Results:
         yield RULE.skipped(message("the non-streamed request failed: $why", 120, why=failure))
     elif not deltas:
         yield RULE.skipped("there is no non-streamed reply to compare with: capture with --twin")
-    elif stream.is_excerpt:
+    elif stream.has_gap or (stream.is_excerpt and stream.form == "chunks"):
         yield RULE.skipped("this is an excerpt")
     elif not output.finished:
         yield RULE.skipped(NOT_FINISHED)
@@ -30,6 +33,8 @@ def check(evidence: Evidence) -> Results:
             "the model may have generated another reply the second time: "
             "capture with --temperature 0"
         )
+        if not (evidence.is_incomplete or output.is_refusal or stream.request.stop_strings):
+            yield from _cut_inside_word(output, Output(output.choice, deltas))
     else:
         twin = Output(output.choice, deltas)
         yield from _compare_text(output, twin)
@@ -43,6 +48,21 @@ def _is_same_generation(stream: Stream, ids: Sequence[int], twin_ids: Sequence[i
     has_dropped_ids = len(ids) < (stream.completion_tokens or 0) == len(twin_ids)
     remaining = iter(twin_ids)
     return ids == twin_ids or (has_dropped_ids and all(each in remaining for each in ids))
+
+
+def _cut_inside_word(output: Output, twin: Output) -> Results:
+    """Another sample may well be shorter, but it does not agree up to the middle of a word."""
+    for channel, sent in output.channels.items():
+        streamed, whole = sent.text.strip(), twin.channels[channel].text.strip()
+        end = len(streamed)
+        is_prefix = _SHORTEST_TELLING_PREFIX <= end < len(whole) and whole.startswith(streamed)
+        if is_prefix and whole[end - 1 : end + 1].isalnum():
+            text = (
+                f'the {channel} ends inside a word, at "$streamed", where the non-streamed reply '
+                'goes on with "$rest": the end was probably buffered and never sent'
+            )
+            quoted = message(text, streamed=streamed[-20:], rest=whole[end : end + 20])
+            yield RULE.warning(sent.chunks[-1], quoted, channel=channel)
 
 
 def _compare_text(output: Output, twin: Output) -> Results:
@@ -88,7 +108,9 @@ the twin, takes another path through the server's parsers. Either of the two can
 
 Their text, calls and finish reasons are compared, ignoring the amount of whitespace between words.
 That is done only if they have the same token IDs or, where there are no IDs, if the temperature is
-0. For a saved stream, put the twin beside it as `NAME.twin.json`.""",
+0. At any temperature, it is reported if the stream's text is the start of the twin's, and ends
+inside a word. For a saved stream, paste the twin into the same file, or put it beside that as
+`NAME.twin.json`.""",
     check,
     senders=(Sender.SERVER,),
 )

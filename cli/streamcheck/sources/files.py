@@ -8,6 +8,7 @@ import io
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,6 +23,7 @@ MAX_FILE_BYTES = 1 << 30
 REQUEST_SUFFIX = ".request.json"
 TWIN_SUFFIX = ".twin.json"
 _PIPE_READ_BYTES = 1 << 20
+_GZIP_START, _ZSTD_START = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
 def user_path(name: str) -> Path:
@@ -37,9 +39,10 @@ def read_utf8(name: str) -> bytes:
 def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     """Return up to `max_bytes` of a file, or of standard input if the name is `-`.
 
-    UTF-16 and UTF-32 are converted to UTF-8, and a byte order mark is removed. Invalid UTF-8 is
-    kept as it is, since it may be the very fault that the user is looking for. The default for
-    `max_bytes` is one past the limit, so that a pipe which exceeds the limit is noticed.
+    It is decompressed if need be. UTF-16 and UTF-32 are converted to UTF-8, and a byte order mark
+    is removed. Invalid UTF-8 is kept as it is, since it may be the very fault that the user is
+    looking for. The default for `max_bytes` is one past the limit, so that a pipe which exceeds the
+    limit is noticed.
     """
     too_large = StreamcheckError(f"{name}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
     try:
@@ -57,8 +60,50 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
         raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
     if len(data) > MAX_FILE_BYTES:
         raise too_large
+    try:
+        data = decompress(data, max_bytes=max_bytes)
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
     encoding = json.detect_encoding(data)
     return data if encoding == "utf-8" else data.decode(encoding, errors="replace").encode()
+
+
+def decompress(data: bytes, encoding: str = "", max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
+    """Undo gzip and zstd, which show in the data, or Brotli if that is the `encoding`.
+
+    A recorder may have decompressed a body and kept its header, so JSON and SSE stay as they are.
+    """
+    if data.startswith(_GZIP_START):
+        import gzip
+
+        pieces = _pieces_of(gzip.GzipFile(fileobj=io.BytesIO(data)).read1)
+    elif data.startswith(_ZSTD_START):
+        import zstandard
+
+        pieces = _pieces_of(zstandard.ZstdDecompressor().stream_reader(data).read1)
+    elif encoding == "br" and not data.lstrip().startswith((b"{", b"data:", b"event:")):
+        import brotli
+
+        process = brotli.Decompressor().process
+        pieces = (process(data[at : at + 64]) for at in range(0, len(data), 64))
+    else:
+        return data
+    result = io.BytesIO()
+    try:
+        for piece in pieces:
+            if result.write(piece) and result.tell() >= max_bytes:
+                break
+    except EOFError:
+        pass  # A truncated file is read as far as it goes, as any other is.
+    except Exception as error:  # Each of the libraries has its own class for this.
+        raise StreamcheckError(f"its compressed data is damaged: {error}") from error
+    if result.tell() > MAX_FILE_BYTES:
+        raise StreamcheckError(f"decompressed, it is larger than {MAX_FILE_BYTES >> 30} GiB")
+    return result.getvalue()
+
+
+def _pieces_of(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    return iter(lambda: read(_PIPE_READ_BYTES), b"")
 
 
 def _read_pipe(pipe: BinaryIO, max_bytes: int) -> bytes:

@@ -18,6 +18,7 @@ from streamcheck.sources.files import REQUEST_SUFFIX, TWIN_SUFFIX, read_file_byt
 
 _STREAM_SUFFIXES = (".sse", ".ndjson", PART_SUFFIX)
 _AMBIGUOUS_SUFFIXES = (".jsonl", ".json", ".txt", ".log", ".md")
+_ARCHIVE_SUFFIXES = (".har", ".yaml", ".yml")
 _BYTES_TO_INSPECT = (1 << 12, 1 << 18)
 """The smaller read is enough for a recording, whose first line shows what it is."""
 # Text that shows that a file holds a stream: a recording's `"streamcheck",`, an SSE `data: {`, a
@@ -27,6 +28,16 @@ _SIGN_OF_STREAM = re.compile(
     rb"""["']streamcheck["'],|\bdata: ?\{|\bdelta\\?["']?[:=] ?[{"'A-Z]"""
     rb"""|text_completion|\bdone\\?["']?[:=] ?[fF]alse"""
 )
+# The same for a non-streamed reply, for printed objects and for the servers' logs. Each needs a
+# value after its key, so that a schema, a request or prose that names these things has none.
+_SIGN_OF_REPLY = re.compile(
+    rb"""["'](?:finish|stop|done)_reason\\?["']: ?\\?["']|"object\\?": ?\\?"response\\?"[,}\r\n]"""
+    rb"""|\b(?:ChoiceDeltaToolCall|ChatCompletion(?:Message)?|AIMessage(?:Chunk)?|PartStartEvent"""
+    rb"""|ModelResponse)\(\w+=['"\d\[N]|Generated response \S+(?: \(streaming \w+\))?: output: """
+    rb"""|Parsed message: \{"""
+)
+_SIGN_OF_MODEL_API = re.compile(rb"/(?:completions|v1/messages|responses|api/(?:chat|generate))\b")
+"""The bodies in an archive may be compressed, but its URLs are not."""
 
 
 class FolderListing(NamedTuple):
@@ -67,10 +78,10 @@ def holds_stream(path: Path) -> bool:
 
     The suffix decides where it can, and an unreadable file or an empty `.jsonl` counts too.
     """
-    name = path.name.lower()
+    name = path.name.lower().removesuffix(".gz")
     if name.startswith(".") or name.endswith((REQUEST_SUFFIX, TWIN_SUFFIX)):
         return False
-    if not name.endswith((*_STREAM_SUFFIXES, *_AMBIGUOUS_SUFFIXES)):
+    if not name.endswith((*_STREAM_SUFFIXES, *_AMBIGUOUS_SUFFIXES, *_ARCHIVE_SUFFIXES)):
         return False
     try:
         status = path.stat()
@@ -79,6 +90,10 @@ def holds_stream(path: Path) -> bool:
         if name.endswith(_STREAM_SUFFIXES) or (name.endswith(".jsonl") and not status.st_size):
             return True
         starts = (read_file_bytes(str(path), size) for size in _BYTES_TO_INSPECT)
-        return any(map(_SIGN_OF_STREAM.search, starts))
+        if name.endswith(_ARCHIVE_SUFFIXES):
+            from streamcheck.sources.archives import is_archive
+
+            return any(is_archive(each) and _SIGN_OF_MODEL_API.search(each) for each in starts)
+        return any(_SIGN_OF_STREAM.search(each) or _SIGN_OF_REPLY.search(each) for each in starts)
     except (OSError, StreamcheckError):
         return True

@@ -1,16 +1,18 @@
 """Opens an input by name, and attaches the request, twin and tokenizer that go with it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
+from streamcheck.model.inputs import LoadedInput, PlainOutput, RawText, StepRecording
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Stream, joined_token_ids
+from streamcheck.model.stream import Position, Stream, joined_token_ids
+from streamcheck.model.wording import count
 from streamcheck.recording.reader import is_recording, read_recording
 from streamcheck.sources.files import (
     MAX_FILE_BYTES,
@@ -23,7 +25,7 @@ from streamcheck.sources.files import (
 )
 from streamcheck.sources.raw import MAX_RAW_BYTES, read_raw
 from streamcheck.sources.samples import SAMPLES, read_sample
-from streamcheck.sources.saved import read_saved
+from streamcheck.sources.saved import read_saved_file
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
 from streamcheck.tokens.pretrained import load_tokenizer, open_user_tokenizer
 from streamcheck.tokens.verify import tokens_match_deltas
@@ -41,40 +43,85 @@ class Loader(Struct, frozen=True):
     """The name or the folder of the `--tokenizer`."""
     raw: bool = False
     """Whether the files are plain model output (`--raw`), and not streams."""
+    stream: int | None = None
+    """The `--stream`: which of a file's streams to read, counted from 1."""
     parser_specs: Sequence[str] = ()
     """The parsers to be replayed. They decide the family of plain output if its text does not."""
     notify: Callable[[str], None] = lambda text: None
     """Tells the user that an option does not apply to one of the inputs."""
 
     def load(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> LoadedInput:
-        """Open a file, standard input (`-`), a sample or a scenario.
+        """Open an input that has one stream, or of which `stream` chooses one."""
+        first, *others = self.load_all(name, max_bytes=max_bytes)
+        if others:
+            raise StreamcheckError(
+                f"{name}: it has {len(others) + 1:,} streams: choose one with --stream N, or in "
+                "Python with stream=N"
+            )
+        return first
+
+    def load_all(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> list[LoadedInput]:
+        """Open a file, standard input (`-`), a sample or a scenario, and return all that it has.
 
         A small `max_bytes` reads only the start of a long file, for a quick first look.
         """
-        if name.startswith(SCENARIO_PREFIX):
-            scenario = load_scenario(name, self.tokenizer, self.families)
-            return replace(scenario, request=self._overridden(scenario.request))
-        if self.raw:
-            return self._load_raw(name)
-        data = _read_file_or_sample(name, max_bytes)
-        try:
-            loaded = read_recording(data, name) if is_recording(data) else read_saved(data, name)
-        except StreamcheckError as error:
-            raise StreamcheckError(f"{name}: {error}") from error
+        found = self._read(name, max_bytes)
+        if self.stream is not None and not 1 <= self.stream <= len(found):
+            raise StreamcheckError(
+                f"{name}: there is no stream {self.stream}, as it has {count(len(found), 'stream')}"
+            )
+        request = self._request_for(name) if any(map(_takes_request, found)) else None
+        return [
+            self._completed(each, name, request, Position(number, len(found)))
+            for number, each in enumerate(found, 1)
+            if self.stream in (None, number)
+        ]
 
-        dialect = DIALECTS[loaded.dialect if isinstance(loaded, Stream) else "chat"]
-        # A request found in a paste may be the wrong one, so the user's own replaces it.
-        has_own_request = is_recording(data) and loaded.request.known
+    def _read(self, name: str, max_bytes: int) -> Sequence[LoadedInput | PlainOutput]:
+        if name.startswith(SCENARIO_PREFIX):
+            return [load_scenario(name, self.tokenizer, self.families)]
+        if self.raw:
+            data = read_file_bytes(name, MAX_RAW_BYTES + 1)
+        else:
+            data = _read_file_or_sample(name, max_bytes)
+        with _naming(name):
+            if self.raw:
+                return [_as_plain_output(data)]
+            if is_recording(data):
+                return [read_recording(data, name)]
+            return read_saved_file(data, name, self.families)
+
+    def _completed(
+        self,
+        found: LoadedInput | PlainOutput,
+        name: str,
+        request: Request | None,
+        position: Position,
+    ) -> LoadedInput:
+        """Add the request, the twin and the tokens. `request` is the user's own, if any."""
+        if isinstance(found, PlainOutput):
+            raw = self._tokenized(found, name, request or Request(known=False))
+            return replace(raw, position=position)
+        if isinstance(found, RawText):  # A scenario.
+            return replace(found, request=self._overridden(found.request))
+        dialect = DIALECTS[found.dialect if isinstance(found, Stream) else "chat"]
         if _is_sample(name):
-            loaded = replace(loaded, request=self._overridden(loaded.request))
-        elif has_own_request and self.request:
+            found = replace(found, request=self._overridden(found.request))
+        elif not _takes_request(found) and self.request:
             self.notify(f"{name} is a recording with its own request, so --request is not used")
-        elif not has_own_request and (request := self._request_for(name)):
-            loaded = replace(loaded, request=Request(dialect.as_chat(request.body), request.known))
-        lacks_twin = isinstance(loaded, Stream) and not loaded.twin
-        if lacks_twin and (twin_file := _companion_file(name, TWIN_SUFFIX)):
-            loaded = replace(loaded, twin=dialect.decode_reply(read_file_bytes(twin_file)))
-        return loaded if self.tokenizer is None else _with_tokenizer(loaded, self.tokenizer)
+        elif request:
+            found = replace(found, request=Request(dialect.as_chat(request.body), request.known))
+        if isinstance(found, Stream):
+            lacks_twin = position.total == 1 and not found.twin
+            if lacks_twin and (twin_file := _companion_file(name, TWIN_SUFFIX)):
+                found = replace(found, twin=dialect.decode_reply(read_file_bytes(twin_file)))
+            found = replace(found, position=position)
+            if found.logged and found.logged.text.strip():
+                from streamcheck.sources.logged import with_logged_tokens
+
+                output = PlainOutput(found.logged.text, prompt=found.logged.prompt)
+                return with_logged_tokens(found, self._tokenized(output, name, found.request))
+        return found if self.tokenizer is None else _with_tokenizer(found, self.tokenizer)
 
     def _overridden(self, own: Request) -> Request:
         return own.with_fields(**self.request.body) if self.request else own
@@ -82,20 +129,44 @@ class Loader(Struct, frozen=True):
     def _request_for(self, name: str) -> Request | None:
         return self.request or load_request(_companion_file(name, REQUEST_SUFFIX))
 
-    def _load_raw(self, name: str) -> RawText:
-        data = read_file_bytes(name, MAX_RAW_BYTES + 1)
-        request = self._request_for(name) or Request(known=False)
-        try:
-            if len(data) > MAX_RAW_BYTES:
-                raise StreamcheckError(f"plain output is limited to {MAX_RAW_BYTES >> 20} MiB")
-            if is_recording(data) or data.lstrip().startswith((b"data: {", b"event: ")):
-                raise StreamcheckError("it is a stream, not plain output: leave --raw out")
-            text = data.decode()
-            return read_raw(text, name, request, self.tokenizer, self.parser_specs, self.families)
-        except UnicodeDecodeError as error:
-            raise StreamcheckError(f"{name}: it is not UTF-8: save it in that encoding") from error
-        except StreamcheckError as error:
-            raise StreamcheckError(f"{name}: {error}") from error
+    def _tokenized(self, output: PlainOutput, name: str, request: Request) -> RawText:
+        with _naming(name):
+            if len(output.text) > MAX_RAW_BYTES:
+                raise _too_much_plain_output()
+            text = output.text.encode(errors="replace").decode()
+            specs, families = self.parser_specs, self.families
+            return read_raw(text, name, request, self.tokenizer, specs, families, output.prompt)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Put the input's name before the message of any error."""
+    try:
+        yield
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
+
+
+def _takes_request(found: LoadedInput | PlainOutput) -> bool:
+    """A recording keeps its own request. One that was found in a paste may be the wrong one."""
+    if isinstance(found, Stream):
+        return not (found.is_recording and found.request.known)
+    return isinstance(found, PlainOutput) or not found.request.known
+
+
+def _as_plain_output(data: bytes) -> PlainOutput:
+    if len(data) > MAX_RAW_BYTES:
+        raise _too_much_plain_output()
+    if is_recording(data) or data.lstrip().startswith((b"data: {", b"event: ")):
+        raise StreamcheckError("it is a stream, not plain output: leave --raw out")
+    try:
+        return PlainOutput(data.decode())
+    except UnicodeDecodeError as error:
+        raise StreamcheckError("it is not UTF-8: save it in that encoding") from error
+
+
+def _too_much_plain_output() -> StreamcheckError:
+    return StreamcheckError(f"plain output is limited to {MAX_RAW_BYTES >> 20} MiB")
 
 
 def load_request(name: str | None) -> Request | None:
@@ -121,7 +192,7 @@ def _companion_file(name: str, suffix: str) -> str | None:
     """Return the file whose name is this one's with another suffix, if that file exists."""
     if name == STDIN:
         return None
-    path = str(user_path(name).with_suffix(suffix))
+    path = str(user_path(name.removesuffix(".gz") or name).with_suffix(suffix))
     return path if os.path.isfile(path) else None  # noqa: PTH113
 
 

@@ -10,6 +10,7 @@ from streamcheck.model.generation import Generation, TokenOrigin
 from streamcheck.model.inputs import RawText
 from streamcheck.model.request import Request
 from streamcheck.model.tokens import Prompt
+from streamcheck.sources.prompts import split_off_prompt
 from streamcheck.tokens.pretrained import open_user_tokenizer
 from streamcheck.tokens.recover import ends_with_stop_token
 from streamcheck.tokens.rewrite import guess_prompt, missing_stop_token
@@ -29,17 +30,26 @@ def read_raw(
     tokenizer: str | None,
     parser_specs: Sequence[str],
     families: FamilyTable,
+    prompt: str | None = None,
 ) -> RawText:
-    """Detect the text's family, and give the text a prompt and a stop token that suit it."""
+    """Detect the text's family, and give the text a stop token that suits it.
+
+    The text may start with its rendered prompt. If no prompt is known, one is guessed.
+    """
     # An editor may have changed the line ends, and added one at the end.
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    if prompt is None:
+        prompt, text = split_off_prompt(text, families)
     if not text.strip():
-        raise StreamcheckError("it is empty")
+        raise StreamcheckError(
+            "it is a prompt with no output after it" if prompt else "it is empty"
+        )
     configs = (known_config(spec.rpartition(":")[2], families) for spec in parser_specs)
     unknown_markers = likely_unknown_markers(text, families)
     clues = Clues(
         families,
         text,
+        prompt=prompt or "",
         vocabulary=added_token_texts(open_user_tokenizer(tokenizer)[1]) if tokenizer else (),
         preferred=[config.family for config in configs if config and config.family],
         unknown_markers=unknown_markers,
@@ -49,7 +59,7 @@ def read_raw(
         return _in_unknown_format(
             text, source, request, reason, unknown_markers, tokenizer, families
         )
-    prompt = guess_prompt(family, text, thinks=not request.turns_thinking_off)
+    prompt = prompt or guess_prompt(family, text, thinks=not request.turns_thinking_off)
     if (
         family.opens_reasoning(prompt) and family.thinking_on_suffix
     ):  # The prompt already has the opener.

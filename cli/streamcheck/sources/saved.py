@@ -1,75 +1,129 @@
-"""Reads a stream that someone saved or pasted without streamcheck.
+"""Reads a file that someone saved or pasted without streamcheck.
 
-A file that holds just what the server sent goes straight to `wire.Reader`. Any other text, such as
-a log or a bug report, is first searched for events by the slower `pasted` package.
+A file that holds just what the server sent goes straight to `wire.Reader`. A cassette or a HAR file
+is taken apart by `archives.py`. Any other text, such as a log or a bug report, is searched by the
+slower `pasted` package.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
+from itertools import islice, repeat
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
+from streamcheck.model.inputs import PlainOutput
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, ChunkChoice, Stream
-from streamcheck.model.wording import quote
-from streamcheck.wire import Reader
-from streamcheck.wire.dialects import dialect_of
+from streamcheck.model.stream import Chunk, Stream
+from streamcheck.sources.assembling import stream_of_chunks, stream_of_events
+from streamcheck.wire import DIALECTS, Reader
+from streamcheck.wire.dialects import dialect_of, dialect_of_reply
 from streamcheck.wire.payloads import json_or_none
-from streamcheck.wire.sse import split_into_reads
+from streamcheck.wire.sse import EventReader, split_into_reads
+from streamcheck_parsers.family_table import FamilyTable
 
 MAX_PASTED_BYTES = 256 << 20
-_EVENTS_TO_RECOGNISE = 1000
-"""A paste is not a stream unless one of this many first events is recognised."""
 _PROBLEM_CHUNKS_TO_SEARCH = 8
 """Looking for a chunk means searching the whole file, so only this many are looked for."""
 _COMPLETIONS_DIALECTS = {"chat", "completions"}
 """These share a decoder, so each can read the other's events."""
 # How a server's own bytes start: with an SSE field, an SSE comment (`:`) or a JSON line.
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
-_DONE_EVENT = re.compile(rb"^data: ?\[DONE\]\s*$", re.MULTILINE)
-# Everything from the first sign of an API key onwards, such as `Authorization: Bearer abc …`.
-_CREDENTIAL_AND_REST = re.compile(
-    r"(authorization|bearer|api.?key|\bsk-).*", re.IGNORECASE | re.DOTALL
-)
-_MISTAKEN_FOR_STREAMS = {
-    rb'"type"\s*:\s*"streamcheck"': "a recording with other text before its first line",
-    rb'"(object|type)"\s*:\s*"(chat\.completion|response|message)"': "a non-streamed reply",
-    rb'"messages"\s*:\s*\[': "a request",
-}
-"""Maps a pattern for a telltale field, such as `"object": "chat.completion"`, to what it shows."""
+_REPLY_ID = re.compile(rb'"id": ?"[^"]*+"')
+
+
+def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
+    """Return all that a file has to check, in order. Raises StreamcheckError if it has nothing."""
+    if streams := _read_clean(data, source):
+        return [*streams]
+    from streamcheck.sources.archives import is_archive
+    from streamcheck.sources.refusals import why_unreadable
+
+    if len(data) > MAX_PASTED_BYTES:
+        raise StreamcheckError(
+            f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: "
+            "copy the stream into a file of its own"
+        )
+    if is_archive(data):
+        return [*_read_exchanges(data, source, families)]
+    if found := _read_pasted(data, source, families):
+        return found
+    raise StreamcheckError(why_unreadable(data))
 
 
 def read_saved(data: bytes, source: str) -> Stream:
-    """Return the stream in a file. Raises StreamcheckError unless there is exactly one."""
-    stream = _read_clean(data, source) or _read_pasted(data, source)
-    if number := _second_stream_start(stream):
-        raise StreamcheckError(
-            f"chunk {number} belongs to a second stream: put each stream in its own file"
-        )
-    if stream.first_unreadable or _lacks_beginning(stream):
-        return replace(stream, is_excerpt=True)
+    """Return the stream of a file that is known to have exactly one."""
+    [stream] = read_saved_file(data, source, FamilyTable((), None))  # type: ignore[arg-type]
+    assert isinstance(stream, Stream)
     return stream
 
 
-def _read_clean(data: bytes, source: str) -> Stream | None:
-    """Read the data as a server's own bytes, or return None at the first sign that it is not."""
+def _read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
+    from streamcheck.sources.pasted.reading import read_pasted
+
+    is_binary = b"\0" in data[:256]  # A slow search would find nothing.
+    return [] if is_binary else read_pasted(data, source, families)
+
+
+def _read_exchanges(data: bytes, source: str, families: FamilyTable) -> list[Stream]:
+    """Read each response of an archive that answers a request to a model."""
+    from streamcheck.sources.archives import read_archive
+    from streamcheck.sources.refusals import why_unreadable
+
+    streams, unread = [], []
+    for body, response in read_archive(data):
+        asks_model = bool(body and body.keys() & {"messages", "prompt", "input", "contents"})
+        found = _read_clean(response, source)
+        if not found and (asks_model or response.lstrip().startswith(b"{")):
+            pasted = _read_pasted(response, source, families)
+            found = [each for each in pasted if isinstance(each, Stream)]
+        if not asks_model:  # Other services have errors and messages too.
+            found = [each for each in found if each.form in ("chunks", "reply")]
+        elif not found and b'"embedding"' not in response[:200]:
+            unread.append(response)
+        for stream in found:
+            request = Request(DIALECTS[stream.dialect].as_chat(body)) if body else stream.request
+            streams.append(replace(stream, request=request))
+    if not streams:
+        why = why_unreadable(unread[0]) if unread else "no request in it went to a model"
+        raise StreamcheckError(f"this cassette or HAR file has no reply that can be read: {why}")
+    return [replace(stream, unread_responses=len(unread)) for stream in streams]
+
+
+def _read_clean(data: bytes, source: str) -> list[Stream]:
+    """Read the data as a server's own bytes, or return nothing at the first sign that it is not."""
     if not (start := _CLEAN_START.match(data)):
-        return None
+        return []
     reader, chunks = Reader(), []
     for read in split_into_reads(data):
         new_chunks = reader.feed(read)
         if reader.ignored_lines or any(map(attrgetter("unreadable"), new_chunks)):
-            return None
+            return []
         chunks += new_chunks
     chunks += reader.finish()  # This may ignore a truncated last line, which a clean file can have.
-    stream = _build_stream(source, reader, chunks, reader.ignored_lines)
+    stream = stream_of_chunks(reader, chunks, source)
     # `Reader` takes every JSON line for an event, but in a log such a line may be anything.
-    is_json_log = start[1] == b'{"' and not all(map(_has_choices_or_usage, chunks))
+    is_json_lines = start[1] == b'{"'
+    is_json_log = is_json_lines and not all(map(_has_choices_or_usage, chunks))
     if not reader.recognised or is_json_log or _has_error_on_bare_line(stream, data):
-        return None
-    return stream
+        return []
+    if is_json_lines and chunks and dialect_of_reply(json_or_none(chunks[0].raw)):
+        return []
+    odd_events = list(islice(_odd_events(stream), _PROBLEM_CHUNKS_TO_SEARCH))
+    if any(is_reply and b"\n" + raw in data for raw, is_reply in odd_events):
+        return []
+    streams = _split(data, source) if odd_events or _may_be_several(stream) else [stream]
+    if not reader.ignored_lines:
+        return streams
+    before, _, last_line = data.rstrip().rpartition(b"\n")
+    is_truncated_event = last_line.startswith(b'{"' if is_json_lines else b"data:")
+    if not is_truncated_event or b"..." in last_line or "…".encode() in last_line:
+        return []
+    unread = [before.count(b"\n") + 2]
+    return [
+        replace(each, ignored_lines=reader.ignored_lines, unread_lines=unread) for each in streams
+    ]
 
 
 def _has_choices_or_usage(chunk: Chunk) -> bool:
@@ -82,67 +136,8 @@ def _has_error_on_bare_line(stream: Stream, data: bytes) -> bool:
     return any(b"\n" + chunk.raw in data for chunk in chunks if chunk.error)
 
 
-def _read_pasted(data: bytes, source: str) -> Stream:
-    from streamcheck.sources.pasted.curl import remove_curl_output
-    from streamcheck.sources.pasted.selection import find_stream
-
-    if b"\0" in data[:256]:  # The file is binary, so a slow search would find nothing.
-        raise StreamcheckError(why_not_a_stream(data))
-    if len(data) > MAX_PASTED_BYTES:
-        raise StreamcheckError(
-            f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: "
-            "copy the stream into a file of its own"
-        )
-    text, curl_lines = remove_curl_output(data)
-    pasted, reader = find_stream(text), Reader()
-    chunks = reader.decode_events(pasted.events[:_EVENTS_TO_RECOGNISE])
-    # Any text may mention `[DONE]`, so by itself it counts only as an event on a line of its own.
-    if not reader.recognised or not (chunks or (_DONE_EVENT.search(text) and b"{" not in text)):
-        raise StreamcheckError(why_not_a_stream(data))
-    chunks += reader.decode_events(pasted.events[_EVENTS_TO_RECOGNISE:])
-    stream = _build_stream(source, reader, chunks, pasted.ignored_lines + curl_lines)
-    if pasted.request:
-        stream = replace(stream, request=Request(reader.dialect.as_chat(pasted.request)))
-    return replace(stream, is_excerpt=pasted.has_omission, only_deltas=pasted.only_deltas)
-
-
-def _build_stream(source: str, reader: Reader, chunks: list[Chunk], ignored_lines: int) -> Stream:
-    return Stream(
-        source,
-        chunks,
-        Request(known=False),
-        dialect=reader.dialect.name,
-        sent_done=reader.sent_done,
-        ignored_lines=ignored_lines,
-    )
-
-
-def _lacks_beginning(stream: Stream) -> bool:
-    first = next((chunk for chunk in stream.chunks if chunk.choices), None)
-    if not first:
-        return False
-    sent = first.choices[0]
-    if stream.dialect == "completions":
-        # Only the prompt's IDs mark the first chunk, and they come only if token IDs do.
-        return bool(sent.token_ids) and not first.opens_stream
-    # Some servers send the role in every chunk, so a chunk with a role may still be a later one.
-    calls = sent.delta.tool_calls
-    starts_inside_call = bool(calls) and not (calls[0].id or calls[0].name)
-    return not first.opens_stream or starts_inside_call
-
-
-def _second_stream_start(stream: Stream) -> int | None:
-    """Return the number of a chunk that belongs to a second stream, if the file has one."""
-    if number := _chunk_of_another_dialect(stream):
-        return number
-    for entries in stream.by_choice.values():
-        if number := _chunk_of_another_reply(stream, entries):
-            return number
-    return None
-
-
-def _chunk_of_another_dialect(stream: Stream) -> int | None:
-    """Return the number of the first chunk that is an event of another dialect.
+def _odd_events(stream: Stream) -> Iterator[tuple[bytes, bool]]:
+    """Yield the events that are of another dialect, or are non-streamed replies, and which.
 
     The stream's decoder gets nothing out of such an event, so only empty chunks are parsed again.
     """
@@ -150,64 +145,32 @@ def _chunk_of_another_dialect(stream: Stream) -> int | None:
         sent = chunk.choices[0] if chunk.choices else None
         if sent and (sent.token_ids or any(sent.delta)):
             continue
-        dialect = dialect_of(json_or_none(chunk.raw))
-        if not dialect or dialect.name == stream.dialect:
-            continue
-        if {dialect.name, stream.dialect} != _COMPLETIONS_DIALECTS:
-            return chunk.number
-    return None
+        event = json_or_none(chunk.raw)
+        if dialect := dialect_of(event):
+            if {dialect.name, stream.dialect} not in ({stream.dialect}, _COMPLETIONS_DIALECTS):
+                yield chunk.raw, False
+        elif dialect_of_reply(event):
+            yield chunk.raw, True
 
 
-def _chunk_of_another_reply(stream: Stream, entries: Sequence[ChunkChoice]) -> int | None:
-    """Return the number of a chunk that follows one choice's finish and is from another reply.
-
-    A faulty server may also carry on after the finish, and that is for the rules to report. So a
-    chunk counts only if it opens a stream, or if its `id` shows that it is another reply's.
-    """
-    finish_index = next((n for n, sent in enumerate(entries) if sent.finish_reason), len(entries))
-    later_entries = entries[finish_index + 1 :]
-    later_chunks = [stream.chunks[sent.chunk - 1] for sent in later_entries]
-    # Empty chunks after the finish are normal, so with no more text only a second finish counts.
-    if not any(any(sent.delta) for sent in later_entries):
-        later_chunks = [chunk for chunk in later_chunks if _has_finish_reason(chunk)]
-    if not later_chunks:
-        return None
-    first = stream.chunks[entries[0].chunk - 1]
-    finish = stream.chunks[entries[finish_index].chunk - 1]
-    following = later_chunks[0]
-    # In chat the role opens a stream, but that proves nothing if it comes with a finish as well.
-    if following.opens_stream and not finish.opens_stream and not _has_finish_reason(following):
-        return following.number
-    if stream.dialect not in _COMPLETIONS_DIALECTS:
-        for chunk in later_chunks:
-            if chunk.opens_stream:
-                return chunk.number
-    first_id, finish_id, following_id = map(_reply_id, (first, finish, following))
-    if None in (first_id, finish_id, following_id):
-        return None
-    # Some servers give every chunk its own ID. The first chunk's ID then matches neither of these.
-    ids_name_replies = first_id in (finish_id, following_id)
-    return following.number if ids_name_replies and finish_id != following_id else None
+def _may_be_several(stream: Stream) -> bool:
+    """Rule out quickly that a file has several streams, as nearly every file has one."""
+    chunks = stream.chunks
+    if sum(map(attrgetter("opens_stream"), chunks)) > len(stream.by_choice):
+        return True
+    if not chunks or stream.dialect not in _COMPLETIONS_DIALECTS:
+        return stream.dialect == "ollama" or any(each.opens_stream for each in chunks[1:])
+    if not (reply_id := _REPLY_ID.search(chunks[0].raw)):
+        return any(each.opens_stream for each in chunks[1:])
+    raws = map(attrgetter("raw"), chunks)
+    return stream.is_excerpt or not all(map(bytes.__contains__, raws, repeat(reply_id[0])))
 
 
-def _has_finish_reason(chunk: Chunk) -> bool:
-    return any(sent.finish_reason for sent in chunk.choices)
+def _split(data: bytes, source: str) -> list[Stream]:
+    from streamcheck.sources.splitting import split_into_streams
 
-
-def _reply_id(chunk: Chunk) -> object:
-    event = json_or_none(chunk.raw)
-    return (event.get("id") or None) if isinstance(event, dict) else None
-
-
-def why_not_a_stream(data: bytes) -> str:
-    """Return an error message that says what the data is instead. It never quotes an API key."""
-    start = data[:65536].lstrip()[:4096]
-    if not start:
-        return "it is empty"
-    if b"delta: [Object]" in start:
-        return "Node printed each delta as [Object]: log JSON.stringify(chunk) instead"
-    for pattern, description in _MISTAKEN_FOR_STREAMS.items():
-        if re.search(pattern, start):
-            return f"this is {description}, not a stream"
-    opening = quote(_CREDENTIAL_AND_REST.sub("…", start.decode(errors="replace"))[:40])
-    return f"not a stream: no line holds a chunk (it starts {opening})"
+    reader = EventReader()
+    events = [event for read in split_into_reads(data) for event in reader.feed(read)]
+    events += reader.finish()
+    groups = ([events[n] for n in positions] for positions in split_into_streams(events))
+    return [stream for group in groups if (stream := stream_of_events(group, source))]

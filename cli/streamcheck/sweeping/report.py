@@ -60,14 +60,19 @@ class SweepReport:
     step_model: str
     tokenizer: str | None
     reply_can_occur: bool
+    stream: int
+    """Which of its file's streams this is, counted from 1."""
     fixed: list[dict[str, str]] = field(default_factory=list)
     """The faults of the baseline that were not found again."""
 
 
 def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> SweepReport:
     """`replay_options` are the options with which `replay` opens the same input and parser."""
+    if result.position.total > 1:
+        replay_options = [*replay_options, "--stream", str(result.position.number)]
     return SweepReport(
         source=result.source,
+        stream=result.position.number,
         parser=result.parser,
         schedules=result.schedules_run,
         planned=result.schedules_planned,

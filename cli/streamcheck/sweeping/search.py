@@ -16,6 +16,7 @@ from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
+from streamcheck.model.stream import Position
 from streamcheck.rules import RULES, schedule_mismatch
 from streamcheck.steps.models import SGLANG
 from streamcheck.steps.step_model import StepModel
@@ -72,6 +73,7 @@ class SweepResult(Struct, frozen=True):
     reply_can_occur: bool
     """False if the parser gives its engine a grammar under which no model can write this reply."""
     parser_seconds: float
+    position: Position
 
 
 def sweep_input(
@@ -98,6 +100,7 @@ def sweep_input(
     heat_map = _heat_map(runners)  # Before shrinking adds its own schedules to the results.
     return SweepResult(
         source=loaded.source,
+        position=loaded.position,
         parser=parser.name,
         faults=[fault for runner in runners for fault in _faults(runner, deadline)],
         schedules_run=done,

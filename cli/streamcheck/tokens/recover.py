@@ -124,6 +124,8 @@ def _with_pieces_decoded(stream: Stream, families: FamilyTable) -> Stream:
 
 def _best_token_source(stream: Stream, families: FamilyTable) -> AssignedTokens:
     as_sent = AssignedTokens(stream.by_choice, stream.token_table, stream.prompt)
+    if stream.has_logged_tokens:
+        return as_sent._replace(origin=TokenOrigin.LOGGED_TEXT)
     if any(stream.chunk_ids.values()):
         return as_sent
     if stream.final_ids.keys() & {choice for choice, sent in stream.by_choice.items() if sent}:

@@ -12,6 +12,7 @@ _TOKEN_ORIGINS = {
     TokenOrigin.FINAL_IDS: "recorded IDs, sent after the last chunk and decoded with {source}",
     TokenOrigin.LOGPROBS: "inferred IDs, from the logprobs",
     TokenOrigin.DELTAS: "inferred IDs, from writing the deltas back into markup, using {source}",
+    TokenOrigin.LOGGED_TEXT: "inferred IDs, from the text in the server's log, using {source}",
     TokenOrigin.RAW_TEXT: "inferred IDs, from the text, using {source}",
 }
 
@@ -44,13 +45,41 @@ def summary(analysis: Analysis) -> str:
 def how_it_was_read(analysis: Analysis) -> str:
     """Describe the dialect and what was left out, unless it is a complete chat stream."""
     stream = analysis.stream
-    if not stream or (stream.dialect == "chat" and not (stream.is_excerpt or stream.ignored_lines)):
+    if not stream:
         return ""
-    text = f"{count(len(stream.chunks), 'chunk')} of {DIALECTS[stream.dialect].title}"
+    is_usual = (stream.dialect, stream.form) == ("chat", "chunks") and not stream.pasted_twin
+    if is_usual and not (stream.is_excerpt or stream.ignored_lines):
+        return ""
+    title, length = DIALECTS[stream.dialect].title, len(stream.chunks)
+    text = {
+        "chunks": f"{count(length, 'chunk')} of {title}",
+        "choices": f"the choices of {count(length, 'chunk')}",
+        "deltas": f"the deltas of {count(length, 'chunk')}",
+        "vLLM's log": f"{count(length, 'chunk')} from vLLM's log",
+        "reply": f"a non-streamed reply of {title}",
+        "part of a reply": "a part of a non-streamed reply",
+        "error": "an error message",
+    }[stream.form]
     text += ", treated as an excerpt" if stream.is_excerpt else ""
+    text += ", with the generated text from the log" if stream.has_logged_tokens else ""
+    text += ", and a non-streamed reply as its twin" if stream.pasted_twin else ""
     return text + (
         f"; {count(stream.ignored_lines, 'line')} ignored" if stream.ignored_lines else ""
     )
+
+
+def what_was_not_understood(analysis: Analysis) -> str:
+    stream = analysis.stream
+    if stream and (lines := stream.unread_lines):
+        where = (
+            f"line {lines[0]}"
+            if len(lines) == 1
+            else f"{len(lines):,} lines, from line {lines[0]},"
+        )
+        return f"{where} could not be understood"
+    if stream and stream.unread_responses:
+        return f"{count(stream.unread_responses, 'other response')} in the file could not be read"
+    return ""
 
 
 def server_parsers(analysis: Analysis) -> str:

@@ -40,10 +40,13 @@ def show_skipped(out: Terminal, skipped: Sequence[Skipped]) -> None:
         out.paragraph(f"{', '.join(rules)}: {reason}", "dim", prefix=Text("skipped  ", "dim"))
 
 
-def tally(findings: Sequence[Finding]) -> Text:
-    """Return, for example, "3 errors, 2 notes" or "no faults found, 2 notes"."""
+def tally(findings: Sequence[Finding], without_faults: Text | None = None) -> Text:
+    """Return, for example, "3 errors, 2 notes" or "no faults found, 2 notes".
+
+    `without_faults` replaces "no faults found" where that would claim too much.
+    """
     counts = Counter(finding.severity for finding in findings)
     phrases = [Text(count(counts[s], s), SEVERITY_STYLES[s]) for s in SEVERITIES if counts[s]]
     if not counts["error"] and not counts["warning"]:
-        phrases.insert(0, Text("no faults found", "green"))
+        phrases.insert(0, without_faults or Text("no faults found", "green"))
     return Text(", ").join(phrases)

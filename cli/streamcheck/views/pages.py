@@ -22,8 +22,16 @@ _SENDERS = {Stream: "server", StepRecording: "engine", RawText: "steps"}
 
 
 def show_check(out: Terminal, analysis: Analysis) -> None:
-    source = visible(analysis.loaded.source)
-    out.paragraph(Text.assemble((source, "bold"), ": ", _verdict(analysis.result)))
+    if isinstance(analysis.loaded, RawText):
+        from streamcheck.views.plain_output import show_plain_output
+
+        show_plain_output(out, analysis, _name(analysis))
+        return
+    out.paragraph(Text.assemble(_name(analysis), ": ", _verdict(analysis)))
+    if analysis.stream and analysis.stream.form == "error":  # It has no reply for the other rules.
+        show_findings(out, analysis.result.findings, several_choices=False)
+        _show_facts(out, {"read": facts.how_it_was_read(analysis)}, width=9)
+        return
     _show_result(out, analysis.result)
     has_own_steps = not analysis.stream and not analysis.tokens.problem
     lines = {
@@ -45,7 +53,7 @@ def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | N
     out.line()
     if not analysis.has_what_if:
         sender = _SENDERS[type(analysis.loaded)]
-        out.paragraph(Text.assemble((sender, "bold"), ": ", _verdict(analysis.result)))
+        out.paragraph(Text.assemble((sender, "bold"), ": ", _verdict(analysis)))
     _show_result(out, analysis.shown_result)
     show_replay_verdicts(out, analysis)
     for replay in analysis.replays:
@@ -85,8 +93,17 @@ def _show_result(out: Terminal, result: CheckResult) -> None:
     show_skipped(out, result.skipped)
 
 
-def _verdict(result: CheckResult) -> Text:
-    return tally(result.findings) + _caveat(result)
+def _name(analysis: Analysis) -> Text:
+    return Text.assemble((visible(analysis.loaded.source), "bold"), str(analysis.loaded.position))
+
+
+def _verdict(analysis: Analysis) -> Text:
+    result, stream = analysis.result, analysis.stream
+    if unread := facts.what_was_not_understood(analysis):
+        verdict = tally(result.findings, Text("nothing wrong in what was read", "yellow"))
+        return verdict + Text(f", but {unread}", "yellow")
+    is_error = stream and stream.form == "error"
+    return tally(result.findings) + (Text() if is_error else _caveat(result))
 
 
 def _caveat(result: CheckResult) -> Text:
@@ -111,9 +128,7 @@ def _remarks(replay: Replay) -> Iterator[str | tuple[str, str]]:
 
 
 def _show_header(out: Terminal, analysis: Analysis) -> None:
-    out.paragraph(
-        Text.assemble((visible(analysis.loaded.source), "bold"), ": ", facts.summary(analysis))
-    )
+    out.paragraph(Text.assemble(_name(analysis), ": ", facts.summary(analysis)))
     # Inferred parsers are shown with the family and its reason, so that is not said twice.
     family = "" if analysis.config_inferred_from else facts.family(analysis)
     tokens = f"{facts.origin_of_tokens(analysis)}; {facts.origin_of_steps(analysis)}"

@@ -33,10 +33,12 @@ class Summary:
         self._finding_counts: Counter[_SeverityAndRule] = Counter()
         self._stream_counts: Counter[_SeverityAndRule] = Counter()
         self._first_source: dict[_SeverityAndRule, str] = {}
+        self._partly_read_count = 0
+        """How many streams have no fault, but are in a file that was not all understood."""
         self.ignored_count = 0
         """How many findings `--ignore` removed."""
 
-    def add(self, source: str, findings: Sequence[Finding]) -> None:
+    def add(self, source: str, findings: Sequence[Finding], *, is_partly_read: bool) -> None:
         keys = [(finding.severity, finding.rule) for finding in findings]
         self._finding_counts.update(keys)
         self._stream_counts.update(set(keys))
@@ -44,6 +46,7 @@ class Summary:
             self._first_source.setdefault(key, source)
         worst = min((severity for severity, _ in keys), key=SEVERITIES.index, default=None)
         self._streams_by_worst_severity[worst] += 1
+        self._partly_read_count += is_partly_read and worst in (None, "note")
 
     def show(self, out: Terminal, omissions: Omissions) -> None:
         """Print the summary. For a single stream it would repeat the findings, and is left out."""
@@ -63,7 +66,8 @@ class Summary:
         groups = {
             "with errors": streams["error"],
             "with warnings": streams["warning"],
-            "with no fault": streams["note"] + streams[None],
+            "with no fault": streams["note"] + streams[None] - self._partly_read_count,
+            "read only in part": self._partly_read_count,
             "not read": omissions.unreadable,
             "in progress": omissions.in_progress,
         }

@@ -76,6 +76,8 @@ class BlockTracker:
         self.has_reasoning_block = False
         self.answer_start = 0
         """The number of the latest chunk before which any content was not the final answer."""
+        self.closed_call: int | None = None
+        """The position of the tool call that the current event closes."""
         self.calls: list[Block] = []
         self.open_blocks: dict[Block, None] = {}
         """A set that keeps the order in which the blocks opened."""
@@ -91,6 +93,7 @@ class BlockTracker:
 
     def start_event(self, event_type: str, chunk_number: int) -> None:
         self._event_type, self._chunk_number = event_type, chunk_number
+        self.closed_call = None
         if self._ending_event:
             self.report_out_of_order(
                 "comes after $ending, where clients stop reading", ending=self._ending_event
@@ -219,6 +222,7 @@ class BlockTracker:
             self.report_out_of_order("closes $block a second time", block=block.label)
         self.open_blocks.pop(block, None)
         self._deliver_initial_arguments(block)
+        self.closed_call = block.call_index
 
     def end_stream(self, *, complete: bool) -> None:
         """End the stream. Blocks may still be open only if the reply is not `complete`."""

@@ -96,3 +96,25 @@ def dialect_of(event: object) -> Dialect | None:
         case {"done": bool(), "message": dict()} | {"done": bool(), "response": str()}:
             return DIALECTS["ollama"]
     return None
+
+
+def dialect_of_reply(body: object) -> Dialect | None:
+    """Return the dialect of a parsed non-streamed reply, or None if it is not one.
+
+    In text completions and in Ollama's API, a reply has the shape of a stream's last event. So
+    such an event is a reply only if it stands alone.
+    """
+    match body:
+        case {"choices": [{"message": dict()} as choice, *_]} if not choice.get("delta"):
+            return DIALECTS["chat"]
+        case {"choices": [{"text": str(), "finish_reason": str()}, *_], "usage": dict()}:
+            return DIALECTS["completions"]
+        case {"type": "message", "content": list(), **rest} if "status" not in rest:
+            return DIALECTS["messages"]
+        case {"role": "assistant", "content": list(), "stop_reason": _}:
+            return DIALECTS["messages"]
+        case {"object": "response", "output": list()} | {"output": [{"type": str()}, *_]}:
+            return DIALECTS["responses"]
+        case {"done": True, "message": dict()} | {"done": True, "response": str()}:
+            return DIALECTS["ollama"]
+    return None

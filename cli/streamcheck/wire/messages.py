@@ -140,6 +140,7 @@ class _Decoder:
             raw=data,
             opens_stream=event.type == "message_start",
             closes_stream=event.type == "message_stop",
+            closed_call=tracker.closed_call,
             findings=findings,
             has_other_output=tracker.has_other_output,
             has_reasoning_block=tracker.has_reasoning_block,
@@ -231,10 +232,19 @@ def decode_reply(body: bytes) -> Chunk:
         choice=0,
         delta=delta,
         finish_reason=standard_finish_reason(reply.stop_reason),
+        native_finish_reason=reply.stop_reason,
         stop_reason=reply.stop_sequence,
     )
     tokens = reply.usage.output_tokens if reply.usage else None
-    return Chunk(0, choices=(choice,), completion_tokens=tokens, model=reply.model, raw=body)
+    return Chunk(
+        0,
+        choices=(choice,),
+        completion_tokens=tokens,
+        model=reply.model,
+        raw=body,
+        has_other_output=tracker.has_other_output,
+        has_reasoning_block=tracker.has_reasoning_block,
+    )
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:

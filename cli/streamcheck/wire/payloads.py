@@ -117,8 +117,19 @@ def _repair_finding(data: bytes, number: int, *, had_lone_surrogate: bool) -> Fi
 
 def error_message(body: bytes) -> str:
     """Return the message of a server's error on one line, or the body if its shape is unknown."""
-    text = _error_message_field(json_or_none(body)) or body.decode(errors="replace")
-    return " ".join(text.split())
+    return " ".join(_error_text(body).split())
+
+
+def full_error_message(body: bytes) -> str:
+    """Return the message with its line breaks, and with the output that Groq puts beside it."""
+    match json_or_none(body):
+        case {"error": {"failed_generation": str(output)}} | {"failed_generation": str(output)}:
+            return "failed_generation: " + _LONE_SURROGATE.sub("\ufffd", output)
+    return _error_text(body)
+
+
+def _error_text(body: bytes) -> str:
+    return _error_message_field(json_or_none(body)) or body.decode(errors="replace")
 
 
 def is_bare_error(data: bytes) -> bool:

@@ -183,6 +183,7 @@ class _Decoder:
             raw=data,
             opens_stream=event.type == "response.created",
             closes_stream=bool(ending),
+            closed_call=self._tracker.closed_call,
             findings=findings,
             has_other_output=self._tracker.has_other_output,
             has_reasoning_block=self._tracker.has_reasoning_block,
@@ -453,8 +454,17 @@ def decode_reply(body: bytes) -> Chunk:
     delta, _ = tracker.finish_event()
     finish_reason = _finish_reason(response, response.status, has_calls=bool(tracker.calls))
     choice = ChunkChoice(chunk=0, choice=0, delta=delta, finish_reason=finish_reason)
-    tokens = response.usage.output_tokens if response.usage else None
-    return Chunk(0, choices=(choice,), completion_tokens=tokens, model=response.model, raw=body)
+    usage, kinds = response.usage or _Usage(), {item.kind for item in response.output or ()}
+    return Chunk(
+        0,
+        choices=(choice,),
+        completion_tokens=usage.output_tokens,
+        reasoning_tokens=(usage.output_tokens_details or _TokenDetails()).reasoning_tokens,
+        model=response.model,
+        raw=body,
+        has_other_output="other" in kinds,
+        has_reasoning_block="reasoning" in kinds,
+    )
 
 
 def as_chat(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,26 @@
-"""Finds a stream's events in text that was logged, printed or pasted.
+"""Finds the evidence in text that was logged, printed or pasted.
 
 Such text is rarely what the server sent. Its lines may have a log's prefix or a Markdown quote
-mark, an event may be spread over several lines, and it may have been printed by Python:
+mark, an object may be spread over several lines, and it may be only a part of a chunk or a reply:
 
     10:15:00 DEBUG data: {"choices": [{"delta": {"content": "Hi"}}]}
-    > ChatCompletionChunk(choices=[Choice(delta=ChoiceDelta(content='Hi'))])
+    > ChoiceDeltaToolCall(index=0, function=ChoiceDeltaToolCallFunction(arguments='{"a'))
+    "message": {"content": "Hi</think>", ...},   <-- why is that here?
 
-So no log format is parsed as such. The text is searched for anything that could be an event:
+So no library's format is parsed as such. The text is searched for objects, and each is recognised
+by its shape. `reading.py` runs these stages:
 
 1. `curl.py` removes curl's own output, which can land in the middle of an event.
-2. `scanning.py` finds snippets: bracketed values, string literals and SSE fields, whatever comes
-   before or after them on their lines.
-3. `selection.py` parses each snippet as JSON or, with `reprs.py`, as a Python repr. It then decides
-   which of them are the stream's events, and returns those as JSON for `wire.Reader` to decode.
+2. `vllm_log.py` and `llama_log.py` take the lines of those servers' logs that are not objects.
+3. `scanning.py` finds snippets: bracketed values, string literals and SSE fields.
+4. `collecting.py` parses each with `values.py`, and asks `shapes.py` what it is.
+5. `grouping.py` sorts those pieces into streams and replies. `parts.py` joins printed deltas and
+   calls for it, and `shortened.py` mends the events that have `...` in them.
+6. `quoting_errors.py` finds the error messages that quote a model's output.
+7. If there is nothing else, `plain_output.py` looks for a model's own markup.
 
-Nothing in the text is ever evaluated. All this is much slower than `wire.Reader` alone, so
-`saved.py` uses it only for a file that is not a clean stream.
+A line that looks like evidence and is in none of the results is counted, so that the verdict can
+say so. Nothing in the text is ever evaluated, and each stage takes time in proportion to its
+length. All this is much slower than `wire.Reader` alone, so `saved.py` uses it only for a file that
+is not a clean stream.
 """

@@ -1,0 +1,70 @@
+"""Says which parser reads a format on each server.
+
+A format's first name is vLLM's. The other tables hold the names of SGLang 1.0.1 and Ollama 0.24.0,
+by vLLM's name for the same format. llama.cpp has no names: it works from the chat template.
+"""
+
+from streamcheck_parsers.formats import CallFormat, ReasoningFormat
+
+_SGLANG_REASONING = {
+    "deepseek_r1": "deepseek-r1",
+    "deepseek_v3": "deepseek-v3",
+    "deepseek_v4": "deepseek-v4",
+    "deepseek_v41": "deepseek-v41",
+    "glm47": "glm45",
+    "minimax_m2": "minimax",
+    "minimax_m3": "minimax-m3",
+    "nemotron_v3": "nemotron_3",
+    "openai_gptoss": "gpt-oss",
+    **{name: name for name in ("gemma4", "glm45", "kimi_k2", "kimi_k3", "mistral", "qwen3")},
+    **{name: name for name in ("cohere_command4", "step3", "step3p5")},
+}
+_SGLANG_CALLS = {
+    "deepseek_v3": "deepseekv3",
+    "deepseek_v31": "deepseekv31",
+    "deepseek_v32": "deepseekv32",
+    "deepseek_v4": "deepseekv4",
+    "deepseek_v41": "deepseekv41",
+    "glm45": "glm",
+    "hermes": "qwen",
+    "internlm": "interns1",
+    "llama3_json": "llama3",
+    "llama4_pythonic": "pythonic",
+    "minimax_m2": "minimax-m2",
+    "minimax_m3": "minimax-m3",
+    "openai": "gpt-oss",
+    "qwen3_xml": "qwen3_coder",
+    **{name: name for name in ("gemma4", "glm47", "kimi_k2", "kimi_k3", "lfm2", "mistral")},
+    **{name: name for name in ("cohere_command4", "pythonic", "step3", "step3p5")},
+}
+_OLLAMA = {
+    "deepseek_v31": "deepseek3",
+    "functiongemma": "functiongemma",
+    "gemma4": "gemma4",
+    "glm47": "glm-4.7",
+    "hermes": "qwen3",
+    "lfm2": "lfm2",
+    "mistral": "ministral",
+    "olmo3": "olmo3",
+    "openai": "harmony",
+    "qwen3_xml": "qwen3-coder",
+}
+"""Ollama has one parser for both, so this goes by the format of the calls."""
+
+
+def parser_options(reasoning: ReasoningFormat | None, calls: CallFormat | None) -> dict[str, str]:
+    """Return, for each server that is known to read these formats, how to turn its parsers on."""
+    reasoning_name, call_name = (each.names[0] if each else "" for each in (reasoning, calls))
+    vllm = [f"--reasoning-parser {reasoning_name}"] if reasoning_name else []
+    vllm += [f"--enable-auto-tool-choice --tool-call-parser {call_name}"] if call_name else []
+    sglang = {
+        "--reasoning-parser": _SGLANG_REASONING.get(reasoning_name),
+        "--tool-call-parser": _SGLANG_CALLS.get(call_name),
+    }
+    options = {
+        "vLLM": " ".join(vllm),
+        "SGLang": " ".join(f"{flag} {name}" for flag, name in sglang.items() if name),
+        "llama.cpp": "--jinja, with the model's own chat template",
+        "Ollama": f"PARSER {_OLLAMA[call_name]}" if call_name in _OLLAMA else "",
+    }
+    return {server: text for server, text in options.items() if text}

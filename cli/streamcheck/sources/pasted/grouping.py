@@ -1,0 +1,247 @@
+"""Groups a text's pieces into streams and replies, and gives each its request and its twin."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamcheck.model.arguments import is_shortened
+from streamcheck.model.output import Output
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Stream
+from streamcheck.sources.assembling import leaving_unchecked, stream_of_events, stream_of_reply
+from streamcheck.sources.pasted.collecting import Piece
+from streamcheck.sources.pasted.parts import join_parts
+from streamcheck.sources.pasted.shortened import with_gaps_filled
+from streamcheck.sources.splitting import split_into_streams
+from streamcheck.wire import DIALECTS
+from streamcheck.wire.dialects import dialect_of_reply
+from streamcheck.wire.payloads import json_or_none
+
+_LINES_TO_END_OF_EVENT = 2
+_NEIGHBOURS = 4
+"""A copy of a stream is looked for among this many streams on each side of it."""
+
+
+class Found(NamedTuple):
+    """A stream or a reply, with the pieces that it was made of."""
+
+    stream: Stream
+    pieces: Sequence[Piece]
+
+    @property
+    def lines(self) -> range:
+        return range(self.pieces[0].lines.start, self.pieces[-1].lines.stop)
+
+
+def group_pieces(pieces: Sequence[Piece], source: str) -> tuple[list[Found], list[Piece]]:
+    """Return the streams and replies in order, and the pieces that only repeat one of them."""
+    omissions = [piece.lines.start for piece in pieces if piece.kind == "omission"]
+    runs, part_runs = _runs_of_events(pieces), list(join_parts(pieces))
+    runs += [run for run in part_runs if run[0].kind == "delta"]
+    streams = [found for run in runs for found in _streams_in(run, omissions, source)]
+    streams.sort(key=lambda found: found.lines.start)
+    whole = [piece for piece in pieces if piece.kind == "reply"]
+    messages = [run[0] for run in part_runs if run[0].kind == "message"]
+    everything = [*streams, *(_reply(piece, source) for piece in (*whole, *messages))]
+    everything.sort(key=lambda found: found.lines.start)
+    is_fragment = [*map(_is_end_of_event, everything, everything[1:]), False]
+    kept, repeats = _without_copies(
+        [f for f, no in zip(everything, is_fragment, strict=False) if not no]
+    )
+    turns = [piece.lines.start for piece in pieces if piece.kind == "other turn"]
+    if others := [found for found in kept if not _is_aside(found, turns)]:
+        repeats += [p for found in kept if _is_aside(found, turns) for p in found.pieces]
+        kept = others
+    return _with_requests(kept, [piece for piece in pieces if piece.kind == "request"]), repeats
+
+
+def _runs_of_events(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """Sort the events by how they were printed, and give each run its `[DONE]` and its errors.
+
+    An error that comes before a stream, or inside it but printed differently, most likely belongs
+    to another request.
+    """
+    runs: dict[str, list[Piece]] = defaultdict(list)
+    last_event_lines = {p.printed_as: p.lines.start for p in pieces if p.kind == "event"}
+    latest: str | None = None
+    for piece in pieces:
+        is_own_error = piece.kind == "error" and piece.printed_as.startswith("sse")
+        if piece.kind in ("event", "unknown event") or is_own_error:
+            latest = piece.printed_as
+            runs[latest].append(piece)
+        elif piece.kind == "done":
+            runs["sse" if "sse" in runs or latest is None else latest].append(piece)
+        elif piece.kind == "error" and latest:
+            is_after = piece.lines.start >= last_event_lines.get(latest, 0)
+            if is_after or piece.printed_as == latest:
+                runs[latest].append(piece)
+    return list(runs.values())
+
+
+def _streams_in(run: list[Piece], omissions: list[int], source: str) -> Iterator[Found]:
+    for positions in split_into_streams([(piece.data, piece.event_name) for piece in run]):
+        pieces = with_gaps_filled([run[position] for position in positions])
+        if len(pieces) == 1 and pieces[0].printed_as != "sse" and _is_reply(pieces[0]):
+            yield _reply(pieces[0], source)
+            continue
+        stream = stream_of_events([(piece.data, piece.event_name) for piece in pieces], source)
+        if not stream:
+            continue
+        first, last = pieces[0].lines.start, pieces[-1].lines.start
+        has_omission = bisect_right(omissions, first) < bisect_left(omissions, last)
+        if has_omission:
+            stream = replace(stream, has_gap=True, is_excerpt=True)
+        if pieces[0].kind == "delta":
+            shows_finish = any(piece.shape.shows_finish for piece in pieces)
+            stream = replace(stream, form="choices" if shows_finish else "deltas")
+        yield Found(_allowing_for_losses(stream, pieces), pieces)
+
+
+def _is_reply(piece: Piece) -> bool:
+    return piece.kind == "event" and dialect_of_reply(json_or_none(piece.data)) is not None
+
+
+def _reply(piece: Piece, source: str) -> Found:
+    if piece.kind == "message":
+        stream = stream_of_reply(piece.data, DIALECTS["chat"], source, "part of a reply")
+    else:
+        dialect = dialect_of_reply(json_or_none(piece.data)) or DIALECTS["chat"]
+        stream = stream_of_reply(piece.data, dialect, source)
+    return Found(_allowing_for_losses(stream, [piece]), [piece])
+
+
+def _allowing_for_losses(stream: Stream, pieces: Sequence[Piece]) -> Stream:
+    """Skip the rules that would blame the server for what the person or the program left out."""
+    unread = [piece.lines.start + 1 for piece in pieces if piece.is_damaged]
+    if any(piece.lacks_text or piece.is_damaged for piece in pieces):
+        stream = replace(stream, has_gap=True, is_excerpt=True)
+    outputs = [Output(choice, sent) for choice, sent in stream.by_choice.items()]
+    calls = [call for output in outputs for call in output.calls]
+    if any(piece.is_shortened for piece in pieces):
+        stream = replace(stream, is_excerpt=True)
+        if not all(output.finish_reason for output in outputs) and not stream.problem_chunks:
+            stream = leaving_unchecked(
+                stream, "the finish reason may have been left out", "aborted"
+            )
+        if not all(call.id for call in calls):
+            stream = leaving_unchecked(
+                stream, "a call's ID may have been left out", "call-identity"
+            )
+    has_short_id = any(call.id and call.id.endswith(("...", "…")) for call in calls)
+    if has_short_id or not all(piece.shape.shows_call_ids for piece in pieces):
+        stream = leaving_unchecked(stream, "the calls' IDs are not shown", "call-identity")
+    broken = [call for call in calls if call.arguments.text and is_shortened(call.arguments.text)]
+    if broken:
+        reason = 'the arguments were shortened with "...": paste all of them'
+        stream = leaving_unchecked(stream, reason, "invalid-arguments", "wrong-arguments")
+        unread.append(pieces[min(broken[0].arguments.chunks[-1], len(pieces)) - 1].lines.start + 1)
+    return replace(stream, unread_lines=unread)
+
+
+def _is_end_of_event(found: Found, following: Found) -> bool:
+    """A paste may start inside an event. What is left of that is not another stream."""
+    is_next_line = following.lines.start - found.lines.stop <= _LINES_TO_END_OF_EVENT
+    stream = following.stream
+    starts_midway = stream.form == "chunks" and stream.is_excerpt
+    is_single = len(found.pieces) == 1 and found.stream.is_streamed
+    return is_single and is_next_line and starts_midway and not found.stream.has_error_event
+
+
+def _texts(stream: Stream) -> tuple[str, str, str]:
+    outputs = [Output(choice, sent) for choice, sent in stream.by_choice.items()]
+    return (
+        "".join(output.reasoning for output in outputs),
+        "".join(output.content for output in outputs),
+        "".join(call.name + call.arguments.text for output in outputs for call in output.calls),
+    )
+
+
+def _without_copies(everything: list[Found]) -> tuple[list[Found], list[Piece]]:
+    """Drop what only repeats a neighbour: a chunk that was logged twice, or a client's summary."""
+    if len(everything) == 1:
+        return everything, []
+    texts = [_texts(found.stream) for found in everything]
+    dropped: set[int] = set()
+    for n, found in enumerate(everything):
+        for other_n in range(max(n - _NEIGHBOURS, 0), min(n + _NEIGHBOURS + 1, len(everything))):
+            other = everything[other_n]
+            if other_n == n or other_n in dropped:
+                continue
+            pairs = list(zip(texts[n], texts[other_n], strict=True))
+            if found.stream.form == "part of a reply":
+                is_same = all(own in ("", theirs) for own, theirs in pairs)
+                is_copy = is_same and _rank(found) <= _rank(other)
+            else:
+                is_copy = _is_interleaved(found, other) and all(a in b for a, b in pairs)
+                is_copy &= texts[n] != texts[other_n] or _rank(found) <= _rank(other)
+            if is_copy:
+                dropped.add(n)
+                break
+    kept = [found for n, found in enumerate(everything) if n not in dropped]
+    return kept, [piece for n in dropped for piece in everything[n].pieces]
+
+
+def _is_interleaved(one: Found, other: Found) -> bool:
+    overlaps = one.lines.start <= other.lines.stop and other.lines.start <= one.lines.stop
+    are_streams = one.stream.is_streamed and other.stream.is_streamed
+    return overlaps and are_streams and one.pieces[0].printed_as != other.pieces[0].printed_as
+
+
+def _rank(found: Found) -> tuple[bool, bool, bool, int]:
+    """Of two copies, the one nearer to the wire ranks higher."""
+    first = found.pieces[0]
+    is_whole = first.kind not in ("delta", "message")
+    return is_whole, first.printed_as == "sse", first.shape.shows_finish, len(found.pieces)
+
+
+def _is_aside(found: Found, turn_lines: Sequence[int]) -> bool:
+    """Say whether a message is only context: a vague one, or an earlier turn of a conversation."""
+    first = found.pieces[0]
+    if first.kind != "message":
+        return False
+    after = bisect_left(turn_lines, found.lines.start)
+    is_answered = after < len(turn_lines) and turn_lines[after] <= found.lines.stop + 1
+    is_plain_turn = not (first.shape.shows_finish or first.shape.value["delta"].get("tool_calls"))
+    return first.shape.is_vague or (is_answered and is_plain_turn)
+
+
+def _with_requests(everything: list[Found], requests: list[Piece]) -> list[Found]:
+    """A request goes with the next stream or reply, unless another request comes between them."""
+    requests = [piece for piece in requests if not (piece.is_damaged or piece.is_shortened)]
+    result = list(everything)
+    for is_streamed in (True, False):
+        own = [p for p in requests if (p.shape.value.get("stream") is True) == is_streamed]
+        takers = [n for n, found in enumerate(result) if found.stream.is_streamed == is_streamed]
+        starts, taken = [piece.lines.start for piece in own], 0
+        for n in takers:
+            stream, pieces = result[n]
+            before = bisect_right(starts, result[n].lines.start)
+            if before - taken == 1 or len(own) == len(takers) == 1:
+                body = DIALECTS[stream.dialect].as_chat(own[taken].shape.value)
+                result[n] = Found(replace(stream, request=Request(body)), pieces)
+            taken = before
+    return result
+
+
+def with_twins(everything: list[Found]) -> list[Found]:
+    """Make one of a stream and a non-streamed reply, if the text has just those two."""
+    streams = [found for found in everything if found.stream.is_streamed]
+    if len(everything) != 2 or len(streams) != 1 or not any(streams[0].stream.by_choice.values()):
+        return everything
+    [(stream, pieces)], [reply] = streams, [f for f in everything if not f.stream.is_streamed]
+    twin = reply.stream
+    if stream.model and twin.model and stream.model != twin.model:
+        return everything
+    is_whole_message = twin.form == "reply" or reply.pieces[0].shape.wrapping > 0
+    stream = replace(
+        stream,
+        twin=twin.chunks[0] if is_whole_message else None,
+        pasted_twin=twin,
+        unread_lines=[*stream.unread_lines, *twin.unread_lines],
+    )
+    if twin.has_gap:
+        stream = leaving_unchecked(stream, "the non-streamed reply is shortened", "twin-mismatch")
+    return [Found(stream, sorted([*pieces, *reply.pieces], key=lambda piece: piece.lines.start))]

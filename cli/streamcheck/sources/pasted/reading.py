@@ -1,0 +1,142 @@
+"""Runs the stages that find the evidence in a text, and accounts for every line of it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from streamcheck.detect.quotations import find_quotation
+from streamcheck.model.inputs import PlainOutput
+from streamcheck.model.stream import Stream
+from streamcheck.sources.assembling import stream_of_events
+from streamcheck.sources.pasted.collecting import Piece, collect_pieces, split_lines
+from streamcheck.sources.pasted.curl import remove_curl_output
+from streamcheck.sources.pasted.grouping import Found, group_pieces, with_twins
+from streamcheck.sources.pasted.llama_log import read_tasks, with_logged_tokens
+from streamcheck.sources.pasted.plain_output import (
+    find_plain_outputs,
+    has_bare_markup,
+)
+from streamcheck.sources.pasted.quoting_errors import find_quoting_errors
+from streamcheck.sources.pasted.vllm_log import read_vllm_log
+from streamcheck.sources.refusals import without_api_keys
+from streamcheck.wire.payloads import full_error_message
+from streamcheck_parsers.family_table import FamilyTable
+
+# A line such as `],` or `> `, which is not worth counting as an ignored line.
+_ONLY_PUNCTUATION = re.compile(r"[\s>\[\],]*+")
+# A field of a chunk or a reply, with the start of its value, or a line of one of the known logs.
+_LOOKS_LIKE_EVIDENCE = re.compile(
+    r"""\b(?:choices|delta|tool_?[cC]alls|finish_?[rR]eason|reasoning_content|arguments|partial_json)
+        (?:\\*+["'”]\s*+:\s*+|=|:\ )(?:[\[{]|\\*+["'“]|[A-Z]\w++\()
+      | ^[>\s]*+data:\ ?[{\["'] | Generated\ response\ \S++\ \(""",
+    re.VERBOSE,
+)
+_DONE_EVENT = re.compile(r"data: ?\[DONE\]\s*")
+_UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
+
+
+def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
+    """Return each stream, reply, error or plain output in a text, in order of first appearance."""
+    data, curl_line_count = remove_curl_output(data)
+    lines = split_lines(data)
+    from_logs = read_vllm_log(lines, source)
+    tasks = read_tasks(lines)
+    everything, understood = _find_objects(lines, source, families)
+    everything, task_outputs = with_logged_tokens(everything, tasks)
+    everything = everything if tasks else with_twins(everything)
+    results = [*from_logs, *((output.first_line, output) for output in task_outputs)]
+    results += [(found.lines.start, found.stream) for found in everything]
+    if not from_logs and everything and all(map(_is_blank, everything)):
+        return []
+    if not results:
+        outputs = find_plain_outputs(lines, families)
+        return [each._replace(text=without_api_keys(each.text)) for each in outputs]
+
+    used = [piece for found in everything for piece in found.pieces]
+    left = _without(lines, used + [piece for piece in understood if piece.kind == "sse_field"])
+    ignored = curl_line_count + sum(not _ONLY_PUNCTUATION.fullmatch(line) for line in left)
+    unsupported = {piece.lines.start for piece in understood if piece.kind == "unsupported"}
+    left = _without(left, [piece for piece in understood if piece.kind != "unsupported"])
+    # A server's log has markup in its chat template and its grammars, and that is no evidence.
+    is_server_log = bool(from_logs or tasks)
+    unread = [
+        number + 1
+        for number, line in enumerate(left)
+        if line
+        and (
+            number in unsupported
+            or (_LOOKS_LIKE_EVIDENCE.search(line) and not (tasks and "data:" not in line))
+            or (not is_server_log and has_bare_markup(line, families))
+        )
+    ]
+    results.sort(key=lambda result: result[0])
+    return [_accounted(each, ignored, unread) for _, each in results]
+
+
+def _is_blank(found: Found) -> bool:
+    """Say whether all of a reply's text was hidden, or was in what could not be understood."""
+    stream = found.stream
+    has_text = any(any(sent.delta) for chunk in stream.chunks for sent in chunk.choices)
+    return bool(stream.unread_lines) and not (has_text or stream.has_error_event)
+
+
+def _accounted(each: Stream | PlainOutput, ignored: int, unread: list[int]) -> Stream | PlainOutput:
+    if isinstance(each, PlainOutput):
+        return each
+    lines = sorted({*unread, *each.unread_lines}) if each.unread_lines else unread
+    return replace(each, ignored_lines=ignored, unread_lines=lines)
+
+
+def _find_objects(
+    lines: list[str], source: str, families: FamilyTable
+) -> tuple[list[Found], list[Piece]]:
+    """Return the streams, replies and errors, and the other pieces that were understood."""
+    pieces = collect_pieces(lines, reads_broken_events=False)
+    kinds = {piece.kind for piece in pieces}
+    if "unknown event" in kinds and "event" not in kinds:
+        # Not one event is whole, so they were damaged when they were logged or pasted.
+        pieces = collect_pieces(lines, reads_broken_events=True)
+    firm = [p for p in pieces if p.is_labelled and not (p.kind == "error" and p.is_damaged)]
+    errors = list(find_quoting_errors(_without(lines, firm)))
+    if errors or (not firm and has_bare_markup("\n".join(lines), families)):
+        # Whatever else looked like a part of a reply is then JSON that the model wrote.
+        quoted = {number for error in errors for number in error.lines}
+        pieces = [p for p in pieces if errors and p.lines.start not in quoted]
+    has_events = any(piece.kind in ("event", "error", "delta") for piece in pieces)
+    if not has_events and not _is_only_done(lines):  # Any text may mention `[DONE]`.
+        pieces = [piece for piece in pieces if piece.kind != "done"]
+    everything, repeats = group_pieces(pieces, source)
+    used = {id(piece.data) for found in everything for piece in found.pieces}
+    errors += [piece for piece in pieces if piece.kind == "error" and id(piece.data) not in used]
+    has_stream = any(found.stream.is_streamed for found in everything)
+    everything += _error_streams(errors, source, only_quoting=has_stream)
+    everything.sort(key=lambda found: found.lines.start)
+    others = [piece for piece in pieces if piece.kind in (*_UNDERSTOOD, "unsupported")]
+    return everything, [*repeats, *errors, *others]
+
+
+def _is_only_done(lines: Sequence[str]) -> bool:
+    return any(map(_DONE_EVENT.fullmatch, lines)) and not any("{" in line for line in lines)
+
+
+def _error_streams(errors: Sequence[Piece], source: str, *, only_quoting: bool) -> list[Found]:
+    """Make a stream of each error that is in none. A client may print one error several times."""
+    by_message: dict[str, Found] = {}
+    for error in errors:
+        text = full_error_message(error.data)
+        quotation = find_quotation(text)
+        if (quotation or not only_quoting) and (
+            stream := stream_of_events([(error.data, b"error")], source)
+        ):
+            key = quotation.text if quotation else text
+            by_message.setdefault(key, Found(replace(stream, form="error"), [error]))
+    return list(by_message.values())
+
+
+def _without(lines: Sequence[str], pieces: Iterable[Piece]) -> list[str]:
+    """Return the lines, with those of these pieces emptied."""
+    left = list(lines)
+    for span in {piece.lines for piece in pieces}:
+        left[span.start : span.stop] = [""] * len(span)
+    return left
