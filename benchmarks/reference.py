@@ -9,11 +9,11 @@ from benchmarks.figures import Figure
 from streamcheck.analysis.parser_io import make_context
 from streamcheck.analysis.session import Session
 from streamcheck.engines.parser_under_test import reference_parser
+from streamcheck.families import builtin_families
 from streamcheck.model.decoded_tokens import DecodedTokens
 from streamcheck.sources.scenarios import TOOLS, scenario_configs
 from streamcheck.tokens.tokenizing import Tokenizer
 from streamcheck_parsers.boundary import Parser, ParserContext, Step
-from streamcheck_parsers.families import builtin_families
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.writing import Call, write_prompt, write_reply
 

@@ -4,10 +4,10 @@ import json
 
 from msgspec.structs import replace
 
+from streamcheck.families import builtin_families
 from streamcheck.model.request import Request
 from streamcheck.sources.saved import read_saved
 from streamcheck_parsers.boundary import Token
-from streamcheck_parsers.families import builtin_families
 from tests.rig.script import TOOLS
 
 FAMILIES = builtin_families()

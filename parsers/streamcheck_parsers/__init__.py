@@ -4,8 +4,8 @@ This package also runs inside an engine's own interpreter. So it imports only th
 and must run on Python 3.10.
 
 - `boundary.py` is the interface that every parser is run through. Start there.
-- `families/` describes each kind of model's markup as data, in the terms of `family.py`,
-  `formats.py` and `tags.py`. `parser_config.py` says which of those formats a server parses.
+- `family.py`, `formats.py` and `tags.py` describe one kind of model's markup as data.
+  `parser_config.py` says which of those formats a server parses.
 - `reference/` reads that markup, and `writing.py` writes it.
 - `drivers/` builds and calls the parsers of vLLM, SGLang, transformers and the user.
 - `in_process.py` runs a driver's parser on steps, and `tracing.py` records one step in detail.

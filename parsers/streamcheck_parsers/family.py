@@ -1,12 +1,12 @@
 """A family is data: the markers and formats in which one kind of model writes its replies.
 
 The reference parser, family detection, the rules and the scenarios all work from this definition.
-To add a family, fill in a `Family` from the model's chat template and tokenizer, and list it in
-`families/__init__.py`. `families/qwen.py` is a short example, and `tags.py` has the syntax of the
-templates.
+It is read from a family file, or learned from a chat template: see docs/family-files.md. `tags.py`
+has the syntax of the templates.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class Family:
     reasoning: tuple[ReasoningFormat, ...]
     """The ways to write reasoning, with the usual one first. Empty if there are none."""
     calls: tuple[CallFormat, ...]
-    """The ways to write tool calls, with the usual one first. Qwen3 has JSON and XML."""
+    """The ways to write tool calls, with the usual one first. Qwen3 has two, and some have none."""
     marker_tokens: tuple[str, ...]
     """The added tokens that the markup of a reply is made of, such as `<think>`.
 
@@ -65,10 +65,15 @@ class Family:
     """
     other_special_tokens: tuple[str, ...] = ()
     """Special tokens that no other field has and no reply should show, such as `<|endoftext|>`."""
-    markers_are_special: bool = False
-    """The `marker_tokens` are special tokens, so `skip_special_tokens` removes them from the text.
+    special_markers: tuple[str, ...] = ()
+    """Those `marker_tokens` that are special, so that `skip_special_tokens` removes them.
 
     Mistral's `[TOOL_CALLS]` is special, and Qwen3's `<tool_call>` is not.
+    """
+    ambiguous_markers: tuple[str, ...] = ()
+    """Markup that any model may write as ordinary text, such as Hunyuan's `<answer>`.
+
+    It is no clue to the family, and is looked for only in the replies of this family.
     """
     thinking_on_suffix: str | None = ""
     r"""What the chat template adds to the prompt with thinking on. None if the model cannot think.
@@ -77,6 +82,9 @@ class Family:
     """
     thinking_off_suffix: str | None = ""
     r"""What it adds with thinking off: `<think>\n\n</think>\n\n`. None if thinking is always on."""
+    thinking_on_kwargs: Mapping[str, object] = field(default_factory=dict)
+    """The `chat_template_kwargs` that turn thinking on, such as `{"enable_thinking": True}`."""
+    thinking_off_kwargs: Mapping[str, object] = field(default_factory=dict)
     frames: tuple[str, ...] = ()
     """Templates for the markup around the content, such as Kimi K3's `<|open|>response<|sep|>`.
 
@@ -91,6 +99,13 @@ class Family:
     then finds.
     """
 
+    @property
+    def markers_are_special(self) -> bool:
+        return bool(self.special_markers)
+
+    def is_special_token(self, token: str) -> bool:
+        return token in self.special_markers or token in self.chat_template_tokens
+
     @cached_property
     def markers(self) -> tuple[str, ...]:
         """Every marker of the formats and the frames, whether it is one token or several."""
@@ -98,10 +113,20 @@ class Family:
         markers = [marker for each in formats for marker in each.markers]
         return tuple(dict.fromkeys([*markers, *self.frame_markers]))
 
+    @property
+    def all_markup(self) -> tuple[str, ...]:
+        return *self.markers, *self.marker_tokens, *self.chat_template_tokens
+
+    @cached_property
+    def telling_marker_tokens(self) -> tuple[str, ...]:
+        """The marker tokens that are a clue to the family."""
+        return tuple(t for t in self.marker_tokens if t not in self.ambiguous_markers)
+
     @cached_property
     def frame_markers(self) -> tuple[str, ...]:
         """Each frame in full, and then the single markers that the frames are made of."""
-        return *map(fill_template, self.frames), *markers_in(self.frames)
+        in_full = (fill_template(frame).strip() for frame in self.frames)
+        return *(each for each in in_full if not each.isalnum()), *markers_in(self.frames)
 
     @cached_property
     def chat_template_tokens(self) -> tuple[str, ...]:
@@ -115,7 +140,7 @@ class Family:
             *self.stop_tokens,
             *self.other_special_tokens,
         )
-        return tuple(token for token in dict.fromkeys(tokens) if token not in self.marker_tokens)
+        return tuple(t for t in dict.fromkeys(tokens) if t and t not in self.marker_tokens)
 
     def has_marker_token_in(self, text: str) -> bool:
         """Markup that contains no marker token, such as `</function>`, may be ordinary text."""
@@ -123,14 +148,15 @@ class Family:
 
     def last_turn(self, prompt: str) -> str:
         """Return the end of the prompt that belongs to the assistant's turn."""
-        _, found, turn = prompt.rpartition(self.turn_start)
+        _, found, turn = prompt.rpartition(self.turn_start or "\0")
         # Without turns, only the last line counts: the user may have typed a marker further up.
         return turn if found else prompt.rstrip().rpartition("\n")[2]
 
     def closes_reasoning(self, prompt: str) -> bool:
         """Return whether the prompt turns thinking off, by ending where the answer starts."""
-        endings = [*(each.end_marker for each in self.reasoning), *self.frames[:1]]
-        return self.last_turn(prompt).rstrip().endswith(tuple(map(fill_template, endings)))
+        endings = [each.end_marker for each in self.reasoning]
+        endings += [fill_template(frame).strip() for frame in self.frames[:1]]
+        return self.last_turn(prompt).rstrip().endswith(tuple(endings))
 
     def opens_reasoning(self, prompt: str) -> bool:
         """Return whether the prompt leaves reasoning open, so that the reply starts inside it."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from streamcheck_parsers.tags import Tag, fill_template, markers_in
+from streamcheck_parsers.tags import Tag, as_template, fill_template, markers_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class ReasoningFormat:
     @property
     def end_marker(self) -> str:
         """The end tag as plain text, such as `</think>`."""
-        return self.end_tag.template
+        return fill_template(self.end_tag.template)
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -56,8 +56,21 @@ class Json:
 class JsonWithName(NamedTuple):
     """One JSON object holds both: `{"name": "get_tide", "arguments": {"port": "Brest"}}`."""
 
-    arguments_key: str = "arguments"
-    """The key that is written. Both "arguments" and "parameters" are always read."""
+    members: tuple[tuple[str, str], ...] = (("name", "{name}"), ("arguments", "{arguments}"))
+    """The object's keys in the order in which they are written, each with a template for its value.
+
+    `{arguments:string}` stands for arguments that are written as a string of JSON.
+    """
+
+    @property
+    def name_key(self) -> str:
+        return next(key for key, value in self.members if value == "{name}")
+
+    @property
+    def arguments_keys(self) -> tuple[str, ...]:
+        """Models mix up "arguments" and "parameters", so both are always read."""
+        own = (key for key, value in self.members if value.startswith("{arguments"))
+        return *own, "arguments", "parameters"
 
 
 class Tagged(NamedTuple):
@@ -74,6 +87,12 @@ class Tagged(NamedTuple):
     """
     escapes_keys: bool = False
     """In a key, `&` is written as `&amp;` and `"` as `&quot;`."""
+    separator: str = ""
+    """What stands between two arguments."""
+    quotes_strings: bool = False
+    """A string is written as JSON too, in quotes and with escapes."""
+    list_item_key: str | None = None
+    """If set, a list or an object is not JSON but more tags, and a list's items have this key."""
 
 
 class Pythonic(NamedTuple):
@@ -85,9 +104,9 @@ class Pythonic(NamedTuple):
     brackets: str = "()"
     """The two characters around the arguments."""
     assign: str = "="
-    """The character between a key and its value."""
+    """What is written between a key and its value: one character, and any whitespace."""
     comma: str = ", "
-    """What is written between two items."""
+    """What is written between two arguments: one character, and any whitespace."""
     quote: str | None = None
     """A marker that replaces Python's quotes. With one, nothing is escaped and no key is quoted."""
 
@@ -115,8 +134,8 @@ class CallFormat:
     call_template: str
     r"""The markup around one call's `{arguments}`: `<function={name}>\n{arguments}</function>`.
 
-    It needs `{name}` unless the syntax is `JsonWithName`. It may have the call's `{index}`, which
-    counts from 0, or its `{number}`, which counts from 1.
+    It needs `{name}` unless the syntax is `JsonWithName`. It may have the call's `{id}`, its
+    `{index}`, which counts from 0, or its `{number}`, which counts from 1.
     """
     syntax: ArgumentSyntax
     """How the `{arguments}` are written."""
@@ -136,32 +155,47 @@ class CallFormat:
 
     A message to such a tool is not a call for the client.
     """
+    empty_call_templates: tuple[str, ...] = ()
+    """Whole calls without arguments, such as `<invoke name="{name}"/>`. The first is written."""
+    ignores_text_in_section: bool = False
+    """A section may be empty, and text between its calls is dropped, as Kimi K2's parsers do."""
     scenario_set: str | None = None
     """The NAME in `scenario:NAME/call`. A minor variant of another format gets no scenarios."""
 
-    @property
+    @cached_property
     def section_start(self) -> str:
         """`<tool_call>`. It is empty if the format has no sections, as in gpt-oss."""
-        return self.section_template.partition("{calls}")[0].strip()
+        return fill_template(self.section_template.partition("{calls}")[0]).strip()
 
-    @property
+    @cached_property
     def section_end(self) -> str:
         """`</tool_call>`. It is empty if nothing closes a section, as in Mistral."""
-        return self.section_template.partition("{calls}")[2].strip()
+        return fill_template(self.section_template.partition("{calls}")[2]).strip()
+
+    @property
+    def bare_call_may_be_text(self) -> bool:
+        """A call can come with no marker at all, so only its tool's name tells it from text."""
+        return self.allows_bare_calls and bool(self.section_start or not self.markers)
 
     @property
     def header_template(self) -> str:
         """The part of `call_template` before the arguments: `<function={name}>` and a newline."""
         return self.call_template.partition("{arguments}")[0]
 
-    @cached_property
-    def markers(self) -> tuple[str, ...]:
+    @property
+    def templates(self) -> list[str]:
+        """All the templates that the markup of a call is written with."""
         templates = [self.section_template, self.call_template]
+        templates += [self.separator] if self.calls_share_section else []
         if isinstance(self.syntax, Tagged):
-            templates += self.syntax.templates
+            templates += [*self.syntax.templates, self.syntax.separator]
         elif isinstance(self.syntax, Pythonic):
             templates.append(self.syntax.quote or "")
-        return markers_in(templates)
+        return templates
+
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        return markers_in(self.templates)
 
     @property
     def closing_markers(self) -> tuple[str, ...]:
@@ -180,13 +214,18 @@ class CallFormat:
         They come in this order, but a model may leave any of them out.
         """
         call_end = self.call_template.partition("{arguments}")[2].strip()
+        return (Tag(call_end), *self.section_end_tags) if call_end else self.section_end_tags
+
+    @cached_property
+    def section_end_tags(self) -> tuple[Tag, ...]:
+        """Those of the `end_tags` that are not part of the call."""
         list_end = "]" if self.calls_in_brackets else ""
-        return tuple(Tag(each) for each in (call_end, list_end, self.section_end) if each)
+        return tuple(Tag(as_template(each)) for each in (list_end, self.section_end) if each)
 
     @cached_property
     def start_with_section(self) -> Tag:
         """All that precedes a section's first arguments: `<tool_call> <function={name}>`."""
-        return self._start_tag(f"{self.section_start} {self._list_start}")
+        return self._start_tag(self._before_first_call)
 
     @cached_property
     def start_without_section(self) -> Tag:
@@ -202,6 +241,28 @@ class CallFormat:
         has_own_tag = self.section_start and self.start_without_section.prefix
         return self.start_without_section if has_own_tag else None
 
+    @cached_property
+    def first_empty_calls(self) -> tuple[Tag, ...]:
+        """Like `start_with_section`, but each tag is a whole call that has no arguments."""
+        return self._empty_calls(self._before_first_call)
+
+    @cached_property
+    def next_empty_calls(self) -> tuple[Tag, ...]:
+        """Like `start_of_next_call`, but each tag is a whole call that has no arguments."""
+        return self._empty_calls(f"{self.separator} ") if self.start_of_next_call else ()
+
+    def _empty_calls(self, before: str) -> tuple[Tag, ...]:
+        usual = self.call_template.replace("{arguments}", "")
+        return tuple(
+            Tag(before + template)
+            for template in self.empty_call_templates
+            if template != usual or isinstance(self.syntax, Pythonic | JsonWithName)
+        )
+
+    @property
+    def _before_first_call(self) -> str:
+        return f"{as_template(self.section_start)} {self._list_start}"
+
     @property
     def _list_start(self) -> str:
         return "[" if self.calls_in_brackets else ""
@@ -214,11 +275,16 @@ class CallFormat:
         # A header such as `{name}` matches any word, so the arguments must be seen to start too.
         match self.syntax:
             case Tagged(templates):
-                followed_by = [each.partition("{key}")[0] for each in templates]
+                followed_by = [
+                    each.partition("{key}")[0].strip() or each.partition("{value}")[0]
+                    for each in templates
+                ]
                 followed_by += [tag.template for tag in self.end_tags]
-            case Pythonic(brackets="()"):
+            case Pythonic(brackets="()", assign=assign):
                 no_arguments = ["( ) ]", "( ) ,"] if self.calls_in_brackets else ["( )"]
-                followed_by = ["( {word} =", *no_arguments]
+                followed_by = [f"( {{word}} {assign.strip()}", *no_arguments]
+            case Pythonic(brackets):
+                followed_by = [as_template(brackets[0])]
             case _:
                 followed_by = ["{{"]
         return Tag(before_header + header, followed_by)

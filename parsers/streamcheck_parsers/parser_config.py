@@ -96,7 +96,7 @@ def parse_config(spec: str, families: FamilyTable) -> ParserConfig:
     found = [family for family in families if normalize_name(family.name) == name]
     found += [f for f in families if (named := _formats_named(f, name)).reasoning or named.calls]
     if not found:
-        names = [name for family in families for name in (family.name, family.calls[-1].names[0])]
+        names = [n for f in families for n in (f.name, *(each.names[0] for each in f.calls[-1:]))]
         raise SpecError(f"unknown parser {spec!r}: {suggest(spec, [*dict.fromkeys(names), NONE])}")
     return replace(ParserConfig.for_family(found[0]), named_after_family=True)
 

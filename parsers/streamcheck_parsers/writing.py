@@ -4,7 +4,7 @@ The scenarios are made this way. So is the text of a stream that came without it
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from streamcheck_parsers.family import Family
@@ -35,7 +35,11 @@ def write_prompt(family: Family, question: str, *, thinks: bool | None) -> str:
 
 
 def write_reply(
-    family: Family, call_format: CallFormat, reasoning: str | None, text: str, calls: Sequence[Call]
+    family: Family,
+    call_format: CallFormat | None,
+    reasoning: str | None,
+    text: str,
+    calls: Sequence[Call],
 ) -> str:
     """Return what the model generates after `write_prompt`'s prompt, without the stop token.
 
@@ -44,7 +48,7 @@ def write_reply(
     layout = family.answer_layout
     with_calls = layout.text_and_calls if text else layout.calls_only
     template = with_calls if calls else layout.text_only
-    written_calls = write_calls(call_format, calls, starts_answer=not text)
+    written_calls = write_calls(call_format, calls, starts_answer=not text) if call_format else ""
     answer = fill_template(template, text=text, calls=written_calls)
     if reasoning is None:
         return answer.removeprefix(family.thinking_off_suffix or "")
@@ -57,16 +61,7 @@ def write_calls(
 ) -> str:
     """Write the calls in their sections. At the start of the answer they are bare, if allowed."""
     separator = fill_template(call_format.separator)
-    section_bodies = [
-        fill_template(
-            call_format.call_template,
-            name=call.name,
-            index=index,
-            number=index + 1,
-            arguments=_write_arguments(call_format.syntax, call),
-        )
-        for index, call in enumerate(calls)
-    ]
+    section_bodies = [_write_call(call_format, call, index) for index, call in enumerate(calls)]
     if call_format.calls_share_section and calls:
         body = separator.join(section_bodies)
         section_bodies = [f"[{body}]" if call_format.calls_in_brackets else body]
@@ -75,41 +70,64 @@ def write_calls(
     return separator.join(fill_template(section, calls=body) for body in section_bodies)
 
 
+def _write_call(call_format: CallFormat, call: Call, index: int) -> str:
+    # Mistral's parsers and templates accept only IDs of nine letters and digits.
+    fields = {"name": call.name, "index": index, "number": index + 1, "id": f"call{index:05}"}
+    if call_format.empty_call_templates and not call.arguments:
+        return fill_template(call_format.empty_call_templates[0], **fields)
+    arguments = _write_arguments(call_format.syntax, call, fields)
+    return fill_template(call_format.call_template, arguments=arguments, **fields)
+
+
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _write_arguments(syntax: ArgumentSyntax, call: Call) -> str:
+def _write_arguments(syntax: ArgumentSyntax, call: Call, fields: Mapping[str, object]) -> str:
     match syntax:
         case Json():
             return _json(call.arguments)
-        case JsonWithName(arguments_key):
-            return _json({"name": call.name, arguments_key: call.arguments})
+        case JsonWithName(members):
+            whole = {"{arguments}": call.arguments, "{arguments:string}": _json(call.arguments)}
+            return _json(
+                {k: whole[v] if v in whole else fill_template(v, **fields) for k, v in members}
+            )
         case Tagged():
-            return "".join(_write_tagged(syntax, *item) for item in call.arguments.items())
+            return _write_tagged_items(syntax, call.arguments.items())
         case Pythonic(brackets, assign, comma):
             items = (f"{k}{assign}{_write_literal(syntax, v)}" for k, v in call.arguments.items())
             return brackets[0] + comma.join(items) + brackets[1]
 
 
+def _write_tagged_items(syntax: Tagged, items: Iterable[tuple[str, object]]) -> str:
+    return fill_template(syntax.separator).join(_write_tagged(syntax, *item) for item in items)
+
+
 def _write_tagged(syntax: Tagged, key: str, value: object) -> str:
     json_type = json_type_of(value)
+    if syntax.list_item_key and value and isinstance(value, dict):
+        text = _write_tagged_items(syntax, value.items())
+    elif syntax.list_item_key and value and isinstance(value, list):
+        text = _write_tagged_items(syntax, [(syntax.list_item_key, item) for item in value])
+    else:
+        text = value if isinstance(value, str) and not syntax.quotes_strings else _json(value)
     return fill_template(
         syntax.templates[0],
         key=key.replace("&", "&amp;").replace('"', "&quot;") if syntax.escapes_keys else key,
-        value=value if isinstance(value, str) else _json(value),
+        value=text,
         type="number" if json_type == "integer" else json_type,
         is_string="true" if json_type == "string" else "false",
     )
 
 
 def _write_literal(syntax: Pythonic, value: object) -> str:
+    comma = syntax.comma if "," in syntax.comma else ", "
     if isinstance(value, list):
-        return f"[{syntax.comma.join(_write_literal(syntax, item) for item in value)}]"
+        return f"[{comma.join(_write_literal(syntax, item) for item in value)}]"
     if isinstance(value, dict):
         key_format = "{}:" if syntax.quote else "{!r}: "
         items = (key_format.format(k) + _write_literal(syntax, v) for k, v in value.items())
-        return f"{{{syntax.comma.join(items)}}}"
+        return f"{{{comma.join(items)}}}"
     if isinstance(value, str):
         return f"{syntax.quote}{value}{syntax.quote}" if syntax.quote else _json(value)
     return _json(value) if syntax.quote else repr(value)

@@ -246,6 +246,53 @@ def test_a_value_can_hold_its_own_closing_tag():
     assert read(xml("a </parameter> b"), "qwen3")[2] == [("f", {"a": "a </parameter> b"})]
 
 
+INVOKE = '<｜DSML｜invoke name="f"'
+SECTION, SECTION_END = "<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"
+KIMI_CALL = f"<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{JSON}<|tool_call_end|>"
+UNCLOSED = "<tool_call>\n<function=f>\n<parameter=s>\nx\n</function>\n</tool_call>"
+NONE, X = [("f", {})], [("f", {"s": "x"})]
+
+
+@pytest.mark.parametrize(
+    ("spec", "text", "expected"),
+    [
+        ("deepseek_v4", f"<｜DSML｜tool_calls>\n{INVOKE}/>\n</｜DSML｜tool_calls>", ("", "", NONE)),
+        (
+            "deepseek_v32",
+            dsml("function_calls").replace(INVOKE, f"{INVOKE} />\n{INVOKE}"),
+            ("", "", NONE + F),
+        ),
+        (
+            "deepseek_v4",
+            dsml("tool_calls").replace("invoke>", f"invoke>\n{INVOKE}/>") + "Done.",
+            ("", "Done.", F + NONE),
+        ),
+        ("kimi_k2", f"Ok.{SECTION}{SECTION_END}", ("", "Ok.", [])),
+        ("kimi_k2", f"{SECTION} noise {KIMI_CALL} more {KIMI_CALL}.{SECTION_END}", ("", "", F * 2)),
+        ("kimi_k2", f"<think>Hm.{SECTION} noise {KIMI_CALL}{SECTION_END}", ("Hm.", "", F)),
+        ("kimi_k2", f"<think>Use {SECTION} here.</think>Ok.", (f"Use {SECTION} here.", "Ok.", [])),
+        ("kimi_k2", f"Write `{SECTION}` first.", ("", f"Write `{SECTION}` first.", [])),
+        ("qwen3", UNCLOSED, ("", "", X)),
+        ("qwen3", f"{UNCLOSED}\n{UNCLOSED}", ("", "", X * 2)),
+        ("qwen3", f"{UNCLOSED}\nDone.", ("", "Done.", X)),
+        ("glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>x</tool_call>", ("", "", X)),
+        (
+            "minimax_m2",
+            '<minimax:tool_call><invoke name="f"><parameter name="s">x</invoke>'
+            '<invoke name="f"></invoke></minimax:tool_call>',
+            ("", "", X + NONE),
+        ),
+        (
+            "qwen3",
+            xml("a</function></tool_call>b"),
+            ("", "", [("f", {"a": "a</function></tool_call>b"})]),
+        ),
+    ],
+)
+def test_slips_that_the_engines_forgive(spec, text, expected):
+    assert read(text, spec, tools(s="string", n="integer")) == expected
+
+
 def test_harmony_may_return_to_a_channel():
     messages = [("analysis", "A."), ("commentary", "B."), ("analysis", "C."), ("final", "D.")]
     text = "<|end|><|start|>assistant".join(f"<|channel|>{c}<|message|>{t}" for c, t in messages)

@@ -13,7 +13,7 @@ from tests.streams import EOS, FAMILIES, end, row, stream
 # The parser is the reference parser, with one fault applied to each of its deltas.
 PARSER = """\
 from streamcheck_parsers.boundary import ParserContext, Step
-from streamcheck_parsers.families import builtin_families
+from streamcheck.families import builtin_families
 from streamcheck_parsers.parser_config import parse_config
 from streamcheck_parsers.reference.parser import ReferenceDriver
 from streamcheck.wire.chat import encode_delta

@@ -13,10 +13,10 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest, reference_parser
 from streamcheck.engines.specs import EngineSpec, UserSpec, parse_config_spec, parse_spec
 from streamcheck.errors import StreamcheckError
+from streamcheck.families import builtin_families
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck_parsers.boundary import Unreplayable
-from streamcheck_parsers.families import builtin_families
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
 

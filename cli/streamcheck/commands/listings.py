@@ -97,6 +97,7 @@ def _describe_families(families: FamilyTable) -> dict[str, str]:
     for family in families:
         reasoning = family.reasoning[0].names[0] if family.reasoning else NONE
         specs = dict.fromkeys(f"{reasoning}+{each.names[0]}" for each in family.calls)
+        specs = specs or {f"{reasoning}+{NONE}": None}
         summaries[family.name] = f"{family.title}: {' or '.join(specs)}"
     summaries[NONE] = "No parser, so everything is content. qwen3+none has no tool parser"
     return summaries

@@ -106,7 +106,8 @@ class Clues(Struct, frozen=True, dict=True):
 
     def by_markers(self, family: Family) -> _Score:
         markers = self._markers_in_reply
-        found = [t for t in family.marker_tokens if t in markers and t not in family.stop_tokens]
+        found = [t for t in family.telling_marker_tokens if t in markers]
+        found = [token for token in found if token not in family.stop_tokens]
         return _Score(len(found), f"{found[0]} in the reply") if found else _Score()
 
     def by_call_format(self, family: Family) -> _Score:
@@ -114,12 +115,15 @@ class Clues(Struct, frozen=True, dict=True):
             return _Score(match.score, f"a call in {match.format.names[0]}'s format")
         return _Score()
 
+    def by_chat_template(self, family: Family) -> _Score:
+        return _Score(1, "the chat template") if family is self.families.learned else _Score()
+
     def by_prompt(self, family: Family) -> _Score:
         last_turn = family.last_turn(self.prompt)
-        found = [token for token in family.marker_tokens if token in last_turn][:1]
+        found = [token for token in family.telling_marker_tokens if token in last_turn][:1]
         # Many models use another family's turn markers, such as ChatML's, but not its other ones.
         has_tokens = not self.vocabulary or any(t in self.vocabulary for t in family.marker_tokens)
-        if has_tokens and family.turn_start in self.prompt:
+        if has_tokens and family.turn_start and family.turn_start in self.prompt:
             found.append(family.turn_start)
         return _Score(len(found), f"{found[-1]} in the prompt") if found else _Score()
 
@@ -141,9 +145,11 @@ def detect_family(clues: Clues) -> DetectedFamily:
     A clue only chooses among the families that the earlier clues left. If no clue prefers any
     family, or if the reply has a marker of some other format, the family is unknown.
     """
+    if clues.families.given:
+        return DetectedFamily(clues.families.given, "--family")
     if marker := clues.marker_of_unknown_format:
         return DetectedFamily(None, f"{marker}, which is in no known format")
-    direct = [clues.by_markers, clues.by_call_format]
+    direct = [clues.by_markers, clues.by_call_format, clues.by_chat_template]
     indirect = [clues.by_prompt, clues.by_named_parser, clues.by_model_name, clues.by_vocabulary]
     remaining: Sequence[Family] = clues.families.members
     reasons: list[str] = []

@@ -100,6 +100,7 @@ _LABELS: dict[PieceKind, tuple[Label, Channel | None]] = {
     PieceKind.CALL_MARKER: (Label.MARKER, None),
     PieceKind.CALL_SYNTAX: (Label.CALL, None),
     PieceKind.ARGUMENTS: (Label.CALL, None),
+    PieceKind.IGNORED: (Label.OPTIONAL, None),
     PieceKind.TRUNCATED_MARKUP: (Label.OPTIONAL, None),
 }
 

@@ -14,6 +14,7 @@ from streamcheck.model.output import Output
 from streamcheck.model.request import Request
 from streamcheck.model.steps import Steps
 from streamcheck_parsers.family import Family
+from streamcheck_parsers.formats import Tagged
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import Grammar
 
@@ -48,7 +49,7 @@ class Case(Struct, frozen=True):
     @property
     def has_bare_calls(self) -> bool:
         """Whether a parsed call format lets the model leave out its marker, as Llama's does."""
-        return any(each.allows_bare_calls and each.section_start for each in self.config.calls)
+        return any(each.bare_call_may_be_text for each in self.config.calls)
 
 
 def starts_in_reasoning(grammar: Grammar, case: Case) -> Grammar | None:
@@ -100,6 +101,18 @@ def call_needs_section_marker(grammar: Grammar, case: Case) -> Grammar | None:
     return replace(grammar, section_marker_optional=False) if case.config.calls else None
 
 
+def unclosed_value_runs_on(grammar: Grammar, case: Case) -> Grammar | None:
+    """A call's end tag inside a tagged value that is never closed may be part of that value."""
+    applies = any(isinstance(each.syntax, Tagged) for each in case.config.calls)
+    return replace(grammar, call_end_closes_value=False) if applies else None
+
+
+def section_needs_a_call(grammar: Grammar, case: Case) -> Grammar | None:
+    """A section that does not start with a call may be content, with its markers."""
+    applies = any(each.ignores_text_in_section for each in case.config.calls)
+    return replace(grammar, ignores_text_in_section=False) if applies else None
+
+
 def bare_call_names_any_tool(grammar: Grammar, case: Case) -> Grammar | None:
     """A call with no marker may count as a call even if the request does not offer its tool."""
     return replace(grammar, bare_calls_name_any_tool=True) if case.has_bare_calls else None
@@ -133,6 +146,8 @@ TOLERANCES: tuple[Tolerance, ...] = (
     call_stays_in_reasoning,
     calls_without_tools,
     call_needs_section_marker,
+    unclosed_value_runs_on,
+    section_needs_a_call,
     bare_call_names_any_tool,
     tool_choice_was_required,
     tool_choice_named_the_tool,

@@ -58,7 +58,7 @@ def any_markup_pattern(
     families: FamilyTable, special_tokens: frozenset[str] = frozenset()
 ) -> re.Pattern[str]:
     """Match the markup of any family, also where DeepSeek's ｜ has become | on the way."""
-    known = pattern_for(families.all_markup - {_HTML_STRIKETHROUGH} | special_tokens)
+    known = pattern_for(families.unambiguous_markup - {_HTML_STRIKETHROUGH} | special_tokens)
     words_in_fullwidth_bars = {
         re.escape(t.strip("｜")) for f in families for t in f.marker_tokens if t.startswith("｜")
     }
@@ -88,7 +88,9 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
     }
     # A call in the reasoning was only a draft if anything came after it, or still could have.
     calls_are_drafts = bool(output.content.strip() or output.calls) or evidence.is_incomplete
-    pattern = any_markup_pattern(evidence.families, evidence.tokenizer_special_tokens)
+    ambiguous = config.family.ambiguous_markers if config.family else ()
+    own_markers = evidence.tokenizer_special_tokens.union(ambiguous)
+    pattern = any_markup_pattern(evidence.families, own_markers)
     identify = cache(lambda marker: _identify(evidence, marker))
     for channel, sent in output.channels.items():
         text = sent.text

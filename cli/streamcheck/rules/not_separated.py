@@ -67,8 +67,10 @@ def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str
     request, config = evidence.request, evidence.config
     if use == "reasoning" and config.reasoning and family is config.family:
         return "the model reasoned although the prompt turned thinking off"
-    if use == "reasoning":
+    if family.reasoning and (use == "reasoning" or not family.calls):
         return f"serve with --reasoning-parser {family.reasoning[0].names[0]}"
+    if not family.calls:
+        return "the server has no parser that removes it"
     if request.known and not request.allows_calls:
         return "the request offers no tools, or its tool_choice is none"
     call_format = call_format_in(family, text) or family.calls[0]

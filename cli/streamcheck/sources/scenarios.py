@@ -1,5 +1,6 @@
 """Replies written in a family's format, so that a parser can be tested with no model."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streamcheck.errors import StreamcheckError
@@ -44,30 +45,34 @@ class Scenario(NamedTuple):
     calls: tuple[Call, ...]
 
 
-def _scenarios(family: Family, call_format: CallFormat) -> dict[str, Scenario]:
+def _scenarios(family: Family, call_format: CallFormat | None) -> dict[str, Scenario]:
     thought = None if family.thinking_on_suffix is None else "The tide table will know."
 
     def reply(content: str, *calls: Call, reasoning: str | None = thought) -> Scenario:
         text = write_reply(family, call_format, reasoning, content, calls)
         return Scenario(family, text, reasoning, content, calls)
 
-    tide = Call("get_tide", {"port": "Brest"})
-    call, around = reply("", tide), reply("Checking now.", tide)
     found = {}
     if family.thinking_off_suffix is not None:
         found["answer"] = reply("High tide is at noon, and 1 < 2.", reasoning=None)
     if thought:
         found["reasoning"] = reply("High tide is at noon.")
+    if not call_format:
+        return found
+    tide = Call("get_tide", {"port": "Brest"})
+    call, around = reply("", tide), reply("Checking now.", tide)
     found["call"] = call
     if not call.text.endswith(family.stop_tokens):  # Otherwise the reply ends with its first call.
         found["parallel-calls"] = reply("", tide, Call("get_tide", {"port": "Vigo"}))
-    if thought and not family.frames:
+    if thought and not family.frames and not call_format.allows_bare_calls:
         start = call.text[: call.text.index(thought) + len(thought)]
         markup, close = write_calls(call_format, [tide]), family.reasoning[0].end_marker
         found["call-after-reasoning"] = call._replace(text=start + close + markup)
         found["call-in-reasoning"] = call._replace(text=start + markup)
+    needs_answer_start = call_format.allows_bare_calls and not call_format.section_start
     if family.frames or not call_format.section_end:
-        found["text-before-call"] = around
+        if family.frames or not needs_answer_start:  # Otherwise the call would be read as text.
+            found["text-before-call"] = around
     else:
         after = "\nOne moment."
         found["text-around-call"] = around._replace(
@@ -87,23 +92,28 @@ def scenarios_of(config: ParserConfig, families: FamilyTable) -> dict[str, Scena
     """Return the scenarios in the config's call formats or, with none, in its family's first."""
     family = config.family or families.fallback
     return {
-        f"{SCENARIO_PREFIX}{call_format.scenario_set}/{name}": scenario
-        for call_format in config.calls or family.calls[:1]
-        if call_format.scenario_set
+        f"{SCENARIO_PREFIX}{set_name}/{name}": scenario
+        for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items()
         for name, scenario in _scenarios(family, call_format).items()
     }
 
 
 def scenario_configs(families: FamilyTable) -> dict[str, ParserConfig]:
     """Return, by the name of each set of scenarios, the parsers that a server needs for it."""
-    return {
-        call_format.scenario_set: ParserConfig(
-            family, () if family.thinking_on_suffix is None else family.reasoning, (call_format,)
-        )
-        for family in families
-        for call_format in family.calls
-        if call_format.scenario_set
-    }
+    configs: dict[str, ParserConfig] = {}
+    for family in families:
+        reasoning = () if family.thinking_on_suffix is None else family.reasoning
+        for name, call_format in _sets(family, family.calls).items():
+            calls = (call_format,) if call_format else ()
+            configs.setdefault(name, ParserConfig(family, reasoning, calls))
+    return configs
+
+
+def _sets(family: Family, formats: Sequence[CallFormat]) -> Mapping[str, CallFormat | None]:
+    """Return each format by the name of its set. A family without calls has one set too."""
+    if not formats:
+        return {family.name: None}
+    return {each.scenario_set: each for each in formats if each.scenario_set}
 
 
 def load_scenario(name: str, tokenizer: str | None, families: FamilyTable) -> RawText:
@@ -119,7 +129,8 @@ def load_scenario(name: str, tokenizer: str | None, families: FamilyTable) -> Ra
     if calls:
         body["tools"] = TOOLS
     if family.thinking_on_suffix is not None:
-        body["chat_template_kwargs"] = {"enable_thinking": thinks}
+        switch = family.thinking_on_kwargs if thinks else family.thinking_off_kwargs
+        body["chat_template_kwargs"] = {"enable_thinking": thinks, **switch}
     prompt = write_prompt(family, _QUESTION, thinks=thinks)
     text += missing_stop_token(family, text, has_calls=bool(calls))
     reason = "the scenario's name"

@@ -67,7 +67,9 @@ def write_output(output: Output, config: ParserConfig, families: FamilyTable) ->
         Call(c.name, json.loads(text)) for c, text in zip(output.calls, arguments, strict=True)
     ]
     reasoning = output.reasoning.strip() if output.reasoning and family.reasoning else None
-    content, call_format = output.content.strip(), (config.calls or family.calls)[0]
+    content, call_format = output.content.strip(), next(iter(config.calls or family.calls), None)
+    if calls and not call_format:
+        return None
     text = write_reply(family, call_format, reasoning, content, calls)
     if reasoning and not (content or calls or output.finish_reason == "stop"):
         return text[: text.rindex(reasoning) + len(reasoning)]  # It ended inside the reasoning.

@@ -45,7 +45,8 @@ class Tokenizer:
             self.table = TokenTable(real_tokens.source, dict(real_tokens.by_id))
         else:
             for text in self._markers:
-                self._add(text.encode(), added=True, special=families.is_special_token(text))
+                is_special = bool(family and family.is_special_token(text))
+                self._add(text.encode(), added=True, special=is_special)
             for text in (*special, *markers):
                 self._add(text.encode(), added=True, special=text not in markers)
                 self._markers += (text,)

@@ -9,5 +9,6 @@ and `--parser qwen3` replays it step by step like any other parser.
    - `markdown_code.py` tracks whether a marker is inside Markdown code.
    - `calls.py` picks a reader for a call's arguments: `json_call.py`, `tagged_call.py` or
      `pythonic_call.py`. The last two convert to JSON with `arguments.py` and `schemas.py`.
+     `nested_tags.py` reads the tagged values that are themselves made of tags.
 3. `parser.py` turns the pieces of each step into a delta.
 """

@@ -34,12 +34,13 @@ def reader_for(
     """Return a reader for the call that starts with `header`, the match of its start tag."""
     name = header.groupdict().get("name") or grammar.named_tool or ""
     match call_format.syntax:
-        case JsonWithName():
-            return JsonWithNameReader(needs_arguments_key=is_bare)
+        case JsonWithName() as syntax:
+            return JsonWithNameReader(syntax, needs_arguments_key=is_bare)
         case Json():
             return JsonArgumentsReader(name, call_format.end_tags)
         case Tagged() as syntax:
-            return TaggedReader(name, call_format, syntax, grammar.tool_schemas.get(name))
+            schema, may_be_unclosed = grammar.tool_schemas.get(name), grammar.call_end_closes_value
+            return TaggedReader(name, call_format, syntax, schema, may_be_unclosed=may_be_unclosed)
         case Pythonic() as syntax:
             return PythonicReader(name, syntax, grammar.tool_schemas.get(name))
 

@@ -5,7 +5,7 @@ then change single fields, to try the other ways in which a correct parser may r
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, cached_property
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, ReasoningFormat
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.schemas import tool_schemas
-from streamcheck_parsers.tags import Tag, pattern_for_any
+from streamcheck_parsers.tags import Tag, as_template, pattern_for_any
 
 # If `tool_choice` names a tool or is "required", a server may constrain the model to plain JSON.
 # That is the arguments alone for a named tool, and otherwise a list of calls or a single call.
@@ -48,6 +48,10 @@ class Action(Enum):
     START_BARE_CALL = auto()
     """Start a call that has no marker. It could be text, so it must name a tool of the request."""
     END_CALL = auto()
+    ADD_EMPTY_CALL = auto()
+    """The tag is a whole call that has no arguments."""
+    START_SECTION = auto()
+    """Start a section whose marker is not directly followed by a call."""
 
 
 class Transition(NamedTuple):
@@ -103,6 +107,11 @@ class Grammar:
     bare_calls_name_any_tool: bool = False
     """A bare call counts even if the request does not have its tool."""
 
+    call_end_closes_value: bool = True
+    """The end of a call also ends its last tagged value, if the model left that open."""
+    ignores_text_in_section: bool = True
+    """In the formats that allow it, a section is markup even if it does not start with a call."""
+
     def allows_bare_call_to(self, name: str) -> bool:
         return self.bare_calls_name_any_tool or not self.tool_schemas or name in self.tool_schemas
 
@@ -128,10 +137,13 @@ class Grammar:
             Transition(each.start_without_section, Action.START_CALL, each)
             for each in self._tool_choice_formats()
         ]
+        transitions += [each for each in self._frames if _is_word(each)]
         for each in self.calls:
             if each.allows_bare_calls:
-                # A format with no section marker has left nothing out, so any tool may be named.
-                action = Action.START_BARE_CALL if each.section_start else Action.START_CALL
+                action = Action.START_BARE_CALL if each.bare_call_may_be_text else Action.START_CALL
+                transitions += empty_calls(
+                    each, () if each.section_start else each.first_empty_calls
+                )
                 transitions.append(Transition(each.start_without_section, action, each))
         transitions += [each for each in self.reasoning_starts if not _starts_with_marker(each)]
         return tuple(transitions)
@@ -154,6 +166,10 @@ class Grammar:
             for each in self.reasoning
         }
 
+    @cached_property
+    def _frames(self) -> list[Transition]:
+        return [Transition(_cached_tag(frame), Action.SKIP_FRAME) for frame in self.frames]
+
     def _tool_choice_formats(self) -> tuple[CallFormat, ...]:
         if not self.calls:
             return ()
@@ -163,11 +179,14 @@ class Grammar:
 
     def _in_text(self, calls: tuple[CallFormat, ...], *others: Transition) -> TextTransitions:
         """Return the starts of these calls, then the other transitions, and then the frames."""
-        transitions = [
-            Transition(each.start_with_section, Action.START_CALL, each)
-            for each in calls
-            if each.section_start or not each.allows_bare_calls
-        ]
+        transitions = []
+        for each in calls:
+            if each.section_start or not each.allows_bare_calls:
+                transitions += empty_calls(each, each.first_empty_calls)
+                transitions.append(Transition(each.start_with_section, Action.START_CALL, each))
+            if each.ignores_text_in_section and self.ignores_text_in_section and self.calls:
+                tag = _cached_tag(as_template(each.section_start))
+                transitions.append(Transition(tag, Action.START_SECTION, each))
         if self.section_marker_optional:
             for each in calls:
                 tag = each.start_without_section
@@ -176,9 +195,17 @@ class Grammar:
                 elif each.allows_bare_calls and each.calls_in_brackets and self.tool_schemas:
                     transitions.append(Transition(tag, Action.START_BARE_CALL, each))
         transitions += others
-        transitions += [Transition(_cached_tag(frame), Action.SKIP_FRAME) for frame in self.frames]
+        transitions += [each for each in self._frames if not _is_word(each)]
         first_characters = tuple(each.tag.prefix[:3] for each in transitions)
         return TextTransitions(tuple(transitions), pattern_for_any(first_characters, partial=True))
+
+
+def empty_calls(call_format: CallFormat, tags: Iterable[Tag]) -> list[Transition]:
+    return [Transition(tag, Action.ADD_EMPTY_CALL, call_format) for tag in tags]
+
+
+def _is_word(transition: Transition) -> bool:
+    return transition.tag.template.isalnum()
 
 
 def _starts_with_marker(transition: Transition) -> bool:

@@ -9,17 +9,17 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from streamcheck_parsers.formats import JsonWithName
 from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
 from streamcheck_parsers.tags import Tag
 
-_ARGUMENT_KEYS = ("arguments", "parameters")
 _SPACE = re.compile(r"\s*")
 _SIGNIFICANT_IN_STRING = re.compile(r'["\\]')
 _SIGNIFICANT_IN_BRACKETS = re.compile(r'["{}\[\]<]')
 _END_OF_SCALAR = re.compile(r"[,}\]<\s]")
 
 
-class _ValueScanner:
+class ValueScanner:
     """Finds the end of one JSON value.
 
     Outside a string, `<` can only be the start of a marker, so the value is malformed there.
@@ -70,7 +70,7 @@ class JsonArgumentsReader:
         self.name: str | None = name
         self.status = ReadStatus.IN_PROGRESS
         self._end_tags = end_tags
-        self._value: _ValueScanner | None = None
+        self._value: ValueScanner | None = None
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
         if not self._value:
@@ -91,7 +91,7 @@ class JsonArgumentsReader:
             if text[at] not in '{["':
                 self.status = ReadStatus.MALFORMED
                 return at
-            self._value = _ValueScanner(text[at])
+            self._value = ValueScanner(text[at])
         end = self._value.scan(text, at)
         pieces.append(Piece(PieceKind.ARGUMENTS, text[at:end], text[at:end]))
         self.status = self._value.status
@@ -120,19 +120,20 @@ _AFTER_PUNCTUATION = {
 class JsonWithNameReader:
     """Reads the `JsonWithName` syntax: an object with a name and arguments, in either order."""
 
-    def __init__(self, *, needs_arguments_key: bool) -> None:
+    def __init__(self, syntax: JsonWithName, *, needs_arguments_key: bool) -> None:
         """With `needs_arguments_key`, the name counts only once there is a key for arguments too.
 
         That distinguishes a call with no marker from an answer in JSON that has a "name".
         """
         self.name: str | None = None
         self.status = ReadStatus.IN_PROGRESS
+        self._name_key, self._arguments_keys = syntax.name_key, syntax.arguments_keys
         self._awaits_arguments_key = needs_arguments_key
         self._name_value: str | None = None
-        """The value of the "name" key. It becomes `name` when the object is known to be a call."""
+        """The value of the name's key. It becomes `name` when the object is known to be a call."""
         self._expect = _Expect.OBJECT
         self._key: str | None = None
-        self._value: _ValueScanner | None = None
+        self._value: ValueScanner | None = None
         """The scanner for the key or the value that is being read."""
         self._value_text: list[str] = []
         """Its text so far, unless it is being streamed as the arguments."""
@@ -164,17 +165,17 @@ class JsonWithNameReader:
             return at + 1
         starts_key = self._expect is _Expect.KEY and char == '"'
         if starts_key or (self._expect is _Expect.VALUE and char not in ",}]<"):
-            self._value, self._value_text = _ValueScanner(char), []
+            self._value, self._value_text = ValueScanner(char), []
         else:
             self.status = ReadStatus.MALFORMED
         return at
 
-    def _scan_value(self, value: _ValueScanner, text: str, at: int, pieces: list[Piece]) -> int:
+    def _scan_value(self, value: ValueScanner, text: str, at: int, pieces: list[Piece]) -> int:
         end = value.scan(text, at)
         fragment = text[at:end]
         is_arguments = (
             self._expect is _Expect.VALUE
-            and self._key in _ARGUMENT_KEYS
+            and self._key in self._arguments_keys
             and not self._has_arguments
         )
         if is_arguments and value.first_character in "{[":
@@ -193,7 +194,7 @@ class JsonWithNameReader:
         string = _decode_string(raw)
         if self._expect is _Expect.KEY:
             self._key, self._expect = string, _Expect.COLON
-            if string in _ARGUMENT_KEYS:
+            if string in self._arguments_keys:
                 self._awaits_arguments_key = False
         elif is_arguments:
             self._expect = _Expect.COMMA
@@ -203,7 +204,7 @@ class JsonWithNameReader:
             self._end_arguments("{}" if is_empty else string or raw, pieces)
         else:
             self._expect = _Expect.COMMA
-            if self._key == "name" and not self._name_value:
+            if self._key == self._name_key and not self._name_value:
                 self._name_value = string
         if not self._awaits_arguments_key:
             self.name = self._name_value or None

@@ -16,7 +16,8 @@ Each state is a method, and the usual path through them is:
     _in_text ──<tool_call>──▶ _in_call ──▶ _after_call ──</tool_call>──▶ _in_text
 
 `_in_text` reads both reasoning and content. A call whose arguments break their syntax passes
-through `_in_malformed_call` on its way to `_after_call`.
+through `_in_malformed_call` on its way to `_after_call`. `_in_section` skips text that is in a
+section but outside its calls.
 """
 
 import re
@@ -24,9 +25,10 @@ from collections.abc import Callable, Iterable
 
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 from streamcheck_parsers.reference.calls import CallReader, label_call_tag, reader_for
-from streamcheck_parsers.reference.grammar import Action, Grammar, Transition
+from streamcheck_parsers.reference.grammar import Action, Grammar, Transition, empty_calls
 from streamcheck_parsers.reference.piece_buffer import PieceBuffer
 from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus, text_of
+from streamcheck_parsers.reference.tagged_call import TaggedReader
 from streamcheck_parsers.tags import Tag, pattern_for_any
 
 _SPACE = re.compile(r"\s*")
@@ -132,6 +134,8 @@ class Labeller:
     def _in_call(self) -> bool:
         reader = self._call_reader
         assert reader
+        if self._finished and isinstance(reader, TaggedReader):
+            reader.has_all_text = True
         self._position = reader.scan(self._text, self._position, self._call_pieces)
         if reader.name and not self._call_confirmed:
             if self._call_is_bare and not self._grammar.allows_bare_call_to(reader.name):
@@ -168,11 +172,37 @@ class Labeller:
         transitions = [Transition(tag, Action.END_CALL, call_format) for tag in end_tags]
         list_is_closed = call_format.calls_in_brackets and all(t.prefix != "]" for t in end_tags)
         if (next_call := call_format.start_of_next_call) and not list_is_closed:
+            transitions += empty_calls(call_format, call_format.next_empty_calls)
             transitions.append(Transition(next_call, Action.START_CALL, call_format))
         if matched := self._match_next(transitions, expects_markup=True):
             self._apply(*matched)
         elif end_tags and self._text.startswith(("}", "]"), self._position):  # A bracket too many.
             self._consume_as(PieceKind.CALL_SYNTAX, self._position + 1)
+        elif call_format.ignores_text_in_section and self._grammar.ignores_text_in_section:
+            self._state = self._in_section
+        else:
+            self._end_section()
+        return True
+
+    def _in_section(self) -> bool:
+        """Skip to the next marker that counts: a call's, the section's end or the reasoning's."""
+        section_end = self._call_format.section_end
+        ends = [section_end, self._call_format.start_without_section.prefix]
+        if self._open_reasoning:
+            ends.append(self._open_reasoning.end_marker)
+        pattern = pattern_for_any(tuple(ends), partial=not self._finished)
+        end = pattern.search(self._text, self._position)
+        self._consume_as(PieceKind.IGNORED, end.start() if end else len(self._text))
+        if not (end and end[0] in ends):
+            return False
+        call = Transition(
+            self._call_format.start_without_section, Action.START_CALL, self._call_format
+        )
+        if end[0] == section_end:
+            self._buffer.add_marker(self._consume(end.end()))
+            self._end_section()
+        elif matched := self._match_next([call], expects_markup=True):
+            self._apply(*matched)
         else:
             self._end_section()
         return True
@@ -185,6 +215,13 @@ class Labeller:
         tag, action, call_format, reasoning_format = transition
         if call_format and action is Action.END_CALL:
             self._add_end_tag(call_format, tag, text)
+        elif call_format and action is Action.ADD_EMPTY_CALL:
+            self._add_empty_call(call_format, found)
+        elif call_format and action is Action.START_SECTION:
+            self._buffer.start_section()
+            self._buffer.add_marker(text)
+            self._enter_channel(PieceKind.CONTENT)
+            self._call_format, self._state = call_format, self._in_section
         elif call_format:
             self._start_call(call_format, found, is_bare=action is Action.START_BARE_CALL)
         elif reasoning_format:
@@ -223,6 +260,16 @@ class Labeller:
         self._call_pieces = list(label_call_tag(self._grammar, call_format, header[0]))
         self._state = self._in_call
         self._in_call()  # The header may have the name, which is sent even if no text follows yet.
+
+    def _add_empty_call(self, call_format: CallFormat, found: re.Match[str]) -> None:
+        self._call_format, self._remaining_end_tags = call_format, call_format.section_end_tags
+        self._buffer.start_call(found["name"])
+        self._buffer.add_markup(label_call_tag(self._grammar, call_format, found[0]))
+        self._buffer.add_markup([Piece(PieceKind.ARGUMENTS, "", "{}")])
+        self._buffer.add_markup([Piece(PieceKind.ARGUMENTS_COMPLETE, "")])
+        self._buffer.add_markup([Piece(PieceKind.CALL_CLOSED, "")])
+        self._enter_channel(PieceKind.CONTENT)
+        self._state = self._after_call
 
     def _end_call(self, *, truncated: bool) -> None:
         """Decide what the call was, once its reader has stopped or the reply has ended in it."""
@@ -263,7 +310,9 @@ class Labeller:
         if remaining == call_format.end_tags:  # This is the first end tag after the arguments.
             self._buffer.add_markup([Piece(PieceKind.CALL_CLOSED, "")])
         self._remaining_end_tags = remaining[remaining.index(tag) + 1 :]
-        if not self._remaining_end_tags:
+        # If nothing ends the section, another call may follow this one's end tag.
+        is_endless = call_format.calls_share_section and not call_format.section_end_tags
+        if not (self._remaining_end_tags or is_endless):
             self._end_section()
 
     def _end_section(self) -> None:

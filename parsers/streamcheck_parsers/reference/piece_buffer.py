@@ -75,9 +75,13 @@ class PieceBuffer:
         (self._draft if self.in_draft else self._ready).extend(pieces)
         self._after_marker = True
 
-    def start_call(self, name: str) -> None:
+    def start_section(self) -> None:
+        """Inside the reasoning, this starts a draft."""
         if self._channel is PieceKind.REASONING and not self.in_draft:
             self.in_draft, self._after_marker_before_draft = True, self._after_marker
+
+    def start_call(self, name: str) -> None:
+        self.start_section()
         self._release_space(PieceKind.TRIMMED_SPACE)
         self._last_call_start = len(self._draft)
         self._append(Piece(PieceKind.CALL_START, "", name))

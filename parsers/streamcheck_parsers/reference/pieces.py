@@ -36,6 +36,8 @@ class PieceKind(Enum):
     """The call's arguments were written to their end. The piece has no text."""
     CALL_CLOSED = auto()
     """The call's first end tag has come, or its format has none. The piece has no text."""
+    IGNORED = auto()
+    """Text inside a section that belongs to none of its calls. It is not sent."""
     TRUNCATED_MARKUP = auto()
     """Markup in which the reply ends, such as a call that has no name yet. It is not sent."""
 

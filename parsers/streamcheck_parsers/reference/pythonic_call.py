@@ -7,6 +7,7 @@ schema. What is nested inside a list or a dict is translated as it stands.
 import json
 import re
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 from streamcheck_parsers.formats import Pythonic
@@ -17,8 +18,6 @@ from streamcheck_parsers.tags import pattern_for_any
 _PYTHON_QUOTES = ('"""', "'''", '"', "'")
 _CLOSING_BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _SPACE = re.compile(r"\s+")
-_UNQUOTED_KEY = re.compile(r"""[^:=,(){}\[\]<"\n]{1,256}""")
-_UNQUOTED_VALUE = re.compile(r"[^,(){}\[\]<\n]{1,1024}")
 _ESCAPE = re.compile(
     r"\\(?:(?P<json>u[0-9a-fA-F]{4})|(?P<hex>x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})"
     r"|(?P<octal>[0-7]{1,3})|(?P<other>.))",
@@ -44,12 +43,21 @@ class _Expect(Enum):
     COMMA = auto()
 
 
+@cache
+def _unquoted_patterns(syntax: Pythonic) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Return the patterns for a key and for a value that are not in quotes."""
+    ends = re.escape(",(){}[]<\n" + syntax.comma.strip())
+    key = re.compile(f'[^{ends}{re.escape(syntax.assign.strip())}:="]{{1,256}}')
+    return key, re.compile(f"[^{ends}]{{1,1024}}")
+
+
 class PythonicReader:
     def __init__(self, name: str, syntax: Pythonic, schema: Any) -> None:
         self.name: str | None = name
         self.status = ReadStatus.IN_PROGRESS
         self._syntax = syntax
         self._quotes = (syntax.quote, '"') if syntax.quote else _PYTHON_QUOTES
+        self._unquoted_key, self._unquoted_value = _unquoted_patterns(syntax)
         self._writer = ArgumentWriter(schema)
         self._expect = _Expect.OPENING_BRACKET
         self._closing_brackets: list[str] = []
@@ -85,8 +93,11 @@ class PythonicReader:
         if space := _SPACE.match(text, at):
             return space.end(), ""
         char, expect = text[at], self._expect
+        quote = self._quotes[0]  # A marker that serves as the quote may start with a bracket.
         if expect is _Expect.OPENING_BRACKET or (
-            expect is _Expect.VALUE and char in _CLOSING_BRACKETS
+            expect is _Expect.VALUE
+            and char in _CLOSING_BRACKETS
+            and not quote.startswith(text[at : at + len(quote)])
         ):
             return at + 1, self._open_bracket(char)
         lacks_value = expect is _Expect.ASSIGN or (
@@ -95,11 +106,11 @@ class PythonicReader:
         if char == self._closing_brackets[-1] and not lacks_value:
             return at + 1, self._close_bracket()
         if expect is _Expect.ASSIGN and char == (
-            self._syntax.assign if self._at_top_level else ":"
+            self._syntax.assign.strip() if self._at_top_level else ":"
         ):
             self._expect = _Expect.VALUE
             return at + 1, self._end_key()
-        if expect is _Expect.COMMA and char == ",":
+        if expect is _Expect.COMMA and char in (",", self._syntax.comma.strip()):
             self._unsent_comma = "" if self._at_top_level else ", "
             self._expect_item()
             return at + 1, ""
@@ -120,7 +131,7 @@ class PythonicReader:
                 return at + len(quote), self._after_comma('"')
             if quote.startswith(text[at : at + len(quote)]):  # The text ends inside this quote.
                 return at, ""
-        word = (_UNQUOTED_KEY if is_key else _UNQUOTED_VALUE).match(text, at)
+        word = (self._unquoted_key if is_key else self._unquoted_value).match(text, at)
         if not word:
             self.status = ReadStatus.MALFORMED
         if not word or word.end() == len(text):

@@ -38,12 +38,24 @@ def tool_schemas(request: Mapping[str, Any]) -> dict[str, Any]:
     return schemas
 
 
+def nested_schema(schema: Any, key: str) -> dict[str, Any]:
+    """Return a schema for what is inside a parameter. A list's items are under the key "items"."""
+    inside = list(_subschemas({"anyOf": _schemas_of(schema, key)}, root=schema))
+    items = [{"properties": {"items": each["items"]}} for each in inside if "items" in each]
+    definitions = schema if isinstance(schema, dict) else {}
+    kept = {name: definitions[name] for name in ("$defs", "definitions") if name in definitions}
+    return {"anyOf": [*inside, *items], **kept}
+
+
+def _schemas_of(schema: Any, key: str) -> list[Any]:
+    all_properties = (each.get("properties") for each in _subschemas(schema, root=schema))
+    return [each[key] for each in all_properties if isinstance(each, dict) and key in each]
+
+
 def declared_types(schema: Any, key: str) -> frozenset[str]:
     """Return the JSON types that a tool's schema allows for a parameter. Empty if it names none."""
-    all_properties = (each.get("properties") for each in _subschemas(schema, root=schema))
-    of_parameter = [each[key] for each in all_properties if isinstance(each, dict) and key in each]
     names: list[object] = []
-    for each in _subschemas({"anyOf": of_parameter}, root=schema):
+    for each in _subschemas({"anyOf": _schemas_of(schema, key)}, root=schema):
         names += _as_list(each.get("type"))
         names += map(json_type_of, _as_list(each.get("enum")))
         if "const" in each:
