@@ -37,6 +37,12 @@ def test_a_healthy_stream_stays_healthy_if_a_gateway_drops_its_empty_chunks(samp
     assert any("gateway" in skip.why for skip in report.skipped if skip.rule == "lost-text")
 
 
+def test_a_usage_that_counts_the_dropped_ids_is_only_a_warning():
+    usage = {"choices": [], "usage": {"completion_tokens": 3}}
+    source = stream(row("a", c="a"), end(), prompt=None, tail=[usage])
+    assert found(streamcheck.check(source)) == [("token-count", "warning", 4)]
+
+
 def test_lost_text_is_still_found_behind_a_gateway():
     rows = [row("One", c="One"), row(" two¦ three", c=" three"), end()]
     assert found(streamcheck.check(stream(*rows, prompt=None))) == [("lost-text", "error", 3)]

@@ -5,7 +5,7 @@ from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
-from streamcheck.tokens.verify import NO_IDS
+from streamcheck.tokens.verify import NO_IDS, may_lack_chunks
 
 
 def check(evidence: Evidence) -> Results:
@@ -27,7 +27,11 @@ def check(evidence: Evidence) -> Results:
         )
     elif ids and ids != usage:
         text = f"the stream has {count(ids, 'token ID')}, and the usage counts {usage:,}"
-        yield RULE.error(stream.chunks[-1].number, f"{text}: {_cause(ids, usage)}")
+        if ids < usage and may_lack_chunks(stream):
+            cause = "a gateway or the server leaves out the chunks that have an empty delta"
+            yield RULE.warning(stream.chunks[-1].number, f"{text}: {cause}")
+        else:
+            yield RULE.error(stream.chunks[-1].number, f"{text}: {_cause(ids, usage)}")
     elif logprobs and not _fewest_logprobs(stream, evidence.output, usage) <= logprobs <= usage:
         text = f"the stream has logprobs for {count(logprobs, 'token')}, and the usage counts"
         yield RULE.warning(stream.chunks[-1].number, f"{text} {usage:,}: {_cause(logprobs, usage)}")
@@ -71,6 +75,8 @@ RULE = Rule(
 For token IDs it is an error, because a client that trains on them, or bills by them, gets the wrong
 ones. A server that skips the chunks for which its parser has no delta loses their IDs too. The
 rules that compare text with tokens are then skipped, since they would find faults in healthy text.
+It is only a warning if the prompt's IDs are missing too. A gateway such as LiteLLM does that to a
+healthy stream, when it drops the chunks with an empty delta.
 
 Logprobs are counted only if there are no IDs. They are complete if they hold the whole reply, the
 names of its calls included, since the usage may also count markup. Otherwise one fewer than the
