@@ -14,7 +14,6 @@ import pytest
 import streamcheck
 from tests.proxying import proxying, recorded_bytes
 from tests.rig import script
-from tests.rig.gguf_servers import serving_llama_cpp, serving_ollama
 from tests.streams import found
 
 pytestmark = pytest.mark.engine
@@ -141,26 +140,3 @@ def test_an_echoed_prompt_is_not_lost_to_token_ids(vllm, tmp_path):
     body = {"model": MODEL, "prompt": script.SUM, "echo": True, "stream": True, "max_tokens": 2}
     with proxying(vllm[1], tmp_path / "streams", "--token-ids") as proxy:
         assert script.SUM in httpx.post(f"{proxy.url}/v1/completions", json=body, timeout=60).text
-
-
-@pytest.mark.parametrize(
-    ("name", "paths"),
-    [("llama.cpp", ["/v1/chat/completions"]), ("Ollama", ["/v1/chat/completions", "/api/chat"])],
-)
-def test_llama_cpp_and_ollama_are_asked_for_their_own_tokens(tmp_path, name, paths):
-    body = {"model": "answer", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
-    body |= {"temperature": 0, "max_tokens": 100, "options": {"temperature": 0}}
-    server = serving_ollama(tmp_path) if name == "Ollama" else serving_llama_cpp(tmp_path, "answer")
-    with server as url, proxying(url, tmp_path / "streams", "--token-ids") as proxy:
-        for path in [*paths, "/v1/messages"]:
-            httpx.post(proxy.url + path, json=body, timeout=60).raise_for_status()
-        *with_tokens, _ = map(streamcheck.load, proxy.stop())
-    assert f"no way to ask {name} for tokens at messages" in proxy.stderr
-    assert len(with_tokens) == len(paths)
-    for stream in with_tokens:
-        report = streamcheck.check(stream)
-        assert stream.server_version.startswith(f"{name} ")
-        assert (report.token_ids, report.choices[0].content) == ("inferred", "It is at noon!")
-        assert found(report) == []
-        assert not any("ignored" in finding.message for finding in report.findings)
-        assert name == "Ollama" or stream.prompt.text.endswith("<|im_start|>assistant\n")

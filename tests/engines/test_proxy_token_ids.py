@@ -78,7 +78,7 @@ class TestSglang:
 
 
 @pytest.mark.parametrize("server", ["llama.cpp", "Ollama"])
-def test_llama_cpp_and_ollama_are_asked_for_logprobs(server, tmp_path):
+def test_a_call_reaches_the_client_in_the_same_deltas(server, tmp_path):
     serving = (
         serving_ollama(tmp_path) if server == "Ollama" else serving_llama_cpp(tmp_path, "call")
     )
@@ -98,3 +98,26 @@ def test_llama_cpp_and_ollama_are_asked_for_logprobs(server, tmp_path):
     assert b"Brest" in [token.data for sent in stream.by_choice[0] for token in sent.logprobs or ()]
     assert found(streamcheck.check(stream), "error", "warning", "note") == []
     assert bool(stream.prompt_ids) == (server == "llama.cpp")
+
+
+@pytest.mark.parametrize(
+    ("name", "paths"),
+    [("llama.cpp", ["/v1/chat/completions"]), ("Ollama", ["/v1/chat/completions", "/api/chat"])],
+)
+def test_llama_cpp_and_ollama_are_asked_for_their_own_tokens(tmp_path, name, paths):
+    body = {"model": "answer", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    body |= {"temperature": 0, "max_tokens": 100, "options": {"temperature": 0}}
+    server = serving_ollama(tmp_path) if name == "Ollama" else serving_llama_cpp(tmp_path, "answer")
+    with server as url, proxying(url, tmp_path / "streams", "--token-ids") as proxy:
+        for path in [*paths, "/v1/messages"]:
+            httpx.post(proxy.url + path, json=body, timeout=60).raise_for_status()
+        *with_tokens, _ = map(streamcheck.load, proxy.stop())
+    assert f"no way to ask {name} for tokens in the messages API" in proxy.stderr
+    assert len(with_tokens) == len(paths)
+    for stream in with_tokens:
+        report = streamcheck.check(stream)
+        assert stream.server_version.startswith(f"{name} ")
+        assert (report.token_ids, report.choices[0].content) == ("inferred", "It is at noon!")
+        assert found(report) == []
+        assert not any("ignored" in finding.message for finding in report.findings)
+        assert name == "Ollama" or stream.prompt.text.endswith("<|im_start|>assistant\n")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 
 import streamcheck
@@ -117,30 +118,49 @@ def test_output_to_a_full_disk_is_reported_once_and_the_recording_goes_on(start,
     assert (proxy.process.wait(30), len(list(proxy.folder.glob("*.jsonl")))) == (2, 2)
 
 
-def test_running_out_of_open_files_gets_one_line_and_passes(start, upstream, client):
+def test_idle_clients_get_one_line_and_make_way_for_a_new_one(start, upstream, client):
     upstream.answer, proxy = whole_or_unending, start(limits=[(resource.RLIMIT_NOFILE, (40, 40))])
     address = "127.0.0.1", int(proxy.url.rpartition(":")[2])
     with ExitStack() as idle_clients:
-        for _ in range(60):
+        for _ in range(8):
             idle_clients.enter_context(socket.create_connection(address))
         assert any("a higher ulimit -n" in line for line in proxy.process.stderr)
-    assert eventually(lambda: client.post(proxy.url + CHAT, json=REQUEST).is_success)
+        assert client.post(proxy.url + CHAT, json=REQUEST).is_success
     assert proxy.stop()
 
 
-def test_more_streams_than_the_open_files_allow_take_turns(start, upstream, client):
+def test_more_clients_than_the_open_files_allow_take_turns(start, upstream):
+    """Each keeps its connection after its reply, and uses it again."""
+
     def answer(*_):
         yield from WHOLE[:-1]
-        time.sleep(0.5)
+        time.sleep(0.1)
         yield WHOLE[-1]
 
+    def ask_twice(client):
+        return {client.post(proxy.url + CHAT, json=REQUEST).content for _ in range(2)}
+
     upstream.answer, proxy = answer, start(limits=[(resource.RLIMIT_NOFILE, (64, 64))])
-    with ThreadPoolExecutor(40) as pool:
-        replies = pool.map(lambda _: client.post(proxy.url + CHAT, json=REQUEST), range(40))
-        assert {reply.content for reply in replies} == {content_chunk("Hi", "stop")}
-    client.close()
-    assert len(proxy.stop()) == 40
-    assert sum("no faults found" in line for line in proxy.stdout_lines) == 40
+    with ExitStack() as stack, ThreadPoolExecutor(60) as pool:
+        clients = [stack.enter_context(httpx.Client(verify=False, timeout=60)) for _ in range(60)]
+        assert set().union(*pool.map(ask_twice, clients)) == {content_chunk("Hi", "stop")}
+        assert len(proxy.stop()) == 120
+    assert sum("no faults found" in line for line in proxy.stdout_lines) == 120
+
+
+def test_a_request_waits_if_there_is_no_file_for_its_connection(start, upstream, client):
+    upstream.answer = lambda *_: streamed(content_chunk("Hi", "stop"), more=["Connection: close"])
+    proxy = start()
+    client.post(proxy.url + CHAT, json=REQUEST)
+    proxy.process.stdout.readline()
+    limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(client.post, proxy.url + CHAT, json=REQUEST)
+        assert not eventually(reply.done, seconds=1)
+        resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
+        assert reply.result().content == content_chunk("Hi", "stop")
+    assert len(proxy.stop()) == 2
 
 
 def test_the_folder_may_be_removed_while_it_runs(start, upstream, client):

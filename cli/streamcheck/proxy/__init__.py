@@ -1,8 +1,9 @@
 """A reverse proxy that records the streams between a real client and its server, and checks them.
 
-1. `serving.py` listens, and `relay.py` forwards each request to the server (the upstream) and its
-   response back. `upstream.py` decides the URL and the headers. For `--token-ids`, `token_ids.py`
-   adds fields to the request, and `added_ids.py` keeps the longest answers to them from the client.
+1. `serving.py` listens, and `admission.py` lets in as many clients as there are open files for.
+   `relay.py` forwards each request to the server (the upstream) and its response back.
+   `upstream.py` decides the URL and the headers. For `--token-ids`, `token_ids.py` adds fields to
+   the request, and `added_ids.py` keeps the longest answers to them from the client.
 2. `recorder.py` gets a copy of each streamed response, and `recording_file.py` writes it. They use
    `identity.py` for the server's name, `decoding.py` for the bodies and `folder.py` for the names.
 3. `checker.py` hands each finished recording to a subprocess, `checker_process.py`, which looks up

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,8 @@ from typing import TypeVar
 TOO_MANY_OPEN_FILES = "the proxy has too many open files: start it with a higher ulimit -n"
 _WANTED_LIMIT = 10240
 """The highest value that every release of macOS accepts."""
+_FILES_FOR_OURSELVES = 40
+"""For the checks' pipes, the recording that is being written, and our questions to the server."""
 _SECONDS_TO_WAIT = 30
 _RETRY_SECONDS = 0.2
 _T = TypeVar("_T")
@@ -27,8 +30,18 @@ def raise_open_file_limit() -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def max_clients() -> float:
+    """Return how many clients the limit allows, each with its own connection to the server."""
+    if sys.platform != "win32":
+        import resource
+
+        if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+            return max(soft - _FILES_FOR_OURSELVES, soft // 4) // 2
+    return math.inf
+
+
 async def waiting_for_files(attempt: Callable[[], Awaitable[_T]]) -> _T:
-    """Try again while the limit is what stops `attempt`, since other streams will soon end."""
+    """Try again while the files have run out regardless, as when the whole system has none."""
     give_up_at = time.monotonic() + _SECONDS_TO_WAIT
     while True:
         try:

@@ -24,9 +24,9 @@ from streamcheck.proxy.recording_file import Exchange
 from streamcheck.proxy.token_ids import Fields, TokenIdNegotiator, with_fields
 from streamcheck.proxy.upstream import RawHeaders, Upstream, end_to_end_headers
 
-_Message = MutableMapping[str, Any]
-_Receive = Callable[[], Awaitable[_Message]]
-_Send = Callable[[_Message], Awaitable[None]]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
 _MAX_BUFFERED_BYTES = 1 << 27
 """A larger request body is forwarded as it arrives, and is left out of the recording."""
@@ -49,7 +49,7 @@ class Relay:
     notify: Callable[[str], None]
     identifier: Identifier = field(default_factory=Identifier)
 
-    async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         url = self.upstream.target_url(scope["raw_path"], scope["query_string"])
         if url is None:
             why = "the request's target must be a path on the server, with no .. in it"
@@ -74,7 +74,7 @@ class _ProxiedRequest:
     """Forwards one client request, and its response."""
 
     def __init__(
-        self, relay: Relay, scope: _Message, url: httpx.URL, receive: _Receive, send: _Send
+        self, relay: Relay, scope: Message, url: httpx.URL, receive: Receive, send: Send
     ) -> None:
         self._relay, self._url, self._receive, self._send = relay, url, receive, send
         self._method: str = scope["method"]
@@ -232,11 +232,11 @@ async def _prepend(first: io.BytesIO, rest: AsyncIterator[bytes]) -> AsyncIterat
         yield piece
 
 
-async def _send_response_start(send: _Send, status: int, headers: RawHeaders) -> None:
+async def _send_response_start(send: Send, status: int, headers: RawHeaders) -> None:
     await send({"type": "http.response.start", "status": status, "headers": headers})
 
 
-async def _send_error(send: _Send, status: int, why: str) -> None:
+async def _send_error(send: Send, status: int, why: str) -> None:
     """Send the proxy's own error, in a format that the OpenAI and Anthropic clients both show."""
     error = {"type": "proxy_error", "message": f"streamcheck proxy: {why}"}
     await _send_response_start(send, status, [(b"content-type", b"application/json")])

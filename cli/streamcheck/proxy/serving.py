@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from ipaddress import ip_address
 from typing import Any
 
@@ -15,7 +16,8 @@ import uvicorn
 
 from streamcheck.capture.server import reporting_bad_http_settings
 from streamcheck.errors import StreamcheckError
-from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files
+from streamcheck.proxy.admission import LimitedListener
+from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files, max_clients
 from streamcheck.proxy.relay import Relay
 from streamcheck.proxy.stopping import stop_on_signals
 
@@ -30,7 +32,7 @@ _UPSTREAM_LIMITS = httpx.Limits(
 connection just as the server closes it would give the client a 502."""
 
 
-def listen(host: str, port: int, upstream: httpx.URL) -> socket.socket:
+def listen(host: str, port: int, upstream: httpx.URL) -> LimitedListener:
     """Return the listening socket. Refuse an `upstream` that would loop back to that socket."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -50,7 +52,7 @@ def listen(host: str, port: int, upstream: httpx.URL) -> socket.socket:
         raise StreamcheckError("--url is the proxy itself: give the server, and another --port")
     # Accepted connections inherit this. Without it, a small chunk waits for the previous one's ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return LimitedListener(listener, max_clients())
 
 
 def new_client() -> httpx.AsyncClient:
@@ -66,14 +68,14 @@ class _Server(uvicorn.Server):
 
 def serve(
     relay: Relay,
-    listener: socket.socket,
+    listener: LimitedListener,
     on_ready: Callable[[], None],
     skip_checks: Callable[[], None],
 ) -> None:
     """Serve until a signal comes. `skip_checks` is called when there is no more time for them."""
     server = _Server(
         uvicorn.Config(
-            relay,
+            partial(listener.handle, relay),
             interface="asgi3",
             http="h11",  # httptools hides that a target was an absolute URL, which we refuse.
             ws="none",
