@@ -8,6 +8,7 @@ from tests.rules.test_rules import FAULTY, HEALTHY, NO_THINKING, PORT, TIDE, XML
 from tests.streams import EOS, WITH_TOOLS, calling, end, found, row, stream, thinking
 
 LLAMA_CALL = '{"name": "fly", "parameters": {}}'
+SECTION = "<|tool_calls_section_begin|>"
 JSON_LIST = f'[{{"name": "get_tide", "parameters": {PORT}}}]'
 
 # Each case has the server's parsers and the stream.
@@ -23,6 +24,20 @@ NEEDS = {
     tolerances.call_needs_section_marker: (
         "qwen3",
         tools(row([XML_CALL], c=XML_CALL), finish="stop"),
+    ),
+    tolerances.unclosed_value_runs_on: (
+        "glm47",
+        stream(
+            row(
+                "<tool_call>¦get_tide¦<arg_key>¦port¦</arg_key>", name="get_tide", args='{"port": '
+            ),
+            row("<arg_value>¦a¦</tool_call>", args='"a</tool_call>', finish="length"),
+            request=WITH_TOOLS,
+        ),
+    ),
+    tolerances.section_needs_a_call: (
+        "kimi_k2",
+        stream(row([SECTION, "Hi"], c=f"{SECTION}Hi"), end(), request=WITH_TOOLS),
     ),
     tolerances.bare_call_names_any_tool: (
         "llama3_json",
