@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
-from streamcheck_parsers.tags import fill_template, markers_in
+from streamcheck_parsers.tags import fill_template, is_only_words, markers_in
 
 
 class AnswerLayout(NamedTuple):
@@ -126,7 +126,7 @@ class Family:
     def frame_markers(self) -> tuple[str, ...]:
         """Each frame in full, and then the single markers that the frames are made of."""
         in_full = (fill_template(frame).strip() for frame in self.frames)
-        return *(each for each in in_full if not each.isalnum()), *markers_in(self.frames)
+        return *(each for each in in_full if not is_only_words(each)), *markers_in(self.frames)
 
     @cached_property
     def chat_template_tokens(self) -> tuple[str, ...]:

@@ -174,6 +174,11 @@ def markers_in(templates: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(m for template in templates for m in _MARKER.findall(template)))
 
 
+def is_only_words(template: str) -> bool:
+    """Markup such as `Answer:` could be text anywhere, so it counts only where it is expected."""
+    return template[:1].isalnum() and not _MARKER.search(template)
+
+
 def whole_markers_in(templates: Iterable[str]) -> tuple[str, ...]:
     """Return only the markers that could each be one token: `<think>`, but not `<function=`."""
     return tuple(marker for marker in markers_in(templates) if re.fullmatch(MARKER_SHAPES, marker))

@@ -25,16 +25,6 @@ NEEDS = {
         "qwen3",
         tools(row([XML_CALL], c=XML_CALL), finish="stop"),
     ),
-    tolerances.unclosed_value_runs_on: (
-        "glm47",
-        stream(
-            row(
-                "<tool_call>¦get_tide¦<arg_key>¦port¦</arg_key>", name="get_tide", args='{"port": '
-            ),
-            row("<arg_value>¦a¦</tool_call>", args='"a</tool_call>', finish="length"),
-            request=WITH_TOOLS,
-        ),
-    ),
     tolerances.section_needs_a_call: (
         "kimi_k2",
         stream(row([SECTION, "Hi"], c=f"{SECTION}Hi"), end(), request=WITH_TOOLS),
@@ -68,6 +58,15 @@ def test_a_stream_has_no_error_with_the_tolerance_and_has_one_without_it(needed,
     others = [each for each in tolerances.TOLERANCES if each is not needed]
     monkeypatch.setattr(compare, "TOLERANCES", others)
     assert found(check(source, server_parser=server_parser), "error")
+
+
+def test_an_end_tag_at_the_token_limit_may_be_part_of_a_value():
+    source = stream(
+        row("<tool_call>¦get_tide¦<arg_key>¦port¦</arg_key>", name="get_tide", args='{"port": '),
+        row("<arg_value>¦a¦</tool_call>", args='"a</tool_call>', finish="length"),
+        request=WITH_TOOLS,
+    )
+    assert found(check(source, server_parser="glm47"), "error") == []
 
 
 THINKING_AS_TEXT = row("a¦ b", r="a b")

@@ -114,7 +114,9 @@ def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> Exp
     filtered, special_spans = _without_special_tokens(steps, family)
     length = steps.reply_end - sum(span.end - span.start for span in special_spans)
     labeller = Labeller(grammar)
-    pieces = labeller.feed(filtered.text[:length]) + labeller.finish()
+    pieces = labeller.feed(filtered.text[:length]) + labeller.finish(
+        truncated=steps.hit_token_limit
+    )
     spans, calls = _label_pieces(pieces, filtered)
 
     ends_in_markup = any(piece.kind is PieceKind.TRUNCATED_MARKUP for piece in pieces)

@@ -14,7 +14,6 @@ from streamcheck.model.output import Output
 from streamcheck.model.request import Request
 from streamcheck.model.steps import Steps
 from streamcheck_parsers.family import Family
-from streamcheck_parsers.formats import Tagged
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.grammar import Grammar
 
@@ -101,12 +100,6 @@ def call_needs_section_marker(grammar: Grammar, case: Case) -> Grammar | None:
     return replace(grammar, section_marker_optional=False) if case.config.calls else None
 
 
-def unclosed_value_runs_on(grammar: Grammar, case: Case) -> Grammar | None:
-    """A call's end tag inside a tagged value that is never closed may be part of that value."""
-    applies = any(isinstance(each.syntax, Tagged) for each in case.config.calls)
-    return replace(grammar, call_end_closes_value=False) if applies else None
-
-
 def section_needs_a_call(grammar: Grammar, case: Case) -> Grammar | None:
     """A section that does not start with a call may be content, with its markers."""
     applies = any(each.ignores_text_in_section for each in case.config.calls)
@@ -146,7 +139,6 @@ TOLERANCES: tuple[Tolerance, ...] = (
     call_stays_in_reasoning,
     calls_without_tools,
     call_needs_section_marker,
-    unclosed_value_runs_on,
     section_needs_a_call,
     bare_call_names_any_tool,
     tool_choice_was_required,

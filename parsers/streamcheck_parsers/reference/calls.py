@@ -39,8 +39,7 @@ def reader_for(
         case Json():
             return JsonArgumentsReader(name, call_format.end_tags)
         case Tagged() as syntax:
-            schema, may_be_unclosed = grammar.tool_schemas.get(name), grammar.call_end_closes_value
-            return TaggedReader(name, call_format, syntax, schema, may_be_unclosed=may_be_unclosed)
+            return TaggedReader(name, call_format, syntax, grammar.tool_schemas.get(name))
         case Pythonic() as syntax:
             return PythonicReader(name, syntax, grammar.tool_schemas.get(name))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, ReasoningFormat
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.reference.schemas import tool_schemas
-from streamcheck_parsers.tags import Tag, as_template, pattern_for_any
+from streamcheck_parsers.tags import Tag, as_template, is_only_words, pattern_for_any
 
 # If `tool_choice` names a tool or is "required", a server may constrain the model to plain JSON.
 # That is the arguments alone for a named tool, and otherwise a list of calls or a single call.
@@ -107,8 +107,6 @@ class Grammar:
     bare_calls_name_any_tool: bool = False
     """A bare call counts even if the request does not have its tool."""
 
-    call_end_closes_value: bool = True
-    """The end of a call also ends its last tagged value, if the model left that open."""
     ignores_text_in_section: bool = True
     """In the formats that allow it, a section is markup even if it does not start with a call."""
 
@@ -205,7 +203,7 @@ def empty_calls(call_format: CallFormat, tags: Iterable[Tag]) -> list[Transition
 
 
 def _is_word(transition: Transition) -> bool:
-    return transition.tag.template.isalnum()
+    return is_only_words(transition.tag.template)
 
 
 def _starts_with_marker(transition: Transition) -> bool:

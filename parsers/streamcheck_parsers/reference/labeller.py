@@ -49,7 +49,7 @@ class Labeller:
         self._text = ""
         self._position = 0
         """How much of `_text` has been consumed."""
-        self._finished = False
+        self._finished = self._truncated = False
         prompt_ends_in_marker = grammar.starts_in_reasoning or grammar.starts_after_reasoning
         self._buffer = PieceBuffer(after_marker=bool(grammar.reasoning) and prompt_ends_in_marker)
         self._open_reasoning: ReasoningFormat | None = None
@@ -77,9 +77,12 @@ class Labeller:
                 break
         return self._buffer.take_ready()
 
-    def finish(self) -> list[Piece]:
-        """Label and return all that is still buffered. A truncated call is not completed."""
-        self._finished = True
+    def finish(self, *, truncated: bool = False) -> list[Piece]:
+        """Label and return all that is still buffered. A truncated call is not completed.
+
+        `truncated` says that the token limit ended the reply, and not the model.
+        """
+        self._finished, self._truncated = True, truncated
         pieces = self.feed("")
         while self._call_reader:  # Ending a draft can put text back, with another call in it.
             self._call_pieces.append(Piece(PieceKind.CALL_SYNTAX, self._consume(len(self._text))))
@@ -135,7 +138,7 @@ class Labeller:
         reader = self._call_reader
         assert reader
         if self._finished and isinstance(reader, TaggedReader):
-            reader.has_all_text = True
+            reader.end_reply(truncated=self._truncated)
         self._position = reader.scan(self._text, self._position, self._call_pieces)
         if reader.name and not self._call_confirmed:
             if self._call_is_bare and not self._grammar.allows_bare_call_to(reader.name):

@@ -52,7 +52,7 @@ class _ReferenceInstance:
     def step(self, step: Step) -> Delta:
         pieces = self._labeller.feed(step.text)
         if step.finish_reason:
-            pieces += self._labeller.finish()
+            pieces += self._labeller.finish(truncated=step.finish_reason == "length")
         elif len(pieces) == 1:
             # The fast path. Nearly every step is one more piece of the current text or arguments,
             # and its delta needs none of the lists below. Those would give the same delta.

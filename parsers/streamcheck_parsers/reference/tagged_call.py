@@ -60,22 +60,13 @@ def _nested_end_tag(syntax: Tagged) -> Tag:
 
 
 class TaggedReader:
-    def __init__(
-        self,
-        name: str,
-        call_format: CallFormat,
-        syntax: Tagged,
-        schema: Any,
-        *,
-        may_be_unclosed: bool,
-    ) -> None:
-        """With `may_be_unclosed`, the end of the call can also end its last value."""
+    def __init__(self, name: str, call_format: CallFormat, syntax: Tagged, schema: Any) -> None:
         self.name: str | None = name
         self.status = ReadStatus.IN_PROGRESS
-        self.has_all_text = False
+        self._has_all_text = False
         """The reply has ended, so that waiting for more text decides nothing."""
         self._call_format, self._syntax, self._schema = call_format, syntax, schema
-        self._may_be_unclosed = may_be_unclosed
+        self._is_truncated = False
         self._all_tags = _argument_tags(call_format, syntax)
         self._separator = fill_template(syntax.separator).strip()
         self._writer = ArgumentWriter(schema)
@@ -89,6 +80,10 @@ class TaggedReader:
         self._json_value: ValueScanner | None = None
         """With `quotes_strings`, this skips the value's JSON, in which no tag counts."""
         self._json_reader: JsonArgumentsReader | None = None
+
+    def end_reply(self, *, truncated: bool) -> None:
+        """No more text will come. In a truncated reply, the value's end tag might still have."""
+        self._has_all_text, self._is_truncated = True, truncated
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
         while at < len(text) and self.status is ReadStatus.IN_PROGRESS and not self._json_reader:
@@ -239,7 +234,7 @@ class TaggedReader:
                     return True
             elif each.start_tag.prefix and each.start_tag.partial_pattern.match(text, at):
                 return None
-        return self._may_be_unclosed and self._call_ends_at(tags, text, at)
+        return not self._is_truncated and self._call_ends_at(tags, text, at)
 
     def _call_ends_at(self, tags: _ArgumentTags, text: str, at: int) -> bool | None:
         """Return whether the call ends here, inside a value, or None if that is still open.
@@ -252,21 +247,21 @@ class TaggedReader:
             start = _after_space(text, at) if tag_count else at
             if found := tag.pattern.match(text, start):
                 at, tag_count = found.end(), tag_count + 1
-            elif tag.partial_pattern.match(text, start) and not self.has_all_text:
+            elif tag.partial_pattern.match(text, start) and not self._has_all_text:
                 return None
         if not tag_count:
             return False
         at = _after_space(text, at)
         if at == len(text):
-            return self.has_all_text or None
+            return self._has_all_text or None
         for tag in filter(None, (call_format.start_with_section, call_format.start_of_next_call)):
             if tag.pattern.match(text, at):
                 return True
             if tag.partial_pattern.match(text, at):
-                return self.has_all_text or None
+                return self._has_all_text or None
         if tag_count == 1 or tags.end_tag.pattern.search(text, at):
             return False
-        return self.has_all_text or None
+        return self._has_all_text or None
 
 
 def _after_space(text: str, at: int) -> int:
