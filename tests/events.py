@@ -8,8 +8,7 @@ import json
 from msgspec.structs import replace
 
 from streamcheck.model.request import Request
-from streamcheck.sources.saved import read_saved
-from tests.streams import sse
+from tests.streams import read_saved, sse
 
 REASONING, CONTENT, ARGUMENTS = "It's 日本\u2028 {tide}.", 'Say "data: [x]"\n\\ 🦀', '{"port": "A"}'
 REPLY = (REASONING, CONTENT, [("get_tide", {"port": "A"})])

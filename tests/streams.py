@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamcheck.families import builtin_families
 from streamcheck.model.request import Request
-from streamcheck.sources.saved import read_saved
+from streamcheck.sources.saved import read_saved_file
 from streamcheck_parsers.boundary import Token
 from tests.rig.script import TOOLS
 
@@ -87,3 +87,9 @@ def found(report, *severities):
         for finding in report.findings
         if finding.severity in (severities or ("error", "warning"))
     ]
+
+
+def read_saved(data, source):
+    """The one stream or reply in a file with these bytes."""
+    [stream] = read_saved_file(data, source, FAMILIES)
+    return stream

@@ -5,11 +5,10 @@ import pytest
 
 import streamcheck
 from streamcheck.detect.family import Clues, detect_family
-from streamcheck.sources.saved import read_saved
 from streamcheck.sources.scenarios import scenarios_of
 from streamcheck_parsers.parser_config import ParserConfig, parse_config
 from streamcheck_parsers.writing import write_prompt
-from tests.streams import FAMILIES, WITH_TOOLS, end, found, row, sse, stream
+from tests.streams import FAMILIES, WITH_TOOLS, end, found, read_saved, row, sse, stream
 
 # Their calls are written alike, so only the model's name tells them apart.
 TWINS = {"deepseek_v3": "deepseek_r1"}

@@ -15,9 +15,9 @@ with atheris.instrument_imports(include=["streamcheck"]):
     from streamcheck.model.request import Request
     from streamcheck.recording.reader import is_recording, read_recording
     from streamcheck.sources.pasted import selection  # noqa: F401
-    from streamcheck.sources.saved import read_saved
     from streamcheck.wire import DIALECTS, Reader, chat, messages, ollama, responses  # noqa: F401
     from streamcheck.wire.payloads import json_or_none
+    from tests.streams import read_saved
 
 import msgspec
 

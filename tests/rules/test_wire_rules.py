@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from streamcheck import check
 from streamcheck.model.stream import Ending
-from streamcheck.sources.saved import read_saved
 from streamcheck.wire import DIALECTS
 from tests.events import (
     ARGUMENTS,
@@ -33,7 +32,7 @@ from tests.events import (
     text_item,
     usage,
 )
-from tests.streams import end, found, row, sse, stream
+from tests.streams import end, found, read_saved, row, sse, stream
 
 CALLED, STOP = chat("tool_calls"), chat("stop")
 HI = chat(content="Hi.")

@@ -6,18 +6,9 @@ import pprint
 import pytest
 
 from streamcheck import StreamcheckError, check
-from streamcheck.sources.saved import read_saved
 from tests.events import CHAT, MESSAGES, OLLAMA, REPLY, STREAMS, reply_of, saved
-from tests.streams import found
-
-
-def dumps(event, **options):
-    return json.dumps(event, ensure_ascii=False, **options)
-
-
-def as_sse(events):
-    names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-    return "".join(f"{n}data: {dumps(e)}\n\n" for n, e in zip(names, events, strict=True))
+from tests.sources.pasting import as_sse, dumps
+from tests.streams import found, read_saved
 
 
 def line_per_event(write):

@@ -6,13 +6,12 @@ import streamcheck
 from streamcheck.analysis.session import Session
 from streamcheck.model.request import Request
 from streamcheck.model.schedule import Schedule
-from streamcheck.sources.saved import read_saved
 from streamcheck.steps.models import PLAIN, SGLANG, VLLM
 from streamcheck.steps.simulate import simulate
 from streamcheck.tokens.recover import recover_tokens
 from streamcheck_parsers.boundary import Detokenizer, Token
 from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER
-from tests.streams import EOS, FAMILIES, found, row, sse, stream
+from tests.streams import EOS, FAMILIES, found, read_saved, row, sse, stream
 
 WORDS = "One¦ two¦ three¦ four¦ five¦ six"
 

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 import streamcheck
 from streamcheck.model.request import Request
-from streamcheck.sources.saved import read_saved
 from streamcheck_parsers.boundary import Token
-from tests.streams import WITH_TOOLS, found, row, sse, stream
+from tests.streams import WITH_TOOLS, found, read_saved, row, sse, stream
 
 
 def logged(*rows, usage="all", finish="stop", request=None, details=None):

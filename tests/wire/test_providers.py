@@ -3,7 +3,6 @@
 import pytest
 
 from streamcheck import StreamcheckError, check
-from streamcheck.sources.saved import read_saved
 from streamcheck.wire import DIALECTS
 from tests.events import (
     CREATED,
@@ -24,7 +23,7 @@ from tests.events import (
     text_item,
     usage,
 )
-from tests.streams import WITH_TOOLS, end, found, row, stream
+from tests.streams import WITH_TOOLS, end, found, read_saved, row, stream
 
 HI, STOP = chat(content="Hi."), chat("stop")
 TEXT = [block(0, "text", text=""), block_delta(0, "text", "Hi."), block_stop(0)]

@@ -21,6 +21,7 @@ from streamcheck.model.output import Output
 from streamcheck.model.stream import ChunkChoice, Stream
 from streamcheck.rules import invalid_arguments, invalid_output, lost_call, wrong_arguments
 from streamcheck.rules.json_problems import json_problem
+from streamcheck.rules.marker_leak import stripped_markup
 from streamcheck.rules.running import run_rules
 from streamcheck.sources.raw import MAX_RAW_BYTES, read_raw
 from streamcheck.wire.payloads import full_error_message
@@ -30,6 +31,7 @@ from streamcheck_parsers.family_table import FamilyTable
 _FINDING_FOR_FLAW: dict[str, tuple[str, Severity]] = {
     "call syntax": ("invalid-arguments", "error"),
     "call markers": ("lost-call", "warning"),
+    "no section": ("lost-call", "warning"),
     "stray marker": ("marker-leak", "warning"),
     "open reasoning": ("misrouted-text", "warning"),
 }
@@ -42,7 +44,8 @@ def judge_plain_output(analysis: Analysis, raw: RawText) -> Analysis:
     """For plain output, make the reference parser's reading the reply, and report its flaws."""
     evidence, last_chunk = analysis.result.evidence[0], len(raw.generation.token_ids)
     if not (reading := _read(raw)):
-        return replace(analysis, result=run_rules([invalid_output.RULE], {0: evidence}))
+        result = run_rules([invalid_output.RULE], {0: evidence})
+        return replace(analysis, result=result.with_findings(stripped_markup(evidence)))
 
     def chunk_at(offset: int) -> int:
         return min(bisect_right(raw.generation.decoded.ends, offset) + 1, last_chunk)
@@ -62,6 +65,7 @@ def judge_plain_output(analysis: Analysis, raw: RawText) -> Analysis:
         Finding(*_FINDING_FOR_FLAW[kind], chunk_at(offset), description)
         for kind, offset, description in reading.flaws
     ]
+    flaws += stripped_markup(evidence)
     return replace(analysis, result=result.with_findings(flaws), reading=reading)
 
 
@@ -99,15 +103,15 @@ def _judge(quotation: Quotation, stream: Stream, families: FamilyTable) -> Itera
         return
     # A parser may quote a call without the markers that it has already removed.
     has_section = reading.call_format and reading.call_format.section_end in text
-    flaws = [f for f in reading.flaws if has_section or f.offset or f.kind != "call markers"]
+    flaws = [f for f in reading.flaws if has_section or f.kind != "no section"]
     broken = [call for call in reading.calls if json_object(call.arguments) is None]
-    for call in broken:
-        subject = message("the quoted arguments of $name", name=call.name)
-        yield _judge_json(call.arguments, subject, plural=True)
-    if flaws and _LINE_LEFT_OUT.search(text):
+    if (flaws or broken) and _LINE_LEFT_OUT.search(text):
         words = "the quoted output is shortened, so it cannot be judged: paste all of it"
         yield lost_call.RULE.name, "note", Message(words)
         return
+    for call in broken:
+        subject = message("the quoted arguments of $name", name=call.name)
+        yield _judge_json(call.arguments.strip() or text[call.start :], subject, plural=True)
     for kind, _, description in flaws:
         malformed = message("the model's output is malformed: $flaw", flaw=description)
         yield _FINDING_FOR_FLAW[kind][0], "error", malformed
@@ -124,7 +128,7 @@ def _judge_json(text: str, subject: Message, *, plural: bool) -> _Verdict:
     if is_shortened(text):
         words = f'$subject {be} shortened with "...", and valid up to there: paste all of the error'
         return invalid_arguments.RULE.name, "note", message(words, subject=subject)
-    if text.startswith("<"):
+    if text.startswith("<") and subject.template == "the quoted arguments":
         cause = "the model wrote tags, so the server needs the tool parser for that format"
     else:
         cause = "the model's output is malformed, or was truncated before it reached this parser"

@@ -33,6 +33,8 @@ _OUTPUT_ERRORS = {
     r"Invalid diff: '": r".*?' not found at start of '(?P<text>.*?)'?\Z",
     # Ollama's trace log
     r'events parsed"? events="?\[\{raw:': r"(?P<text>.*?)(?:\}\]\"? state=|\Z)",
+    # LM Studio
+    r"Failed to parse tool call:[^\n]{0,300} Model Output:": _QUOTED,
     # Groq
     r"""failed_generation\\?["']?:""": _QUOTED,
     # LangChain
@@ -66,7 +68,9 @@ class Quotation(NamedTuple):
 
 def _compile(pattern: str) -> re.Pattern[str]:
     spaces_outside_sets = re.compile(r"(\[(?:[^\]\\]|\\.)*\])| ")
-    return re.compile(spaces_outside_sets.sub(lambda f: f[1] or r"\s{1,9}", pattern), re.DOTALL)
+    return re.compile(
+        spaces_outside_sets.sub(lambda f: f[1] or r"(?:\s|\\n){1,9}", pattern), re.DOTALL
+    )
 
 
 def start_of_quoting_error(text: str) -> int | None:

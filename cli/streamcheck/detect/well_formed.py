@@ -7,6 +7,7 @@ family's chat template writes it.
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -29,7 +30,7 @@ _CALL_TEXT = (PieceKind.CALL_SYNTAX, PieceKind.ARGUMENTS)
 
 
 class Flaw(NamedTuple):
-    kind: Literal["call syntax", "call markers", "stray marker", "open reasoning"]
+    kind: Literal["call syntax", "call markers", "no section", "stray marker", "open reasoning"]
     offset: int
     description: Message
 
@@ -83,10 +84,10 @@ def read_markup(
     )
     call_format = call_format_in(family, text) or (family.calls[0] if calls else None)
     flaws = [*_unfinished(placed, family, text), *_stray_markers(content, placed, family)]
-    ends_inside = any(flaw.kind != "stray marker" and flaw.offset == len(text) for flaw in flaws)
-    if calls and call_format:
-        flaws += _flaws_of_calls(calls, call_format, len(text))
-        ends_inside |= not calls[-1].has(PieceKind.CALL_CLOSED)
+    flaws += _flaws_of_calls(calls, call_format, family, text) if call_format else ()
+    ends_inside = any(flaw.offset == len(text) for flaw in flaws) or (
+        bool(calls) and not calls[-1].has(PieceKind.ARGUMENTS_COMPLETE)
+    )
     has_markup = content.strip() != text.strip()
     return Reading(reasoning, content, calls, call_format, flaws, ends_inside, has_markup)
 
@@ -127,32 +128,37 @@ def _stray_markers(
         is_word = content[found.start() - 1 : found.start()] == " " == content[found.end() :][:1]
         if found[0] not in seen and not is_word:
             seen.add(found[0])
-            index = next(n for n, end in enumerate(ends) if end > found.start())
+            index = bisect_right(ends, found.start())
             offset = spans[index][0] + len(spans[index][1]) - (ends[index] - found.start())
             words = "$marker stands where it has no function, so a parser passes it on as text"
             yield Flaw("stray marker", offset, message(words, marker=found[0]))
 
 
-def _flaws_of_calls(calls: Sequence[WrittenCall], form: CallFormat, end: int) -> Iterator[Flaw]:
-    markers = [call.text(PieceKind.CALL_MARKER) for call in calls]
-    needs_start = form.section_start and not form.allows_bare_calls
-    for position, call in enumerate(calls):
-        is_last = position == len(calls) - 1
+def _flaws_of_calls(
+    calls: Sequence[WrittenCall], form: CallFormat, family: Family, text: str
+) -> Iterator[Flaw]:
+    has_section = form.section_start in text
+    for call in calls:
+        is_last = call is calls[-1]
+        ends_section = is_last or not form.calls_share_section
         if json_object(call.arguments) is None:
             continue
         if problem := _syntax_problem(call, form):
             yield Flaw("call syntax", call.start, problem)
-        elif needs_start and not position and form.section_start not in markers[0]:
+        elif call is calls[0] and not (has_section or form.allows_bare_calls):
             words = "the call to $name has no $marker before it, which most parsers need"
-            words_filled = message(words, name=call.name, marker=form.section_start)
-            yield Flaw("call markers", call.start, words_filled)
-        elif not call.has(PieceKind.CALL_CLOSED) or (
-            is_last
-            and form.section_start in "".join(markers)
-            and form.section_end not in markers[-1]
-        ):
+            no_start = message(words, name=call.name, marker=form.section_start)
+            yield Flaw("no section", call.start, no_start)
+        elif ends_section and _is_left_open(call, form, family, has_section):
             unclosed = message("the call to $name is never closed", name=call.name)
-            yield Flaw("call markers", end if is_last else call.start, unclosed)
+            yield Flaw("call markers", len(text) if is_last else call.start, unclosed)
+
+
+def _is_left_open(call: WrittenCall, form: CallFormat, family: Family, has_section: bool) -> bool:
+    if has_section and form.section_end and form.section_end not in family.stop_tokens:
+        return form.section_end not in call.text(*PieceKind)
+    ends_with_stop_token = any(tag.template in family.stop_tokens for tag in form.end_tags)
+    return not (call.has(PieceKind.CALL_CLOSED) or ends_with_stop_token)
 
 
 def _syntax_problem(call: WrittenCall, form: CallFormat) -> Message | None:

@@ -12,6 +12,13 @@ from streamcheck.rules.rule import Results, Rule
 from streamcheck_parsers.reference.markdown_code import matches_outside_code
 
 _ONLY_A_CODE_BLOCK = re.compile(r"\s*```\w*\n[^`]*```\s*")
+# Such as `{"name": "f", "arguments": {…}}`, perhaps in a list, a wrapper or a code block.
+_ONLY_A_CALL = re.compile(
+    r"""\s*+(?:```\w*+\s*+)?(?:\[\s*+)?\{\s*+(?:"type"\s*+:\s*+"function"\s*+,\s*+)?
+    (?:"function"\s*+:\s*+\{\s*+)?"name"\s*+:\s*+"(?P<name>[\w.-]++)"\s*+,\s*+
+    "(?:arguments|parameters)"\s*+:\s*+[{"](?!\s*+"type"\s*+:\s*+"object").*[}\]`]\s*+""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def check(evidence: Evidence) -> Results:
@@ -25,6 +32,7 @@ def check(evidence: Evidence) -> Results:
         return
     if not request.known:
         yield RULE.skipped(NO_REQUEST)
+        yield from _only_a_call(evidence)
     elif request.forces_call and not (evidence.is_incomplete or output.is_refusal):
         text = "the request's tool_choice requires a call, and none arrived"
         yield RULE.error(output.last_chunk, text)
@@ -56,6 +64,17 @@ def _renamed_calls(diff: ReplyDiff) -> Results:
                 'the call to $name arrived as "$sent"', name=generated.name, sent=sent.name
             )
             yield RULE.error(sent.name_chunk or sent.chunk, text)
+
+
+def _only_a_call(evidence: Evidence) -> Results:
+    """Without the request's tools, a call in the content shows only if it is all of the content."""
+    content = evidence.output.channels["content"]
+    if evidence.dialect != "completions" and (found := _ONLY_A_CALL.fullmatch(content.text)):
+        text = (
+            "the content is a call to $name with no marker: unless the prompt asks for this JSON, "
+            "the server's tool parser is off or is for another format"
+        )
+        yield RULE.warning(content.chunks[0], message(text, name=found["name"]))
 
 
 def _call_without_marker(evidence: Evidence) -> Results:
@@ -94,8 +113,11 @@ or gets it under another name. It is also an error when `tool_choice` requires a
 finishes without one, unless it is a refusal or a filter ended it.
 
 It is a warning when the model generated a malformed call, or when the content has a call to one of
-the request's tools with no marker around it. A parser may drop a call that the token limit
-truncated, and under `parallel_tool_calls: false` every call but the first.""",
+the request's tools with no marker around it. If the request is not known, such a call must be all
+of the content. A parser may drop a call that the token limit truncated, and under
+`parallel_tool_calls: false` every call but the first.
+
+It is also an error when a parser's error message quotes a call that is well formed.""",
     check,
     senders=(Sender.SERVER, Sender.PARSER),
     needs_whole_stream=True,

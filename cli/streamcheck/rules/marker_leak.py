@@ -43,7 +43,7 @@ def check(evidence: Evidence) -> Results:
         yield from {
             found.chunk: found for found in reversed(list(_partial_markers(evidence)))
         }.values()
-        yield from _stripped_markup(evidence)
+        yield from stripped_markup(evidence)
     for call in evidence.output.calls:
         generated = evidence.diff.paired_calls.get(call) if evidence.diff else None
         yield from _in_name(evidence, call, generated)
@@ -116,7 +116,7 @@ def _whole_markers(evidence: Evidence) -> Results:
             yield RULE.warning(chunk, text, channel=found.channel)
 
 
-def _stripped_markup(evidence: Evidence) -> Results:
+def stripped_markup(evidence: Evidence) -> Iterator[Finding]:
     """Find what remains of markup whose special tokens were skipped, such as "assistantfinal"."""
     for channel, sent in evidence.output.channels.items():
         for family in (family for family in evidence.families if family.stripped_markup_patterns):

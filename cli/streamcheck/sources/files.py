@@ -64,7 +64,8 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
         data = decompress(data, max_bytes=max_bytes)
     except StreamcheckError as error:
         raise StreamcheckError(f"{name}: {error}") from error
-    encoding = json.detect_encoding(data)
+    # Amazon's binary events start with a length, whose zeros would be taken for UTF-32.
+    encoding = "utf-8" if b":event-type" in data[:64] else json.detect_encoding(data)
     return data if encoding == "utf-8" else data.decode(encoding, errors="replace").encode()
 
 

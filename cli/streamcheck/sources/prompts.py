@@ -2,7 +2,6 @@
 
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.tags import markers_in
 
 
 def split_off_prompt(text: str, families: FamilyTable) -> tuple[str | None, str]:
@@ -14,15 +13,15 @@ def split_off_prompt(text: str, families: FamilyTable) -> tuple[str | None, str]
 
 def _end_of_prompt(text: str, family: Family) -> int:
     before, _, after = family.prompt_template.partition("{text}")
-    opening_markers = markers_in([before])
+    tokens = (*family.chat_template_tokens, *family.marker_tokens)
+    opening_markers = [token for token in tokens if token in before]
     # An output may run on into further turns, but it does not start with one.
     starts = (*opening_markers, *family.chat_template_tokens)
     if not opening_markers or not text.lstrip().startswith(starts):
         return 0
-    # The user's turn starts with a marker and perhaps a word. Before that comes the BOS token.
-    user_start = before[max(before.rfind(family.turn_start), 0) :].strip()
-    if family.turn_start not in before:
-        user_start = before[before.rfind(opening_markers[-1]) :].strip()
+    # Later turns lack the BOS token, so take the least that tells the user's turn from the model's.
+    endings = (before[before.rfind(marker) :].strip() for marker in opening_markers)
+    user_start = min((each for each in endings if each not in after), key=len, default=before)
     header = after[after.rfind(family.turn_start) :] if family.turn_start in after else ""
     header = (header or family.thinking_on_suffix or after).rstrip("\n")
     if (last_turn := text.rfind(user_start)) < 0:

@@ -38,6 +38,7 @@ _OTHER_INPUTS = {
     r"={5,} Ai Message ={5,}": (
         "LangChain's pretty_print leaves out what the server sent: print the message's repr instead"
     ),
+    r"(?m)^data: ?\{.*[^}\s]\s*$": "its events are truncated before any text: paste more of them",
     r"\{%-? *(if|for|set) ": "this is a chat template, not a reply",
     rf"\b(choices|delta|tool_calls){_KEY_END}[\[{{].*(\n.*){{0,3}}(finish_reason|\"delta\")": (
         "it has what look like chunks or a reply, but too damaged to read: save the server's bytes "

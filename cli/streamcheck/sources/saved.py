@@ -52,13 +52,6 @@ def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Str
     raise StreamcheckError(why_unreadable(data))
 
 
-def read_saved(data: bytes, source: str) -> Stream:
-    """Return the stream of a file that is known to have exactly one."""
-    [stream] = read_saved_file(data, source, FamilyTable((), None))  # type: ignore[arg-type]
-    assert isinstance(stream, Stream)
-    return stream
-
-
 def _read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
     from streamcheck.sources.pasted.reading import read_pasted
 

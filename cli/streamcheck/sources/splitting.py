@@ -33,6 +33,7 @@ class _Signs(NamedTuple):
     has_text: bool = False
     choice: int = 0
     continues_call: bool = False
+    item_ids: tuple[str | None, ...] = ()
 
 
 @dataclass(eq=False)
@@ -64,6 +65,10 @@ class _Stream:
 def split_into_streams(events: Sequence[Event]) -> list[list[int]]:
     """Return the positions of each stream's events, in the order of the streams' first events."""
     all_signs = [_signs_of(json_or_none(data)) for data, _ in events]
+    # Most events of Responses name only their item. The last one lists the items of its response.
+    owners = {item: signs.id for signs in all_signs for item in signs.item_ids if signs.id}
+    if owners:
+        all_signs = [signs._replace(id=owners.get(signs.id, signs.id)) for signs in all_signs]
     splitter = _Splitter(all_signs)
     for position, ((data, _), signs) in enumerate(zip(events, all_signs, strict=True)):
         stream = splitter.stream_for(position, signs)
@@ -96,12 +101,16 @@ class _Splitter:
         named = self._by_id.get(signs.id or "")
         if signs.dialect == "chat" and self._has_random_ids:
             named = None
+        latest = self._latest_by_dialect.get(signs.dialect)
+        if named and latest and signs.has_text and named.has_ended(signs.choice):
+            # A mock or a cache may use an ID again, for the stream that is open now.
+            named = named if latest.has_ended(signs.choice) else latest
         if not signs.dialect:  # An error, a ping, the usage or `[DONE]`.
             stream = named or self._latest
         elif self._latest and not self._latest.dialect:
             stream = self._latest
         else:
-            stream = named or self._latest_by_dialect.get(signs.dialect)
+            stream = named or latest
             if stream and self._starts_another(stream, position, signs, is_named=bool(named)):
                 stream = None
         if not stream:
@@ -178,7 +187,9 @@ def _signs_of(event: Any) -> _Signs:
         item_id = _id_in(event.get("item")) or _id_in(event, "item_id")
         opens, finishes = kind == "response.created", kind in _RESPONSE_ENDINGS
         has_text = "response" not in event and not opens
-        return _Signs(name, _id_in(event.get("response")) or item_id, opens, finishes, has_text)
+        response = next(iter(dicts_in([event.get("response")])), {})
+        items = tuple(filter(None, map(_id_in, dicts_in(response.get("output")))))
+        return _Signs(name, _id_in(response) or item_id, opens, finishes, has_text, item_ids=items)
     return _Signs(id=_id_in(event))
 
 

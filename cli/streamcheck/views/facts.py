@@ -76,7 +76,7 @@ def what_was_not_understood(analysis: Analysis) -> str:
             if len(lines) == 1
             else f"{len(lines):,} lines, from line {lines[0]},"
         )
-        return f"{where} could not be understood"
+        return f"{where} {'was' if len(lines) == 1 else 'were'} not fully understood"
     if stream and stream.unread_responses:
         return f"{count(stream.unread_responses, 'other response')} in the file could not be read"
     return ""

@@ -102,8 +102,14 @@ def _verdict(analysis: Analysis) -> Text:
     if unread := facts.what_was_not_understood(analysis):
         verdict = tally(result.findings, Text("nothing wrong in what was read", "yellow"))
         return verdict + Text(f", but {unread}", "yellow")
-    is_error = stream and stream.form == "error"
-    return tally(result.findings) + (Text() if is_error else _caveat(result))
+    if stream and stream.form == "error":
+        return tally(result.findings)
+    if stream and stream.has_gap:
+        return tally(result.findings, Text("nothing wrong in the parts that are shown", "yellow"))
+    is_empty = all(output.is_empty for output in result.outputs.values())
+    if stream and is_empty and result.unchecked_text_reasons and not stream.has_other_output:
+        return tally(result.findings, Text("nothing to check, as the reply is empty", "yellow"))
+    return tally(result.findings) + _caveat(result)
 
 
 def _caveat(result: CheckResult) -> Text:

@@ -153,13 +153,13 @@ class BlockTracker:
         self.open_blocks[block] = None
         return block
 
-    def unopened_block(self, label: Message, kind: BlockKind) -> Block:
+    def unopened_block(self, label: Message, kind: BlockKind, *, is_new: bool = False) -> Block:
         """Create the block for an event that refers to a block that was never opened.
 
-        That is reported only if the stream's start was seen. Otherwise this may be an excerpt that
-        begins in the middle of the block.
+        An excerpt may begin in the middle of a block. So that is reported only if the stream's
+        start was seen, or if the block `is_new`: it comes after one whose start was seen.
         """
-        if self.stream_started:
+        if self.stream_started or is_new:
             self.report_out_of_order(
                 "is for $block, which was never opened, so clients fail or drop it", block=label
             )

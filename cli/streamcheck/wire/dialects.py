@@ -109,9 +109,7 @@ def dialect_of_reply(body: object) -> Dialect | None:
             return DIALECTS["chat"]
         case {"choices": [{"text": str(), "finish_reason": str()}, *_], "usage": dict()}:
             return DIALECTS["completions"]
-        case {"type": "message", "content": list(), **rest} if "status" not in rest:
-            return DIALECTS["messages"]
-        case {"role": "assistant", "content": list(), "stop_reason": _}:
+        case {"content": list(), "stop_reason": _}:
             return DIALECTS["messages"]
         case {"object": "response", "output": list()} | {"output": [{"type": str()}, *_]}:
             return DIALECTS["responses"]

@@ -1,5 +1,6 @@
 """Decodes Anthropic's Messages API (`/v1/messages`). `blocks.py` shows the order of its events."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -88,6 +89,7 @@ class _Decoder:
     def __init__(self) -> None:
         self._tracker = BlockTracker()
         self._blocks_by_index: dict[int | None, Block] = {}
+        self._lowest_opened_index = math.inf
         self._finish_reason: str | None = None
         self._opening = _Message()
         """The message as `message_start` gave it."""
@@ -180,6 +182,7 @@ class _Decoder:
                 index=index_quotation(index),
                 expected=index_quotation(expected_index),
             )
+        self._lowest_opened_index = min(self._lowest_opened_index, index or 0)
         self._blocks_by_index[index] = _open_block(tracker, label, content_block)
 
     def _on_block_delta(self, index: int | None, delta: _BlockOrDelta) -> None:
@@ -197,7 +200,8 @@ class _Decoder:
 
     def _block_at(self, index: int | None, kind_if_unopened: BlockKind) -> Block:
         if index not in self._blocks_by_index:
-            block = self._tracker.unopened_block(_label(index), kind_if_unopened)
+            is_new = (index or 0) > self._lowest_opened_index
+            block = self._tracker.unopened_block(_label(index), kind_if_unopened, is_new=is_new)
             self._blocks_by_index[index] = block
         return self._blocks_by_index[index]
 

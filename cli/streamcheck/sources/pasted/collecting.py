@@ -47,7 +47,7 @@ _NO_SHAPE = Shape("repeat", None)
 
 
 class Piece(Struct, frozen=True):
-    kind: ShapeKind | Literal["done", "omission", "sse_field", "unknown event", "unsupported"]
+    kind: ShapeKind | Literal["done", "omission", "sse_field", "unknown event", "unread"]
     lines: range
     shape: Shape = _NO_SHAPE
     data: bytes = b""
@@ -86,7 +86,7 @@ def collect_pieces(
     collector = _Collector(reads_broken_events)
     for snippet in find_snippets(lines):
         collector.add(snippet)
-    collector.drop_truncated_last_event()
+    collector.set_aside_truncated_last_event()
     if not collector.strings or nesting == _MAX_STRING_NESTING:
         return collector.pieces
     texts, spans = zip(*collector.strings, strict=True)
@@ -140,10 +140,11 @@ class _Collector:
             self._add_value(snippet)
             self._next_event_name = b""
 
-    def drop_truncated_last_event(self) -> None:
+    def set_aside_truncated_last_event(self) -> None:
         """A paste may stop inside an event, which is then no fault of the server's."""
         if self._truncated_event is not None and self._printed_as:
-            del self.pieces[self._truncated_event]
+            lines = self.pieces[self._truncated_event].lines
+            self.pieces[self._truncated_event] = Piece("unread", lines)
 
     def _add_value(self, snippet: Snippet) -> None:
         text, parsed = snippet.text, parse_value(snippet.text)
@@ -170,7 +171,7 @@ class _Collector:
         text, value = snippet.text, parsed.value
         is_whole = whole_shape(value) is not None
         if not is_whole and unsupported_api(text):
-            yield Piece("unsupported", snippet.lines)
+            yield Piece("unread", snippet.lines)
             return
         is_as_sent = parsed.is_json and is_whole
         if not is_as_sent and _CAMEL_CASE_KEY.search(text):

@@ -198,10 +198,10 @@ def _rank(found: Found) -> tuple[bool, bool, bool, int]:
 
 
 def _is_aside(found: Found, turn_lines: Sequence[int]) -> bool:
-    """Say whether a message is only context: a vague one, or an earlier turn of a conversation."""
+    """Say whether this is only context: empty deltas, a vague message or an earlier turn."""
     first = found.pieces[0]
     if first.kind != "message":
-        return False
+        return first.kind == "delta" and not any(_texts(found.stream))
     after = bisect_left(turn_lines, found.lines.start)
     is_answered = after < len(turn_lines) and turn_lines[after] <= found.lines.stop + 1
     is_plain_turn = not (first.shape.shows_finish or first.shape.value["delta"].get("tool_calls"))

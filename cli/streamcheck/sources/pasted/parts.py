@@ -120,12 +120,19 @@ def _merged(messages: list[Piece]) -> list[Piece]:
     groups: list[list[Piece]] = []
     for part in messages:
         last = groups[-1][-1] if groups else None
-        is_item = not part.shape.wrapping
-        if last and is_item and not last.shape.wrapping and part.lines.start <= last.lines.stop:
+        if last and _are_in_one_list(last, part):
             groups[-1].append(part)
         else:
             groups.append([part])
     return [group[0] if len(group) == 1 else _message_of(group) for group in groups]
+
+
+def _are_in_one_list(one: Piece, other: Piece) -> bool:
+    """Responses lists a message beside its reasoning and calls. Two messages are two replies."""
+    wrappings = {one.shape.wrapping, other.shape.wrapping}
+    if wrappings == {0, 1}:
+        return one.lines == other.lines
+    return wrappings == {0} and other.lines.start <= one.lines.stop
 
 
 def _message_of(items: list[Piece]) -> Piece:
@@ -137,6 +144,7 @@ def _message_of(items: list[Piece]) -> Piece:
     shape = items[-1].shape._replace(
         value=items[-1].shape.value | {"delta": delta},
         shows_call_ids=all(item.shape.shows_call_ids for item in items),
+        wrapping=max(item.shape.wrapping for item in items),
         is_vague=all(item.shape.is_vague for item in items),
     )
     return replace(

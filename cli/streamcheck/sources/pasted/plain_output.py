@@ -23,7 +23,6 @@ _LITERAL = re.compile(
 )
 _CODE_SPAN = re.compile(r"`[^`\n]{1,4000}+`")
 _TEMPLATE_OR_GRAMMAR = re.compile(r"\{%-? *(if|for|set) |chat.template|::=|Literal\(|EOG token")
-_LABEL = re.compile(r"""[^<\[\n]{0,200}[:=] ?(?=[<\[])""")
 
 
 @lru_cache(maxsize=8)
@@ -31,7 +30,9 @@ def _markup_pattern(families: FamilyTable) -> re.Pattern[str]:
     starts = (each.start_without_section.prefix for family in families for each in family.calls)
     sections = (each.section_start for family in families for each in family.calls)
     tags = (tag for tag in (*starts, *sections) if tag.startswith("<") and len(tag) > len("<tag>"))
-    return pattern_for_any(tuple(sorted({*families.marker_tokens, *tags})))
+    markers = pattern_for_any(tuple(sorted({*families.marker_tokens, *tags})))
+    remains = (pattern for family in families for pattern in family.stripped_markup_patterns)
+    return re.compile("|".join([markers.pattern, *remains]))
 
 
 def markup_in(text: str, families: FamilyTable) -> Iterator[re.Match[str]]:
@@ -91,8 +92,10 @@ def _outputs_in_log(
         markers = {found[0] for found in markup_in(record, families)}
         if len(markers) > 1 and not _TEMPLATE_OR_GRAMMAR.search(record):
             if has_bare_markup(record, families):
-                label = _LABEL.match(record)
-                yield PlainOutput(record[label.end() if label else 0 :], first_line + number)
+                before = record[: next(markup_in(record, families)).start()]
+                is_all_label = before.rstrip().endswith((":", "="))
+                start = len(before) if is_all_label else before.find(": ") + 1
+                yield PlainOutput(record[start:].lstrip(" "), first_line + number)
             else:
                 yield from _outputs_in_strings(record, first_line + number, families)
         number = span.stop

@@ -16,6 +16,8 @@ _STRING = re.compile(r"""(?<!\w)b?(["'])((?:(?!\1)[^\\]|\\.)*+)(\1)?""")
 _STRING_AFTER_KEY = re.compile(r"""(failed_generation)\\?["']?:\s*+(?=["'])""")
 _LINES_OF_PHRASE = 3
 """A terminal may have wrapped the words that start a message over this many lines."""
+_LONGEST_KEY = len("error_message=")
+"""The key of the string that holds a message can look like the start of that message."""
 _MAX_STRING_NESTING = 4
 
 
@@ -51,8 +53,9 @@ def _inside_string(line: str, start: int) -> str | None:
     """If the message at `start` is inside string literals, return it without their escapes."""
     message = None
     for _ in range(_MAX_STRING_NESTING):
-        around = next((found for found in _STRING.finditer(line) if found.end() > start), None)
-        if not around or around.start() >= start:
+        strings = (found for found in _STRING.finditer(line) if found.end() > start + _LONGEST_KEY)
+        around = next(strings, None)
+        if not around or around.start() > start + _LONGEST_KEY:
             break
         inner = unescape(around[2])
         if (inner_start := start_of_quoting_error(inner)) is None:

@@ -32,6 +32,8 @@ _LOOKS_LIKE_EVIDENCE = re.compile(
       | ^[>\s]*+data:\ ?[{\["'] | Generated\ response\ \S++\ \(""",
     re.VERBOSE,
 )
+_SHORT_CODE_SPAN = re.compile(r"`[^`]{1,40}+`")
+"""Prose mentions a field in this way."""
 _DONE_EVENT = re.compile(r"data: ?\[DONE\]\s*")
 _UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
 
@@ -56,8 +58,8 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     used = [piece for found in everything for piece in found.pieces]
     left = _without(lines, used + [piece for piece in understood if piece.kind == "sse_field"])
     ignored = curl_line_count + sum(not _ONLY_PUNCTUATION.fullmatch(line) for line in left)
-    unsupported = {piece.lines.start for piece in understood if piece.kind == "unsupported"}
-    left = _without(left, [piece for piece in understood if piece.kind != "unsupported"])
+    set_aside = {piece.lines.start for piece in understood if piece.kind == "unread"}
+    left = _without(left, [piece for piece in understood if piece.kind != "unread"])
     # A server's log has markup in its chat template and its grammars, and that is no evidence.
     is_server_log = bool(from_logs or tasks)
     unread = [
@@ -65,13 +67,17 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
         for number, line in enumerate(left)
         if line
         and (
-            number in unsupported
-            or (_LOOKS_LIKE_EVIDENCE.search(line) and not (tasks and "data:" not in line))
+            number in set_aside
+            or (_looks_like_evidence(line) and not (tasks and "data:" not in line))
             or (not is_server_log and has_bare_markup(line, families))
         )
     ]
     results.sort(key=lambda result: result[0])
     return [_accounted(each, ignored, unread) for _, each in results]
+
+
+def _looks_like_evidence(line: str) -> bool:
+    return bool(_LOOKS_LIKE_EVIDENCE.search(_SHORT_CODE_SPAN.sub("", line)))
 
 
 def _is_blank(found: Found) -> bool:
@@ -102,7 +108,7 @@ def _find_objects(
     if errors or (not firm and has_bare_markup("\n".join(lines), families)):
         # Whatever else looked like a part of a reply is then JSON that the model wrote.
         quoted = {number for error in errors for number in error.lines}
-        pieces = [p for p in pieces if errors and p.lines.start not in quoted]
+        pieces = [p for p in pieces if errors and quoted.isdisjoint(p.lines)]
     has_events = any(piece.kind in ("event", "error", "delta") for piece in pieces)
     if not has_events and not _is_only_done(lines):  # Any text may mention `[DONE]`.
         pieces = [piece for piece in pieces if piece.kind != "done"]
@@ -112,8 +118,8 @@ def _find_objects(
     has_stream = any(found.stream.is_streamed for found in everything)
     everything += _error_streams(errors, source, only_quoting=has_stream)
     everything.sort(key=lambda found: found.lines.start)
-    others = [piece for piece in pieces if piece.kind in (*_UNDERSTOOD, "unsupported")]
-    return everything, [*repeats, *errors, *others]
+    others = [piece for piece in pieces if piece.kind in (*_UNDERSTOOD, "unread")]
+    return everything, [*(p for p in repeats if not p.is_damaged), *errors, *others]
 
 
 def _is_only_done(lines: Sequence[str]) -> bool:

@@ -48,7 +48,8 @@ _CONSTANTS = dict.fromkeys(("null", "None", "nil", "undefined", "nan", "NaN", "i
     "False": False,
 }
 _ESCAPE = re.compile(
-    r"(?:\\u[0-9a-fA-F]{4})+|\\(?:x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL
+    r"(?:\\u[0-9a-fA-F]{4})+|\\(?:x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)",
+    re.DOTALL,
 )
 _SIMPLE_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": ""}
 _LONGEST_NUMBER = 100
@@ -185,30 +186,14 @@ class _Parser:
     def _container(self, key: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise nested_too_deeply_error()
-        opening, fields, items = self._take(), Fields(), []
-        while self._kind not in ("close", None):
-            if self._kind == "comma":
-                self._take()
-            elif self._kind == "ellipsis":
-                self._take()
-                self.result.shortened_keys.add(key)
-            elif self._kind in ("assign", "plus", "other"):
-                self._take()
-                self.result.is_damaged = True
-            elif (item := self.value(key, depth)) is _NOTHING:
-                pass
-            elif self._kind == "assign" and isinstance(item, str | int):
-                self._take()
-                self._field(fields, str(item), depth)
-            else:
-                items.append(item)
+        opening = self._take()
+        name, bracket = opening["name"] or "", opening["bracket"]
+        fields, items = self._contents(key, depth, has_only_fields=bracket == "{")
         if self._kind is None:
             self.result.shortened_keys.add(key)
             self.result.is_truncated = self._previous_kind != "ellipsis"
         else:
             self._take()
-
-        name, bracket = opening["name"] or "", opening["bracket"]
         if not fields and bracket != "{":
             # `Some("a")` and `("a")` stand for their one item, and `Unset()` for no value.
             return items if bracket == "[" or len(items) > 1 else next(iter(items), None)
@@ -217,6 +202,33 @@ class _Parser:
         # An object with no key may be the next event, after one that was never closed.
         fields |= {str(n): item for n, item in enumerate(items) if isinstance(item, dict | list)}
         return fields
+
+    def _contents(self, key: str, depth: int, *, has_only_fields: bool) -> tuple[Fields, list[Any]]:
+        """Read up to a closing bracket, and return the values that have keys and those that do not.
+
+        Stray words after a comma are someone's remark. Straight after a value, they show that the
+        value did not end where it seemed to.
+        """
+        fields, items, follows_value = Fields(), [], False
+        while self._kind not in ("close", None):
+            if self._kind == "comma":
+                self._take()
+                follows_value = False
+            elif self._kind == "ellipsis":
+                self._take()
+                self.result.shortened_keys.add(key)
+            elif self._kind in ("assign", "plus", "other"):
+                self._take()
+                self.result.is_damaged |= follows_value
+            elif (item := self.value(key, depth)) is _NOTHING:
+                pass
+            elif self._kind == "assign" and isinstance(item, str | int):
+                self._take()
+                self._field(fields, str(item), depth)
+                follows_value = True
+            elif follows_value or not (has_only_fields and isinstance(item, Word)):
+                items.append(item)
+        return fields, items
 
     def _field(self, fields: Fields, key: str, depth: int) -> None:
         if self._kind == "ellipsis":
