@@ -13,7 +13,10 @@ The values here are pickled between streamcheck and its workers, so they hold on
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from streamcheck_parsers.family import Family
 
 
 class Token(NamedTuple):
@@ -74,6 +77,8 @@ class ParserContext:
 
     They include no special tokens, because a parser may infer the model's version from those.
     """
+    family_definition: "Family | None" = None
+    """Only `--parser reference` gets this, since it reads whichever family the reply is in."""
 
 
 class Detokenizer(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from streamcheck_parsers.family import Family
@@ -32,6 +32,13 @@ class FamilyTable:
     def with_family(self, family: Family, *, is_given: bool) -> "FamilyTable":
         """Return a table that has this family first. One that was already given outranks it."""
         return self if self.given else _with_family(self, family, is_given)
+
+    def with_special_markers(self, markers: frozenset[str]) -> "FamilyTable":
+        """Return a table in which these markers of the given or learned family are special."""
+        own = self.given or self.learned
+        if not own or markers <= {*own.special_markers}:
+            return self
+        return _with_family(self, _with_special(own, markers), is_given=bool(self.given))
 
     @cached_property
     def marker_tokens(self) -> frozenset[str]:
@@ -71,6 +78,12 @@ class FamilyTable:
             for token in (*family.marker_tokens, *family.chat_template_tokens)
             if token not in family.ambiguous_markers or family in (self.given, self.learned)
         }
+
+
+@lru_cache(maxsize=16)
+def _with_special(family: Family, markers: frozenset[str]) -> Family:
+    special = (t for t in family.marker_tokens if t in markers or t in family.special_markers)
+    return replace(family, special_markers=tuple(special))
 
 
 @lru_cache(maxsize=16)  # The patterns for a table's markup are compiled once for each table.

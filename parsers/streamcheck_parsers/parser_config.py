@@ -11,6 +11,8 @@ from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 from streamcheck_parsers.names import suggest
 
 NONE = "none"
+REFERENCE = "reference"
+"""The spec of the reference parser for whichever family a reply is in."""
 _NO_PARSER = (NONE, "minimaxm2appendthink")
 """vLLM's `minimax_m2_append_think` parses nothing: it only puts `<think>` before the content."""
 
@@ -99,6 +101,21 @@ def parse_config(spec: str, families: FamilyTable) -> ParserConfig:
         names = [n for f in families for n in (f.name, *(each.names[0] for each in f.calls[-1:]))]
         raise SpecError(f"unknown parser {spec!r}: {suggest(spec, [*dict.fromkeys(names), NONE])}")
     return replace(ParserConfig.for_family(found[0]), named_after_family=True)
+
+
+def config_in_family(spec: str, family: Family) -> ParserConfig:
+    """Read a spec for a reply whose family the user has given.
+
+    The names then say only which parsers are on, since a new model's parsers have new names.
+    """
+    reasoning_name, plus, tool_name = (normalize_name(part) or part for part in spec.partition("+"))
+    has_reasoning, has_calls = (
+        n not in _NO_PARSER for n in (reasoning_name, tool_name if plus else reasoning_name)
+    )
+    if not (has_reasoning or has_calls):
+        return ParserConfig.without_parsers(family)
+    config = ParserConfig.for_family(family, reasoning=has_reasoning, calls=has_calls)
+    return replace(config, calls=_formats_named(family, tool_name).calls or config.calls)
 
 
 def known_config(spec: str, families: FamilyTable) -> ParserConfig | None:

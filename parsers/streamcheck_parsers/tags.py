@@ -36,7 +36,7 @@ MARKER_SHAPES = (
     r"|◁[^▷{}]+▷|⟦[^⟧{}]+⟧|«[^»{}]+»|【[^】{}]+】|⟨[^⟩{}]+⟩"
 )
 """A regular expression for a whole marker, such as `<think>`, `[ARGS]` or `◁think▷`."""
-_MARKER = re.compile(MARKER_SHAPES + r"|<[^<>{}]+?(?=\"?\{)")
+_MARKER = re.compile(MARKER_SHAPES + r"|<(?!/\{)[^<>{}]+?(?=\"?\{)")
 """A marker in a template. That includes the `<function=` of `<function={name}>`."""
 _MARKER_OR_CHARACTER = re.compile(rf"(?P<marker>{_MARKER.pattern})|\s+|.", re.DOTALL)
 _WORD_THEN_SPACE = re.compile(r"\s*\w+\s+")

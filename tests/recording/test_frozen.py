@@ -13,7 +13,9 @@ from streamcheck.recording.reader import read_recording
 from streamcheck.recording.records import AnyRecord
 from streamcheck_parsers.boundary import Step, Token
 
-WIRE, STEPS = (Path(__file__).with_name(f"format-1-{kind}.jsonl") for kind in ("wire", "steps"))
+WIRE, STEPS, FAMILY = (
+    Path(__file__).with_name(f"format-1-{kind}.jsonl") for kind in ("wire", "steps", "family")
+)
 
 
 def contents(loaded):
@@ -21,9 +23,17 @@ def contents(loaded):
 
 
 def test_they_hold_every_kind_of_record():
-    lines = (WIRE.read_bytes() + STEPS.read_bytes()).splitlines()
+    lines = (WIRE.read_bytes() + STEPS.read_bytes() + FAMILY.read_bytes()).splitlines()
     kinds = {kind.__struct_config__.tag for kind in get_args(AnyRecord)}
     assert {json.loads(line)["type"] for line in lines} == kinds
+
+
+def test_format_1_with_a_family():
+    report = streamcheck.replay(FAMILY, "reference")
+    assert report.family == "pier"
+    assert [f.rule for f in report.findings if f.severity == "error"] == ["marker-leak"]
+    [choice] = report.replays[0].choices
+    assert (choice.reasoning, choice.content) == ("Hm.", "Hi")
 
 
 def test_format_1_of_a_server():

@@ -12,6 +12,7 @@ from streamcheck.model.finding import Finding
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.message import Message
+from streamcheck.model.model_family import model_family_in, with_model_family
 from streamcheck.model.output import Output
 from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.steps import Steps
@@ -28,7 +29,7 @@ from streamcheck.tokens.recover import recover_tokens
 from streamcheck_parsers.boundary import Delta, Detokenizer
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import ParserConfig, known_config
+from streamcheck_parsers.parser_config import ParserConfig, config_in_family, known_config
 
 
 def check(
@@ -39,6 +40,7 @@ def check(
     `server_config` is the server's parsers. Without it, they are taken from the recording, or else
     inferred. It does not apply to recorded steps or raw text, which no server has parsed.
     """
+    families = _families_for(loaded, families)
     tokens = recover_tokens(loaded, families)
     match loaded:
         case Stream():
@@ -47,6 +49,16 @@ def check(
             return _check_step_recording(loaded, tokens, families)
         case RawText():
             return _check_raw_text(loaded, tokens, families)
+
+
+def _families_for(loaded: LoadedInput, families: FamilyTable) -> FamilyTable:
+    """Add the input's own family. A template alone does not say which markers are special."""
+    families = with_model_family(families, loaded.model_family)
+    own = model_family_in(families)
+    if not own or isinstance(loaded, RawText):
+        return families
+    special = loaded.token_table.special_texts().intersection(own.family.marker_tokens)
+    return families.with_special_markers(special)
 
 
 def with_markup_judged(analysis: Analysis) -> Analysis:
@@ -84,10 +96,12 @@ def _check_stream(
     # A later release may have recorded parsers that this one does not know. Those are inferred.
     recorded = known_config(stream.server_parser, families) if stream.server_parser else None
     config = server_config or recorded
+    if families.given and (spec := config.name if config else stream.server_parser):
+        config = config_in_family(spec, families.given)
     if config is None:
         config, inferred_from = infer_server_config(stream, tokens, outputs, detected)
     elif config.family:
-        detected = DetectedFamily.given(config.family)
+        detected = detected if families.given else DetectedFamily.given(config.family)
     else:  # The spec is `none`, which names no family.
         config = ParserConfig.without_parsers(detected.family)
 

@@ -1,6 +1,7 @@
 """What goes into a replayed parser, and how what comes out of it becomes evidence for the rules."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from streamcheck.analysis.result import Analysis
@@ -60,7 +61,8 @@ def context_for(
     if family and parser.engine == SGLANG.name and analysis.engine != SGLANG.name:
         body = _with_sglang_switches(body, family, tokens)
     location = tokenizer.location if tokenizer else None
-    return make_context(body, tokens.prompt, tokens.table, location, family, analysis.families)
+    context = make_context(body, tokens.prompt, tokens.table, location, family, analysis.families)
+    return replace(context, family_definition=family) if parser.follows_reply else context
 
 
 def _with_sglang_switches(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from streamcheck.analysis.check import check
 from streamcheck.analysis.replay import replay
 from streamcheck.analysis.result import Analysis
+from streamcheck.analysis.roles import with_roles_tried
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest, reference_parser
 from streamcheck.engines.specs import EngineSpec, UserSpec, parse_config_spec, parse_spec
 from streamcheck.errors import StreamcheckError
@@ -18,7 +19,7 @@ from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.parser_config import ParserConfig, config_in_family
 
 if TYPE_CHECKING:
     from streamcheck.engines.pool import WorkerPool
@@ -55,6 +56,8 @@ class Session:
 
     def server_config(self, spec: str | None) -> ParserConfig | None:
         """Read `--server-parser`, if it was given."""
+        if spec is not None and self.families.given:
+            return config_in_family(spec.rpartition(":")[2], self.families.given)
         return None if spec is None else parse_config_spec(spec, self.families)
 
     def needs_worker(self, spec: str) -> bool:
@@ -75,6 +78,8 @@ class Session:
                     parsers.append(self.pool.open_parser(spec, self.families))
             except Unreplayable as error:
                 raise StreamcheckError(f"{typed}: {error}") from error
+        if given := self.families.given:
+            parsers = [with_roles_tried(each, given, self.families) for each in parsers]
         return _with_distinct_names(parsers, parsed)
 
     def take_printed(self) -> str:

@@ -17,6 +17,7 @@ from streamcheck.engines.specs import EngineName
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.credentials import mask_credentials
 from streamcheck.model.inputs import RecordedStep
+from streamcheck.model.model_family import model_family_in
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording.reader import recorded_step
 from streamcheck.recording.records import End, Prompt, RequestBody, StepRecord, new_header
@@ -90,6 +91,7 @@ class LocalCapture:
             writer.write(RequestBody(mask_credentials(body)))
             writer.write(Prompt(update.prompt_ids, update.skips_special_tokens))
             writer.write_tokens(table.source or "", self._tokenizer_info.tokens)
+            writer.write_family(model_family_in(self.session.families))
             self._record_tokens(update.tokens, table, writer)
             context = self._context(body, table, update.prompt_ids)
             started = time.monotonic()

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,12 @@ from streamcheck.capture.server import (
     has_stream_content_type,
     read_error_body,
 )
+from streamcheck.capture.server_family import learn_from_server
 from streamcheck.capture.server_profiles import LLAMA_CPP
 from streamcheck.capture.token_resolver import TokenResolver
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.model_family import ModelFamily, model_family_in
 from streamcheck.model.stream import Chunk, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import shorten
@@ -57,6 +59,8 @@ class RemoteCapture:
     path: Path
     overwrite: bool
     families: FamilyTable
+    model_families: dict[str, ModelFamily | None] = field(default_factory=dict)
+    """By the model's name, the family to record. Captures share it, so each is learned once."""
     tokenizer: str | None
     server_parser: str | None
     record_twin: bool
@@ -92,12 +96,15 @@ class RemoteCapture:
                     server_parser=self.server_parser,
                 )
                 write_header_and_request(writer, header, body, self.server.secrets)
+                writer.write_family(from_options := model_family_in(self.families))
                 receiver = ResponseReceiver(reads, self.server.secrets, writer, sent_at)
                 resolver.on_new_tokens = writer.write_tokens
                 self._decode_and_show(receiver, resolver)
                 if prompt_ids:
                     writer.write(Rendered(token_ids=prompt_ids))
                     resolver.resolve_sequence(prompt_ids)
+                if not from_options and receiver.ending and receiver.ending.by != "client":
+                    writer.write_family(self._family_of(model, resolver))
                 if self.record_twin and receiver.ending and receiver.ending.by == "server":
                     # The server is silent until it has generated all of a non-streamed reply.
                     self._fetch_twin(body, writer, extra_timeout=2 * receiver.ending.at)
@@ -127,6 +134,12 @@ class RemoteCapture:
             sent_done=reader.sent_done,
             ignored_lines=reader.ignored_lines,
         )
+
+    def _family_of(self, model: ServedModel, resolver: TokenResolver) -> ModelFamily | None:
+        if model.name not in self.model_families:
+            family = learn_from_server(self.server, model, self.families, resolver.model_files)
+            self.model_families[model.name] = family
+        return self.model_families[model.name]
 
     def _choose_model(self) -> ServedModel:
         """Identify the server from its list of models, and return the model to use.

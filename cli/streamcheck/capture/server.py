@@ -144,6 +144,15 @@ class Server:
                 return text
         raise StreamcheckError("/detokenize gave no text")
 
+    def tokenize_messages(self, body: Mapping[str, Any]) -> list[int]:
+        """Ask vLLM for the token IDs of a conversation, as its chat template renders it."""
+        return self._post_tokenize(body)
+
+    def props(self) -> Mapping[str, Any]:
+        """Ask llama.cpp for its properties, which include its chat template."""
+        props = self._fetch_json(self.address.url_for("/props"))
+        return props if isinstance(props, dict) else {}
+
     def rendered_prompt_ids(self, body: Mapping[str, Any]) -> list[int]:
         """Ask llama.cpp for a chat request's prompt token IDs, which its stream leaves out."""
         match self._fetch_json(self.address.url_for("/apply-template"), body):

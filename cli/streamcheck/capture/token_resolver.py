@@ -14,6 +14,7 @@ from streamcheck.tokens.server_vocabulary import ServerVocabulary
 from streamcheck.tokens.vocabulary import Vocabulary
 from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.token_bytes import PretrainedVocabulary
 
 _PROBE_TEXT = "Which tokenizer is this? <think> 12345 日本語 🦀\n\n    indented"
 
@@ -36,6 +37,7 @@ class TokenResolver:
         """Called with the name of the source, and the tokens that were just added to `table`."""
         self.last_error = ""
         self._vocabulary: Vocabulary | None = None
+        self._location = tokenizer or model.root or model.name
         self._loaders = _vocabulary_loaders(server, model, families)
         if tokenizer is not None:
             self._vocabulary = load_tokenizer(tokenizer)
@@ -43,6 +45,11 @@ class TokenResolver:
             # Only vLLM and SGLang give a root, and both send IDs. Loading a tokenizer is slow, so
             # it is done before the stream starts.
             self._load_next_vocabulary()
+
+    @property
+    def model_files(self) -> str | None:
+        """The folder or the Hub name of the tokenizer, unless only the server can be asked."""
+        return self._location if isinstance(self._vocabulary, PretrainedVocabulary) else None
 
     def resolve_sequence(self, ids: Sequence[int]) -> None:
         """Resolve all the IDs of one text, given in order.

@@ -20,6 +20,7 @@ COMMANDS = {
     "tui": "tui",
     "check": "check",
     "sweep": "sweep",
+    "learn": "learn",
     "report": "report",
     "explain": "listings",
     "parsers": "listings",

@@ -171,6 +171,7 @@ def capture(
     parser: options.Parsers = None,
     plugin: options.Plugins = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
     server_parser: options.ServerParser = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
@@ -225,7 +226,8 @@ def capture(
         raise StreamcheckError("--local runs only vLLM")
     if prompts and prompt is not None:
         raise StreamcheckError("give a PROMPT or --prompts, not both")
-    session = Session(plugin or (), progress=working)
+    families = options.build_families(family, tokenizer or local)
+    session = Session(plugin or (), progress=working, families=families)
     server_config = session.server_config(server_parser)
     headers = {} if local else build_headers(header or (), api)
 

@@ -21,13 +21,16 @@ from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
+from streamcheck.families import builtin_families
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.wording import count, visible
 from streamcheck.sources.loading import Loader
 from streamcheck.views.console import Terminal, print_error
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.live import LiveView
 from streamcheck.views.pages import show_check, show_replay_verdicts
+from streamcheck_parsers.parser_config import REFERENCE
 
 _EXIT_FAILED = 2
 _EXIT_INTERRUPTED = 130
@@ -84,6 +87,8 @@ class JobRunner:
         twin: bool,
         recorded_model: str | None,
     ) -> int:
+        model_families: dict[str, ModelFamily | None] = {}
+
         def record(job: CaptureJob) -> bool:
             secrets = Secrets(headers, address.base, job.body)
             with closing(Server(address, headers, timeout, secrets, api)) as server:
@@ -94,6 +99,7 @@ class JobRunner:
                     path=job.path,
                     overwrite=self.overwrite,
                     families=self.session.families,
+                    model_families=model_families,
                     tokenizer=tokenizer,
                     server_parser=server_parser,
                     record_twin=twin,
@@ -170,5 +176,6 @@ class JobRunner:
             )
         else:
             self._out.paragraph(f"Recorded in {source}. To see it side by side:")
-        parser = f" --parser {family.name}" if family else ""
+        name = family.name if family and family in builtin_families().members else REFERENCE
+        parser = f" --parser {name}" if family else ""
         self._out.put(Text(visible(f"  streamcheck replay {shlex.quote(source)}{parser}"), "bold"))

@@ -29,6 +29,7 @@ def check(
     stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
     """Check what a server sent, and print the findings.
@@ -39,7 +40,8 @@ def check(
 
     Example: streamcheck check stop-leak
     """
-    session, summary = Session(), Summary()
+    families = options.build_families(family, tokenizer)
+    session, summary = Session(families=families), Summary()
     server_config = session.server_config(server_parser)
     typed_names = [name for names in ignore or () for name in names.split(",")]
     ignored_rules = {options.find_rule(name).name for name in typed_names}

@@ -11,6 +11,7 @@ from streamcheck.model.finding import SEVERITIES, Finding
 from streamcheck.model.schedule import Schedule, parse_sizes
 from streamcheck.rules import RULES
 from streamcheck.rules.rule import Rule
+from streamcheck.sources.family_options import families_for
 from streamcheck.sources.loading import Loader, load_request
 from streamcheck.views.console import print_error
 from streamcheck_parsers.family_table import FamilyTable
@@ -53,6 +54,16 @@ Tokenizer = Annotated[
         metavar="NAME|DIR", help="The model's tokenizer, as a Hugging Face name or a folder."
     ),
 ]
+FamilySource = Annotated[
+    str | None,
+    typer.Option(
+        "--family",
+        metavar="SOURCE",
+        help="The model's format: a built-in name, a family file, a chat template, a "
+        "tokenizer_config.json, a GGUF file, or a model's folder or Hugging Face name. By default "
+        "it is detected.",
+    ),
+]
 SavedRequest = Annotated[
     str | None,
     typer.Option(
@@ -84,7 +95,7 @@ Parsers = Annotated[
         "--parser",
         "-p",
         metavar="SPEC",
-        help="Replay this parser on the steps, such as qwen3, vllm:qwen3+hermes or "
+        help="Replay this parser on the steps, such as reference, vllm:qwen3+hermes or "
         "my_parser.py:MyParser. Repeatable.",
     ),
 ]
@@ -158,6 +169,11 @@ def build_what_if(
         stop=None if stops is None else tuple(stops),
         max_tokens=max_tokens,
     )
+
+
+def build_families(family: str | None, tokenizer: str | None) -> FamilyTable:
+    """Return the families to judge by, given `--family` and `--tokenizer`."""
+    return families_for(family, tokenizer, print_error)
 
 
 def build_loader(

@@ -8,6 +8,7 @@ import typer
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
+from streamcheck.model.model_family import model_family_in
 from streamcheck.model.wording import count
 from streamcheck.tokens.pretrained import load_tokenizer
 
@@ -46,6 +47,7 @@ def proxy(
         ),
     ] = 60,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
     server_parser: options.ServerParser = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
@@ -68,7 +70,8 @@ def proxy(
     from streamcheck.proxy.upstream import Upstream
 
     upstream, client = Upstream(url), new_client()
-    server_config = Session().server_config(server_parser)
+    families = options.build_families(family, tokenizer)
+    server_config = Session(families=families).server_config(server_parser)
     if tokenizer is not None:
         load_tokenizer(tokenizer)  # A wrong name must fail at start-up, not at the first stream.
     raise_open_file_limit()
@@ -84,6 +87,7 @@ def proxy(
             Checker(
                 recordings,
                 tokenizer=tokenizer,
+                model_family=model_family_in(families),
                 deadline_seconds=check_timeout,
                 only_faulty=only_faulty,
                 show_outcome=log.show_outcome,

@@ -52,6 +52,7 @@ def replay(
     stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
     """Show a stream's tokens, steps and deltas side by side.
@@ -64,7 +65,8 @@ def replay(
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
     what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
-    with Session(plugin or (), step_timeout, working) as session:
+    families = options.build_families(family, tokenizer)
+    with Session(plugin or (), step_timeout, working, families) as session:
         server_config = session.server_config(server_parser)
         loader = options.build_loader(
             session.families, files, request, tokenizer, raw, parser, stream

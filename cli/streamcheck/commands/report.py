@@ -46,6 +46,7 @@ def report(
     stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
 ) -> None:
     """Write a bug report on a stream, as Markdown or HTML.
 
@@ -56,7 +57,8 @@ def report(
     """
     if path.suffix.lower() not in _FORMATTERS:
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
-    with Session(plugin or (), progress=working) as session:
+    families = options.build_families(family, tokenizer)
+    with Session(plugin or (), progress=working, families=families) as session:
         loader = options.build_loader(
             session.families, [file], request, tokenizer, raw, parser, stream
         )
@@ -79,6 +81,7 @@ def report(
         "--server-parser": [server_parser] if server_parser else [],
         "--request": [Path(request).name] if request else [],
         "--tokenizer": [_without_folder(tokenizer)] if tokenizer else [],
+        "--family": [_without_folder(family)] if family else [],
     }
     command = ["streamcheck", "replay", source]
     if raw:
@@ -94,6 +97,6 @@ def report(
         raise typer.Exit(2)
 
 
-def _without_folder(tokenizer: str) -> str:
+def _without_folder(location: str) -> str:
     """Shorten a local path. A Hugging Face name such as Qwen/Qwen3-0.6B needs both its parts."""
-    return Path(tokenizer).name if Path(tokenizer).exists() else tokenizer
+    return Path(location).name if Path(location).exists() else location

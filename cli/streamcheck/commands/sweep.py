@@ -81,6 +81,7 @@ def sweep(
     stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
     """Find the step sizes and stop strings that break a parser.
@@ -105,11 +106,13 @@ def sweep(
             "--plugin": [each for each in plugin or () if each],
             "--request": [request] if request else [],
             "--tokenizer": [tokenizer] if tokenizer else [],
+            "--family": [family] if family else [],
         }
     )
     if raw:
         replay_options.append("--raw")
-    with Session(plugin or (), step_timeout, working) as session:
+    families = options.build_families(family, tokenizer)
+    with Session(plugin or (), step_timeout, working, families) as session:
         loader = options.build_loader(
             session.families, files, request, tokenizer, raw, specs, stream
         )
@@ -125,6 +128,12 @@ def sweep(
             output=output,
         )
         parsers = session.parsers(specs)
+        for each in parsers:
+            if role := each.untested_role:
+                Terminal(stderr=True).paragraph(
+                    f"{each.name} sends no {role}, so it is not expected to. To expect that, give "
+                    f'the class setup = "{families.fallback.name}".'
+                )
         if not watch:
             raise typer.Exit(command.run(parsers))
         runners = [each.runner for each in parsers if isinstance(each.runner, RemoteParser)]

@@ -40,6 +40,7 @@ def tui(
     stream: options.StreamNumber = None,
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
+    family: options.FamilySource = None,
 ) -> None:
     """Step through a stream in an interactive debugger.
 
@@ -49,7 +50,8 @@ def tui(
     Example: streamcheck tui stop-leak broken-call --parser qwen3
     """
     names = list(dict.fromkeys(files or [DEFAULT]))
-    with Session(plugin or (), step_timeout) as session:
+    families = options.build_families(family, tokenizer)
+    with Session(plugin or (), step_timeout, families=families) as session:
         loader = options.build_loader(
             session.families, files, request, tokenizer, raw, parser, stream
         )

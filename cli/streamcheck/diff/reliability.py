@@ -32,6 +32,7 @@ _UNKNOWN_MARKER = (
     "the reply has $marker, which is in no known format (`streamcheck parsers` lists them)"
 )
 _UNKNOWN_CALLS = "the tool calls are not in a format of the $family family"
+_UNKNOWN_REASONING = "the reply has reasoning, and the $family family has no format for that"
 _LONGEST_TOKEN = 16
 _MULTI_TOKEN_MARKERS = ("<answer>", "<response>")
 """Markers of other families that are not added tokens, so that no tokenizer reveals them."""
@@ -44,7 +45,12 @@ def has_added_tokens(steps: Steps) -> bool:
 
 
 def is_about_unknown_format(reason: Message) -> bool:
-    return reason.template in (_UNKNOWN_FAMILY.template, _UNKNOWN_MARKER, _UNKNOWN_CALLS)
+    return reason.template in (
+        _UNKNOWN_FAMILY.template,
+        _UNKNOWN_MARKER,
+        _UNKNOWN_CALLS,
+        _UNKNOWN_REASONING,
+    )
 
 
 def unknown_format(
@@ -63,6 +69,9 @@ def unknown_format(
         was_parsed = output.reasoning or output.calls
         lost_markup = not all_was_sent and has_added_tokens(steps)
         return _UNKNOWN_FAMILY if was_parsed or lost_markup else None
+    is_user_family = family in (families.given, families.learned)
+    if output.reasoning and is_user_family and not family.reasoning:
+        return Message(_UNKNOWN_REASONING, (("family", Message(family.name)),))
     if tool := _built_in_tool_used(family, text):
         return message(
             "the model uses its built-in tool $tool, which each server passes on in its own way",

@@ -42,7 +42,9 @@ class Case(Struct, frozen=True):
     @property
     def thinking_is_off(self) -> bool:
         if self.prompt is None:
-            return self.request.turns_thinking_off
+            return self.request.turns_thinking_off or self.request.has_template_kwargs(
+                self.family.thinking_off_kwargs
+            )
         return self.family.closes_reasoning(self.prompt)
 
     @property

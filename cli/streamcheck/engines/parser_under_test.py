@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from streamcheck.engines.specs import UserSpec
+from streamcheck.engines.specs import OF_ANY_REPLY, UserSpec
 from streamcheck_parsers.boundary import Parser, ParserContext, ParserNames, Unreplayable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.in_process import InProcessParser
-from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.parser_config import REFERENCE, ParserConfig
 from streamcheck_parsers.reference.parser import ReferenceDriver
 
 STEP_SECONDS = 20.0
@@ -43,6 +43,10 @@ class ParserUnderTest(Struct, frozen=True):
     """Where its code is. None for the reference parser."""
     infers_config: bool = False
     """It is a user's class with no `setup`, so its config must be inferred from its output."""
+    follows_reply: bool = False
+    """It is `--parser reference`, which parses whichever family a reply is in."""
+    untested_role: str | None = None
+    """For a class with no `setup` under `--family`: what it does not parse, if anything."""
 
     @property
     def engine(self) -> str | None:
@@ -63,6 +67,8 @@ class ParserUnderTest(Struct, frozen=True):
         """Return what it is expected to parse, unless `infers_config` is set."""
         if self.declared_config.has_no_parser:
             return ParserConfig.without_parsers(family)
+        if self.follows_reply:
+            return ParserConfig.for_family(family)
         if isinstance(self.origin, EngineParsers):
             reasoning, tool = map(bool, self.origin.names)
             return ParserConfig.for_family(family, reasoning=reasoning, calls=tool)
@@ -70,4 +76,7 @@ class ParserUnderTest(Struct, frozen=True):
 
 
 def reference_parser(config: ParserConfig) -> ParserUnderTest:
+    if config is OF_ANY_REPLY:
+        runner = InProcessParser(ReferenceDriver(None))
+        return ParserUnderTest(REFERENCE, runner, config, follows_reply=True)
     return ParserUnderTest(config.name, InProcessParser(ReferenceDriver(config)), config)

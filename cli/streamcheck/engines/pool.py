@@ -17,7 +17,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import EngineInfo, ParserNames, Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import ParserConfig, known_config
+from streamcheck_parsers.parser_config import ParserConfig, config_in_family, known_config
 
 _IMPORT_SECONDS = 600.0
 _OWN_ENVIRONMENT = Environment(sys.executable)
@@ -63,7 +63,9 @@ class WorkerPool:
         return ParserUnderTest(
             release if engine == "hf" else f"{release}:{names.spec}",
             parser,
-            declared_config=known_config(names.spec, families) or ParserConfig(),
+            declared_config=config_in_family(names.spec, families.given)
+            if families.given and any(names)
+            else known_config(names.spec, families) or ParserConfig(),
             origin=EngineParsers(engine, names, self.plugins),
         )
 

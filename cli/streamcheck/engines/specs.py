@@ -7,10 +7,12 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
-from streamcheck_parsers.parser_config import ParserConfig, SpecError, parse_config
+from streamcheck_parsers.parser_config import REFERENCE, ParserConfig, SpecError, parse_config
 
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
 """The Python package of each engine."""
+OF_ANY_REPLY = ParserConfig()
+"""What the spec `reference` gives. Its family is known only once there is a reply."""
 
 
 class EngineName(NamedTuple):
@@ -33,6 +35,8 @@ class UserSpec(NamedTuple):
 def parse_spec(spec: str, families: FamilyTable) -> ParserConfig | EngineSpec | UserSpec:
     """Read a `--parser` spec. One that names no engine and no file is for the reference parser."""
     spec = spec.strip()
+    if spec.lower() == REFERENCE:
+        return OF_ANY_REPLY
     if ".py:" in spec:
         path, _, class_name = spec.rpartition(":")
         return UserSpec(user_path(path), class_name)

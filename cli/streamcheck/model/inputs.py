@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamcheck.model.generation import Generation
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.request import Request
 from streamcheck.model.stream import ChunkChoice, Ending, Position, Stream, group_by_choice
 from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
@@ -44,6 +45,7 @@ class StepRecording(Struct, frozen=True, dict=True):
     saved_what_if: str | None = None
     """If the steps were simulated and then saved, the description of their schedule."""
     tokenizer: UserTokenizer | None = None
+    model_family: ModelFamily | None = None
 
     def __repr__(self) -> str:
         return f"<StepRecording {self.source!r}, {len(self.steps)} steps>"
@@ -96,6 +98,7 @@ class RawText(Struct, frozen=True):
     """Why the text is taken to be in that family's format."""
     tokenizer: UserTokenizer | None = None
     position: Position = Position()
+    model_family: ModelFamily | None = None
 
     @property
     def reply_text(self) -> str:

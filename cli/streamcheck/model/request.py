@@ -111,6 +111,11 @@ class Request(Struct, frozen=True):
                 return True
         return self.body.get("reasoning_effort") == "none"
 
+    def has_template_kwargs(self, wanted: Mapping[str, object]) -> bool:
+        """Say whether `chat_template_kwargs` has all of these values, and there are any."""
+        given = self.body.get("chat_template_kwargs")
+        return isinstance(given, dict) and bool(wanted) and wanted.items() <= given.items()
+
     @property
     def prefill(self) -> str:
         """The start of the answer, if the last message is the assistant's own."""

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from streamcheck.model.finding import Finding
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.request import Request
 from streamcheck.model.tokens import Prompt, TokenTable, UserTokenizer
 from streamcheck_parsers.boundary import Delta, Token
@@ -119,6 +120,8 @@ class Stream(Struct, frozen=True, dict=True):
     """The server sent the `[DONE]` that ends a stream of completions."""
     twin: Chunk | None = None
     """The non-streamed reply to the same request, decoded as one chunk."""
+    model_family: ModelFamily | None = None
+    """The family that was recorded with it, or that it was loaded with."""
 
     # Only a recording, which `capture` or `proxy` wrote, has these.
     is_recording: bool = False

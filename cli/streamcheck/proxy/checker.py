@@ -15,8 +15,14 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from streamcheck.engines.child_process import ChildProcess
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.wording import count
-from streamcheck.proxy.checker_process import CheckJob, CheckOutcome, not_checked
+from streamcheck.proxy.checker_process import (
+    CheckJob,
+    CheckOutcome,
+    arguments_for_main,
+    not_checked,
+)
 from streamcheck.proxy.folder import RecordingFolder
 from streamcheck.proxy.open_files import is_out_of_files
 
@@ -32,6 +38,7 @@ class Checker:
         folder: RecordingFolder,
         *,
         tokenizer: str | None,
+        model_family: ModelFamily | None = None,
         deadline_seconds: float,
         only_faulty: bool,
         show_outcome: Callable[[CheckOutcome, Path | None], None],
@@ -41,7 +48,13 @@ class Checker:
         self._folder, self._only_faulty = folder, only_faulty
         self._deadline_seconds = min(deadline_seconds, threading.TIMEOUT_MAX)
         self._show_outcome, self._notify = show_outcome, notify
-        self._command = [sys.executable, "-P", "-c", _RUN_MAIN, *filter(None, [tokenizer])]
+        self._command = [
+            sys.executable,
+            "-P",
+            "-c",
+            _RUN_MAIN,
+            *arguments_for_main(tokenizer, model_family),
+        ]
         self._jobs: SimpleQueue[CheckJob | None] = SimpleQueue()
         self._free_slots = threading.Semaphore(_MAX_PROCESSES)
         self._lock = threading.Lock()

@@ -10,21 +10,27 @@ from itertools import chain
 from typing import NamedTuple
 
 import httpx
+import msgspec
 from msgspec.structs import replace
 from rich.text import Text
 
 from streamcheck.analysis.report import Report, to_report
 from streamcheck.analysis.session import Session
 from streamcheck.capture.server import ServedModel, Server
+from streamcheck.capture.server_family import learn_from_server
 from streamcheck.capture.server_profiles import LLAMA_CPP
 from streamcheck.capture.token_resolver import TokenResolver, token_ids_by_choice
 from streamcheck.errors import StreamcheckError
+from streamcheck.families import builtin_families
+from streamcheck.families.storing import to_stored
+from streamcheck.model.model_family import ModelFamily, model_family_in, with_model_family
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.model.wording import count, shorten
 from streamcheck.proxy.folder import RecordingPaths
 from streamcheck.proxy.identity import ServerIdentity, connect
-from streamcheck.recording.records import Rendered
+from streamcheck.recording.reader import recorded_family
+from streamcheck.recording.records import FamilyRecord, Rendered
 from streamcheck.recording.writer import Writer
 from streamcheck.rules import aborted
 from streamcheck.sources.loading import Loader
@@ -56,12 +62,19 @@ def not_checked(why: str) -> CheckOutcome:
     return CheckOutcome(Text(f"not checked: {shorten(why, 200)}", "yellow"), faulty=True)
 
 
-def main(tokenizer: str | None = None) -> None:
+def arguments_for_main(tokenizer: str | None, own: ModelFamily | None) -> list[str]:
+    record = FamilyRecord(to_stored(own.family), own.is_given) if own else None
+    return [tokenizer or "", msgspec.json.encode(record).decode()]
+
+
+def main(tokenizer: str, family_json: str) -> None:
     """Run jobs until standard input is closed, which ends the process with an EOFError."""
     # Anything that a library printed on standard output would corrupt the pickles.
     outcomes, sys.stdout = sys.stdout.buffer, sys.stderr
-    session = Session()
-    resolvers = _ResolverCache(tokenizer, session.families)
+    record = msgspec.json.decode(family_json, type=FamilyRecord | None)
+    own = recorded_family(record) if record else None
+    session = Session(families=with_model_family(builtin_families(), own))
+    resolvers = _ResolverCache(tokenizer or None, session.families)
     while True:
         job = pickle.load(sys.stdin.buffer)
         try:
@@ -86,6 +99,8 @@ def _check(job: CheckJob, session: Session, resolvers: "_ResolverCache") -> Chec
         if stream.rendered_prompt_ids:
             writer.write(Rendered(list(stream.rendered_prompt_ids)))
         writer.write_tokens(stream.token_table.source or "", stream.token_table.by_id.values())
+        stream = replace(stream, model_family=resolvers.family_of(stream, job))
+        writer.write_family(stream.model_family)
     analysis = session.analyse(stream)
     result = analysis.result
     failed_rules = dict.fromkeys(f.rule for f in result.findings if f.severity != "note")
@@ -119,21 +134,37 @@ def _rendered_prompt_ids(stream: Stream, job: CheckJob) -> list[int]:
     return []
 
 
+def _model_of(stream: Stream, job: CheckJob) -> ServedModel:
+    """A server that is restarted with other weights under the same name lists another root."""
+    name = str(stream.request.body.get("model") or stream.model)
+    return next((each for each in job.server.models if each.name == name), ServedModel(name))
+
+
 class _ResolverCache:
-    """Keeps a `TokenResolver` for each model, so that no token is looked up twice."""
+    """Keeps what is known of each model, so that nothing is looked up or learned twice."""
 
     def __init__(self, tokenizer: str | None, families: FamilyTable) -> None:
         self._tokenizer, self._families = tokenizer, families
         self._by_model: dict[ServedModel, TokenResolver] = {}
+        self._learned: dict[ServedModel, ModelFamily | None] = {}
+
+    def family_of(self, stream: Stream, job: CheckJob) -> ModelFamily | None:
+        """Return the family to record: that of the options, or else one that is learned."""
+        if from_options := model_family_in(self._families):
+            return from_options
+        model = _model_of(stream, job)
+        if model not in self._learned:
+            files = self._by_model[model].model_files if model in self._by_model else None
+            with closing(_connect(job)) as server:
+                self._learned[model] = learn_from_server(server, model, self._families, files)
+        return self._learned[model]
 
     def tokens_of(self, stream: Stream, job: CheckJob) -> TokenTable:
         """Return the tokens that this stream uses, and all of the model's added tokens."""
         ids = set(chain(stream.rendered_prompt_ids, *token_ids_by_choice(stream.chunks).values()))
         if not ids:
             return TokenTable()
-        # A server that is restarted with other weights under the same name lists another root.
-        name = str(stream.request.body.get("model") or stream.model)
-        model = next((each for each in job.server.models if each.name == name), ServedModel(name))
+        model = _model_of(stream, job)
         resolver = self._by_model.pop(model, None) or TokenResolver(
             _connect(job), model, self._tokenizer, self._families
         )

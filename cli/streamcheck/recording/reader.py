@@ -8,6 +8,7 @@ import msgspec
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import RecordedStep, StepRecording
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Ending, Stream
 from streamcheck.model.tokens import TokenTable
@@ -55,7 +56,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     chunks: list[Chunk] = []
     steps: list[RecordedStep] = []
     rendered_prompt_ids: Sequence[int] = ()
-    prompt = twin = ending = last_read_at = None
+    model_family = prompt = twin = ending = last_read_at = None
     for record in _decode_records(data):
         match record:
             case _WireBatch(reads, times):
@@ -80,6 +81,8 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 table.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
             case records.Rendered():
                 rendered_prompt_ids = record.token_ids
+            case records.FamilyRecord():
+                model_family = recorded_family(record)
             case records.Twin():
                 twin = DIALECTS[header.dialect].decode_reply(record.data)
             case records.End():
@@ -96,6 +99,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
             engine_version=header.server_version,
             ending=ending,
             saved_what_if=header.what_if,
+            model_family=model_family,
         )
     chunks += reader.finish(last_read_at)
     return Stream(
@@ -106,6 +110,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
         dialect=reader.dialect.name,
         sent_done=reader.sent_done,
         twin=twin,
+        model_family=model_family,
         is_recording=True,
         ending=ending,
         server_version=header.server_version,
@@ -113,6 +118,14 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
         rendered_prompt_ids=rendered_prompt_ids,
         ignored_lines=reader.ignored_lines,
     )
+
+
+def recorded_family(record: records.FamilyRecord) -> ModelFamily | None:
+    from streamcheck.families.storing import from_stored
+
+    enforce_depth_limit(msgspec.json.encode(record.definition))
+    family = from_stored(record.definition)
+    return ModelFamily(family, record.given) if family else None
 
 
 def recorded_step(number: int, record: records.StepRecord) -> RecordedStep:

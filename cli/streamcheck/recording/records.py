@@ -110,6 +110,15 @@ class Rendered(msgspec.Struct, tag="rendered"):
     token_ids: list[int]
 
 
+class FamilyRecord(msgspec.Struct, omit_defaults=True, tag="family"):
+    """The model's family, if it was named with `--family` or no built-in family fits."""
+
+    definition: dict[str, Any]
+    """It has the keys of a family file."""
+    given: bool = False
+    """It came from `--family`, and was not learned unasked."""
+
+
 class StepRecord(msgspec.Struct, omit_defaults=True, tag="step"):
     """One step of a local engine or of a saved what-if."""
 
@@ -133,4 +142,15 @@ class End(msgspec.Struct, omit_defaults=True, tag="end"):
     detail: str = ""
 
 
-AnyRecord = Header | RequestBody | Wire | Prompt | Rendered | StepRecord | Tokens | Twin | End
+AnyRecord = (
+    Header
+    | RequestBody
+    | Wire
+    | Prompt
+    | Rendered
+    | StepRecord
+    | Tokens
+    | FamilyRecord
+    | Twin
+    | End
+)

@@ -5,12 +5,19 @@ from pathlib import Path
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.credentials import mask_credentials
+from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.steps import Steps
 from streamcheck.recording.records import End, Prompt, RequestBody, StepRecord, new_header
 from streamcheck.recording.writer import Writer
 
 
-def save_steps(path: Path, steps: Mapping[int, Steps], model: str | None, what_if: str) -> None:
+def save_steps(
+    path: Path,
+    steps: Mapping[int, Steps],
+    model: str | None,
+    what_if: str,
+    model_family: ModelFamily | None = None,
+) -> None:
     """Write each choice's steps. An existing file is left alone."""
     if not steps:
         raise StreamcheckError("there are no steps to save: the stream has no token IDs with text")
@@ -29,5 +36,6 @@ def save_steps(path: Path, steps: Mapping[int, Steps], model: str | None, what_i
             writer.write(RequestBody(mask_credentials(request.body)))
         writer.write(Prompt(list(first.generation.prompt.ids), first.skips_special_tokens))
         writer.write_tokens(table.source or "", table.by_id.values())
+        writer.write_family(model_family)
         writer.write(*(record for _, record in records))
         writer.write(End("client", 0, "saved"))

@@ -9,7 +9,8 @@ from typing import Self
 import msgspec
 
 from streamcheck.errors import StreamcheckError
-from streamcheck.recording.records import AnyRecord, TokenEntry, Tokens, as_bytes
+from streamcheck.model.model_family import ModelFamily
+from streamcheck.recording.records import AnyRecord, FamilyRecord, TokenEntry, Tokens, as_bytes
 from streamcheck_parsers.boundary import Token
 
 _ENCODER = msgspec.json.Encoder()
@@ -63,6 +64,12 @@ class Writer:
         ]
         if entries:
             self.write(Tokens(source, entries))
+
+    def write_family(self, own: ModelFamily | None) -> None:
+        if own:
+            from streamcheck.families.storing import to_stored
+
+            self.write(FamilyRecord(to_stored(own.family), own.is_given))
 
     def _write_error(self, error: OSError) -> StreamcheckError:
         return StreamcheckError(f"cannot write {self._path}: {error.strerror}")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput, PlainOutput, RawText, StepRecording
+from streamcheck.model.model_family import model_family_in, with_model_family
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Position, Stream, joined_token_ids
 from streamcheck.model.wording import count
@@ -72,7 +73,7 @@ class Loader(Struct, frozen=True):
             )
         request = self._request_for(name) if any(map(_takes_request, found)) else None
         return [
-            self._completed(each, name, request, Position(number, len(found)))
+            self._with_family(self._completed(each, name, request, Position(number, len(found))))
             for number, each in enumerate(found, 1)
             if self.stream in (None, number)
         ]
@@ -122,6 +123,11 @@ class Loader(Struct, frozen=True):
                 output = PlainOutput(found.logged.text, prompt=found.logged.prompt)
                 return with_logged_tokens(found, self._tokenized(output, name, found.request))
         return found if self.tokenizer is None else _with_tokenizer(found, self.tokenizer)
+
+    def _with_family(self, loaded: LoadedInput) -> LoadedInput:
+        """The input keeps its family, so that `streamcheck.check` needs no option again."""
+        own = model_family_in(with_model_family(self.families, loaded.model_family))
+        return replace(loaded, model_family=own) if own else loaded
 
     def _overridden(self, own: Request) -> Request:
         return own.with_fields(**self.request.body) if self.request else own

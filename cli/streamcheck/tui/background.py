@@ -20,6 +20,7 @@ from streamcheck.analysis.session import Session
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.model_family import model_family_in
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.recording.saving import save_steps
 from streamcheck.sources.files import user_path
@@ -142,7 +143,8 @@ class Background:
         def job() -> None:
             analysis = outline.analysis
             what_if = str(analysis.what_if.describe())
-            save_steps(user_path(path), analysis.steps, analysis.loaded.model, what_if)
+            model, family = analysis.loaded.model, model_family_in(analysis.families)
+            save_steps(user_path(path), analysis.steps, model, what_if, family)
             self.post(Notice(f"saved in {path}"))
 
         self._submit(f"save {path}", job)

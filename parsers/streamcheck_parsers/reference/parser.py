@@ -22,7 +22,8 @@ _REASONING, _CONTENT, _ARGUMENTS = PieceKind.REASONING, PieceKind.CONTENT, Piece
 
 
 class ReferenceDriver(Driver):
-    def __init__(self, config: ParserConfig) -> None:
+    def __init__(self, config: ParserConfig | None) -> None:
+        """With no config, it parses all the formats of each reply's own family."""
         self._config = config
         # The grammar never changes during a reply, and its fields would crowd a trace.
         files = Path(__file__).parent.glob("*.py")
@@ -30,14 +31,17 @@ class ReferenceDriver(Driver):
 
     def detokenizer(self, context: ParserContext) -> Detokenizer:
         """Special tokens are kept if the request asks for that, or if a marker contains one."""
-        markers = "\0".join(self._config.markers)
+        markers = "\0".join(self._config_for(context).markers)
         needs_them = any(token.special and token.text in markers for token in context.vocabulary)
         requested = context.request.get("skip_special_tokens") is not False
         return Detokenizer(skips_special_tokens=requested and not needs_them)
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
-        grammar = grammar_for(self._config, context.request, context.prompt)
+        grammar = grammar_for(self._config_for(context), context.request, context.prompt)
         return lambda: _ReferenceInstance(Labeller(grammar), context)
+
+    def _config_for(self, context: ParserContext) -> ParserConfig:
+        return self._config or ParserConfig.for_family(context.family_definition)
 
 
 class _ReferenceInstance:
