@@ -110,6 +110,11 @@ def test_parsers_that_cannot_run_say_why(through, release):
     ) in str(harmony.not_replayed)
 
 
+def test_a_parser_with_fixed_token_ids_is_refused_without_its_tokenizer(through):
+    [hunyuan] = through(streamcheck.load("answer"), "hunyuan_a13b+none")
+    assert "fixed token IDs" in str(hunyuan.not_replayed)
+
+
 def test_an_unknown_name_suggests_the_nearest(through):
     with pytest.raises(streamcheck.StreamcheckError, match=r"did you mean hermes\?"):
         through(None, "qwen3+hermez")

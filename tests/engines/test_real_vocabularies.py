@@ -1,6 +1,7 @@
 """Holds replay to vLLM's server for the families whose parsers depend on the real vocabulary.
 
-Each model has its real vocabulary and chat template, and answers with its family's scenarios.
+Each model answers with its family's scenarios. GLM's vocabulary cannot be had, so its model has a
+small one. It is here for its grammar.
 """
 
 import json
@@ -10,6 +11,7 @@ import pytest
 import streamcheck
 from streamcheck.analysis.session import Session
 from streamcheck.sources.scenarios import TOOLS
+from streamcheck.sweeping.search import sweep_input
 from tests.rig.engines import engine_variables, environment, serving
 from tests.rig.family_models import family_model, question, scenarios
 from tests.streams import found
@@ -22,13 +24,17 @@ PARSERS = {
     "gemma4": ("gemma4", "gemma4"),
     "mistral": ("mistral", "mistral"),
     "mistral_list": ("none", "mistral"),
+    "glm47": ("glm47", "glm47"),
 }
 FAULTY_WITHOUT_STOP_STRING = {
     # It sends a number in an untyped list as a string, and ends a call at a quoted marker.
     "gemma4": {"nested-arguments", "quoted-marker"},
     "mistral_list": {"quoted-marker"},  # It removes the marker from the argument.
 }
-FORBIDDEN_BY_GRAMMAR = {"mistral": {"call-in-reasoning", "quoted-marker"}}
+FORBIDDEN_BY_GRAMMAR = {
+    "mistral": {"call-in-reasoning", "quoted-marker"},
+    "glm47": {"quoted-marker"},
+}
 
 
 def flags(name):
@@ -74,24 +80,42 @@ def test_replay_gives_the_servers_deltas(name, capture_all, session):
     assert aborted == FORBIDDEN_BY_GRAMMAR.get(name, set())
 
 
-@pytest.mark.parametrize(
-    ("name", "start_of_prompt", "reply_has"),
-    [
-        # Harmony's parser reads the IDs, so the text loses its special tokens. Mistral's has some.
-        ("openai_gptoss", "<|start|>system<|message|>", "know.assistantcommentary"),
-        ("mistral", "<s>", "[TOOL_CALLS]get_tide[ARGS]"),
-    ],
-)
-def test_a_local_engine_gives_the_steps_that_are_simulated(
-    name, start_of_prompt, reply_has, cli, tmp_path
-):
-    prompt, fields = request_for(name, "call", stop="Question:")
-    engine = ["--local", family_model(name), "--engine", f"vllm@{environment(RELEASE)}"]
-    options = ["--extra", json.dumps(fields), "-o", "out.jsonl", "--", "--enforce-eager"]
-    done = cli("capture", prompt, *engine, *options, *flags(name), **engine_variables())
-    assert done.returncode == 0, done.stderr
-    analysis = Session().analyse(streamcheck.load(tmp_path / "out.jsonl"))
-    assert analysis.tokens.prompt.text.startswith(start_of_prompt)
-    assert "get_tide" in analysis.tokens.prompt.text
-    assert reply_has in analysis.steps[0].parser_text
-    assert analysis.steps_differ_at is None
+@pytest.mark.parametrize(("name", "forbidden"), [*FORBIDDEN_BY_GRAMMAR.items()])
+def test_a_sweep_knows_which_replies_the_grammar_forbids(name, forbidden, session):
+    [parser] = session.parsers([spec(name)])
+    for key in ("call", *forbidden):
+        scenario = streamcheck.load(f"scenario:{name}/{key}", tokenizer=family_model(name))
+        result = sweep_input(scenario, parser, session.families, budget=0)
+        assert result.reply_can_occur == (key not in forbidden), key
+
+
+@pytest.fixture
+def capture_locally(cli, tmp_path):
+    def run(name, *keys):
+        requests = (request_for(name, key, stop="Question:") for key in keys)
+        bodies = ({"messages": [{"role": "user", "content": p}], **more} for p, more in requests)
+        (tmp_path / "prompts").write_text("\n".join(map(json.dumps, bodies)))
+        engine = ["--local", family_model(name), "--engine", f"vllm@{environment(RELEASE)}"]
+        options = ["--prompts", "prompts", "-o", "out", "--", "--enforce-eager", *flags(name)]
+        cli("capture", *engine, *options, **engine_variables())
+        paths = sorted((tmp_path / "out").iterdir())
+        return [Session().analyse(streamcheck.load(path)) for path in paths]
+
+    return run
+
+
+def test_a_local_engine_renders_harmony_as_the_server_does(capture_locally):
+    [call] = capture_locally("openai_gptoss", "call")
+    assert call.tokens.prompt.text.startswith("<|start|>system<|message|>")
+    assert "type get_tide = " in call.tokens.prompt.text
+    # Harmony's parser reads the IDs, so the server lets the text lose its special tokens.
+    assert "know.assistantcommentary" in call.steps[0].parser_text
+    assert call.steps_differ_at is None
+
+
+def test_a_local_engine_has_mistrals_tokenizer_and_its_grammar(capture_locally):
+    call, forbidden = capture_locally("mistral", "call", "call-in-reasoning")
+    assert "[TOOL_CALLS]get_tide[ARGS]" in call.steps[0].parser_text
+    assert call.steps_differ_at is None
+    # The grammar applies inside the reasoning only if the engine is given `reasoning_ended`.
+    assert "get_tide" not in forbidden.tokens.text

@@ -1,10 +1,15 @@
 """Captures from SGLang's own server, in which only the choice of the next token is scripted."""
 
+import json
+import os
+import subprocess
+from collections import defaultdict
+
 import pytest
 
 import streamcheck
 from tests.rig import script
-from tests.rig.engines import SGLANG, serving_sglang, sglang
+from tests.rig.engines import SGLANG, environment, serving_sglang, sglang
 from tests.rig.servers import CACHE
 from tests.streams import EOS, WITH_TOOLS, found
 
@@ -82,3 +87,39 @@ def test_a_stream_interval_is_inferred_from_the_deltas(capture_all, replay):
         paths = capture_all(url, requests)
     first, *_ = (replay(path).steps[0] for path in paths)
     assert [len(step.token_ids) for step in first.items[:3]] == [1, 4, 4]
+
+
+# The real server showed each of these faults too, under the setting that the sweep suggests.
+SWEPT_FAULTS = {
+    "deepseek-v3+deepseekv31": {
+        ("call-in-reasoning", "marker-leak", "always"),
+        ("call-in-reasoning", "lost-call", "always"),
+        ("text-around-call", "lost-text", "shared-step"),
+    },
+    "kimi_k2": set(),
+    "gpt-oss": {
+        ("answer", "lost-text", "cut"),
+        ("text-before-call", "extra-text", "always"),
+        ("text-before-call", "lost-text", "cut"),
+    },
+}
+
+
+def test_a_sweep_reports_only_the_faults_that_its_server_has(cli):
+    specs = [word for name in SWEPT_FAULTS for word in ("-p", f"sglang@{sglang()}:{name}")]
+    faults = defaultdict(set)
+    for report in map(json.loads, cli("sweep", *specs, "--format", "json").stdout.splitlines()):
+        scenario = report["source"].rpartition("/")[2]
+        faults[report["parser"]] |= {(scenario, f["rule"], f["trigger"]) for f in report["faults"]}
+    assert list(faults.values()) == list(SWEPT_FAULTS.values())
+
+
+@pytest.mark.parametrize("name", ["deepseek-v3+deepseekv31", "gpt-oss"])
+def test_each_exported_test_fails(name, cli, tmp_path):
+    cli("sweep", "-p", f"sglang@{sglang()}:{name}", "--export", "t.py")
+    each = "import t\nfor name, test in vars(t).items():\n if name.startswith('test_'):\n"
+    each += "  try: test(); print('passes')\n  except AssertionError: print('fails')"
+    command = [environment("0.35.0") / "bin/python", "-c", each]
+    variables = os.environ | {"PYTHONPATH": str(sglang())}
+    ran = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (ran.returncode, set(ran.stdout.split())) == (0, {"fails"}), ran.stderr
