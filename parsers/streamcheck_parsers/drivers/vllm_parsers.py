@@ -1,6 +1,7 @@
 """vLLM's own parsers, built as its chat server builds them."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from streamcheck_parsers.drivers.vllm_instances import RequestLoopInstance, Stre
 from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER, installed, unknown_api
 from streamcheck_parsers.in_process import describe_crash
 
+_REGEX_CACHE_SIZE = 20_000
 _HARMONY_PARSERS = {"openai", "openai_gptoss"}
 
 
@@ -61,7 +63,18 @@ def import_engine(plugins: Sequence[str]) -> EngineInfo:
         if missing and not missing.startswith("vllm"):
             raise Unreplayable(f"vLLM {release.version} cannot be imported: {error}") from error
         raise unknown_api(release.version, error) from error
+    _enlarge_regex_cache()
     return EngineInfo(release.version, *names)
+
+
+def _enlarge_regex_cache() -> None:
+    """Each new parser compiles a pattern for every special token, and Mistral has a thousand.
+
+    The `regex` package keeps only 500, so a sweep would compile them all for every schedule.
+    """
+    import regex
+
+    vars(sys.modules[regex.compile.__module__])["_MAXCACHE"] = _REGEX_CACHE_SIZE
 
 
 def _processor_class() -> Any:
