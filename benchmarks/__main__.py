@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import capture, commands, proxy, reference, soak, sweep, tui, worst
+from benchmarks import capture, commands, pastes, proxy, reference, soak, sweep, tui, worst
 from benchmarks.figures import Figure, show
 
 
@@ -23,6 +23,7 @@ def main() -> None:
         "tui": tui.measure,
         "sweep": partial(sweep.measure, given.engine),
         "reference": partial(reference.measure, given.engine),
+        "pastes": pastes.measure,
         "worst": worst.measure,
     }
     if not set(given.names) <= measures.keys():

@@ -1,4 +1,4 @@
-"""Fuzzes the stream and recording readers. It is run by hand, and what it finds becomes a test.
+"""Fuzzes the readers of every input. It is run by hand, and what it finds becomes a test.
 
 uv run --with atheris python -m tests.fuzz.readers CORPUS_FOLDER -max_total_time=300
 """
@@ -6,28 +6,34 @@ uv run --with atheris python -m tests.fuzz.readers CORPUS_FOLDER -max_total_time
 import random
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["streamcheck"]):
     from streamcheck import StreamcheckError, check
+    from streamcheck.analysis import plain_output  # noqa: F401
     from streamcheck.model.request import Request
-    from streamcheck.recording.reader import is_recording, read_recording
-    from streamcheck.sources.pasted import selection  # noqa: F401
+    from streamcheck.sources import archives, logged  # noqa: F401
+    from streamcheck.sources.loading import Loader
+    from streamcheck.sources.pasted import reading  # noqa: F401
     from streamcheck.wire import DIALECTS, Reader, chat, messages, ollama, responses  # noqa: F401
     from streamcheck.wire.payloads import json_or_none
-    from tests.streams import read_saved
 
 import msgspec
 
 from tests.events import STREAMS
 from tests.sources.test_pasted import FORMATS, SURROUNDINGS
+from tests.sources.test_values import EXAMPLES
+from tests.streams import FAMILIES
+
+INPUT = tempfile.NamedTemporaryFile()  # noqa: SIM115 - It is used until the process ends.
 
 # A JSON key or value with nothing nested in it, such as `"a"`, `12`, `null` or `[1, 2]`.
 FLAT_JSON_VALUE = re.compile(rb'"[^"\\]*"|\d+|null|\[[^][]*\]|\{[^{}]*\}')
 UNUSUAL_VALUES = (
-    rb'null 0 -1 1e999 99999999999999999999 true "" "\ud83e" "\ufffd" [] [[]] [{}] {}'.split()
+    rb'... null 0 -1 1e999 99999999999999999999 true "" "\ud83e" "\ufffd" [] [[]] [{}] {}'.split()
 )
 
 
@@ -41,8 +47,12 @@ def read(data):
             dialect.decode_reply(data)
             if isinstance(body := json_or_none(data), dict):
                 Request(dialect.as_chat(body)).tools  # noqa: B018
-        stream = read_recording(data, "") if is_recording(data) else read_saved(data, "")
-        msgspec.json.encode(check(stream))
+    except StreamcheckError:
+        pass
+    Path(INPUT.name).write_bytes(data)
+    try:
+        for loaded in Loader(FAMILIES).load_all(INPUT.name):
+            msgspec.json.encode(check(loaded))
     except StreamcheckError:
         pass
 
@@ -66,6 +76,7 @@ def write_seed_corpus(folder):
     texts = [write(events) for write in FORMATS.values() for events in STREAMS.values()]
     texts += [surround(texts[0]) for surround in SURROUNDINGS.values()]
     texts += [path.read_text() for path in Path(__file__).parents[1].glob("recording/*.jsonl")]
+    texts += EXAMPLES.values()
     folder.mkdir(exist_ok=True)
     for number, text in enumerate(texts):
         (folder / f"seed-{number}").write_text(text)

@@ -1,14 +1,22 @@
 """Makes a `Stream` of one stream's events, or of a non-streamed reply."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Form, Stream
 from streamcheck.wire import Dialect, Reader
+from streamcheck.wire.dialects import dialect_of, dialect_of_reply
+from streamcheck.wire.payloads import json_or_none
 from streamcheck.wire.sse import Event
 
+_COMPLETIONS_DIALECTS = {"chat", "completions"}
+"""These share a decoder, so each can read the other's events."""
+_REPLY_ID = re.compile(rb'"id": ?"[^"]*+"')
 _NOT_STREAMED = dict.fromkeys(
     ("desync", "event-order", "stall", "twin-mismatch"), "the reply was not streamed"
 )
@@ -52,6 +60,39 @@ def stream_of_reply(body: bytes, dialect: Dialect, source: str, form: Form = "re
 def leaving_unchecked(stream: Stream, reason: str, *rules: str) -> Stream:
     """Return the stream with these rules skipped, as what they look at is not in the file."""
     return replace(stream, unchecked={**stream.unchecked, **dict.fromkeys(rules, reason)})
+
+
+def find_odd_events(stream: Stream) -> Iterator[tuple[bytes, bool]]:
+    """Yield each event that is of another dialect or is a whole reply, and whether it is a reply.
+
+    The stream's decoder gets nothing out of such an event, so only empty chunks are parsed again.
+    """
+    for chunk in stream.chunks:
+        sent = chunk.choices[0] if chunk.choices else None
+        if sent and (sent.token_ids or any(sent.delta)):
+            continue
+        event = json_or_none(chunk.raw)
+        if dialect := dialect_of(event):
+            if {dialect.name, stream.dialect} not in ({stream.dialect}, _COMPLETIONS_DIALECTS):
+                yield chunk.raw, False
+        elif dialect_of_reply(event):
+            yield chunk.raw, True
+
+
+def may_be_several(stream: Stream) -> bool:
+    """Rule out quickly that the chunks are of several streams, as `splitting.py` is much slower."""
+    chunks, opens = stream.chunks, attrgetter("opens_stream")
+    if stream.dialect == "ollama" and len(set(map(attrgetter("model"), chunks))) > 1:
+        return True
+    has_ids = chunks and stream.dialect in _COMPLETIONS_DIALECTS
+    if not (reply_id := _REPLY_ID.search(chunks[0].raw) if has_ids else None):
+        return any(map(opens, chunks[1:]))
+    if -1 in map(bytes.find, map(attrgetter("raw"), chunks), repeat(reply_id[0])):
+        return True
+    # With one ID throughout, another stream can start only with a role, after a finish.
+    finishes = filter(attrgetter("finish_reason"), stream.by_choice[min(stream.by_choice)])
+    first_finish = next((sent.chunk for sent in finishes), 1)
+    return any(map(opens, chunks[first_finish:]))
 
 
 def _lacks_beginning(stream: Stream) -> bool:

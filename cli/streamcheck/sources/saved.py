@@ -6,8 +6,7 @@ slower `pasted` package.
 """
 
 import re
-from collections.abc import Iterator
-from itertools import islice, repeat
+from itertools import islice
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -16,9 +15,14 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import PlainOutput
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Stream
-from streamcheck.sources.assembling import stream_of_chunks, stream_of_events
+from streamcheck.sources.assembling import (
+    find_odd_events,
+    may_be_several,
+    stream_of_chunks,
+    stream_of_events,
+)
 from streamcheck.wire import DIALECTS, Reader
-from streamcheck.wire.dialects import dialect_of, dialect_of_reply
+from streamcheck.wire.dialects import dialect_of_reply
 from streamcheck.wire.payloads import json_or_none
 from streamcheck.wire.sse import EventReader, split_into_reads
 from streamcheck_parsers.family_table import FamilyTable
@@ -26,11 +30,8 @@ from streamcheck_parsers.family_table import FamilyTable
 MAX_PASTED_BYTES = 256 << 20
 _PROBLEM_CHUNKS_TO_SEARCH = 8
 """Looking for a chunk means searching the whole file, so only this many are looked for."""
-_COMPLETIONS_DIALECTS = {"chat", "completions"}
-"""These share a decoder, so each can read the other's events."""
 # How a server's own bytes start: with an SSE field, an SSE comment (`:`) or a JSON line.
 _CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
-_REPLY_ID = re.compile(rb'"id": ?"[^"]*+"')
 
 
 def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
@@ -103,10 +104,10 @@ def _read_clean(data: bytes, source: str) -> list[Stream]:
         return []
     if is_json_lines and chunks and dialect_of_reply(json_or_none(chunks[0].raw)):
         return []
-    odd_events = list(islice(_odd_events(stream), _PROBLEM_CHUNKS_TO_SEARCH))
+    odd_events = list(islice(find_odd_events(stream), _PROBLEM_CHUNKS_TO_SEARCH))
     if any(is_reply and b"\n" + raw in data for raw, is_reply in odd_events):
         return []
-    streams = _split(data, source) if odd_events or _may_be_several(stream) else [stream]
+    streams = _split(data, source) if odd_events or may_be_several(stream) else [stream]
     if not reader.ignored_lines:
         return streams
     before, _, last_line = data.rstrip().rpartition(b"\n")
@@ -127,36 +128,6 @@ def _has_error_on_bare_line(stream: Stream, data: bytes) -> bool:
     """Whether an error has no `data:` before it, so that it may be a log's and not the server's."""
     chunks = stream.problem_chunks[:_PROBLEM_CHUNKS_TO_SEARCH]
     return any(b"\n" + chunk.raw in data for chunk in chunks if chunk.error)
-
-
-def _odd_events(stream: Stream) -> Iterator[tuple[bytes, bool]]:
-    """Yield the events that are of another dialect, or are non-streamed replies, and which.
-
-    The stream's decoder gets nothing out of such an event, so only empty chunks are parsed again.
-    """
-    for chunk in stream.chunks:
-        sent = chunk.choices[0] if chunk.choices else None
-        if sent and (sent.token_ids or any(sent.delta)):
-            continue
-        event = json_or_none(chunk.raw)
-        if dialect := dialect_of(event):
-            if {dialect.name, stream.dialect} not in ({stream.dialect}, _COMPLETIONS_DIALECTS):
-                yield chunk.raw, False
-        elif dialect_of_reply(event):
-            yield chunk.raw, True
-
-
-def _may_be_several(stream: Stream) -> bool:
-    """Rule out quickly that a file has several streams, as nearly every file has one."""
-    chunks = stream.chunks
-    if sum(map(attrgetter("opens_stream"), chunks)) > len(stream.by_choice):
-        return True
-    if not chunks or stream.dialect not in _COMPLETIONS_DIALECTS:
-        return stream.dialect == "ollama" or any(each.opens_stream for each in chunks[1:])
-    if not (reply_id := _REPLY_ID.search(chunks[0].raw)):
-        return any(each.opens_stream for each in chunks[1:])
-    raws = map(attrgetter("raw"), chunks)
-    return stream.is_excerpt or not all(map(bytes.__contains__, raws, repeat(reply_id[0])))
 
 
 def _split(data: bytes, source: str) -> list[Stream]:

@@ -104,12 +104,17 @@ def _verdict(analysis: Analysis) -> Text:
         return verdict + Text(f", but {unread}", "yellow")
     if stream and stream.form == "error":
         return tally(result.findings)
-    if stream and stream.has_gap:
+    if stream and (stream.has_gap or _is_one_pasted_chunk(stream)):
         return tally(result.findings, Text("nothing wrong in the parts that are shown", "yellow"))
     is_empty = all(output.is_empty for output in result.outputs.values())
     if stream and is_empty and result.unchecked_text_reasons and not stream.has_other_output:
         return tally(result.findings, Text("nothing to check, as the reply is empty", "yellow"))
     return tally(result.findings) + _caveat(result)
+
+
+def _is_one_pasted_chunk(stream: Stream) -> bool:
+    is_whole = stream.is_recording or stream.sent_done or not stream.is_streamed
+    return len(stream.chunks) == 1 and not is_whole
 
 
 def _caveat(result: CheckResult) -> Text:

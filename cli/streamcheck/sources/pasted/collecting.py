@@ -24,9 +24,10 @@ from streamcheck.sources.pasted.shapes import (
 )
 from streamcheck.sources.pasted.values import Parsed, parse_value, to_bytes, to_json
 from streamcheck.sources.refusals import unsupported_api
+from streamcheck.wire.dialects import dialect_of
 from streamcheck.wire.sse import DONE
 
-_LINE_END = re.compile(r"\r*\n|\r")
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
 # What a terminal or an editor adds: an escape sequence such as the colour code `\x1b[36m`, a margin
 # of `│` or non-breaking spaces at the start of a line, or a byte order mark.
 _DECORATION = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|^[│\xa0 ]*[│\xa0]|^\ufeff")
@@ -46,7 +47,7 @@ _MAX_STRING_NESTING = 3
 _NO_SHAPE = Shape("repeat", None)
 
 
-class Piece(Struct, frozen=True):
+class Piece(Struct, frozen=True, gc=False):
     kind: ShapeKind | Literal["done", "omission", "sse_field", "unknown event", "unread"]
     lines: range
     shape: Shape = _NO_SHAPE
@@ -61,7 +62,7 @@ class Piece(Struct, frozen=True):
     """What was left out may be some of the reply."""
     is_damaged: bool = False
     """Some of it was not understood."""
-    is_labelled: bool = False
+    is_labelled: bool = True
     """It names a class or a field that only an API has, and so is not JSON that a model wrote."""
 
 
@@ -70,8 +71,10 @@ _API_WORD = re.compile(r"^[A-Z]|\b(role|delta|tool_calls|choices|index|reasoning
 
 def split_lines(data: bytes) -> list[str]:
     """Return the text's lines without their decoration. Invalid bytes are kept as surrogates."""
-    lines = _LINE_END.split(data.decode(errors="surrogateescape"))
-    return [_DECORATION.sub("", line) for line in lines]
+    text = data.decode(errors="surrogateescape")
+    lines = _LINE_END.split(text) if "\r" in text else text.split("\n")
+    has_decoration = any(char in text for char in "\x1b│\xa0\ufeff")
+    return [_DECORATION.sub("", line) for line in lines] if has_decoration else lines
 
 
 def collect_pieces(
@@ -148,6 +151,16 @@ class _Collector:
 
     def _add_value(self, snippet: Snippet) -> None:
         text, parsed = snippet.text, parse_value(snippet.text)
+        if parsed.is_json and dialect_of(parsed.value):  # Nearly every line of a long log is this.
+            self._truncated_event, self._printed_as = (
+                None,
+                "sse" if snippet.follows_data else "json",
+            )
+            data, name = to_bytes(text), self._next_event_name
+            self.pieces.append(
+                Piece("event", snippet.lines, _NO_SHAPE, data, name, self._printed_as)
+            )
+            return
         pieces = list(self._pieces_in(snippet, parsed))
         has_event = any(piece.kind == "event" for piece in pieces)
         is_explained = not parsed.is_truncated and (parsed.shortened_keys or not _is_sse(snippet))
@@ -169,15 +182,15 @@ class _Collector:
 
     def _pieces_in(self, snippet: Snippet, parsed: Parsed) -> Iterator[Piece]:
         text, value = snippet.text, parsed.value
-        is_whole = whole_shape(value) is not None
+        is_whole = (whole := whole_shape(value)) is not None
         if not is_whole and unsupported_api(text):
             yield Piece("unread", snippet.lines)
             return
         is_as_sent = parsed.is_json and is_whole
         if not is_as_sent and _CAMEL_CASE_KEY.search(text):
-            value = with_snake_case_keys(value)
+            value, whole = with_snake_case_keys(value), None
         syntax = "json" if _JSON_START.match(text) else "repr"
-        for shape in find_shapes(value):
+        for shape in [whole] if whole else find_shapes(value):
             if shape.kind == "string":
                 self.strings.append((shape.value, snippet.lines))
                 continue
@@ -188,7 +201,7 @@ class _Collector:
             yield Piece(
                 shape.kind,
                 snippet.lines,
-                shape._replace(value=None) if shape.kind == "event" and not shortened else shape,
+                _NO_SHAPE if has_data else shape,
                 data,
                 self._next_event_name,
                 printed_as="sse" if snippet.follows_data else syntax,

@@ -11,7 +11,13 @@ from streamcheck.model.arguments import is_shortened
 from streamcheck.model.output import Output
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
-from streamcheck.sources.assembling import leaving_unchecked, stream_of_events, stream_of_reply
+from streamcheck.sources.assembling import (
+    find_odd_events,
+    leaving_unchecked,
+    may_be_several,
+    stream_of_events,
+    stream_of_reply,
+)
 from streamcheck.sources.pasted.collecting import Piece
 from streamcheck.sources.pasted.parts import join_parts
 from streamcheck.sources.pasted.shortened import with_gaps_filled
@@ -81,13 +87,23 @@ def _runs_of_events(pieces: Sequence[Piece]) -> list[list[Piece]]:
     return list(runs.values())
 
 
-def _streams_in(run: list[Piece], omissions: list[int], source: str) -> Iterator[Found]:
-    for positions in split_into_streams([(piece.data, piece.event_name) for piece in run]):
+def _decoded(run: list[Piece], source: str) -> Iterator[tuple[list[Piece], Stream | None]]:
+    """Yield each stream in a run, with its pieces. Most runs are one, and need no splitting."""
+    events = [(piece.data, piece.event_name) for piece in run]
+    whole = None if any(piece.is_shortened for piece in run) else stream_of_events(events, source)
+    if whole and not (may_be_several(whole) or any(find_odd_events(whole))):
+        yield run, whole
+        return
+    for positions in split_into_streams(events):
         pieces = with_gaps_filled([run[position] for position in positions])
+        yield pieces, stream_of_events([(piece.data, piece.event_name) for piece in pieces], source)
+
+
+def _streams_in(run: list[Piece], omissions: list[int], source: str) -> Iterator[Found]:
+    for pieces, stream in _decoded(run, source):
         if len(pieces) == 1 and pieces[0].printed_as != "sse" and _is_reply(pieces[0]):
             yield _reply(pieces[0], source)
             continue
-        stream = stream_of_events([(piece.data, piece.event_name) for piece in pieces], source)
         if not stream:
             continue
         first, last = pieces[0].lines.start, pieces[-1].lines.start

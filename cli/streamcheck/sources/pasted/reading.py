@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -73,6 +74,9 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
         )
     ]
     results.sort(key=lambda result: result[0])
+    if len(results) == 1 and isinstance(only := results[0][1], Stream):
+        unread = sorted({*unread, *only.unread_lines})
+        return [replace(only, ignored_lines=ignored, unread_lines=unread)]
     return [_accounted(each, ignored, unread) for _, each in results]
 
 
@@ -88,10 +92,10 @@ def _is_blank(found: Found) -> bool:
 
 
 def _accounted(each: Stream | PlainOutput, ignored: int, unread: list[int]) -> Stream | PlainOutput:
+    """A line that was not understood may belong to any of several streams."""
     if isinstance(each, PlainOutput):
         return each
-    lines = sorted({*unread, *each.unread_lines}) if each.unread_lines else unread
-    return replace(each, ignored_lines=ignored, unread_lines=lines)
+    return replace(each, ignored_lines=ignored, unread_lines=each.unread_lines or unread)
 
 
 def _find_objects(
@@ -103,7 +107,7 @@ def _find_objects(
     if "unknown event" in kinds and "event" not in kinds:
         # Not one event is whole, so they were damaged when they were logged or pasted.
         pieces = collect_pieces(lines, reads_broken_events=True)
-    firm = [p for p in pieces if p.is_labelled and not (p.kind == "error" and p.is_damaged)]
+    firm = [piece for piece in pieces if _is_firm(piece)]
     errors = list(find_quoting_errors(_without(lines, firm)))
     if errors or (not firm and has_bare_markup("\n".join(lines), families)):
         # Whatever else looked like a part of a reply is then JSON that the model wrote.
@@ -120,6 +124,13 @@ def _find_objects(
     everything.sort(key=lambda found: found.lines.start)
     others = [piece for piece in pieces if piece.kind in (*_UNDERSTOOD, "unread")]
     return everything, [*(p for p in repeats if not p.is_damaged), *errors, *others]
+
+
+def _is_firm(piece: Piece) -> bool:
+    """Say whether a piece is certainly an API's, and not a part of something that a model wrote."""
+    if piece.kind in ("omission", "sse_field", "done", "unknown event", "unread"):
+        return False
+    return piece.is_labelled and not (piece.kind == "error" and piece.is_damaged)
 
 
 def _is_only_done(lines: Sequence[str]) -> bool:
@@ -143,6 +154,6 @@ def _error_streams(errors: Sequence[Piece], source: str, *, only_quoting: bool) 
 def _without(lines: Sequence[str], pieces: Iterable[Piece]) -> list[str]:
     """Return the lines, with those of these pieces emptied."""
     left = list(lines)
-    for span in {piece.lines for piece in pieces}:
+    for span, _ in groupby(piece.lines for piece in pieces):
         left[span.start : span.stop] = [""] * len(span)
     return left

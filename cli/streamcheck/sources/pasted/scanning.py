@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from streamcheck.sources.pasted.log_lines import log_prefix
 from streamcheck.wire.payloads import MAX_DEPTH, nested_too_deeply_error
+from streamcheck.wire.sse import is_json
 
 SnippetKind = Literal[
     "value",  # Text with balanced brackets, such as `{…}` or `Chunk(…)`.
@@ -29,6 +30,7 @@ _FIRST_FIELDS = (
 """Fields with no bracket before them are read as an object only if they start with one of these."""
 _SNIPPET_START = re.compile(
     rf"""
+    (?=^|[{{\["']|\b[A-Za-z])(?:                        # This only makes the search faster.
       (?P<data>\bdata:[ \t]*+)?(?:
         (?P<done>\[DONE\])
       | (?P<value>
@@ -53,7 +55,7 @@ _SNIPPET_START = re.compile(
       )
     | (?P<sse_field>\b(?:event|id|retry):\ ?[\w.-]*+\s*+$ | ^:)   # event: ping  or a comment
     | (?P<other_data>\bdata:)                           # data: with anything else after it
-    """,
+    )""",
     re.VERBOSE,
 )
 # For each quote character, a string literal such as `"a \" b"`. Group 1 is its closing quote.
@@ -210,12 +212,15 @@ def _scan_line(line: str, at: int, number: int) -> Generator[Snippet, None, _Ope
     this_line = range(number, number + 1)
     if at == 0 and _OMISSION_MARK.match(line):
         yield Snippet("omission", "", this_line)
-    unclosed_quotes = ""
+    unclosed_quotes, is_first = "", True
     while found := _SNIPPET_START.search(line, at):
         group, at = found.lastgroup, found.end()
         if group in ("value", "fields"):
             start = found.start(group) + len(found[group]) - len(found[group].lstrip())
-            prefix = line[: min(start, _MAX_PREFIX_LENGTH)]
+            if is_first and group == "value" and _is_shallow_json(rest := line[start:]):
+                yield Snippet("value", rest.rstrip(), this_line, bool(found["data"]))
+                break
+            is_first, prefix = False, line[: min(start, _MAX_PREFIX_LENGTH)]
             value = _OpenValue(this_line, prefix, follows_data=bool(found["data"]))
             if group == "fields":
                 first_field = _MORE_FIELDS.match(line, start)
@@ -249,6 +254,12 @@ def _scan_line(line: str, at: int, number: int) -> Generator[Snippet, None, _Ope
                 yield Snippet("unclosed", line[at:].strip(), this_line, follows_data=True)
             break
     return None
+
+
+def _is_shallow_json(text: str) -> bool:
+    """Most values are JSON that fills the rest of its line, which is quick to confirm."""
+    is_shallow = text.startswith('{"') and text.count("{") + text.count("[") <= MAX_DEPTH
+    return is_shallow and is_json(text.encode(errors="replace"))
 
 
 def _ends_inside_escape(text: str) -> bool:

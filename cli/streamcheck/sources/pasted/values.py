@@ -8,6 +8,7 @@ Nothing is evaluated.
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,8 @@ _TOKEN = re.compile(
       # Arguments that lost their backslashes, as they do in Markdown: "{"port": "Brest"}"
       "(?P<unescaped_json>\{"\w[^\n]{0,2000}?\})"(?=\s*+[,}\]])
     | (?P<string>
-        (?P<prefix>[bu])?(?P<quote>["'`])(?P<body>(?:(?!(?P=quote))[^\\]|\\.)*+)(?P<end>(?P=quote))?
+        (?P<prefix>[bu])?(?P<quote>["'`])
+        (?P<body>(?:[^\\"'`]++|\\.|(?!(?P=quote))["'`])*+)(?P<end>(?P=quote))?
       )
     | (?P<ellipsis>(?:\.{3,}|…)(?:\ \d++\ more\ \w++)? | [<\[(](?:\.{3,}|…|snip|truncated)[>\])])
     | (?P<hidden>\[(?:Object|Array)\])                           # Node, below its depth limit
@@ -81,10 +83,10 @@ class Parsed:
 
 def parse_value(text: str) -> Parsed:
     """Return the first value in the text. Raises StreamcheckError if it is nested too deeply."""
-    try:
-        return Parsed(json.loads(text), is_json=True)
-    except (ValueError, RecursionError):
-        parser = _Parser(text)
+    if not text.startswith("{'"):
+        with suppress(ValueError, RecursionError):
+            return Parsed(json.loads(text), is_json=True)
+    parser = _Parser(text)
     value = parser.value("", depth=0)
     parser.result.value = None if value is _NOTHING else value
     return parser.result
@@ -106,7 +108,7 @@ def unescape(body: str, *, is_bytes: bool = False) -> str:
         code = int(escape[2:], 16)
         return chr(0xDC00 + code if is_bytes and 127 < code < 256 else code)
 
-    return _ESCAPE.sub(resolve, body)
+    return _ESCAPE.sub(resolve, body) if "\\" in body else body
 
 
 def to_bytes(text: str) -> bytes:
