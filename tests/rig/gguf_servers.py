@@ -25,13 +25,13 @@ def programs(package):
 
 
 @contextmanager
-def serving_llama_cpp(folder, reply):
+def serving_llama_cpp(folder, reply, *flags):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     model = write_model(folder / f"{reply}.gguf", REPLIES[reply])
     command = [programs("llama.cpp") / "llama-server", "--model", model, "--jinja"]
     command += ["--alias", reply, "--threads", "1", "--host", "127.0.0.1", "--port", str(port)]
-    with running(f"llama.cpp-{reply}", command, {}, f"{url}/health"):
+    with running(f"llama.cpp-{reply}", [*command, *flags], {}, f"{url}/health"):
         yield url
 
 

@@ -68,6 +68,8 @@ def test_saved_again(paste, name):
     for line_end in ("\r\n", "\r"):
         for encoding in ("utf-8-sig", "utf-16", "utf-32"):
             assert paste(f"{text}\n\n".replace("\n", line_end).encode(encoding)) == expected
+    for margin in ("    ", "\t", "> ", "\xa0\xa0"):
+        assert paste("".join(f"{margin}{line}\n" for line in text.split("\n"))) == expected
 
 
 @settings(max_examples=500)

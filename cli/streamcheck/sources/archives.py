@@ -7,24 +7,25 @@ reading a cassette as text would put spaces and quotes into the reply.
 import base64
 import json
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import decompress
+from streamcheck.sources.margins import without_margin
 from streamcheck.wire.payloads import MAX_DEPTH, enforce_depth_limit, json_or_none
 
 _SEARCHED_BYTES = 1 << 18
+_ARCHIVE_KEY = re.compile(rb'"log"|interactions|request:|then:|string: ')
 _JSON_ARCHIVE = re.compile(
     rb'\s*+\{(?=.{0,400}?"(?:log"\s*+:\s*+\{|(?:http_)?interactions"\s*+:\s*+\[))', re.DOTALL
 )
 _YAML_ARCHIVE = re.compile(
-    rb"""(?:^|\r)[ \t]*+(?:(?:(?:http_)?interactions|-\ request|then):[ \t]*+[\r\n]
+    rb"""^[ \t]*+(?:(?:(?:http_)?interactions|-\ request|then):[ \t]*+$
          |string:\ (?:["'](?:data:|event:|\{)|\||!!?binary))""",
     re.MULTILINE | re.VERBOSE,
 )
-_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
+_FENCE = re.compile(rb"^[ \t]*+```.*$", re.MULTILINE)
 _REQUEST_KEYS, _RESPONSE_KEYS = ("request", "when"), ("response", "then")
 _BODY_KEYS = ("body", "content", "postData", "string", "text", "data", "base64_string")
 _MAX_ALIAS_GROWTH = 100
@@ -37,7 +38,18 @@ class Exchange(NamedTuple):
     response: bytes
 
 
-def is_archive(data: bytes) -> bool:
+def find_archive(data: bytes) -> bytes | None:
+    """Return the data if it is an archive, or else its first fenced block that is one."""
+    if not _ARCHIVE_KEY.search(data, 0, _SEARCHED_BYTES):
+        return None
+    text = without_margin(data)
+    first, *others = _FENCE.split(text)
+    if _is_archive(first):
+        return text
+    return next(filter(_is_archive, map(without_margin, others)), None)
+
+
+def _is_archive(data: bytes) -> bool:
     return bool(_JSON_ARCHIVE.match(data) or _YAML_ARCHIVE.search(data, 0, _SEARCHED_BYTES))
 
 
@@ -62,10 +74,6 @@ def _load_yaml(text: str) -> list[Any]:
     Loader.add_constructor(None, lambda *_: None)
     # This is how Ruby spells `!!binary`.
     Loader.add_constructor("!binary", Loader.yaml_constructors["tag:yaml.org,2002:binary"])
-    blocks = _FENCE.split(text)
-    if len(blocks) > 1 and not is_archive(blocks[0].encode()):  # It was pasted into Markdown.
-        text = next((block for block in blocks if is_archive(block.encode())), text)
-    text = textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n"))
     try:
         _enforce_limits(yaml.parse(text, Loader), len(text))
         return list(yaml.load_all(text, Loader))

@@ -4,6 +4,7 @@ A file is read in whichever Unicode encoding the user's editor or shell chose. E
 raised as a StreamcheckError that names the file.
 """
 
+import codecs
 import io
 import json
 import os
@@ -66,7 +67,9 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
         raise StreamcheckError(f"{name}: {error}") from error
     # Amazon's binary events start with a length, whose zeros would be taken for UTF-32.
     encoding = "utf-8" if b":event-type" in data[:64] else json.detect_encoding(data)
-    return data if encoding == "utf-8" else data.decode(encoding, errors="replace").encode()
+    if encoding.startswith("utf-8"):
+        return data.removeprefix(codecs.BOM_UTF8)
+    return data.decode(encoding, errors="replace").encode()
 
 
 def decompress(data: bytes, encoding: str = "", max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:

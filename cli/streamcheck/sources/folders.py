@@ -91,9 +91,9 @@ def holds_stream(path: Path) -> bool:
             return True
         starts = (read_file_bytes(str(path), size) for size in _BYTES_TO_INSPECT)
         if name.endswith(_ARCHIVE_SUFFIXES):
-            from streamcheck.sources.archives import is_archive
+            from streamcheck.sources.archives import find_archive
 
-            return any(is_archive(each) and _SIGN_OF_MODEL_API.search(each) for each in starts)
+            return any(find_archive(each) and _SIGN_OF_MODEL_API.search(each) for each in starts)
         return any(_SIGN_OF_STREAM.search(each) or _SIGN_OF_REPLY.search(each) for each in starts)
     except (OSError, StreamcheckError):
         return True

@@ -38,7 +38,7 @@ def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Str
     """Return all that a file has to check, in order. Raises StreamcheckError if it has nothing."""
     if streams := _read_clean(data, source):
         return [*streams]
-    from streamcheck.sources.archives import is_archive
+    from streamcheck.sources.archives import find_archive
     from streamcheck.sources.refusals import why_unreadable
 
     if len(data) > MAX_PASTED_BYTES:
@@ -46,8 +46,8 @@ def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Str
             f"a log or paste is limited to {MAX_PASTED_BYTES >> 20} MiB: "
             "copy the stream into a file of its own"
         )
-    if is_archive(data):
-        return [*_read_exchanges(data, source, families)]
+    if archive := find_archive(data):
+        return [*_read_exchanges(archive, source, families)]
     if found := _read_pasted(data, source, families):
         return found
     raise StreamcheckError(why_unreadable(data))

@@ -113,7 +113,9 @@ def with_logged_tokens(
         if is_whole and ran_alone and len(own) == 1:
             stream, pieces = result[own[0]]
             # The tokens include a stop string, which only the request can explain.
-            if task.stopped_by_end_token or stream.request.known:
+            is_explained = task.stopped_by_end_token or stream.request.known
+            # Half a character does not survive a text editor.
+            if is_explained and "\ufffd" not in task.text:
                 result[own[0]] = Found(replace(stream, logged=LoggedOutput(task.text)), pieces)
         elif not everything and task.is_complete and task.text.strip():
             outputs.append(PlainOutput(task.text, task.lines.start))

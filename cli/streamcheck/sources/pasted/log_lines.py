@@ -3,7 +3,7 @@
 import re
 
 _LOG_PREFIX = re.compile(
-    r"""(?:\(\w++\ pid=\d++\)\ |\[\d++\]\ |[\w.-]++\ ++\|\ )?(?:       # A process or a container.
+    r"""[>\ \t]*+(?:\(\w++\ pid=\d++\)\ |\[\d++\]\ |[\w.-]++\ ++\|\ )?(?:  # A process, a container
       (?:DEBUG|INFO|WARN(?:ING)?|ERROR)\b:?(?:\ [\d:. -]++\[[^\]]{1,100}+\]\ ?)?   # vLLM
     | (?:time=|\[)?"?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d\S*+\ ?
     | \d++\.\d\d\.\d{3}\.\d{3}\ [A-Z]\ | (?:srv|slot|que|res)\ ++\w++(?:\(\))?:\    # llama.cpp

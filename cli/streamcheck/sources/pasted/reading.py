@@ -10,6 +10,7 @@ from streamcheck.detect.quotations import find_quotation
 from streamcheck.model.inputs import PlainOutput
 from streamcheck.model.stream import Stream
 from streamcheck.sources.assembling import stream_of_events
+from streamcheck.sources.margins import without_margin
 from streamcheck.sources.pasted.collecting import Piece, collect_pieces, split_lines
 from streamcheck.sources.pasted.curl import remove_curl_output
 from streamcheck.sources.pasted.grouping import Found, group_pieces, with_twins
@@ -42,7 +43,7 @@ _UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
 def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
     """Return each stream, reply, error or plain output in a text, in order of first appearance."""
     data, curl_line_count = remove_curl_output(data)
-    lines = split_lines(data)
+    lines = split_lines(without_margin(data))
     from_logs = read_vllm_log(lines, source)
     tasks = read_tasks(lines)
     everything, understood = _find_objects(lines, source, families)
@@ -54,7 +55,7 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
         return []
     if not results:
         outputs = find_plain_outputs(lines, families)
-        return [each._replace(text=without_api_keys(each.text)) for each in outputs]
+        return [each._replace(text=without_api_keys(each.text.strip())) for each in outputs]
 
     used = [piece for found in everything for piece in found.pieces]
     left = _without(lines, used + [piece for piece in understood if piece.kind == "sse_field"])

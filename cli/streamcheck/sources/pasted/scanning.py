@@ -35,7 +35,7 @@ _SNIPPET_START = re.compile(
         (?P<done>\[DONE\])
       | (?P<value>
           \{{(?=\s*+(?:["']|\w++:[ "'\[{{]|\.\.\.|…|$))  # {{"id"  {{'id'  {{ id:  or a last {{
-        | \b[A-Z]\w*+(?:\[\w*+\])?\((?=\w++=|$)         # Chunk(id=  Chunk[T](id=  or a last Chunk(
+        | \b[A-Z]\w*+(?:\[\w*+\])?\((?=\w++=|\s*+$)     # Chunk(id=  Chunk[T](id=  or a last Chunk(
         | \b[A-Z]\w*+\ \{{(?=\ \w++\ =\ )                # Java's Message {{ text =
         )
       | (?P<escaped_json>\{{\\"\w)                      # {{\"id\"
