@@ -133,6 +133,26 @@ def test_chunks_that_are_printed_with_their_deltas(paste):
     assert (reply_of(report), faults(report)) == (REPLY, [])
 
 
+def test_calls_that_are_printed_in_place_of_their_chunks(paste):
+    [report] = paste(f"{ROLE!r}\n{call_delta('{}', 'f', 'a')}{chat('tool_calls')!r}")
+    assert (calls_of(report), faults(report)) == ([("f", "{}")], [])
+
+
+def test_events_of_which_only_a_delta_or_a_name_is_left(paste):
+    [report] = paste(
+        as_sse([ROLE]) + 'data: {... "delta": {"content": "Hi"} ...}\n' + as_sse([chat("stop")])
+    )
+    assert (report.choices[0].content, faults(report)) == ("Hi", [])
+    [report] = paste("event: message_start\ndata: {...}\n\n" + as_sse(MESSAGES[1:]))
+    assert (reply_of(report), faults(report)) == (REPLY, [])
+
+
+@pytest.mark.parametrize("before", ["", "See:\n"])
+def test_an_event_of_an_unknown_shape_is_not_passed(paste, before):
+    text = before + as_sse([ROLE, {"token": {"text": "Hi"}}, chat("stop")])
+    assert [report.not_understood for report in paste(text)] == [1]
+
+
 def test_two_runs_of_printed_deltas(paste):
     reports = paste(FORMS["jq"] + FORMS["jq"])
     assert [(report.choices[0].content, faults(report)) for report in reports] == [

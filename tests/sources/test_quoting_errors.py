@@ -60,6 +60,38 @@ def test_quoted_output(paste, error, setting):
     assert "the model's output is malformed" in judged(CALL.replace('"A"', "A"))
 
 
+@pytest.mark.parametrize(
+    ("text", "rule", "words"),
+    [
+        (
+            "Failed to parse tool call arguments as JSON: missing closing quote; last read: '\"Br'",
+            "invalid-arguments",
+            'stop being JSON at "Br:',
+        ),
+        (
+            'Failed to parse JSON part: {"name": "f", "arguments": {}, JSON parse error: Expecting',
+            "invalid-arguments",
+            "the quoted call is incomplete",
+        ),
+        ('unexpected tokens remaining in message header: Some("to=f")', "lost-call", "header"),
+        ("Invalid json output: Sure!\nFor troubleshooting, visit", "invalid-output", ": Sure!"),
+        (
+            r"Invalid JSON [type=json_invalid, input_value='<think>\nHm...1}', input_type=str]",
+            "invalid-output",
+            "the server needs a parser",
+        ),
+        (
+            """Invalid JSON [type=json_invalid, input_value='{"a": "b...1}', input_type=str]""",
+            "invalid-output",
+            "cannot be judged",
+        ),
+    ],
+)
+def test_errors_that_quote_something_else(paste, text, rule, words):
+    finding = verdict(paste, text)
+    assert (finding.rule, words in finding.message) == (rule, True)
+
+
 def test_groq_has_the_output_beside_its_message(paste):
     error = {"message": "Failed to call a function.", "failed_generation": CALL}
     for text in (dumps({"error": error}), f"BadRequestError: 400 { {'error': error, 'id': 1}!r}"):

@@ -129,7 +129,7 @@ def _check_stream(
     evidence = _with_diffs(without_diffs, tokens, model, detokenizer)
     result = run_rules(rules_for(Sender.SERVER), evidence)
     if stream.has_error_event:
-        from streamcheck.analysis.plain_output import findings_on_quotations
+        from streamcheck.analysis.quoted_output import findings_on_quotations
 
         result = result.with_findings(findings_on_quotations(stream, families))
     if stream.pasted_twin:

@@ -1,105 +1,125 @@
 """Finds the model's output in an error message that quotes it.
 
-A server or a client that cannot parse a tool call often says what it was given. That text is then
-the only evidence that a user has, and it can show whether the model or the parser is at fault.
+A server or a client that cannot parse a reply often says what it was given. That text is then the
+only evidence that a user has, and it can show whether the model or the parser is at fault.
 """
 
 import re
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-_QUOTED = r"(?P<text>.+)"
-_FIRST_PARAGRAPH = r"(?P<text>.+?)(?:\n\s*\n|\Z)"
-# Each entry is how a message starts, and then the rest, in which the group `text` is the quotation.
-# A space stands for any whitespace, since a terminal may have wrapped the message.
-_ARGUMENT_ERRORS = {
-    # Ollama
-    r"error parsing tool call: raw='": r"(?P<text>.*?)(?:', err=|\Z)",
-    # Vercel's AI SDK
-    r"Invalid (?:input|arguments) for tool \S{1,200}: JSON parsing failed: Text:": (
-        r"(?P<text>.*?)(?:\.\s{0,9}Error message:|\.?\Z)"
-    ),
-    # LangChain
-    r"Function \S{1,200} arguments:(?=.{0,9}[{\[<])": r"(?P<text>.*?)(?:are not valid JSON|\Z)",
-    # OpenAI's Agents SDK
-    r"Invalid JSON input for tool \S{1,200}:": _FIRST_PARAGRAPH,
-    # LiteLLM
-    r"Failed to parse tool call arguments[^\n]{0,300}?\. Arguments:": _FIRST_PARAGRAPH,
-}
-_OUTPUT_ERRORS = {
-    # llama.cpp
-    r"Failed to parse input at pos \d+:": _QUOTED,
-    r"unparsed [\w-]{1,30} output:": _QUOTED,
-    r"Invalid diff: '": r".*?' not found at start of '(?P<text>.*?)'?\Z",
-    # Ollama's trace log
-    r'events parsed"? events="?\[\{raw:': r"(?P<text>.*?)(?:\}\]\"? state=|\Z)",
-    # LM Studio
-    r"Failed to parse tool call:[^\n]{0,300} Model Output:": _QUOTED,
-    # Groq
-    r"""failed_generation\\?["']?:""": _QUOTED,
-    # LangChain
-    r"Could not parse LLM output: `": r"(?P<text>.*?)(?:`\s*+(?:For troubleshooting|\Z)|\Z)",
-    # vLLM, SGLang and many others: a complaint about parsing, and then markup or a call's JSON.
-    r"(?i:(?:fail\w{0,3}|error|unable|could not|cannot|invalid|malformed)\b[^\n{<]{0,60}?"
-    r"(?:pars|decod|extract|json)[^\n{<]{0,120}?)[:=][ \t]*+['\"`]?"
-    r"(?=<[|｜]|</?(?:[\w:]{0,20}(?:tool|think|function|param|invoke|arg_))"
-    r"|\[TOOL_CALLS\])": _QUOTED,
-}
-_OTHER_ARGUMENT_ERROR = (
-    r"(?i:(?:fail\w{0,3}|error|unable|could not|cannot|invalid|malformed)\b[^\n{]{0,60}?"
-    r"(?:tool|function)[^\n{]{0,40}?(?:arg|input|json|call)[^\n{]{0,160}?)[:=][ \t]*+['\"`]?"
-    r"""(?=\{(?!\s*+\\?["']?(?:error|message|code|detail|type|id|object|choices)\b))"""
-)
-_SAYS_PARSING = re.compile(r"pars|decod|json|malformed", re.IGNORECASE)
-_TOOL_NAME = re.compile(r"(?:for\s+tool|Function)\s+['\"]?([\w.-]+)")
-_ERRORS = [*_ARGUMENT_ERRORS.items(), *_OUTPUT_ERRORS.items()]
-_ERRORS.append((_OTHER_ARGUMENT_ERROR, r"(?P<text>[^\n]+)"))
-_START_OF_CALL = re.compile(
-    r"""\[?\s*\{\s*["'](?:name|type)["']\s*:.{0,300}?["'](arguments|parameters)["']""", re.DOTALL
-)
+QuotationKind = Literal[
+    "arguments",  # Those of one tool call.
+    "output",  # The model's output with its markup, or the end of that.
+    "answer",  # Content that had to be JSON.
+    "bad arguments",  # Only the place at which a call's arguments stopped being JSON.
+    "bad header",  # Only what was left over in the header of one of gpt-oss's messages.
+]
 
 
 class Quotation(NamedTuple):
+    kind: QuotationKind
     text: str
-    is_arguments: bool
-    """It is the arguments of one call. Otherwise it is the model's output, or the end of that."""
-    tool_name: str | None = None
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
-    spaces_outside_sets = re.compile(r"(\[(?:[^\]\\]|\\.)*\])| ")
-    return re.compile(
-        spaces_outside_sets.sub(lambda f: f[1] or r"(?:\s|\\n){1,9}", pattern), re.DOTALL
-    )
+class _KnownError(NamedTuple):
+    """In these patterns a space stands for any whitespace, as a terminal may wrap a message."""
+
+    kind: QuotationKind
+    before: str
+    """Matches the message up to the quotation."""
+    after: str = r"\Z"
+    """Matches what ends the quotation. Without it, the quotation runs to the message's end."""
+
+
+_FAILURE = r"(?:fail\w{0,3}|error|unable|could not|cannot|invalid|malformed)\b"
+_OPENING = r"""[:=][ \t]*+['"`]?"""
+_MARKUP = r"<[|｜]|</?[\w:]{0,20}(?:tool|think|function|param|invoke|arg_)|\[TOOL_CALLS\]"
+_NOT_AN_API_OBJECT = r"""\{(?!\s*+\\?["']?(?:error|message|code|detail|type|id|object|choices)\b)"""
+_BLANK_LINE = r"\n[ \t]*+\n"
+_KNOWN_ERRORS = (
+    # Ollama, and its trace log
+    _KnownError("arguments", r"error parsing tool call: raw='", r"', err="),
+    _KnownError("output", r'events parsed"? events="?\[\{raw:', r'\}\]"? state='),
+    # llama.cpp
+    _KnownError("output", r"Failed to parse input at pos \d+:|unparsed [\w-]{1,30} output:"),
+    _KnownError("output", r"Invalid diff: '(?:(?!Invalid.diff).)*?' not found at start of '"),
+    _KnownError(
+        "bad arguments", r"Failed to parse tool call arguments.{0,300}?last read: '", r"'[;\n]"
+    ),
+    # SGLang, and vLLM with gpt-oss
+    _KnownError("arguments", r"Failed to parse JSON part:", r", JSON parse error"),
+    _KnownError("bad header", r"unexpected tokens remaining in message header:", r"\n"),
+    # LM Studio and Groq
+    _KnownError("output", r"Failed to parse tool call:[^\n]{0,300} Model Output:"),
+    _KnownError("output", r"""failed_generation\\?["']?:"""),
+    # Vercel's AI SDK, OpenAI's Agents SDK and LiteLLM
+    _KnownError(
+        "arguments",
+        r"Invalid (?:input|arguments) for tool \S{1,200}: JSON parsing failed: Text:",
+        r"\.\s{0,9}Error message:|\.\Z",
+    ),
+    _KnownError("arguments", r"Invalid JSON input for tool \S{1,200}:", _BLANK_LINE),
+    _KnownError(
+        "arguments", r"Failed to parse tool call arguments.{0,300}?\. Arguments:", _BLANK_LINE
+    ),
+    # LangChain
+    _KnownError(
+        "arguments", r"Function \S{1,200} arguments:(?=.{0,9}[{\[<])", r"are not valid JSON"
+    ),
+    _KnownError("output", r"Could not parse LLM output: `", r"`\s{0,9}For troubleshooting"),
+    _KnownError("answer", r"Invalid json output:", r"For troubleshooting"),
+    # pydantic, which prints a string's repr and leaves out the middle of a long one
+    _KnownError(
+        "answer", r"type=json_invalid, input_value=['\"]", r"['\"], input_type=|(?<=\.\.\.)"
+    ),
+    # Any other: a complaint about parsing, and then markup or the arguments of a call.
+    _KnownError(
+        "output",
+        rf"(?i:{_FAILURE}[^\n{{<]{{0,60}}?(?:pars|decod|extract|json)[^\n{{<]{{0,120}}?){_OPENING}"
+        rf"(?={_MARKUP})",
+    ),
+    _KnownError(
+        "arguments",
+        rf"(?i:{_FAILURE}(?=[^\n{{]{{0,200}}?(?:pars|decod|json))[^\n{{]{{0,60}}?(?:tool|function)"
+        rf"[^\n{{]{{0,160}}?){_OPENING}(?={_NOT_AN_API_OBJECT})",
+        r"\n",
+    ),
+)
+_START_OF_CALL = re.compile(
+    r"""\[?\s*+\{\s*+["']name["']\s*+:\s*+["'][^"']++["'],\s*+["'](?:arguments|parameters)["']"""
+)
 
 
 def start_of_quoting_error(text: str) -> int | None:
     """Return where a message that quotes the model's output starts, if the text has one."""
-    starts = (match.start() for start, _ in _compiled() if (match := _search(start, text)))
-    return next(starts, None)
+    matches = (before.search(text) for _, before, _ in _compiled())
+    return next((match.start() for match in matches if match), None)
 
 
 def find_quotation(message: str) -> Quotation | None:
-    for number, (start, rest) in enumerate(_compiled()):
-        if (opening := _search(start, message)) and (found := rest.match(message, opening.end())):
-            text = found["text"].strip()
-            if opening[0][-1] in "'\"`" and found.end("text") == found.end():
-                text = text.removesuffix(opening[0][-1])
-            is_arguments = number < len(_ARGUMENT_ERRORS) or number == len(_ERRORS) - 1
-            name = _TOOL_NAME.search(opening[0])
-            if text:
-                is_call = bool(_START_OF_CALL.match(text)) and not name
-                return Quotation(text, is_arguments and not is_call, name[1] if name else None)
+    for kind, before, after in _compiled():
+        if not (opening := before.search(message)):
+            continue
+        rest = message[opening.end() :].lstrip()
+        end = after.search(rest)
+        text = rest[: end.start() if end else None].strip()
+        if opening[0][-1] in "'\"`" and not (end and end[0]):
+            text = text.removesuffix(opening[0][-1])
+        if opening[0].startswith("type=json_invalid"):
+            text = text.replace("\\n", "\n").replace("\\'", "'").replace("\\\\", "\\")
+        if text:
+            is_whole_call = kind == "arguments" and _START_OF_CALL.match(text)
+            return Quotation("output" if is_whole_call else kind, text)
     return None
 
 
-def _search(start: re.Pattern[str], text: str) -> re.Match[str] | None:
-    found = start.search(text)
-    is_about_schema = found and start is _compiled()[-1][0] and not _SAYS_PARSING.search(found[0])
-    return None if is_about_schema else found
-
-
 @cache
-def _compiled() -> list[tuple[re.Pattern[str], re.Pattern[str]]]:
+def _compiled() -> list[tuple[QuotationKind, re.Pattern[str], re.Pattern[str]]]:
     """Few inputs have an error, so the patterns are compiled only when one does."""
-    return [(_compile(start), _compile(rest)) for start, rest in _ERRORS]
+    return [(kind, _compile(before), _compile(after)) for kind, before, after in _KNOWN_ERRORS]
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    set_or_space = re.compile(r"(\\\[|\[(?:[^\]\\]|\\.)*\])| ")
+    return re.compile(set_or_space.sub(lambda f: f[1] or r"(?:\s|\\n){1,9}", pattern), re.DOTALL)

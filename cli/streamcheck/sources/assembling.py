@@ -17,6 +17,9 @@ from streamcheck.wire.sse import Event
 _COMPLETIONS_DIALECTS = {"chat", "completions"}
 """These share a decoder, so each can read the other's events."""
 _REPLY_ID = re.compile(rb'"id": ?"[^"]*+"')
+_REPLY_FIELD = re.compile(
+    rb'"(?:content|delta|text|tool_calls|reasoning\w*)": ?(?:"[^"]|[\[{][^\]}])'
+)
 _NOT_STREAMED = dict.fromkeys(
     ("desync", "event-order", "stall", "twin-mismatch"), "the reply was not streamed"
 )
@@ -60,6 +63,11 @@ def stream_of_reply(body: bytes, dialect: Dialect, source: str, form: Form = "re
 def leaving_unchecked(stream: Stream, reason: str, *rules: str) -> Stream:
     """Return the stream with these rules skipped, as what they look at is not in the file."""
     return replace(stream, unchecked={**stream.unchecked, **dict.fromkeys(rules, reason)})
+
+
+def may_hide_text(event: bytes) -> bool:
+    """Say whether an event that is of no known dialect seems to have some of a reply."""
+    return bool(_REPLY_FIELD.search(event))
 
 
 def find_odd_events(stream: Stream) -> Iterator[tuple[bytes, bool]]:

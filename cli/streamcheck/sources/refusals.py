@@ -24,6 +24,7 @@ _UNSUPPORTED_APIS = {
         r"""["'](text-generation|stream-(start|end)|content-delta|message-(start|end)"""
         rf"""|tool-plan-delta)\\*["']|\b(generation_id|tool_plan|billed_units){_KEY_END}"""
     ),
+    "llama.cpp's own /completion API": r'"stop": ?false, ?"id_slot"|"id_slot": ?\d+, ?"stop"',
     "OpenAI's Assistants API": r"""(["']|event: ?)thread\.(run|message|created)\b""",
 }
 _UNSUPPORTED_API = re.compile(
@@ -39,12 +40,14 @@ _OTHER_INPUTS = {
         "LangChain's pretty_print leaves out what the server sent: print the message's repr instead"
     ),
     r"(?m)^data: ?\{.*[^}\s]\s*$": "its events are truncated before any text: paste more of them",
+    r"\A(event: ?[\w.]+\s*)+\Z": "it has only the names of events: paste their data lines too",
     r"\{%-? *(if|for|set) ": "this is a chat template, not a reply",
     rf"\b(choices|delta|tool_calls){_KEY_END}[\[{{].*(\n.*){{0,3}}(finish_reason|\"delta\")": (
         "it has what look like chunks or a reply, but too damaged to read: save the server's bytes "
         "as they come, with curl -N or streamcheck capture"
     ),
-    r"(?i)XML syntax error|JSONDecodeError|Error (in extracting|trying to handle streaming) tool"
+    r"(?i)XML syntax error|JSONDecodeError|is not valid JSON"
+    r"|Error (in extracting|trying to handle streaming) tool"
     r"|(fail\w*|error|unable) (to )?pars\w+ .{0,20}(tool|input|argum)|tool call parsing failed": (
         "this is a parser's error that does not quote the model's output, so there is nothing to "
         "judge: record the request with streamcheck capture, or paste the server's log"

@@ -6,7 +6,7 @@ slower `pasted` package.
 """
 
 import re
-from itertools import islice
+from itertools import filterfalse, islice
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -18,11 +18,12 @@ from streamcheck.model.stream import Chunk, Stream
 from streamcheck.sources.assembling import (
     find_odd_events,
     may_be_several,
+    may_hide_text,
     stream_of_chunks,
     stream_of_events,
 )
 from streamcheck.wire import DIALECTS, Reader
-from streamcheck.wire.dialects import dialect_of_reply
+from streamcheck.wire.dialects import dialect_of, dialect_of_reply
 from streamcheck.wire.payloads import json_or_none
 from streamcheck.wire.sse import EventReader, split_into_reads
 from streamcheck_parsers.family_table import FamilyTable
@@ -109,7 +110,8 @@ def _read_clean(data: bytes, source: str) -> list[Stream]:
         return []
     streams = _split(data, source) if odd_events or may_be_several(stream) else [stream]
     if not reader.ignored_lines:
-        return streams
+        unread = _lines_of_unknown_events(stream, data)
+        return [replace(each, unread_lines=unread) for each in streams] if unread else streams
     before, _, last_line = data.rstrip().rpartition(b"\n")
     is_truncated_event = last_line.startswith(b'{"' if is_json_lines else b"data:")
     if not is_truncated_event or b"..." in last_line or "…".encode() in last_line:
@@ -118,6 +120,14 @@ def _read_clean(data: bytes, source: str) -> list[Stream]:
     return [
         replace(each, ignored_lines=reader.ignored_lines, unread_lines=unread) for each in streams
     ]
+
+
+def _lines_of_unknown_events(stream: Stream, data: bytes) -> list[int]:
+    """Find the first few events of no known dialect that seem to have some of the reply."""
+    empty = (each for each in filterfalse(attrgetter("choices"), stream.chunks) if not each.error)
+    unknown = (c.raw for c in empty if may_hide_text(c.raw) and not dialect_of(json_or_none(c.raw)))
+    first_few = islice(unknown, _PROBLEM_CHUNKS_TO_SEARCH)
+    return sorted({data.count(b"\n", 0, max(data.find(raw), 0)) + 1 for raw in first_few})
 
 
 def _has_choices_or_usage(chunk: Chunk) -> bool:

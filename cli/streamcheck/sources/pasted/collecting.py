@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamcheck.sources.assembling import may_hide_text
 from streamcheck.sources.pasted.scanning import Snippet, find_snippets
 from streamcheck.sources.pasted.shapes import (
     Shape,
@@ -42,6 +43,8 @@ _REPLY_KEYS = frozenset(
     | {"function", "arguments", "args", "output", "item", "parts", "partial_json", "response"}
 )
 """If something was left out of one of these, the reply's text or calls may be incomplete."""
+_TYPED_EVENT_NAMES = (b"message_", b"content_block_", b"response.")
+"""In Messages and Responses, an event's name is also its `type`."""
 _MAX_STRING_NESTING = 3
 """How many levels of strings inside strings are searched. Printed bytes in a JSON log are two."""
 _NO_SHAPE = Shape("repeat", None)
@@ -161,6 +164,12 @@ class _Collector:
                 Piece("event", snippet.lines, _NO_SHAPE, data, name, self._printed_as)
             )
             return
+        if snippet.follows_data and parsed.shortened_keys and isinstance(parsed.value, dict):
+            if self._next_event_name.startswith(_TYPED_EVENT_NAMES):
+                parsed.value.setdefault("type", self._next_event_name.decode(errors="replace"))
+            elif not (parsed.value or parsed.is_truncated):  # All that is left is `data: {...}`.
+                self.pieces.append(Piece("omission", snippet.lines))
+                return
         pieces = list(self._pieces_in(snippet, parsed))
         has_event = any(piece.kind == "event" for piece in pieces)
         is_explained = not parsed.is_truncated and (parsed.shortened_keys or not _is_sse(snippet))
@@ -176,6 +185,8 @@ class _Collector:
             is_truncated = snippet.kind == "unclosed" and name != b"error"  # That need not be JSON.
             self._truncated_event = len(self.pieces) if is_truncated else None
             pieces = [Piece("unknown event", snippet.lines, _NO_SHAPE, data, name, printed_as)]
+            if parsed.is_json and name != b"error" and may_hide_text(data):
+                pieces.append(Piece("unread", snippet.lines))
         elif has_event:
             self._truncated_event, self._printed_as = None, pieces[0].printed_as
         self.pieces += pieces

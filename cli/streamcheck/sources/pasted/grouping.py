@@ -49,6 +49,7 @@ def group_pieces(pieces: Sequence[Piece], source: str) -> tuple[list[Found], lis
     runs += [run for run in part_runs if run[0].kind == "delta"]
     streams = [found for run in runs for found in _streams_in(run, omissions, source)]
     streams.sort(key=lambda found: found.lines.start)
+    streams = list(_with_parts_put_back(streams, omissions, source))
     whole = [piece for piece in pieces if piece.kind == "reply"]
     messages = [run[0] for run in part_runs if run[0].kind == "message"]
     everything = [*streams, *(_reply(piece, source) for piece in (*whole, *messages))]
@@ -116,6 +117,30 @@ def _streams_in(run: list[Piece], omissions: list[int], source: str) -> Iterator
         yield Found(_allowing_for_losses(stream, pieces), pieces)
 
 
+def _with_parts_put_back(
+    streams: list[Found], omissions: list[int], source: str
+) -> Iterator[Found]:
+    """Join a stream with the parts between its chunks, if they are the chunks that it lacks.
+
+    A program may print a chunk's calls in place of the chunk, and `...` may leave only a delta.
+    """
+    position = 0
+    while position < len(streams):
+        found, *following = streams[position : position + 2]
+        position += 1
+        parts = next((each for each in following if each.pieces[0].kind == "delta"), None)
+        is_chat = (found.stream.dialect, found.stream.form) == ("chat", "chunks")
+        if parts and is_chat and parts.lines.start < found.lines.stop:
+            *text_of_parts, calls_of_parts = _texts(parts.stream)
+            has_the_calls = calls_of_parts and not (any(text_of_parts) or _texts(found.stream)[2])
+            if has_the_calls or parts.pieces[0].printed_as == "parts of sse":
+                run = sorted([*found.pieces, *parts.pieces], key=lambda piece: piece.lines.start)
+                position += 1
+                yield from _streams_in(run, omissions, source)
+                continue
+        yield found
+
+
 def _is_reply(piece: Piece) -> bool:
     return piece.kind == "event" and dialect_of_reply(json_or_none(piece.data)) is not None
 
@@ -138,6 +163,7 @@ def _allowing_for_losses(stream: Stream, pieces: Sequence[Piece]) -> Stream:
     calls = [call for output in outputs for call in output.calls]
     if any(piece.is_shortened for piece in pieces):
         stream = replace(stream, is_excerpt=True)
+        stream = leaving_unchecked(stream, "some fields were left out", "compat")
         if not all(output.finish_reason for output in outputs) and not stream.problem_chunks:
             stream = leaving_unchecked(
                 stream, "the finish reason may have been left out", "aborted"

@@ -111,7 +111,7 @@ def _as_events(deltas: list[Piece]) -> list[Piece]:
         names = {"id": part.shape.reply_id, "model": part.shape.model}
         event = {key: name for key, name in names.items() if isinstance(name, str)}
         data = to_json({**event, "choices": [part.shape.value]})
-        events.append(replace(part, data=data, printed_as="parts"))
+        events.append(replace(part, data=data, printed_as=f"parts of {part.printed_as}"))
     return events
 
 

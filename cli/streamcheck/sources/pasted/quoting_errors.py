@@ -9,7 +9,9 @@ from streamcheck.sources.pasted.log_lines import record_from
 from streamcheck.sources.pasted.values import to_json, unescape
 from streamcheck.sources.refusals import without_api_keys
 
-_HINT = re.compile(r"(?i)pars|invalid|failed_gen|arguments:|json|decod|extract|malformed")
+_HINT = re.compile(
+    r"(?i)pars|invalid|unexpected tok|failed_gen|arguments:|json|decod|extract|malformed"
+)
 """Few lines have one of these words, and only they are searched with the slower patterns."""
 # A string literal, with its text in group 2 and its closing quote in group 3.
 _STRING = re.compile(r"""(?<!\w)b?(["'])((?:(?!\1)[^\\]|\\.)*+)(\1)?""")

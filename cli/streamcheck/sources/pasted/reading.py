@@ -67,11 +67,13 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     unread = [
         number + 1
         for number, line in enumerate(left)
-        if line
-        and (
-            number in set_aside
-            or (_looks_like_evidence(line) and not (tasks and "data:" not in line))
-            or (not is_server_log and has_bare_markup(line, families))
+        if number in set_aside
+        or (
+            line
+            and (
+                (_looks_like_evidence(line) and not (tasks and "data:" not in line))
+                or (not is_server_log and has_bare_markup(line, families))
+            )
         )
     ]
     results.sort(key=lambda result: result[0])
