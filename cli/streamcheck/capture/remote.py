@@ -56,6 +56,8 @@ class RemoteCapture:
     body: dict[str, Any]
     recorded_model: str | None
     """The model of a recorded request that is being sent again. This server may not have it."""
+    model: ServedModel | None = None
+    """What `choose_model` has already returned for this server, so that it is not asked again."""
     path: Path
     overwrite: bool
     families: FamilyTable
@@ -77,7 +79,9 @@ class RemoteCapture:
         A stream that breaks off is still a recording. A reply that is not a stream at all raises
         `StreamcheckError`.
         """
-        model = self._choose_model()
+        model = self.model or choose_model(
+            self.server, self.body.get("model"), self.recorded_model, self.notify
+        )
         resolver = TokenResolver(self.server, model, self.tokenizer, self.families)
         body = {"model": model.name, **self.body, "stream": True}
         prompt_ids: list[int] = []
@@ -141,35 +145,6 @@ class RemoteCapture:
             self.model_families[model.name] = family
         return self.model_families[model.name]
 
-    def _choose_model(self) -> ServedModel:
-        """Identify the server from its list of models, and return the model to use.
-
-        A model that the user named is used even if it is not listed. So is a recording's model,
-        unless the server lists exactly one other. With no name, the first listed model is used.
-        """
-        wanted = self.body.get("model") or self.recorded_model
-        try:
-            models = self.server.models()
-        except RequestRefused as refusal:
-            if not wanted:
-                missing = refusal.status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED)
-                hint = " (check the URL, or pass --model)" if missing else ""
-                raise StreamcheckError(f"{refusal}{hint}") from None
-            models = []
-        self.server.identify(models)
-        if listed := next((model for model in models if model.name == wanted), None):
-            return listed
-        if wanted and (self.body.get("model") or len(models) != 1):
-            return ServedModel(str(wanted))
-        if not models:
-            url = display_url(self.server.address.url_for("models"))
-            raise StreamcheckError(f"{url} lists no model: check the URL, or pass --model")
-        if wanted:
-            self.notify(f"using {models[0].name}, since the server has no {wanted} (see --model)")
-        elif len(models) > 1:
-            self.notify(f"using {models[0].name}, the first of {len(models)} models (see --model)")
-        return models[0]
-
     def _require_stream(self, response: httpx.Response) -> Iterator[bytes]:
         """Return the response's reads, or raise if its first read shows that it is not a stream."""
         reads = response.iter_bytes()
@@ -229,3 +204,35 @@ class RemoteCapture:
             self.notify(f"the stream is recorded, but the request for --twin failed: {error}")
         else:
             writer.write(Twin(**as_bytes(self.server.secrets.mask_bytes(data))))
+
+
+def choose_model(
+    server: Server, named: object, recorded: str | None, notify: Callable[[str], None]
+) -> ServedModel:
+    """Identify the server from its list of models, and return the model to use.
+
+    A model that the user named is used even if it is not listed. So is a recording's model,
+    unless the server lists exactly one other. With no name, the first listed model is used.
+    """
+    wanted = named or recorded
+    try:
+        models = server.models()
+    except RequestRefused as refusal:
+        if not wanted:
+            missing = refusal.status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED)
+            hint = " (check the URL, or pass --model)" if missing else ""
+            raise StreamcheckError(f"{refusal}{hint}") from None
+        models = []
+    server.identify(models)
+    if listed := next((model for model in models if model.name == wanted), None):
+        return listed
+    if wanted and (named or len(models) != 1):
+        return ServedModel(str(wanted))
+    if not models:
+        url = display_url(server.address.url_for("models"))
+        raise StreamcheckError(f"{url} lists no model: check the URL, or pass --model")
+    if wanted:
+        notify(f"using {models[0].name}, since the server has no {wanted} (see --model)")
+    elif len(models) > 1:
+        notify(f"using {models[0].name}, the first of {len(models)} models (see --model)")
+    return models[0]

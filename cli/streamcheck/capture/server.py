@@ -47,10 +47,15 @@ _STATUSES_OF_THE_API = (*BAD_REQUEST_STATUSES, 401, 429)
 class RequestRefused(StreamcheckError):
     """The server answered with a status other than 2xx."""
 
-    def __init__(self, message: str, status: int, server_message: str) -> None:
+    def __init__(
+        self, message: str, response: httpx.Response, server_message: str, body: str
+    ) -> None:
         super().__init__(message)
-        self.status = status
+        self.status = response.status_code
+        self.retry_after: str | None = response.headers.get("retry-after")
         self.server_message = server_message
+        self.body = body
+        """The body of the response, with its secrets masked."""
 
 
 class ServedModel(NamedTuple):
@@ -208,7 +213,10 @@ class Server:
             server_message = f"it has moved to {display_url(response.next_request.url)}"
         why = shorten(server_message, 400) or response.reason_phrase
         message = f"{display_url(url)}: HTTP {status}: {why}"
-        raise RequestRefused(message + self._hints(url, status), status, server_message)
+        masked_body = self.secrets.mask_message(error_body.decode(errors="replace"))
+        masked_body = without_proxy_password(masked_body, url)
+        message += self._hints(url, status)
+        raise RequestRefused(message, response, server_message, masked_body)
 
     def _hints(self, url: httpx.URL, status: int) -> str:
         """Name the settings that may be why a request got this status."""

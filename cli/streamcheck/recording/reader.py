@@ -13,7 +13,7 @@ from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk, Ending, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording import records
-from streamcheck.wire import DIALECTS, Reader
+from streamcheck.wire import DIALECTS, Reader, error_message
 from streamcheck.wire.payloads import enforce_depth_limit
 from streamcheck_parsers.boundary import Step, Token
 
@@ -56,7 +56,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     chunks: list[Chunk] = []
     steps: list[RecordedStep] = []
     rendered_prompt_ids: Sequence[int] = ()
-    model_family = prompt = twin = ending = last_read_at = None
+    model_family = prompt = twin = refusal = ending = last_read_at = None
     for record in _decode_records(data):
         match record:
             case _WireBatch(reads, times):
@@ -85,6 +85,8 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 model_family = recorded_family(record)
             case records.Twin():
                 twin = DIALECTS[header.dialect].decode_reply(record.data)
+            case records.Refusal():
+                refusal = record
             case records.End():
                 ending = Ending(record.by, record.detail)
     if prompt or steps:
@@ -102,6 +104,9 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
             model_family=model_family,
         )
     chunks += reader.finish(last_read_at)
+    if refusal:
+        error = error_message(refusal.data) or f"HTTP {refusal.status}"
+        chunks = [Chunk(1, raw=refusal.data, error=error)]
     return Stream(
         source,
         chunks,
@@ -111,6 +116,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
         sent_done=reader.sent_done,
         twin=twin,
         model_family=model_family,
+        form="error" if refusal else "chunks",
         is_recording=True,
         ending=ending,
         server_version=header.server_version,

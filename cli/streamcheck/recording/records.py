@@ -134,6 +134,12 @@ class Twin(Bytes, tag="twin"):
     """The body of the non-streamed reply to the same request."""
 
 
+class Refusal(Bytes, tag="refusal", kw_only=True):
+    """The body of an HTTP error, which came in place of the stream."""
+
+    status: int
+
+
 class End(msgspec.Struct, omit_defaults=True, tag="end"):
     """Who ended the stream. A recording has no such record if its process was killed."""
 
@@ -152,5 +158,6 @@ AnyRecord = (
     | Tokens
     | FamilyRecord
     | Twin
+    | Refusal
     | End
 )

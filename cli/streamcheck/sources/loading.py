@@ -1,6 +1,8 @@
 """Opens an input by name, and attaches the request, twin and tokenizer that go with it."""
 
 import os
+import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -32,6 +34,17 @@ from streamcheck.tokens.pretrained import load_tokenizer, open_user_tokenizer
 from streamcheck.tokens.verify import tokens_match_deltas
 from streamcheck.wire import DIALECTS
 from streamcheck_parsers.family_table import FamilyTable
+
+_SERVER_ADDRESS = re.compile(
+    r"""(https?://)? (?:[^/@\s]*@)?
+    ( (?(1) [^/?#\s]+                                       # With a scheme, any host will do.
+        | (?: (?:[\w.-]+|\[[\da-f:]+\]):\d{2,5}             # Without one, it takes a port,
+            | localhost | \d+\.\d+\.\d+\.\d+                # a host that is clearly one,
+            | [\w-]+(?:\.[\w-]+)+(?=/v\d+(?:/|$)) ))        # or an API's version.
+      (?: (?:/[a-z]+)* /v\d+ (?:/[a-z]+)* | /api/[a-z]+ )? )
+    (?=[/?#]|$)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class Loader(Struct, frozen=True):
@@ -191,6 +204,13 @@ def _read_file_or_sample(name: str, max_bytes: int) -> bytes:
 
         if similar := get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
             raise StreamcheckError(f"{name}: no such file: did you mean the sample {similar[0]}?")
+        if address := _SERVER_ADDRESS.match(name):
+            # The rest of a URL, and what precedes its host, may hold a key.
+            url = "".join(address.groups(default=""))
+            raise StreamcheckError(
+                f"{url} is a server's address, not a file: to check that server, run "
+                f"streamcheck doctor {shlex.quote(url)}"
+            )
     return read_file_bytes(name, max_bytes)
 
 
