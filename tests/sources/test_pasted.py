@@ -232,3 +232,9 @@ def test_a_line_that_the_logger_truncated_keeps_its_number(form):
     lines[2] = lines[2][:90]
     stream = read(SURROUNDINGS["logging"]("\n".join(lines)))
     assert [bool(chunk.unreadable) for chunk in stream.chunks] == [n == 2 for n in range(len(CHAT))]
+
+
+@pytest.mark.parametrize("parser", ["qwen3", "glm45"])
+def test_the_servers_parser_chooses_among_families_with_the_same_markup(printed, parser):
+    verdict = printed("<think>Easy.</think>Five.", "--server-parser", parser)
+    assert verdict.startswith(f"paste: well-formed output of the {parser} family")

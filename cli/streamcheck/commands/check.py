@@ -54,9 +54,10 @@ def check(
         summary.add(name, result.findings, is_partly_read=is_partly_read)
         return replace(analysis, result=result)
 
+    specs = [server_parser] if server_parser else None
     for_each_file(
         files,
-        options.build_loader(session.families, files, request, tokenizer, raw, stream=stream),
+        options.build_loader(session.families, files, request, tokenizer, raw, specs, stream),
         output,
         analyse=analyse,
         show=show_check,
