@@ -1,9 +1,12 @@
 """Non-streamed replies, whole and in pieces, and beside their streams."""
 
+import html
 import pprint
+import re
 
 import pytest
 
+from streamcheck import StreamcheckError
 from tests.events import (
     ARGUMENTS,
     CHAT,
@@ -177,3 +180,75 @@ def test_a_fault_that_only_the_twin_has(paste):
 
 def test_a_reply_of_another_model_is_no_twin(paste):
     assert len(paste(as_sse(CHAT) + dumps(whole("Hi") | {"model": "other"}))) == 2
+
+
+CALM = "It's calm.</think>At noon."
+CALM_REPLY = dumps(whole(CALM))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        re.sub(r'"([^"]*)"', r"“\1”", CALM_REPLY),
+        re.sub(r'"([^"]*)"', r"‘\1’", CALM_REPLY.replace("'", "’")),
+        html.escape(CALM_REPLY),
+        CALM_REPLY.replace('":', '" =>').replace("{", "%{"),
+        dumps({"Choices": [{"Message": {"Content": CALM}, "FinishReason": "stop"}]}),
+        f"ChatMessage(role='assistant', blocks=[TextBlock(block_type='text', text={CALM!r})])",
+        f"reasoning_content: None\ncontent: {CALM}\n",
+        f"It prints:\n```\nThinking content:\nContent: {CALM}\n```\nWhy?",
+        f"content: {CALM!r},\ntool_calls: [],\nfinish_reason: stop\n",
+        "content: It's calm.\ncontent: </think>\ncontent: At\ncontent:  noon.\n",
+    ],
+    ids=range(10),
+)
+def test_a_leak_in_another_notation_is_not_taken_for_well_formed_output(paste, text):
+    [report] = paste(text)
+    assert report.choices[0].content.replace("’", "'") == CALM
+    assert faults(report) == [("marker-leak", "error")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{{Choices:[{{Index:0 Delta:{{Content:{CALM} Role:assistant}}}}]}}",
+        f'array(2) {{ ["role"]=> string(9) "assistant" ["content"]=> string(26) "{CALM}" }}',
+        f"choices:\n- message:\n    content: {CALM}\n    role: assistant\n",
+    ],
+    ids=["Go", "PHP", "YAML"],
+)
+def test_a_leak_in_a_notation_that_is_not_read_is_refused(paste, text):
+    with pytest.raises(StreamcheckError, match="print the reply as JSON"):
+        paste(text)
+
+
+def test_a_models_own_curled_quotes_stay_a_fault(paste):
+    arguments = "{“role”: “pilot”}"
+    [report] = paste(dumps(whole(None, "tool_calls", tool_calls=[whole_call(arguments)]), indent=1))
+    assert calls_of(report) == [("get_tide", arguments)]
+    assert faults(report) == [("invalid-arguments", "error")]
+
+
+def test_labelled_text_has_its_paragraphs_and_its_calls(paste):
+    [report] = paste(f"reasoning: One.\n\nTwo.\ncontent: None\ntool_calls: {[whole_call()]!r}\n")
+    assert (report.choices[0].reasoning, faults(report)) == ("One.\n\nTwo.", [])
+    assert calls_of(report) == [("get_tide", '{"port": "A"}')]
+
+
+def test_labels_that_a_model_wrote_are_its_text(paste):
+    [report] = paste("<think>Hm.</think>\nReasoning: tides\nContent: noon")
+    assert report.choices[0].content.strip() == "Reasoning: tides\nContent: noon"
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"content": None}, [("misrouted-text", "warning")]),
+        ({"content": "At noon."}, []),
+        ({"content": None, "tool_calls": [whole_call()]}, []),
+        ({}, []),
+    ],
+)
+def test_a_message_with_only_reasoning_is_suspect_without_its_finish(paste, fields, expected):
+    [report] = paste(dumps({"role": "assistant", "reasoning": "It is at noon.", **fields}))
+    assert faults(report) == expected

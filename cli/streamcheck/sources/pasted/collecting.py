@@ -37,7 +37,9 @@ _EVENT_KEYWORD = re.compile(r"\b(choices|delta|chat\.completion|created_at)\b")
 _KEYWORD_SEARCH_LENGTH = 400
 # JSON starts like `{"id"`, while Python would print `{'id'`.
 _JSON_START = re.compile(r'\{\s*+"')
-_CAMEL_CASE_KEY = re.compile(r"\b(?:tool[CNE]|finishR|reasoningC|(?:text|Text|args)D|stopR)")
+_CAMEL_CASE_KEY = re.compile(
+    r'\b(?:tool[CNE]|finishR|reasoningC|(?:text|Text|args)D|stopR|(?:Choices|Role|Delta)":)'
+)
 _REPLY_KEYS = frozenset(
     {"delta", "message", "content", "text", "reasoning", "reasoning_content", "tool_calls"}
     | {"function", "arguments", "args", "output", "item", "parts", "partial_json", "response"}

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamcheck.model.arguments import is_shortened
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message
 from streamcheck.model.output import Output
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Stream
@@ -148,10 +150,27 @@ def _is_reply(piece: Piece) -> bool:
 def _reply(piece: Piece, source: str) -> Found:
     if piece.kind == "message":
         stream = stream_of_reply(piece.data, DIALECTS["chat"], source, "part of a reply")
+        stream = _warning_of_no_answer(stream, piece)
     else:
         dialect = dialect_of_reply(json_or_none(piece.data)) or DIALECTS["chat"]
         stream = stream_of_reply(piece.data, dialect, source)
     return Found(_allowing_for_losses(stream, [piece]), [piece])
+
+
+def _warning_of_no_answer(stream: Stream, message: Piece) -> Stream:
+    """The rules wait for a finish reason, but a whole message is over even if none is shown."""
+    reasoning, content, calls = _texts(stream)
+    is_whole = message.shape.shows_content and not (message.lacks_text or message.is_damaged)
+    has_finish = message.shape.value.get("finish_reason")
+    if has_finish or not is_whole or content.strip() or calls or not reasoning.strip():
+        return stream
+    text = (
+        "the message has reasoning and no answer or call: unless the token limit ended it, the "
+        "parser missed the end of the reasoning, or a call that is inside it"
+    )
+    [chunk] = stream.chunks
+    findings = (*chunk.findings, Finding("misrouted-text", "warning", 1, Message(text)))
+    return replace(stream, chunks=[replace(chunk, findings=findings)])
 
 
 def _allowing_for_losses(stream: Stream, pieces: Sequence[Piece]) -> Stream:

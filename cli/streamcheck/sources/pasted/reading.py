@@ -7,6 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from streamcheck.detect.quotations import find_quotation
+from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import PlainOutput
 from streamcheck.model.stream import Stream
 from streamcheck.sources.assembling import stream_of_events
@@ -14,11 +15,14 @@ from streamcheck.sources.margins import without_margin
 from streamcheck.sources.pasted.collecting import Piece, collect_pieces, split_lines
 from streamcheck.sources.pasted.curl import remove_curl_output
 from streamcheck.sources.pasted.grouping import Found, group_pieces, with_twins
+from streamcheck.sources.pasted.labels import with_labelled_text_as_json
 from streamcheck.sources.pasted.llama_log import read_tasks, with_logged_tokens
 from streamcheck.sources.pasted.plain_output import (
     find_plain_outputs,
     has_bare_markup,
+    markup_in,
 )
+from streamcheck.sources.pasted.quotes import with_plain_quotes
 from streamcheck.sources.pasted.quoting_errors import find_quoting_errors
 from streamcheck.sources.pasted.vllm_log import read_vllm_log
 from streamcheck.sources.refusals import without_api_keys
@@ -34,6 +38,11 @@ _LOOKS_LIKE_EVIDENCE = re.compile(
       | ^[>\s]*+data:\ ?[{\["'] | Generated\ response\ \S++\ \(""",
     re.VERBOSE,
 )
+# A key in any notation: `Content:`, `["content"]=>` or `""content"":`.
+_KEY = r"""(?i)(?<![\w-])(?:{})[\\"'”’\]]{{0,4}} ?[:=]"""
+_CONTENT_KEY = re.compile(_KEY.format("content"))
+_OTHER_KEY_OF_REPLY = re.compile(_KEY.format("choices|delta|role|finish_?reason"))
+_LINES_AROUND_CONTENT = 3
 _SHORT_CODE_SPAN = re.compile(r"`[^`]{1,40}+`")
 """Prose mentions a field in this way."""
 _DONE_EVENT = re.compile(r"data: ?\[DONE\]\s*")
@@ -43,16 +52,25 @@ _UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
 def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
     """Return each stream, reply, error or plain output in a text, in order of first appearance."""
     data, curl_line_count = remove_curl_output(data)
-    lines = split_lines(without_margin(data))
+    lines = with_plain_quotes(split_lines(without_margin(data)))
     from_logs = read_vllm_log(lines, source)
     tasks = read_tasks(lines)
     everything, understood = _find_objects(lines, source, families)
+    may_be_labelled = all(map(_may_be_field_of_message, everything))
+    if may_be_labelled and (relabelled := with_labelled_text_as_json(lines, families)):
+        lines = relabelled
+        everything, understood = _find_objects(lines, source, families)
     everything, task_outputs = with_logged_tokens(everything, tasks)
     everything = everything if tasks else with_twins(everything)
     results = [*from_logs, *((output.first_line, output) for output in task_outputs)]
     results += [(found.lines.start, found.stream) for found in everything]
     if not from_logs and everything and all(map(_is_blank, everything)):
         return []
+    if not results and _has_markup_in_unread_reply(_without(lines, understood), families):
+        raise StreamcheckError(
+            "it has a reply with markup in its content, but in a notation that cannot be read: "
+            "print the reply as JSON"
+        )
     if not results:
         outputs = find_plain_outputs(lines, families)
         return [each._replace(text=without_api_keys(each.text.strip())) for each in outputs]
@@ -85,6 +103,24 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
 
 def _looks_like_evidence(line: str) -> bool:
     return bool(_LOOKS_LIKE_EVIDENCE.search(_SHORT_CODE_SPAN.sub("", line)))
+
+
+def _may_be_field_of_message(found: Found) -> bool:
+    is_part = found.stream.form == "part of a reply"
+    return is_part and "role" not in found.pieces[0].shape.value["delta"]
+
+
+def _has_markup_in_unread_reply(lines: list[str], families: FamilyTable) -> bool:
+    """Such markup has leaked from a parser, so it must not pass as a model's well-formed output."""
+    for number, line in enumerate(lines):
+        key = _CONTENT_KEY.search(line)
+        marker = next(markup_in(line, families), None) if key else None
+        if key and marker and key.end() <= marker.start():
+            first = max(number - _LINES_AROUND_CONTENT, 0)
+            around = lines[first : number + _LINES_AROUND_CONTENT + 1]
+            if any(map(_OTHER_KEY_OF_REPLY.search, around)):
+                return True
+    return False
 
 
 def _is_blank(found: Found) -> bool:

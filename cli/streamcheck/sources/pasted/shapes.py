@@ -36,6 +36,7 @@ JOINED_BY = "joined_by"
 _CONTENT = ("content", "content_delta", "text", "text_delta", "delta")
 _REASONING = ("reasoning", "reasoning_content", "thinking", "thinking_delta")
 _CALL_LISTS = ("tool_call_chunks", "tool_calls", "tool_execution_requests")
+_PART_LISTS = ("content", "parts", "blocks")
 _CALL_NAME = ("name", "tool_name", "tool_name_delta")
 _CALL_ARGUMENTS = ("arguments", "args", "args_delta", "args_text_delta", "input_text_delta")
 _TYPED_CALL_ARGUMENTS = (*_CALL_ARGUMENTS, "input", "partial_json", "delta")
@@ -75,6 +76,8 @@ class Shape(NamedTuple):
     """It has only `content`, and so could be anything, such as the arguments of a call."""
     wrapping: int = 0
     """What is around its text or call: 0 for nothing, 1 for a delta or message, 2 for a choice."""
+    shows_content: bool = False
+    """Whether it has a field for the content, even an empty one."""
     reply_id: object = None
     model: object = None
 
@@ -129,7 +132,7 @@ def with_snake_case_keys(value: Any) -> Any:
     if isinstance(value, dict):
         for key in list(value):
             item = value.pop(key)
-            name = _CAPITAL_IN_WORD.sub(lambda found: f"_{found[0].lower()}", key)
+            name = _CAPITAL_IN_WORD.sub(lambda found: f"_{found[0]}", key).lower()
             value[name] = item if name in _TYPED_CALL_ARGUMENTS[:-1] else with_snake_case_keys(item)
     return value
 
@@ -227,7 +230,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
     has_text_field = any(isinstance(value.get(key), str | list) for key in _DELTA_FIELDS - {"role"})
     if not (
         (has_text_field and (is_streamed or is_whole or value.keys() <= _DELTA_FIELDS))
-        or ((is_streamed or is_whole) and value.keys() & {"content", "parts", *_CALL_LISTS})
+        or ((is_streamed or is_whole) and value.keys() & {*_PART_LISTS, *_CALL_LISTS})
         or value.get("role") == "assistant"
         or isinstance(value.get("function_call"), dict)
         or any(_is_call(call, "tool call") for call in dicts_in(value.get("tool_calls")))
@@ -236,7 +239,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
 
     content, reasoning = _text(value, ("content", "text")), _text(merged, _REASONING)
     listed_calls = []
-    for part in dicts_in(value.get("content")) + dicts_in(value.get("parts")):
+    for part in (each for key in _PART_LISTS for each in dicts_in(value.get(key))):
         if _is_call(part, _label(part)):
             listed_calls.append(part)
         elif typed := _typed_part_shape(part, _label(part) or "text"):
@@ -260,6 +263,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
         shows_finish=bool(reason),
         is_vague=value.keys() == {"content"} and not label,
         wrapping=1,
+        shows_content="content" in value,
         reply_id=value.get("id") if is_streamed else None,
         model=_first(merged, ("model", "model_name")),
     )

@@ -28,8 +28,8 @@ _TOKEN = re.compile(
     | (?P<ellipsis>(?:\.{3,}|…)(?:\ \d++\ more\ \w++)? | [<\[(](?:\.{3,}|…|snip|truncated)[>\])])
     | (?P<hidden>\[(?:Object|Array)\])                           # Node, below its depth limit
     | (?P<number>-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?(?![\w-]))
-    | (?P<open>                                                  # {  Chunk(  Chunk[T](  Chunk {
-        (?:(?P<name>[A-Za-z_]\w*+(?:\.\w++)*+)(?:\[\w*+\](?=\()|\ (?=\{))?)?(?P<bracket>[{\[(])
+    | (?P<open>                                              # {  %{  Chunk(  Chunk[T](  Chunk {
+        %?(?:(?P<name>[A-Za-z_]\w*+(?:\.\w++)*+)(?:\[\w*+\](?=\()|\ (?=\{))?)?(?P<bracket>[{\[(])
       )
     | (?P<close>[}\])])
     | <[\w.]++:\ '(?P<enum>[^']*+)'>                             # <Role.USER: 'user'>
@@ -230,6 +230,7 @@ class _Parser:
                 follows_value = True
             elif follows_value or not (has_only_fields and isinstance(item, Word)):
                 items.append(item)
+                self.result.is_damaged |= bool(fields) and type(item) is str
         return fields, items
 
     def _field(self, fields: Fields, key: str, depth: int) -> None:
