@@ -252,3 +252,22 @@ def test_labels_that_a_model_wrote_are_its_text(paste):
 def test_a_message_with_only_reasoning_is_suspect_without_its_finish(paste, fields, expected):
     [report] = paste(dumps({"role": "assistant", "reasoning": "It is at noon.", **fields}))
     assert faults(report) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [('{"a": 1}{"a": 1}', [("invalid-arguments", "error")]), ('{"a": 1}', []), ('": 1}}', [])],
+)
+def test_a_calls_arguments_alone(paste, arguments, expected):
+    [report] = paste(f'I get\n  "arguments": {dumps(arguments)}\n')
+    assert faults(report) == expected
+
+
+def test_content_in_a_log_record_is_a_replys(paste):
+    [report] = paste(f'level=DEBUG msg="reply" content="{CALM}" thinking="" done=true')
+    assert faults(report) == [("marker-leak", "error")]
+
+
+def test_strings_with_no_field_names_are_refused(paste):
+    with pytest.raises(StreamcheckError, match="print the whole deltas"):
+        paste('"Hm"\n"</think>"\n"Yes"\nnull\n')

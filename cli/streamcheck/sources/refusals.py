@@ -41,6 +41,10 @@ _OTHER_INPUTS = {
     ),
     r"(?m)^data: ?\{.*[^}\s]\s*$": "its events are truncated before any text: paste more of them",
     r"\A(event: ?[\w.]+\s*)+\Z": "it has only the names of events: paste their data lines too",
+    r"""(?m)(^((["']).*\3|null|None)$\n?){3}""": (
+        "these are strings with no field names, so they could be tokens or any channel's deltas: "
+        "print the whole deltas, as with jq -c '.choices[0].delta'"
+    ),
     r"\{%-? *(if|for|set) ": "this is a chat template, not a reply",
     rf"\b(choices|delta|tool_calls){_KEY_END}[\[{{].*(\n.*){{0,3}}(finish_reason|\"delta\")": (
         "it has what look like chunks or a reply, but too damaged to read: save the server's bytes "

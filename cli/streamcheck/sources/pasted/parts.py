@@ -54,6 +54,9 @@ def _with_finishes(parts: list[Piece]) -> list[Piece]:
 
 def _settled(parts: list[Piece]) -> list[Piece]:
     """Decide for each "delta or message" which it is."""
+    if len(parts) == 1 and _is_only_arguments(parts[0]):
+        shape = parts[0].shape._replace(shows_call_ids=False)
+        return [replace(parts[0], kind="message", shape=shape)]
     open_parts = [part for part in parts if part.kind == "delta or message"]
     lacks_role = sum("role" not in _delta(part) for part in open_parts)
     is_one_block = all(
@@ -73,6 +76,14 @@ def _settled(parts: list[Piece]) -> list[Piece]:
         return replace(part, kind="delta" if is_delta else "message")
 
     return [settle(part) if part.kind == "delta or message" else part for part in parts]
+
+
+def _is_only_arguments(part: Piece) -> bool:
+    """Someone who pastes one `"arguments": "{…"` and no index has pasted all of those arguments."""
+    match _delta(part):
+        case {"tool_calls": [{"index": None, "function": {"name": None, "arguments": str(text)}}]}:
+            return not part.shape.wrapping and text.startswith('{"')
+    return False
 
 
 def _without_repeats(deltas: list[Piece]) -> list[Piece]:

@@ -41,7 +41,9 @@ _LOOKS_LIKE_EVIDENCE = re.compile(
 # A key in any notation: `Content:`, `["content"]=>` or `""content"":`.
 _KEY = r"""(?i)(?<![\w-])(?:{})[\\"'”’\]]{{0,4}} ?[:=]"""
 _CONTENT_KEY = re.compile(_KEY.format("content"))
-_OTHER_KEY_OF_REPLY = re.compile(_KEY.format("choices|delta|role|finish_?reason"))
+_OTHER_KEY_OF_REPLY = re.compile(
+    _KEY.format("choices|delta|role|finish_?reason|reasoning(?:_?content)?|thinking|tool_?calls")
+)
 _LINES_AROUND_CONTENT = 3
 _SHORT_CODE_SPAN = re.compile(r"`[^`]{1,40}+`")
 """Prose mentions a field in this way."""

@@ -47,6 +47,7 @@ _METADATA = ("additional_kwargs", "response_metadata", "provider_details")
 """Frameworks keep in these whatever they have no field for."""
 _LABELS = ("type", "part_kind", "part_delta_kind", "event_kind", "kind")
 _DELTA_FIELDS = {"role", "content", "refusal", "function_call", *_REASONING, *_CALL_LISTS}
+_FIELDS_BESIDE_TEXT = {*_DELTA_FIELDS, *_FINISH, "done"}
 _LOG_TEXT_FIELDS = frozenset(
     {"log", "MESSAGE", "message", "msg", "data", "line", "text", "textPayload", "text_payload"}
 )
@@ -229,7 +230,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
     is_whole = not is_streamed and bool(_IS_MESSAGE.search(label) or extras)
     has_text_field = any(isinstance(value.get(key), str | list) for key in _DELTA_FIELDS - {"role"})
     if not (
-        (has_text_field and (is_streamed or is_whole or value.keys() <= _DELTA_FIELDS))
+        (has_text_field and (is_streamed or is_whole or value.keys() <= _FIELDS_BESIDE_TEXT))
         or ((is_streamed or is_whole) and value.keys() & {*_PART_LISTS, *_CALL_LISTS})
         or value.get("role") == "assistant"
         or isinstance(value.get("function_call"), dict)
