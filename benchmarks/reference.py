@@ -10,6 +10,7 @@ from streamcheck.analysis.parser_io import make_context
 from streamcheck.analysis.session import Session
 from streamcheck.engines.parser_under_test import reference_parser
 from streamcheck.families import builtin_families
+from streamcheck.families.catalogue import MOST_USED
 from streamcheck.model.decoded_tokens import DecodedTokens
 from streamcheck.sources.scenarios import TOOLS, scenario_configs
 from streamcheck.tokens.tokenizing import Tokenizer
@@ -83,6 +84,8 @@ def measure(engine: str) -> Iterator[Figure]:
     per_token, longer, argument = [], [], []
     with Session() as session:
         for name, config in scenario_configs(session.families).items():
+            if not (config.family and config.family.name in MOST_USED):
+                continue
             ours = reference_parser(config)
             if name != "openai_gptoss":  # vLLM's needs the real vocabulary.
                 [theirs] = session.parsers([f"{engine}:{config.name}"])

@@ -1,4 +1,4 @@
-"""Sweeps an engine's parsers on each family's scenarios, and rewrites the table in families.md.
+"""Sweeps an engine's parsers on the most used families, and rewrites the table in families.md.
 
 Run it as `uv run python -m docs.families vllm@0.35.0`. It also prints each fault that it finds.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import streamcheck
 from streamcheck.analysis.session import Session
+from streamcheck.families.catalogue import MOST_USED
 from streamcheck.sources.scenarios import scenario_configs, scenarios_of
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import sweep_input
@@ -61,7 +62,8 @@ def main(engine: str) -> None:
     table = TABLE_HEADER
     with Session() as session:
         for name, config in scenario_configs(session.families).items():
-            assert config.family
+            if not (config.family and config.family.name in MOST_USED):
+                continue
             syntax = SYNTAX_NAMES[type(config.calls[0].syntax).__name__]
             cells = [config.family.title, f"`{name}`", f"`{config.name}`", syntax]
             tokenizer = str(family_model(name)) if name in REAL_VOCABULARIES else None

@@ -8,7 +8,7 @@ has the syntax of the templates.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 from streamcheck_parsers.tags import fill_template, is_only_words, markers_in
@@ -19,7 +19,8 @@ class AnswerLayout(NamedTuple):
 
     text_only: str = "{text}"
     calls_only: str = "{calls}"
-    text_and_calls: str = "{text}{calls}"
+    text_and_calls: str | Literal[False] = "{text}{calls}"
+    """False if the model never writes both."""
 
 
 @dataclass(frozen=True, eq=False)

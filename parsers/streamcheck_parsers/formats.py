@@ -150,6 +150,8 @@ class CallFormat:
 
     Llama 3 often writes `{"name": …}` with no `<|python_tag|>` before it.
     """
+    is_single: bool = False
+    """The model makes only one call in a reply, so that no scenario has two."""
     builtin_tool_prefixes: tuple[str, ...] = ()
     """What the names of the model's built-in tools start with, such as gpt-oss's `browser.`.
 
@@ -159,6 +161,8 @@ class CallFormat:
     """Whole calls without arguments, such as `<invoke name="{name}"/>`. The first is written."""
     ignores_text_in_section: bool = False
     """A section may be empty, and text between its calls is dropped, as Kimi K2's parsers do."""
+    unusual_markers: tuple[str, ...] = ()
+    """Marker tokens in the templates whose shape does not show that they are markers."""
     scenario_set: str | None = None
     """The NAME in `scenario:NAME/call`. A minor variant of another format gets no scenarios."""
 
@@ -195,7 +199,7 @@ class CallFormat:
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
-        return markers_in(self.templates)
+        return *markers_in(self.templates), *self.unusual_markers
 
     @property
     def closing_markers(self) -> tuple[str, ...]:
@@ -213,8 +217,26 @@ class CallFormat:
 
         They come in this order, but a model may leave any of them out.
         """
-        call_end = self.call_template.partition("{arguments}")[2].strip()
+        call_end = self.call_template.partition("{arguments}")[2]
+        call_end = (call_end.partition("{name}")[2] if self.name_is_last else call_end).strip()
         return (Tag(call_end), *self.section_end_tags) if call_end else self.section_end_tags
+
+    @property
+    def name_is_last(self) -> bool:
+        """The name follows the arguments, as in `{arguments}<|to|>{name}`."""
+        has_name = "{name}" in self.call_template and not isinstance(self.syntax, JsonWithName)
+        return has_name and "{name}" not in self.header_template
+
+    @cached_property
+    def last_name_tag(self) -> Tag:
+        """If the name is last, this is all from the end of the arguments to the end of the name."""
+        before_name = self.call_template.partition("{arguments}")[2].partition("{name}")[0]
+        return Tag(before_name + "{name}", [tag.template for tag in self.argument_end_tags])
+
+    @cached_property
+    def argument_end_tags(self) -> tuple[Tag, ...]:
+        """What shows that a call's arguments are over. With no end tags, the next call does."""
+        return self.end_tags or (self.start_of_next_call or self.start_with_section,)
 
     @cached_property
     def section_end_tags(self) -> tuple[Tag, ...]:
@@ -252,9 +274,12 @@ class CallFormat:
         return self._empty_calls(f"{self.separator} ") if self.start_of_next_call else ()
 
     def _empty_calls(self, before: str) -> tuple[Tag, ...]:
+        # A name at the end could go on, so what follows it must be seen.
+        following = [tag.template for tag in self.section_end_tags]
+        following.append((self.start_of_next_call or self.start_with_section).template)
         usual = self.call_template.replace("{arguments}", "")
         return tuple(
-            Tag(before + template)
+            Tag(before + template, following if template.endswith("{name}") else ())
             for template in self.empty_call_templates
             if template != usual or isinstance(self.syntax, Pythonic | JsonWithName)
         )
@@ -270,7 +295,7 @@ class CallFormat:
     def _start_tag(self, before_header: str) -> Tag:
         header = self.header_template.strip()
         ends_in_fixed_text = header and not header.endswith("}")
-        if ends_in_fixed_text and not isinstance(self.syntax, Pythonic):
+        if ends_in_fixed_text and isinstance(self.syntax, Json | Tagged):
             return Tag(before_header + header)
         # A header such as `{name}` matches any word, so the arguments must be seen to start too.
         match self.syntax:

@@ -13,7 +13,7 @@ from streamcheck_parsers.names import suggest
 NONE = "none"
 REFERENCE = "reference"
 """The spec of the reference parser for whichever family a reply is in."""
-_NO_PARSER = (NONE, "minimaxm2appendthink")
+_NO_PARSER = (NONE, "minimaxm2appendthink", "minimaxappendthink")
 """vLLM's `minimax_m2_append_think` parses nothing: it only puts `<think>` before the content."""
 
 
@@ -116,6 +116,22 @@ def config_in_family(spec: str, family: Family) -> ParserConfig:
         return ParserConfig.without_parsers(family)
     config = ParserConfig.for_family(family, reasoning=has_reasoning, calls=has_calls)
     return replace(config, calls=_formats_named(family, tool_name).calls or config.calls)
+
+
+def family_of_parser(name: str, families: FamilyTable) -> Family | None:
+    """Return the family whose format an engine's parser of this name reads."""
+    config = known_config(name, families)
+    return config.family if config else None
+
+
+def why_no_family(name: str) -> str:
+    if normalize_name(name) in _NO_PARSER:
+        return "it parses nothing, and only puts <think> before the content"
+    if name in ("hf", "response_template"):
+        return "it reads the format that each model's tokenizer describes: use --family MODEL"
+    if name == "ergo":
+        return "its format is defined by token IDs, and has no text form"
+    return "its format is not built in: use --family with the model's chat template"
 
 
 def known_config(spec: str, families: FamilyTable) -> ParserConfig | None:

@@ -46,7 +46,8 @@ def write_reply(
     `reasoning` is None if thinking is off. Markup that the prompt ends with is not repeated.
     """
     layout = family.answer_layout
-    with_calls = layout.text_and_calls if text else layout.calls_only
+    with_text = layout.text_and_calls or layout.text_only + "{calls}"
+    with_calls = with_text if text else layout.calls_only
     template = with_calls if calls else layout.text_only
     written_calls = write_calls(call_format, calls, starts_answer=not text) if call_format else ""
     answer = fill_template(template, text=text, calls=written_calls)

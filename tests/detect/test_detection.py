@@ -11,18 +11,25 @@ from streamcheck_parsers.writing import write_prompt
 from tests.streams import FAMILIES, WITH_TOOLS, end, found, read_saved, row, sse, stream
 
 # Their calls are written alike, so only the model's name tells them apart.
-TWINS = {"deepseek_v3": "deepseek_r1"}
+TWINS = {
+    **dict.fromkeys(("ernie45", "granite4", "granite42", "nemotron_v3", "step3p5"), "qwen3"),
+    **dict.fromkeys(("ling3", "poolside_v1"), "glm45"),
+    "deepseek_v3": "deepseek_r1",
+    "spark25": "glm47",
+    "cohere_command4": "cohere_command3",
+    "xlam": None,  # Its calls have no marker.
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES.members, ids=lambda family: family.name)
 def test_each_family_is_known_by_its_call(family):
-    for name, scenario in scenarios_of(ParserConfig.for_family(family), FAMILIES).items():
-        if name.endswith("around-call") or name.endswith("before-call"):
-            assert detect_family(Clues(FAMILIES, scenario.text)).family.name == TWINS.get(
-                family.name, family.name
-            )
-            return
-    pytest.fail("it has no such scenario")
+    scenarios = scenarios_of(ParserConfig.for_family(family), FAMILIES)
+    by_name = {name.partition("/")[2]: each.text for name, each in reversed(scenarios.items())}
+    names = ("text-around-call", "text-before-call", "call", "reasoning")
+    text = next(by_name[name] for name in names if name in by_name)
+    by_text = detect_family(Clues(FAMILIES, text)).family
+    assert (by_text and by_text.name) == TWINS.get(family.name, family.name)
+    assert detect_family(Clues(FAMILIES, text, model=family.model_names[0])).family is family
 
 
 @pytest.mark.parametrize(

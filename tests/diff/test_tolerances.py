@@ -29,6 +29,10 @@ NEEDS = {
         "kimi_k2",
         stream(row([SECTION, "Hi"], c=f"{SECTION}Hi"), end(), request=WITH_TOOLS),
     ),
+    tolerances.frame_is_text: (
+        "hunyuan_a13b",
+        stream(row("<answer>¦5¦</answer>", c="<answer>5</answer>"), end()),
+    ),
     tolerances.bare_call_names_any_tool: (
         "llama3_json",
         stream(

@@ -9,6 +9,7 @@ import pytest
 
 import streamcheck
 from streamcheck.analysis.parser_io import make_context
+from streamcheck.families.catalogue import MOST_USED
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_configs, scenarios_of
 from tests.rig.engines import HERE, environment
 from tests.streams import FAMILIES
@@ -35,10 +36,14 @@ def read(arguments):
 def test_vllm_reads_each_scenario_as_we_do_but_for_the_known_differences(tmp_path, pytestconfig):
     jobs, meant = [], {}
     for config in scenario_configs(FAMILIES).values():
+        if config.family.name not in MOST_USED:  # test_other_families.py has the rest.
+            continue
         for name, scenario in scenarios_of(config, FAMILIES).items():
             raw = streamcheck.load(name)
             prompt, table = raw.generation.prompt, raw.token_table
-            context = make_context(raw.request.body, prompt, table, None, config.family, FAMILIES)
+            context = make_context(
+                raw.request.body, prompt, table, None, config.family, FAMILIES, config.family
+            )
             jobs.append((config.name, context, [table[i] for i in raw.generation.token_ids]))
             reply = scenario.reasoning or "", scenario.content, list(scenario.calls)
             meant[name.removeprefix(SCENARIO_PREFIX)] = reply

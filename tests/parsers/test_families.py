@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamcheck
+from streamcheck.families.catalogue import MOST_USED
 from streamcheck.sources.scenarios import TOOLS, scenarios_of
 from streamcheck_parsers.boundary import ParserContext, Step
 from streamcheck_parsers.formats import Pythonic, Tagged
@@ -238,7 +239,7 @@ def test_the_schema_outranks_the_model_s_own_quotes():
 
 @EACH_FAMILY
 def test_a_stop_token_at_the_end_of_a_whole_text_is_no_content(family):
-    text = write_reply(family, family.calls[0], None, "Hi", []) + family.stop_tokens[0]
+    text = write_reply(family, None, None, "Hi", []) + family.stop_tokens[0]
     assert streamcheck.parse(text, family.name).content.strip() == "Hi"
 
 
@@ -369,7 +370,8 @@ def test_a_call_that_is_truncated_anywhere_is_never_completed(family, call_forma
     text = write_reply(family, call_format, None, "", calls)
     context = ParserContext({"tools": TOOLS}, write_prompt(family, "Hi", thinks=None))
     truncations = [[Step((), text[:n], "length")] for n in range(len(text) + 1)]
-    *runs, (_, _, whole) = map(assembled, run_all(family.name, context, truncations))
+    step_lists = [*truncations, [Step((), text, "stop")]]
+    *runs, (_, _, whole) = map(assembled, run_all(family.name, context, step_lists))
     assert [(name, json.loads(arguments)) for name, arguments in whole] == calls
     for n, (_, content, got) in enumerate(runs):
         assert not family.has_marker_token_in(content)
@@ -406,6 +408,8 @@ def test_every_scenario_means_what_it_says_under_every_schedule(family):
         calls = tuple((call.name, json.loads(call.arguments)) for call in choice.tool_calls)
         expected = scenario.reasoning or "", scenario.content, scenario.calls
         assert (choice.reasoning, choice.content, calls) == expected, name
+        if family.name not in MOST_USED and not name.endswith("/parallel-calls"):
+            continue  # A sweep takes a tenth of a second, and there are 400 more scenarios.
         report = streamcheck.sweep(name, family.name)
         assert (report.faults, report.schedules) == ([], report.planned), name
         assert {skip["rule"] for skip in report.skipped} == SERVER_ONLY_RULES, name

@@ -24,7 +24,8 @@ def test_what_a_family_writes_is_well_formed_and_follows_its_prompt(family):
         whole = write_reply(family, call_format, "Ask." if thinks else None, "", calls)
         reading = read_markup(whole, family, prompt, {})
         assert ([call.name for call in reading.calls], reading.flaws) == (["tide"], [])
-    assert split_off_prompt(f"{prompt}Yes.", FAMILIES) == (prompt, "Yes.")
+    if prompt.startswith(("<", "[", "]")):  # Nothing shows where a prompt of plain words starts.
+        assert split_off_prompt(f"{prompt}Yes.", FAMILIES) == (prompt, "Yes.")
 
 
 @pytest.mark.parametrize(

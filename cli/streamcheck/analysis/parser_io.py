@@ -19,7 +19,7 @@ from streamcheck.steps.models import SGLANG
 from streamcheck_parsers.boundary import ParserContext, ParserRun
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.parser_config import ParserConfig, known_config
 from streamcheck_parsers.reference.grammar import grammar_for
 from streamcheck_parsers.reference.labeller import Labeller
 from streamcheck_parsers.reference.pieces import PieceKind
@@ -32,7 +32,15 @@ def make_context(
     tokenizer: str | None,
     family: Family | None,
     families: FamilyTable,
+    parser_family: Family | None = None,
 ) -> ParserContext:
+    # A parser may choose among formats by what its vocabulary has. So it gets the markers of every
+    # family only if it is not known which are its own.
+    needed = families.non_special_marker_tokens
+    if parser_family and not families.given:
+        needed = tuple(
+            t for t in parser_family.marker_tokens if not parser_family.is_special_token(t)
+        )
     # A reply with no markers may be recorded without any: Mistral's `/tokenize` never returns them.
     # If it has some, no more are added, as their presence tells a parser which format to expect.
     own_markers = family.marker_tokens if family else ()
@@ -45,7 +53,7 @@ def make_context(
         vocabulary=tuple(table.by_id.values()),
         tokenizer=tokenizer,
         family=family.name if family else None,
-        extra_markers=tuple(dict.fromkeys([*families.non_special_marker_tokens, *own_markers])),
+        extra_markers=tuple(dict.fromkeys([*needed, *own_markers])),
     )
 
 
@@ -61,8 +69,23 @@ def context_for(
     if family and parser.engine == SGLANG.name and analysis.engine != SGLANG.name:
         body = _with_sglang_switches(body, family, tokens)
     location = tokenizer.location if tokenizer else None
-    context = make_context(body, tokens.prompt, tokens.table, location, family, analysis.families)
+    context = make_context(
+        body,
+        tokens.prompt,
+        tokens.table,
+        location,
+        family,
+        analysis.families,
+        _family_read_by(parser, family),
+    )
     return replace(context, family_definition=family) if parser.follows_reply else context
+
+
+def _family_read_by(parser: ParserUnderTest, family: Family | None) -> Family | None:
+    """Two families can share a parser, as Hy3's do. The reply's own is then the one that counts."""
+    declared = parser.declared_config
+    own = known_config(declared.name, FamilyTable((family,), family)) if family else None
+    return family if own and own.family else declared.family
 
 
 def _with_sglang_switches(

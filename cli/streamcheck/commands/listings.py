@@ -15,7 +15,7 @@ from streamcheck.sources.samples import SAMPLES
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import NONE
+from streamcheck_parsers.parser_config import NONE, REFERENCE, family_of_parser, why_no_family
 
 
 def explain(
@@ -53,8 +53,8 @@ def parsers(
         typer.Option(
             "--engine",
             metavar="ENGINE",
-            help="List the parsers of this engine, such as vllm or vllm@VENV, in place of the "
-            "built-in ones.",
+            help="List the parsers of this engine, such as vllm or vllm@VENV, with the family "
+            "of each, in place of the built-in ones.",
         ),
     ] = None,
     plugin: options.Plugins = None,
@@ -74,11 +74,19 @@ def parsers(
             f"{engine} has no named parsers: use --parser {engine} with no name after it"
         )
     names_by_role = {"reasoning": reasoning, "tool": tool}
-    roles_by_name = {
-        name: ", ".join(role for role, names in names_by_role.items() if name in names)
-        for name in sorted({*reasoning, *tool})
-    }
-    _print_list(roles_by_name, output)
+    summaries, out = {}, Terminal()
+    for name in sorted({*reasoning, *tool}):
+        roles = ", ".join(role for role, names in names_by_role.items() if name in names)
+        family = family_of_parser(name, session.families)
+        why = None if family else why_no_family(name)
+        summaries[name] = roles.ljust(17) + (
+            f"family {family.name}" if family else f"no family: {why}"
+        )
+        if output is options.Format.JSON:
+            listed = {"family": family.name if family else None, "why_no_family": why}
+            show_json(out, {"name": name, "summary": roles, **listed})
+    if output is not options.Format.JSON:
+        _print_list(summaries, output)
 
 
 def samples(output: options.FormatOption = options.Format.TEXT) -> None:
@@ -99,6 +107,7 @@ def _describe_families(families: FamilyTable) -> dict[str, str]:
         specs = dict.fromkeys(f"{reasoning}+{each.names[0]}" for each in family.calls)
         specs = specs or {f"{reasoning}+{NONE}": None}
         summaries[family.name] = f"{family.title}: {' or '.join(specs)}"
+    summaries[REFERENCE] = "The reference parser for whichever family a reply is in"
     summaries[NONE] = "No parser, so everything is content. qwen3+none has no tool parser"
     return summaries
 

@@ -106,7 +106,13 @@ class Clues(Struct, frozen=True, dict=True):
 
     def by_markers(self, family: Family) -> _Score:
         markers = self._markers_in_reply
-        found = [t for t in family.telling_marker_tokens if t in markers]
+        # OLMo's `<think>` is several tokens, but is as much its marker as it is Qwen's.
+        in_reasoning = (marker for each in family.reasoning[:1] for marker in each.markers)
+        own = dict.fromkeys([*family.telling_marker_tokens, *in_reasoning])
+        found = [t for t in own if t in markers and t not in family.ambiguous_markers]
+        # Muse has gpt-oss's tokens, and only the words between them tell the two apart.
+        starts = [each.start_marker for each in family.reasoning[:1] if found]
+        found += [start for start in starts if start[0].isalpha() and start in self._own_markup]
         found = [token for token in found if token not in family.stop_tokens]
         return _Score(len(found), f"{found[0]} in the reply") if found else _Score()
 
@@ -135,7 +141,9 @@ class Clues(Struct, frozen=True, dict=True):
         return _Score(max(lengths), "the model's name") if lengths else _Score()
 
     def by_vocabulary(self, family: Family) -> _Score:
-        has_all = all(token in self.vocabulary for token in family.marker_tokens)
+        # Too many models have `<think>` for that to be a clue by itself.
+        is_telling = {*family.marker_tokens} - {"<think>", "</think>"}
+        has_all = is_telling and all(token in self.vocabulary for token in family.marker_tokens)
         return _Score(len(family.marker_tokens), "the tokenizer's markers") if has_all else _Score()
 
 

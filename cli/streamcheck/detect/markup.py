@@ -57,6 +57,10 @@ def _call_headers(call_format: CallFormat, text: str) -> Iterator[re.Match[str]]
         has_marker = tag.prefix.startswith("<") or (
             call_format.section_start and tag is call_format.start_with_section
         )
+        # Muse's `to=NAME<|message|>…` starts with a word, and has its markers after the name.
+        has_marker = has_marker or bool(
+            call_format.markers and not (call_format.section_start or call_format.allows_bare_calls)
+        )
         if has_marker and tag.prefix in text:
             yield from islice(matches_outside_code(tag.pattern, text), 1)
 

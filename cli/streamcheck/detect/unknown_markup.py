@@ -34,6 +34,10 @@ def delimits_reasoning_or_call(marker: str) -> bool:
     return bool(has_word) and not _RESULT_WORDS.search(marker)
 
 
+def is_about_reasoning(marker: str) -> bool:
+    return bool(_REASONING_WORDS.search(marker))
+
+
 def unknown_among(tokens: Iterable[str], families: FamilyTable) -> list[str]:
     """Return those of these generated tokens that are markers, but of no known family."""
     return [each for each in tokens if looks_like_marker(each) and each not in families.all_markup]

@@ -69,8 +69,7 @@ def unknown_format(
         was_parsed = output.reasoning or output.calls
         lost_markup = not all_was_sent and has_added_tokens(steps)
         return _UNKNOWN_FAMILY if was_parsed or lost_markup else None
-    is_user_family = family in (families.given, families.learned)
-    if output.reasoning and is_user_family and not family.reasoning:
+    if output.reasoning and not family.reasoning and _may_have_reasoned(family, text, families):
         return Message(_UNKNOWN_REASONING, (("family", Message(family.name)),))
     if tool := _built_in_tool_used(family, text):
         return message(
@@ -138,6 +137,12 @@ def _unknown_marker(
     if not (config.reasoning or config.calls):  # All of it should be content, in any format.
         return None
     return Clues(families, generation.text, added_tokens=unknown).marker_of_unknown_format
+
+
+def _may_have_reasoned(family: Family, text: str, families: FamilyTable) -> bool:
+    """A chat template may not show the reasoning, and a fine-tune may have added it."""
+    ends = (each.end_marker for other in families for each in other.reasoning)
+    return family in (families.given, families.learned) or any(end in text for end in ends)
 
 
 def _built_in_tool_used(family: Family, text: str) -> str | None:

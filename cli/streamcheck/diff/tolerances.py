@@ -108,6 +108,13 @@ def section_needs_a_call(grammar: Grammar, case: Case) -> Grammar | None:
     return replace(grammar, ignores_text_in_section=False) if applies else None
 
 
+def frame_is_text(grammar: Grammar, case: Case) -> Grammar | None:
+    """With no reasoning, a frame such as `<answer>` may be a tag that the prompt asked for."""
+    frames = tuple(each for each in grammar.frames if each not in case.family.ambiguous_markers)
+    applies = frames != grammar.frames and not case.output.reasoning
+    return replace(grammar, frames=frames) if applies else None
+
+
 def bare_call_names_any_tool(grammar: Grammar, case: Case) -> Grammar | None:
     """A call with no marker may count as a call even if the request does not offer its tool."""
     return replace(grammar, bare_calls_name_any_tool=True) if case.has_bare_calls else None
@@ -142,6 +149,7 @@ TOLERANCES: tuple[Tolerance, ...] = (
     calls_without_tools,
     call_needs_section_marker,
     section_needs_a_call,
+    frame_is_text,
     bare_call_names_any_tool,
     tool_choice_was_required,
     tool_choice_named_the_tool,

@@ -11,7 +11,7 @@ from streamcheck_parsers.family_table import FamilyTable
 
 FOLDER = Path(__file__).with_name("builtin")
 _CACHE = Path(__file__).with_name("__pycache__") / f"builtin.{marshal.version}.marshal"
-_PREFERRED = (
+MOST_USED = (
     *("qwen3", "deepseek_r1", "deepseek_v3", "deepseek_v31", "deepseek_v32", "deepseek_v4"),
     *("deepseek_v41", "glm45", "glm47", "kimi_k2", "kimi_k3", "minimax_m2", "gemma4"),
     *("openai_gptoss", "mistral_list", "mistral", "llama3_json", "llama4_pythonic"),
@@ -34,7 +34,7 @@ def builtin_definitions() -> dict[str, Definition]:
         own = {"name": name, **written[name]}
         return inherit(own, complete(own["based_on"])) if "based_on" in own else own
 
-    return {name: complete(name) for name in dict.fromkeys([*_PREFERRED, *sorted(written)])}
+    return {name: complete(name) for name in dict.fromkeys([*MOST_USED, *sorted(written)])}
 
 
 def _parsed_files() -> dict[str, Definition]:

@@ -4,6 +4,7 @@ A definition leaves out whatever has its default value, so that the file stays s
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from streamcheck_parsers.family import AnswerLayout, Family
@@ -44,6 +45,7 @@ _CALL_FIELDS = {
     "share_section": "calls_share_section",
     "in_brackets": "calls_in_brackets",
     "may_be_bare": "allows_bare_calls",
+    "one_call_only": "is_single",
     "empty_call": "empty_call_templates",
     "ignores_text_in_section": "ignores_text_in_section",
     "builtin_tool_prefixes": "builtin_tool_prefixes",
@@ -107,6 +109,7 @@ def to_family(definition: Definition) -> Family:
         templates = [each.template for each in reasoning]
         templates += [t for each in calls for t in each.templates]
         markers = whole_markers_in([*templates, *lists["frames"]])
+    calls = tuple(_with_unusual_markers(each, markers) for each in calls)
     on, off = prompt.get("thinking_on", ""), prompt.get("thinking_off", "")
     return Family(
         name=name,
@@ -122,6 +125,16 @@ def to_family(definition: Definition) -> Family:
         thinking_off_kwargs=prompt.get("thinking_off_kwargs", {}),
         answer_layout=AnswerLayout(**definition.get("answer", {})),
         **lists,
+    )
+
+
+def _with_unusual_markers(call_format: CallFormat, tokens: tuple[str, ...]) -> CallFormat:
+    unusual = [token for token in tokens if not token.startswith(("<", "["))]
+    if not unusual:
+        return call_format
+    text, found = "".join(call_format.templates), "".join(call_format.markers)
+    return replace(
+        call_format, unusual_markers=tuple(t for t in unusual if t in text and t not in found)
     )
 
 

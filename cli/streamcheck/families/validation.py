@@ -51,13 +51,14 @@ _ANSWER_FIELDS = {
     "calls_only": ["calls"],
     "text_and_calls": ["text", "calls"],
 }
+_ANSWER = {"text_only": _TEXT, "calls_only": _TEXT, "text_and_calls": _TEXT_OR_FALSE}
 _REASONING = {"parsers": _TEXTS, "template": _TEXT, "can_repeat": _FLAG}
 _CALLS = {
     **dict.fromkeys(("section", "call", "syntax", "separator", "argument_separator"), _TEXT),
     **dict.fromkeys(("list_item_key", "brackets", "assign", "comma", "quote"), _TEXT),
     **dict.fromkeys(("parsers", "argument", "empty_call", "builtin_tool_prefixes"), _TEXTS),
     **dict.fromkeys(("share_section", "in_brackets", "may_be_bare", "escapes_keys"), _FLAG),
-    **dict.fromkeys(("ignores_text_in_section", "quotes_strings"), _FLAG),
+    **dict.fromkeys(("ignores_text_in_section", "quotes_strings", "one_call_only"), _FLAG),
     "scenarios": _TEXT_OR_FALSE,
     "object": _TABLE,
 }
@@ -88,11 +89,10 @@ def checked_family(definition: Definition) -> Family:
             reason = f"{pattern!r} is not a regular expression: {error.msg}"
             raise DefinitionError(("stripped_markup_patterns",), reason) from error
     _check_prompt(definition.get("prompt", {}))
-    _check_table(
-        answer := definition.get("answer", {}), ("answer",), dict.fromkeys(_ANSWER_FIELDS, _TEXT)
-    )
+    _check_table(answer := definition.get("answer", {}), ("answer",), _ANSWER)
     for key, template in answer.items():
-        _check_template(template, ("answer", key), needs=_ANSWER_FIELDS[key])
+        if template is not False:
+            _check_template(template, ("answer", key), needs=_ANSWER_FIELDS[key])
     for n, table in enumerate(tables_of(definition, "reasoning")):
         _check_reasoning(table, ("reasoning", n))
     for n, table in enumerate(tables_of(definition, "calls")):
@@ -211,9 +211,12 @@ def _check_calls(table: Mapping[str, Any], path: KeyPath) -> None:
     _check_template(section, (*path, "section"), needs=["calls"])
     _check_template(call, (*path, "call"), needs=["arguments"], may_have=_CALL_FIELDS)
     header = call.partition("{arguments}")[0]
-    if syntax != "json-with-name" and "name" not in fields_in(header):
-        reason = 'call needs {name} before {arguments}, unless the syntax is "json-with-name"'
-        raise DefinitionError((*path, "call"), reason)
+    if syntax != "json-with-name" and "{name}" not in call:
+        raise DefinitionError(
+            (*path, "call"), 'call needs {name}, unless the syntax is "json-with-name"'
+        )
+    if syntax == "tagged" and "{name}" not in header:
+        raise DefinitionError((*path, "call"), "tagged {arguments} need {name} before them")
     if not table.get("may_be_bare"):
         reason = "nothing marks the start of a call: give it a section, or set may_be_bare = true"
         _check_has_text(

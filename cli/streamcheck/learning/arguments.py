@@ -54,7 +54,10 @@ class Arguments(NamedTuple):
 def with_call_shape(prober: Prober) -> Prober | None:
     """Return a prober whose calls the template writes, or None if it drops them in every shape."""
     written = []
-    for no_content in ("", None):
+    # An empty text may get markup of its own, and a template may print None as a word.
+    turns = {each: replace(prober, no_content=each).turn(ONE_CALL) for each in ("", None)}
+    prefers_none = VALUE in turns[None] and len(turns[None]) < len(turns[""])
+    for no_content in (None, "") if prefers_none else ("", None):
         for as_string in (False, True):
             each = replace(prober, no_content=no_content, arguments_as_string=as_string)
             turn = each.turn(ONE_CALL)

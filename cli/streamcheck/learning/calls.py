@@ -18,7 +18,7 @@ from streamcheck.learning.arguments import Arguments
 from streamcheck.learning.markup import Markup, leading_space, without_end, without_start
 from streamcheck.learning.probes import CONTENT, ID_PATTERN, NAME, ONE_CALL, Reply, call_with
 from streamcheck.learning.template import NotLearned
-from streamcheck_parsers.formats import CallFormat, JsonWithName
+from streamcheck_parsers.formats import CallFormat, JsonWithName, Tagged
 from streamcheck_parsers.tags import as_template
 from streamcheck_parsers.writing import Call, write_calls
 
@@ -53,11 +53,10 @@ def find_call_format(
         raise NotLearned("a call is not written in one piece, or not in the same way each time")
     before, core = skeleton[: places[0]], skeleton[places[0] : places[per_call - 1] + 1]
     after = skeleton[places[-1] + 1 :]
-    if (
-        not isinstance(arguments.syntax, JsonWithName)
-        and _NAME not in core.partition(_ARGUMENTS)[0]
-    ):
-        raise NotLearned("a call's name does not come before its arguments")
+    if _NAME not in core and not isinstance(arguments.syntax, JsonWithName):
+        raise NotLearned("a call is written without its tool's name")
+    if isinstance(arguments.syntax, Tagged) and _NAME not in core.partition(_ARGUMENTS)[0]:
+        raise NotLearned("a call's name comes after its tagged arguments")
 
     lead, before = _split_off_frames(before, frames)
     end, separator, start = after, "", before
@@ -70,7 +69,7 @@ def find_call_format(
         section_start, start + core + end, section_end, separator, arguments, markup, name
     )
     empty_call = _empty_call(text_of, call_format, lead, tail)
-    call_format = replace(call_format, empty_call_templates=empty_call)
+    call_format = replace(call_format, empty_call_templates=empty_call, is_single=call_count == 1)
 
     with_text = None
     mixed = _skeleton(text_of(ONE_CALL._replace(content=CONTENT)), arguments)

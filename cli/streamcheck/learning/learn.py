@@ -229,6 +229,7 @@ class _Learner:
         if not calls:
             return layout, self.frames
         lead, tail = calls.calls_only
+        tail = tail.rstrip()
         lead = lead if lead.startswith(message) else message + lead
         next_message = lead if message else ""
         before, joint = start, end + next_message

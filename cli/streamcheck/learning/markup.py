@@ -11,7 +11,13 @@ from itertools import accumulate
 
 from streamcheck_parsers.tags import MARKER_SHAPES
 
-_SHAPES = re.compile(MARKER_SHAPES)
+_SYMBOL = r"[^\x00-\x7f\w\s]"
+_WORDS = r" ?/?\w[\w:/-]*(?: \w+){0,3} ?"
+_RUNS = (re.escape(character * length) for length in (3, 2) for character in "~=@#%$*^+!:|&-")
+_SHAPES = re.compile(
+    "|".join([MARKER_SHAPES, _SYMBOL + _WORDS + _SYMBOL, *(run + _WORDS + run for run in _RUNS)])
+)
+"""Beside the usual shapes, any words between symbols, as in `⟪call⟫` or `=== CALL ===`."""
 
 
 class Markup:
@@ -19,7 +25,7 @@ class Markup:
         """Added tokens are markers too, even if they do not look like one."""
         odd = [t for t in added_tokens if len(t.strip()) > 2 and not _SHAPES.fullmatch(t)]
         odd = [re.escape(t) for t in sorted(odd, key=len, reverse=True) if not t.isalnum()]
-        self._marker = re.compile("|".join([MARKER_SHAPES, *odd])) if odd else _SHAPES
+        self._marker = re.compile("|".join([_SHAPES.pattern, *odd])) if odd else _SHAPES
         self._unit = re.compile(rf"{self._marker.pattern}|\w+|.", re.DOTALL)
 
     def units(self, text: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamcheck.learning.markup import Markup, leading_space, without_start
+from streamcheck.learning.markup import Markup, leading_space, without_end, without_start
 from streamcheck.learning.probes import (
     ANSWER,
     CONTENT,
@@ -176,7 +176,9 @@ def find_markers(
         plain_call = call.removeprefix(header).partition(NAME)[0]
         end = _end_before_call(before_call, plain_call, markup)
     else:
-        end = _end_before_answer(after.partition(CONTENT)[0], before_plain, before_call, markup)
+        end = _end_before_answer(
+            start or on or header, after.partition(CONTENT)[0], before_plain, before_call, markup
+        )
     if not end.strip():
         raise NotLearned("no marker ends the reasoning")
     if not start.strip() and on.strip():
@@ -199,10 +201,17 @@ def after_header(text: str, header: str, markup: Markup) -> str:
     return rest if found else text.removeprefix(markup.common_start(text, header))
 
 
-def _end_before_answer(between: str, before_plain: str, before_call: str, markup: Markup) -> str:
+def _end_before_answer(
+    start: str, between: str, before_plain: str, before_call: str, markup: Markup
+) -> str:
     """`between` ends the reasoning, and may also open the content. Return the first part."""
     if not markup.markers(between):
+        if (end := without_end(between, before_plain)) and end.strip():
+            return end
         shared = markup.common_start(between, before_call)
+        # The markers that open the content and a call may begin as the reasoning's opener does.
+        if shared != between and (bracket := re.search(r"([^\w\s]+)\w+\W*\Z", start)):
+            shared = shared.removesuffix(bracket[1])
         return shared if shared.strip() else between
     opens_nothing = not before_plain.strip() and without_start(before_call, between) is not None
     return between if opens_nothing else markup.tags(between)[0]

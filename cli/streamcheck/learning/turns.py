@@ -103,7 +103,12 @@ def find_turn_end(prober: Prober, markup: Markup, eos_token: str) -> TurnEnd:
     user_start = markup.common_end(before, plain_between)
     if stops and (rest := user_start.rpartition(stops[-1])[2]).strip():
         user_start = rest
-    return TurnEnd(content_end, tuple(stops), is_in_last_turn, user_start.lstrip())
+    return TurnEnd(
+        content_end if content_end.strip() else "",
+        tuple(stops),
+        is_in_last_turn,
+        user_start.lstrip(),
+    )
 
 
 def token_before_result(prober: Prober, markup: Markup) -> str | None:

@@ -1,6 +1,6 @@
 """The request body, read leniently: a field of the wrong type counts as absent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -117,6 +117,14 @@ class Request(Struct, frozen=True):
         return isinstance(given, dict) and bool(wanted) and wanted.items() <= given.items()
 
     @property
+    def instructions(self) -> str:
+        """All that the model was told: every message but its own, the tools, and any prompt."""
+        messages = [each for each in self.items("messages") if isinstance(each, dict)]
+        told = [each.get("content") for each in messages if each.get("role") != "assistant"]
+        told += map(self.body.get, ("tools", "prompt", "documents", "response_format"))
+        return "\n".join(_strings_in(told))
+
+    @property
     def prefill(self) -> str:
         """The start of the answer, if the last message is the assistant's own."""
         match self.items("messages")[-1:]:
@@ -138,6 +146,14 @@ class Request(Struct, frozen=True):
             case [{"content": content, **rest}] if keeps_role or rest.get("role") != "user":
                 return _message_text(content)
         return ""
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
 
 
 def _message_text(content: object) -> str:

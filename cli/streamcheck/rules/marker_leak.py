@@ -169,7 +169,7 @@ def _heads_at_end(
         return  # The reply broke off here, perhaps in the middle of a marker.
     text = sent.text.rstrip()
     for marker, is_expected in markers.items():
-        heads = (marker[:n] for n in range(len(marker) - 1, 1, -1))
+        heads = (marker[:n] for n in range(len(marker) - 1, 1, -1) if marker[0] in "<[")
         if head := next(filter(text.endswith, heads), None):
             yield from _partial_marker(
                 evidence, channel, len(text) - len(head), head, marker, is_expected

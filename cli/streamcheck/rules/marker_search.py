@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from streamcheck.model.finding import Channel
 from streamcheck.rules.evidence import Evidence
+from streamcheck.rules.unasked_tags import is_mentioned
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.reference.markdown_code import matches_outside_code
-from streamcheck_parsers.tags import pattern_for_any
+from streamcheck_parsers.tags import is_only_words, pattern_for_any
 
 MarkerUse = Literal["reasoning", "calls", "turn"]
 """What a marker delimits: the reasoning, a tool call, or a whole turn of the conversation."""
@@ -18,7 +19,7 @@ MarkerUse = Literal["reasoning", "calls", "turn"]
 _BEFORE_WORD = frozenset(" \"'“‘([*_")
 _AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
 _MARKERS_OF_UNKNOWN_FAMILIES = (
-    r"<[|｜][\w▁]{2,40}[|｜]>|<(?:start|end)_(?:of_turn|function_call)>"
+    r"<[|｜]/?[\w▁:]{2,40}[|｜]>|<(?:start|end)_(?:of_turn|function_call)>"
     r"|</?\w{2,12}:(?:think|tool_call)>|◁/?think▷|<pad>|<asr_text>|<unused\d+>"
     r"|</?(?:TOOLCALL|tool_calls|tool_response|\w{2,12}_tool_call)>"
 )
@@ -78,7 +79,7 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
     """Yield each whole marker in the reasoning and the content.
 
     Left out are markers in Markdown code, calls that the reasoning only drafts, and tags such as
-    `</function>` that could be ordinary text.
+    `</function>` that could be ordinary text or that the prompt asks for.
     """
     output, config, request = evidence.output, evidence.config, evidence.request
     is_parsed: dict[MarkerUse | None, bool] = {
@@ -89,6 +90,8 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
     # A call in the reasoning was only a draft if anything came after it, or still could have.
     calls_are_drafts = bool(output.content.strip() or output.calls) or evidence.is_incomplete
     ambiguous = config.family.ambiguous_markers if config.family else ()
+    ambiguous = tuple(marker for marker in ambiguous if not is_only_words(marker))
+    is_asked_for = cache(lambda marker: is_mentioned(marker, request))
     own_markers = evidence.tokenizer_special_tokens.union(ambiguous)
     pattern = any_markup_pattern(evidence.families, own_markers)
     identify = cache(lambda marker: _identify(evidence, marker))
@@ -98,6 +101,8 @@ def find_markers(evidence: Evidence) -> Iterator[MarkerMatch]:
         for found in matches_outside_code(pattern, text, truncated=evidence.is_incomplete):
             at, marker = found.start(), found[0]
             family, use = identify(marker)
+            if (use is None or marker in ambiguous) and is_asked_for(marker):
+                continue
             is_own = bool(family) and family is config.family and marker in config.markers
             if family and use == "calls" and not family.has_marker_token_in(marker):
                 prefixes = (each.start_without_section.prefix for each in family.calls)

@@ -1,18 +1,15 @@
 """The rule for a server that has no parser for the model's markup."""
 
-import re
-
 from streamcheck.detect.markup import call_format_in
+from streamcheck.detect.unknown_markup import is_about_reasoning, sure_unknown_markers
 from streamcheck.diff.expected import Label
 from streamcheck.model.finding import Channel
 from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.marker_search import MarkerUse, find_markers, use_of
 from streamcheck.rules.rule import Results, Rule
-from streamcheck.wire.requests import dicts_in
+from streamcheck.rules.unasked_tags import is_mentioned, unasked_frame
 from streamcheck_parsers.family import Family
-
-_STARTS_WITH_REASONING_TAG = re.compile(r"\s*<(?P<name>reasoning|thought)>")
 
 
 def check(evidence: Evidence) -> Results:
@@ -32,7 +29,7 @@ def check(evidence: Evidence) -> Results:
             if found.family and found.use != "turn" and not (found.has_parser or found.in_sentence):
                 first.setdefault(found.use, (found.channel, found.at, found.marker, found.family))
     if not first:
-        yield from _reasoning_in_plain_tags(evidence)
+        yield from _unknown_markup(evidence)
     for use, (channel, at, marker, owner) in first.items():
         what = "the reasoning" if use == "reasoning" else "a call"
         advice = _advice(evidence, owner, use, channels[channel].text)
@@ -47,20 +44,27 @@ def check(evidence: Evidence) -> Results:
         yield RULE.warning(diff.steps.chunk_with_text_at(skipped.start), text, channel="content")
 
 
-def _reasoning_in_plain_tags(evidence: Evidence) -> Results:
-    """Some hosts, such as Amazon Bedrock, wrap the reasoning in tags of their own."""
-    content = evidence.output.channels["content"]
-    if evidence.output.reasoning or not (found := _STARTS_WITH_REASONING_TAG.match(content.text)):
-        return
-    # A prompt can ask for such tags. Only the assistant's earlier replies prove nothing.
-    turns = dicts_in(evidence.request.items("messages"))
-    asked = [turn.get("content") for turn in turns if turn.get("role") != "assistant"]
-    if not re.search(rf"</?{found['name']}>|\b{found['name']}\W+(xml )?tag", repr(asked), re.I):
-        text = (
-            f"the reasoning is in the content, in <{found['name']}> tags that the prompt does not "
-            "ask for: the client has to remove them"
-        )
-        yield RULE.warning(content.chunk_at(found.start("name")), text, channel="content")
+def _unknown_markup(evidence: Evidence) -> Results:
+    """Some hosts, such as Amazon Bedrock, wrap the reasoning in tags that are in no family."""
+    content, request = evidence.output.channels["content"], evidence.request
+    is_prefilled = bool(request.prefill)  # The reply may then continue the client's own markup.
+    frame = unasked_frame(content.text, request, is_incomplete=evidence.is_incomplete)
+    own = evidence.config.family.all_markup if evidence.config.family else ()
+    is_known = frame and (frame.tag in evidence.families.unambiguous_markup or frame.tag in own)
+    if frame and not (is_known or is_prefilled):
+        what = "the reasoning is in the content, in"
+        if not is_about_reasoning(frame.name):
+            what = "the content is framed by"
+        text = f"{what} $tag tags that the prompt does not ask for: the client has to remove them"
+        description = message(text, tag=frame.tag)
+        yield RULE.warning(content.chunk_at(frame.at + 1), description, channel="content")
+    # With no diff, `marker-leak` searches the text for these. It also reports special tokens.
+    for marker in sure_unknown_markers(content.text, evidence.families) if evidence.diff else ():
+        if marker not in evidence.special_tokens and not is_mentioned(marker, request):
+            text = "$marker is in the content: it looks like a marker, but of no known family"
+            chunk = content.chunk_at(content.text.index(marker))
+            yield RULE.warning(chunk, message(text, marker=marker), channel="content")
+            break
 
 
 def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str) -> str:
@@ -83,8 +87,12 @@ RULE = Rule(
     """\
 It is a warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of
 the answer. The message names the flag of `vllm serve` that is missing. If the markers are special
-tokens, the server drops them, and only the text between them is left. Content that starts with
-`<reasoning>` or `<thought>` counts too, unless the prompt asks for those tags.
+tokens, the server drops them, and only the text between them is left.
+
+Markup of no known family counts too: a tag that frames the content, such as `<reasoning>` or
+`<answer>`, or a marker that is shaped like a special token. It does not count if a system or user
+message, a tool result or a tool's definition mentions it, or if it is HTML, an XML document or
+Markdown code. To have such a format checked in full, pass its chat template to `--family`.
 
 If the server does have that parser, say so with `--server-parser`. The same markup is then reported
 as a `marker-leak` error.""",

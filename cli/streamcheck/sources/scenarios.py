@@ -10,7 +10,7 @@ from streamcheck.sources.raw import tokenize_reply
 from streamcheck.tokens.rewrite import missing_stop_token
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.formats import CallFormat
+from streamcheck_parsers.formats import CallFormat, Tagged
 from streamcheck_parsers.names import suggest
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.writing import Call, write_calls, write_prompt, write_reply
@@ -62,7 +62,7 @@ def _scenarios(family: Family, call_format: CallFormat | None) -> dict[str, Scen
     tide = Call("get_tide", {"port": "Brest"})
     call, around = reply("", tide), reply("Checking now.", tide)
     found["call"] = call
-    if not call.text.endswith(family.stop_tokens):  # Otherwise the reply ends with its first call.
+    if not (call_format.is_single or call.text.endswith(family.stop_tokens)):
         found["parallel-calls"] = reply("", tide, Call("get_tide", {"port": "Vigo"}))
     if thought and not family.frames and not call_format.allows_bare_calls:
         start = call.text[: call.text.index(thought) + len(thought)]
@@ -71,14 +71,16 @@ def _scenarios(family: Family, call_format: CallFormat | None) -> dict[str, Scen
         found["call-in-reasoning"] = call._replace(text=start + markup)
     needs_answer_start = call_format.allows_bare_calls and not call_format.section_start
     if family.frames or not call_format.section_end:
-        if family.frames or not needs_answer_start:  # Otherwise the call would be read as text.
+        if family.answer_layout.text_and_calls and (family.frames or not needs_answer_start):
             found["text-before-call"] = around
     else:
         after = "\nOne moment."
         found["text-around-call"] = around._replace(
             text=around.text + after, content=around.content + after
         )
-    place = {"at": [1, {"b": None}]}
+    place: dict[str, object] = {"at": [1, {"b": None}]}
+    if isinstance(call_format.syntax, Tagged) and call_format.syntax.list_item_key:
+        place = {"at": {"pier": "north"}}  # Nested tags have no types unless the schema gives them.
     edit = {"code": '    say("hi")\n', "zip": "10115", "line": 7, "save": False}
     found["no-arguments"] = reply("", Call("get_time", {}))
     found["nested-arguments"] = reply("", Call("add_note", {"text": "é 日本 🦀", "place": place}))

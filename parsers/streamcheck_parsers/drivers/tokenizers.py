@@ -66,6 +66,9 @@ def _build_stand_in(tokens: Sequence[Token], extra_markers: Sequence[str]) -> An
     )
     wrap: Any = PreTrainedTokenizerFast
     stand_in = wrap(tokenizer_object=built, clean_up_tokenization_spaces=False)
+    # Hunyuan's parsers look in the tokenizer's config for the suffix that all its markers have.
+    if suffixed := next((token for token in added if token.startswith("</think:")), None):
+        stand_in.init_kwargs["token_suffix"] = suffixed.removeprefix("</think").removesuffix(">")
     # The Rust tokenizer is slow to return its vocabulary, and every new parser asks for it.
     stand_in.get_vocab = lambda: vocabulary
     return stand_in

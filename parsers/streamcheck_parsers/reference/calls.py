@@ -28,10 +28,39 @@ class CallReader(Protocol):
         """
 
 
+class _NameLastReader:
+    """Reads the arguments, and then the name. With no name yet, there is no schema for them."""
+
+    def __init__(self, call_format: CallFormat) -> None:
+        self.name: str | None = None
+        self.status = ReadStatus.IN_PROGRESS
+        self._name_tag, syntax = call_format.last_name_tag, call_format.syntax
+        self._arguments: CallReader = JsonArgumentsReader("", ())
+        if isinstance(syntax, Pythonic):
+            self._arguments = PythonicReader("", syntax, None)
+
+    def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
+        if self._arguments.status is ReadStatus.IN_PROGRESS:
+            at = self._arguments.scan(text, at, pieces)
+        if self._arguments.status is not ReadStatus.COMPLETE:
+            self.status = self._arguments.status
+            return at
+        start = len(text) - len(text[at:].lstrip())
+        if found := self._name_tag.pattern.match(text, start):
+            self.name, self.status = found["name"], ReadStatus.COMPLETE
+            pieces.append(Piece(PieceKind.CALL_SYNTAX, text[at : found.end()]))
+            return found.end()
+        if not self._name_tag.partial_pattern.match(text, start):
+            self.status = ReadStatus.MALFORMED
+        return at
+
+
 def reader_for(
     grammar: Grammar, call_format: CallFormat, header: re.Match[str], *, is_bare: bool
 ) -> CallReader:
     """Return a reader for the call that starts with `header`, the match of its start tag."""
+    if call_format.name_is_last:
+        return _NameLastReader(call_format)
     name = header.groupdict().get("name") or grammar.named_tool or ""
     match call_format.syntax:
         case JsonWithName() as syntax:

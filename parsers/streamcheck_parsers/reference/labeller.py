@@ -85,7 +85,13 @@ class Labeller:
         self._finished, self._truncated = True, truncated
         pieces = self.feed("")
         while self._call_reader:  # Ending a draft can put text back, with another call in it.
-            self._call_pieces.append(Piece(PieceKind.CALL_SYNTAX, self._consume(len(self._text))))
+            reader, rest = self._call_reader, self._consume(len(self._text))
+            if isinstance(reader, TaggedReader):
+                reader.end_reply(truncated=truncated)
+            if not (
+                isinstance(reader, TaggedReader) and reader.close_at_end(rest, self._call_pieces)
+            ):
+                self._call_pieces.append(Piece(PieceKind.CALL_SYNTAX, rest))
             self._end_call(truncated=True)
             pieces += self.feed("")
         return pieces + self._buffer.finish(parses_calls=bool(self._grammar.calls))

@@ -40,7 +40,7 @@ def _argument_tags(call_format: CallFormat, syntax: Tagged) -> tuple[_ArgumentTa
     """Return the tags of each template. One start tag can begin another, so long ones are first."""
     halves = [template.split("{value}") for template in syntax.templates]
     starts = [f"{syntax.separator} {opening}" for opening, _ in halves]
-    following = [*map(Tag, starts), *call_format.end_tags]
+    following = [*map(Tag, starts), *call_format.argument_end_tags]
     all_tags = []
     for opening, closing in sorted(halves, key=lambda half: -len(half[0])):
         end_tag = Tag(closing, followed_by=[tag.template for tag in following])
@@ -49,6 +49,9 @@ def _argument_tags(call_format: CallFormat, syntax: Tagged) -> tuple[_ArgumentTa
         prefixes = tuple(
             pad + tag.prefix for pad in (trailing, "") for tag in (end_tag, *following)
         )
+        # If no markup precedes a key, the whitespace before it is all that can end a value.
+        if not Tag(opening).prefix:
+            prefixes += (opening.removesuffix(opening.lstrip()),)
         pattern = pattern_for_any(prefixes, partial=True)
         all_tags.append(_ArgumentTags(Tag(opening), end_tag, leading, trailing, pattern))
     return tuple(all_tags)
@@ -105,13 +108,30 @@ class TaggedReader:
             self.status = self._json_reader.status
         return at
 
+    def close_at_end(self, rest: str, pieces: list[Piece]) -> bool:
+        """If the format has no end tags, the reply's end closes the call. Say whether it has.
+
+        `rest` is the text that was still waiting for more.
+        """
+        if self._call_format.end_tags or self._is_truncated or self._json_reader:
+            return False
+        json_text = ""
+        if tags := self._open_tags:
+            value = rest.rstrip().removesuffix(fill_template(tags.end_tag.template, key=self._key))
+            value = value.removesuffix(tags.trailing_padding)
+            json_text = self._writer.add_to_value(json_escape(value)) + self._writer.end_value()
+        pieces.append(Piece(PieceKind.ARGUMENTS, rest, json_text + self._writer.close()))
+        pieces.append(Piece(PieceKind.ARGUMENTS_COMPLETE, ""))
+        self.status = ReadStatus.COMPLETE
+        return True
+
     # Each `_scan_` method returns the offset that it reached, or None if it needs more text.
 
     def _scan_between_arguments(self, text: str, at: int, pieces: list[Piece]) -> int | None:
         if (space := _SPACE.match(text, at)) and space[0]:
             pieces.append(Piece(PieceKind.CALL_SYNTAX, space[0]))
             return space.end()
-        end_tags = self._call_format.end_tags
+        end_tags = self._call_format.argument_end_tags
         if any(tag.pattern.match(text, at) for tag in end_tags):
             pieces += [
                 Piece(PieceKind.ARGUMENTS, "", self._writer.close()),

@@ -30,6 +30,8 @@ def _markup_pattern(families: FamilyTable) -> re.Pattern[str]:
     starts = (each.start_without_section.prefix for family in families for each in family.calls)
     sections = (each.section_start for family in families for each in family.calls)
     tags = (tag for tag in (*starts, *sections) if tag.startswith("<") and len(tag) > len("<tag>"))
+    ambiguous = [marker for family in families for marker in family.ambiguous_markers]
+    tags = (tag for tag in tags if not any(marker.startswith(tag) for marker in ambiguous))
     markers = pattern_for_any(tuple(sorted({*families.marker_tokens, *tags})))
     remains = (pattern for family in families for pattern in family.stripped_markup_patterns)
     return re.compile("|".join([markers.pattern, *remains]))
