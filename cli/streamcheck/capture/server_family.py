@@ -26,12 +26,12 @@ def learn_from_server(
     `model_files` is the folder or the Hub name of the model, if its tokenizer could be loaded here.
     """
     name, learned = model_name(model.root or model.name), None
-    if server.profile is LLAMA_CPP:
+    if server.profile == LLAMA_CPP:
         learned = _from_props(server, name)
     if not learned and model_files and (template := template_of_model(model_files)):
         learned = try_learning(template, name)
     # A server may have been given another template than its model's, to make calls possible.
-    if server.profile is VLLM and not (learned and learned.family.calls):
+    if server.profile == VLLM and not (learned and learned.family.calls):
         learned = try_learning(ChatTemplate(""), name, _renderer(server, model)) or learned
     family = family_if_new(learned, families)
     return ModelFamily(family, is_given=False) if family else None
