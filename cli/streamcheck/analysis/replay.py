@@ -15,8 +15,10 @@ from streamcheck.analysis.parser_io import (
 from streamcheck.analysis.result import Analysis, Replay
 from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
-from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed
+from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest, WorkerFailed
 from streamcheck.errors import StreamcheckError
+from streamcheck.analysis.diagnoses import Proof
+from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.message import Message, message
 from streamcheck.model.schedule import UNCHANGED, Schedule
@@ -78,7 +80,35 @@ def replay(
             f"{chunks[-1]}"
         )
     divergence = first_divergence([each.result.outputs for each in ran])
-    return replace(analysis, replays=replays, divergence=divergence)
+    proofs = [
+        _proof(analysis, parser, family, replayed)
+        for parser, replayed in zip(parsers, replays, strict=True)
+        if parser.engine and replayed.comparison and analysis.diagnoses
+        if analysis.tokens.origin is not TokenOrigin.DELTAS
+    ]
+    return replace(analysis, replays=replays, divergence=divergence, proofs=proofs)
+
+
+def _proof(
+    analysis: Analysis, parser: ParserUnderTest, family: Family | None, replayed: Replay
+) -> Proof:
+    """If the parser has the server's fault, run it again in the steps that each fix would give."""
+
+    def is_right(each: Replay) -> bool:
+        is_checked = not (each.not_replayed or each.result.unchecked_text_reasons)
+        return is_checked and all(finding.severity == "note" for finding in each.result.findings)
+
+    is_servers_own = replayed.comparison and replayed.comparison.same_deltas
+    fixes = (fix for each in analysis.diagnoses for fix in each.fixes if is_servers_own)
+    cures = [
+        what_if
+        for what_if in {fix.what_if for fix in fixes if fix.what_if}
+        if is_right(_replay_one(_under_what_if(analysis, what_if, family), parser, family, None))
+    ]
+    names = parser.origin.names if isinstance(parser.origin, EngineParsers) else None
+    # A parser that is off would pass too, as it is then expected to send the markup on.
+    parses_all = bool(names and names.reasoning and names.tool)
+    return Proof(parser.name, names and names.tool, is_right(replayed), parses_all, cures)
 
 
 def make_replayable(analysis: Analysis, declared_configs: Sequence[ParserConfig]) -> Replayable:

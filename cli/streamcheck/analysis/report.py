@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from streamcheck.analysis.result import Analysis, Replay
+from streamcheck.model.diagnosis import Diagnosis, Layer
 from streamcheck.model.finding import Severity
 from streamcheck.model.output import Output
 from streamcheck.rules.running import CheckResult
@@ -39,6 +40,22 @@ class FindingReport:
     cause_chunk: int | None
     message: str
     traceback: str | None
+
+
+@dataclass(frozen=True)
+class FixReport:
+    text: str
+    request: dict[str, object]
+    flags: list[str]
+    verified: Literal["live", "replay"] | None
+
+
+@dataclass(frozen=True)
+class DiagnosisReport:
+    layer: Layer
+    summary: str
+    findings: list[int]
+    fixes: list[FixReport]
 
 
 @dataclass(frozen=True)
@@ -88,6 +105,7 @@ class Report:
     """Which of its file's streams this is, counted from 1."""
     not_understood: int
     """How many lines, or responses in an archive, look like evidence and could not be read."""
+    diagnoses: list[DiagnosisReport]
 
 
 def to_report(analysis: Analysis) -> Report:
@@ -111,7 +129,17 @@ def to_report(analysis: Analysis) -> Report:
         token_ids=token_ids,
         stream=analysis.loaded.position.number,
         not_understood=analysis.unread_count,
+        diagnoses=list(map(to_diagnosis_report, analysis.diagnoses)),
     )
+
+
+def to_diagnosis_report(diagnosis: Diagnosis) -> DiagnosisReport:
+    fixes = [
+        FixReport(str(fix.text), dict(fix.request), list(fix.flags), fix.verified)
+        for fix in diagnosis.fixes
+    ]
+    summary = f"{diagnosis.summary}. {diagnosis.cause}"
+    return DiagnosisReport(diagnosis.layer, summary, list(diagnosis.findings), fixes)
 
 
 def to_choice(output: Output) -> Choice:

@@ -1,6 +1,7 @@
 """The result of checking one input, and of replaying parsers on it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -8,6 +9,7 @@ from msgspec import Struct, field
 from streamcheck.detect.family import DetectedFamily
 from streamcheck.diff.outputs import Comparison, Position
 from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.finding import Finding
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.message import Message
@@ -25,6 +27,7 @@ from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
 
 if TYPE_CHECKING:
+    from streamcheck.analysis.diagnoses import Proof
     from streamcheck.detect.well_formed import Reading
 
 
@@ -54,7 +57,7 @@ class Replay(Struct, frozen=True):
         return [finding for finding in self.result.findings if finding.rule != desync.RULE.name]
 
 
-class Analysis(Struct, frozen=True):
+class Analysis(Struct, frozen=True, dict=True):
     loaded: LoadedInput
     families: FamilyTable
     detected: DetectedFamily
@@ -79,6 +82,18 @@ class Analysis(Struct, frozen=True):
     """The engine that the input came from, if that is known."""
     reading: "Reading | None" = None
     """For plain output that `check` has judged, what the reference parser made of it."""
+    proofs: "Sequence[Proof]" = ()
+    """What the replays have shown about the fixes for the server's fault."""
+
+    @cached_property
+    def diagnoses(self) -> Sequence[Diagnosis]:
+        """The causes of `result`'s findings, the most severe first."""
+        if not any(each.severity != "note" or each.cause for each in self.result.findings):
+            return []
+        from streamcheck.analysis.diagnoses import diagnoses_of
+
+        are_given = self.config_inferred_from is None
+        return diagnoses_of(self.loaded, self.result, self.proofs, parsers_are_given=are_given)
 
     def step_model(self, parser: ParserUnderTest | None = None) -> StepModel:
         """Return the step model under which a parser is replayed or swept.

@@ -52,19 +52,30 @@ _OLLAMA = {
 """Ollama has one parser for both, so this goes by the format of the calls."""
 
 
-def parser_options(reasoning: ReasoningFormat | None, calls: CallFormat | None) -> dict[str, str]:
-    """Return, for each server that is known to read these formats, how to turn its parsers on."""
+def parser_flags(
+    reasoning: ReasoningFormat | None, calls: CallFormat | None
+) -> dict[str, list[str]]:
+    """Return the flags that turn these formats' parsers on, for vLLM and SGLang if they have any."""
     reasoning_name, call_name = (each.names[0] if each else "" for each in (reasoning, calls))
-    vllm = [f"--reasoning-parser {reasoning_name}"] if reasoning_name else []
-    vllm += [f"--enable-auto-tool-choice --tool-call-parser {call_name}"] if call_name else []
+    vllm = ["--reasoning-parser", reasoning_name] if reasoning_name else []
+    vllm += ["--enable-auto-tool-choice", "--tool-call-parser", call_name] if call_name else []
     sglang = {
         "--reasoning-parser": _SGLANG_REASONING.get(reasoning_name),
         "--tool-call-parser": _SGLANG_CALLS.get(call_name),
     }
-    options = {
-        "vLLM": " ".join(vllm),
-        "SGLang": " ".join(f"{flag} {name}" for flag, name in sglang.items() if name),
-        "llama.cpp": "--jinja, with the model's own chat template",
-        "Ollama": f"PARSER {_OLLAMA[call_name]}" if call_name in _OLLAMA else "",
+    flags = {
+        "vLLM": vllm,
+        "SGLang": [word for flag, name in sglang.items() if name for word in (flag, name)],
     }
-    return {server: text for server, text in options.items() if text}
+    return {server: words for server, words in flags.items() if words}
+
+
+def ollama_parser(calls: CallFormat | None) -> str | None:
+    return _OLLAMA.get(calls.names[0]) if calls else None
+
+
+def parser_options(reasoning: ReasoningFormat | None, calls: CallFormat | None) -> dict[str, str]:
+    """Return, for each server that is known to read these formats, how to turn its parsers on."""
+    options = {server: " ".join(words) for server, words in parser_flags(reasoning, calls).items()}
+    options["llama.cpp"] = "--jinja, with the model's own chat template"
+    return options | ({"Ollama": f"PARSER {name}"} if (name := ollama_parser(calls)) else {})

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message
 
 Channel = Literal["reasoning", "content"]
@@ -34,6 +35,10 @@ class Finding(Struct, frozen=True, gc=False):
     cause_chunk: int | None = None
     """The chunk of the desync that probably caused it."""
     traceback: str | None = None
+    cause: Cause | None = None
+    """Why it came about, if that is not the usual cause of its rule's findings."""
+    family: str | None = None
+    """The name of the family whose markup it is about, if that may not be the reply's."""
 
     @property
     def message(self) -> str:

@@ -20,7 +20,7 @@ from streamcheck.reporting.redaction import Masker, redact_analysis, redact_laye
 from streamcheck.views.console import Terminal
 from streamcheck.views.facts import server_version
 from streamcheck.views.layers import Layers, layers_of
-from streamcheck.views.pages import LEGEND, show_check, show_replay_verdicts
+from streamcheck.views.pages import LEGEND, show_details, show_replay_verdicts
 from streamcheck.views.table import Table
 
 _WIDTH = 110
@@ -102,7 +102,7 @@ def _recording_console() -> Terminal:
 
 def _findings_section(analysis: Analysis) -> Section:
     out = _recording_console()
-    show_check(out, analysis)
+    show_details(out, analysis)
     show_replay_verdicts(out, analysis)
     return Section("Findings", out)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
@@ -30,10 +31,10 @@ def check(evidence: Evidence) -> Results:
         yield RULE.skipped("the finish reason is not shown: paste the whole reply")
     elif stream.sent_done:
         text = "[DONE] comes with no finish reason: the server gave up, or a chunk was left out"
-        yield RULE.warning(last, text)
+        yield RULE.warning(last, text, cause=Cause.INCOMPLETE_COPY)
     else:
         text = "there is no finish reason: the stream broke off, or this is an excerpt"
-        yield RULE.warning(last, text)
+        yield RULE.warning(last, text, cause=Cause.INCOMPLETE_COPY)
 
 
 def _failed_finish(output: Output) -> Message:
@@ -49,18 +50,20 @@ def _recorded_ending(ending: Ending | None, last: int) -> Finding:
     """A recording says who ended the stream."""
     if not ending:
         text = "there is no finish reason: the capture was killed, or is still running"
-        return RULE.warning(last, text)
+        return RULE.warning(last, text, cause=Cause.INCOMPLETE_COPY)
     by, detail = ending
     if by == "client":
         return RULE.note(last, message("the client ended the stream: $detail", 120, detail=detail))
     if by == "network":
-        return RULE.error(last, message("the stream broke off: $detail", 120, detail=detail))
+        broke_off = message("the stream broke off: $detail", 120, detail=detail)
+        return RULE.error(last, broke_off, cause=Cause.BROKE_OFF)
     if detail:
         return RULE.error(last, message("the engine failed: $detail", 300, detail=detail))
     return RULE.error(
         last,
         "the server ended the stream without a finish reason: look in its log, and at the "
         "time-outs of any proxy in front of it",
+        cause=Cause.BROKE_OFF,
     )
 
 
@@ -69,14 +72,14 @@ def _bad_events(stream: Stream) -> Iterator[Finding]:
         if chunk.error is not None:
             what = "the request failed" if stream.form == "error" else "the server sent an error"
             sent = message(f"{what}: $error", 300, error=chunk.error or "(empty)")
-            yield RULE.error(chunk.number, sent)
+            yield RULE.error(chunk.number, sent, cause=Cause.SERVER_ERROR)
         elif chunk.unreadable:
             text = message("a client cannot read this event: $why", 120, why=chunk.unreadable)
             if stream.is_recording:
-                yield RULE.error(chunk.number, text)
+                yield RULE.error(chunk.number, text, cause=Cause.WIRE)
             else:
                 doubt = "; it may have been truncated when it was saved"
-                yield RULE.warning(chunk.number, text.followed_by(doubt))
+                yield RULE.warning(chunk.number, text.followed_by(doubt), cause=Cause.INCOMPLETE_COPY)
 
 
 RULE = Rule(
@@ -94,5 +97,7 @@ Anthropic's `server_timeout` and DeepSeek's `insufficient_system_resource`.
 It is a warning when it is not known who ended the stream: a saved stream may be an excerpt, and a
 capture may have been killed. It is a note when the client ended it, with Ctrl-C for example.""",
     check,
+    symptom="the stream broke off",
+    cause=Cause.SERVER_ERROR,
     senders=(Sender.SERVER, Sender.ENGINE),
 )

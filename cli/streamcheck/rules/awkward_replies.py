@@ -1,7 +1,9 @@
 """The `compat` notes on what a reply holds, whatever the dialect that it came in."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.model.message import Message, message
 from streamcheck.model.stream import Stream
@@ -12,8 +14,11 @@ _FEWEST_BUFFERED_WORDS = 8
 _FEWEST_BUFFERED_BYTES = 60
 """A shorter answer than these three limits may well come in one chunk."""
 
-Note = tuple[int, Message]
-"""A chunk's number, and what there is to say about it."""
+
+class Note(NamedTuple):
+    chunk: int
+    text: Message
+    cause: Cause | None = None
 
 
 def awkward_replies(evidence: Evidence, stream: Stream) -> Iterator[Note]:
@@ -34,7 +39,7 @@ def _whitespace_before_call(evidence: Evidence) -> Iterator[Note]:
             'the content before the call is only "$text": some agents take any content for the '
             "final answer, or send it back as a blank text block that the next server refuses"
         )
-        yield content.chunks[0], message(text, text=before)
+        yield Note(content.chunks[0], message(text, text=before))
 
 
 def _buffered_answer(evidence: Evidence) -> Iterator[Note]:
@@ -54,7 +59,7 @@ def _buffered_answer(evidence: Evidence) -> Iterator[Note]:
             "the whole answer came in this one chunk: a parser or a gateway buffered it, so a "
             "client shows nothing until then, and may time out"
         )
-        yield chunk, Message(text)
+        yield Note(chunk, Message(text))
 
 
 def _steps_in_answer(evidence: Evidence) -> int:
@@ -78,4 +83,4 @@ def _limit_spent_on_reasoning(evidence: Evidence, stream: Stream) -> Iterator[No
             "the reasoning used up the token limit, so there is no answer: raise the limit, or "
             "ask for less reasoning"
         )
-        yield output.last_chunk, Message(text)
+        yield Note(output.last_chunk, Message(text), Cause.TOKEN_LIMIT)

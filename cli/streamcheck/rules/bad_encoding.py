@@ -2,6 +2,7 @@
 
 import re
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import message
 from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import count
@@ -94,4 +95,6 @@ may have generated it. It is not reported where the token limit fell inside a ch
 If the tokens are not known, these are warnings too: `Ġ` or `▁` in place of a space, `<0xF0>` in
 place of a byte, and text such as `Ã©`.""",
     check,
+    symptom="characters are garbled",
+    cause=Cause.DECODING,
 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.rules.evidence import Evidence, Sender
@@ -110,6 +111,8 @@ item that was streamed. Clients run the streamed call, but take their history fr
 Some clients cope with a missing index, a name that is sent again, and a name or ID that follows the
 arguments, so those are warnings. Ollama's native API and the older `function_call` need no ID.""",
     check,
+    symptom="a tool call has a wrong index, ID or name",
+    cause=Cause.WIRE,
     senders=(Sender.SERVER, Sender.PARSER),
     is_about_calls=True,
 )

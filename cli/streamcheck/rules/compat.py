@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
@@ -19,8 +20,8 @@ def check(evidence: Evidence) -> Results:
         return
     if stream.dialect == "chat" and output.calls:
         yield from merge_repeats(_awkward_calls(stream, output))
-    for chunk, text in awkward_replies(evidence, stream):
-        yield RULE.note(chunk, text)
+    for note in awkward_replies(evidence, stream):
+        yield RULE.note(*note)
     is_whole = output.finished and not stream.is_excerpt and evidence.is_first_choice
     if is_whole and stream.form == "chunks" and stream.dialect in ("chat", "completions"):
         yield from _awkward_framing(stream)

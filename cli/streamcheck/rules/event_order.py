@@ -1,5 +1,6 @@
 """The rule for the order of events in the Responses and Messages dialects."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
@@ -44,6 +45,8 @@ A block may stay open if the token limit or a refusal ended it. In a saved strea
 or last event is a warning, since the stream may be an excerpt. Overlapping blocks and a missing or
 repeated `output_index` are `compat` notes.""",
     check,
+    symptom="the events are in an order that clients cannot follow",
+    cause=Cause.WIRE,
     senders=(Sender.SERVER,),
     needs_whole_stream=True,
 )

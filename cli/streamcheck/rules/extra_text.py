@@ -94,5 +94,6 @@ drafted. Added whitespace next to a marker is not reported.
 If the tokens are not known, it is a warning when a delta repeats all the text before it, or when
 the content repeats all the reasoning.""",
     check,
+    symptom="the reply has text twice, or text that was not generated",
     needs_whole_stream=True,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message, message
 from streamcheck.model.stream import ChunkChoice
 from streamcheck.model.wording import count
@@ -53,7 +54,7 @@ def check(evidence: Evidence) -> Results:
     elif reason == "tool_calls" and not output.calls:
         if not (evidence.is_excerpt or evidence.has_other_output):
             problem = "no call was sent: the tool parser saw one start, and dropped it"
-            yield RULE.error(chunk, but(problem))
+            yield RULE.error(chunk, but(problem), cause=Cause.PARSER)
     elif reason == "stop" and output.calls and not _may_stop_after_call(evidence):
         problem = (
             f'a call was sent: a client that waits for "{names["tool_calls"]}" will not run it'
@@ -118,6 +119,8 @@ the usage reaches the limit.
 A provider's own word, such as `eos` or `MAX_TOKENS`, is read as the standard one. A word that is
 not known gets a note, and so does a reply that vLLM's repetition detection ended.""",
     check,
+    symptom="the finish reason is wrong",
+    cause=Cause.WIRE,
     sweep_place="the finish",
     is_about_parser=False,
 )

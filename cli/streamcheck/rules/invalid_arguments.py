@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object
 from streamcheck.model.message import Message, message
@@ -39,16 +40,17 @@ def check(evidence: Evidence) -> Results:
             empty = message("$name has no arguments, not even {}", name=name)
             yield RULE.finding("error" if were_lost and not doubt else "warning", call.chunk, empty)
             continue
-        remark = _other_cause(evidence, arguments, generated)
+        cause, remark = _cause(evidence, arguments, generated)
         text = f"the arguments of $name $problem: $arguments{remark}"
-        cause = None
+        cause_chunk = None
         if diff and generated and generated.well_formed:
-            cause = diff.cause_chunk(generated.end - 1, generated.end)
+            cause_chunk = diff.cause_chunk(generated.end - 1, generated.end)
         finding = RULE.finding(
             "warning" if doubt else "error",
             call.arguments.chunk_at(min(problem.offset, len(arguments) - 1)),
             message(text, name=name, problem=problem.words, arguments=arguments),
-            cause_chunk=cause,
+            cause_chunk=cause_chunk,
+            cause=cause,
         )
         yield finding.with_remark(f"but {doubt}") if doubt else finding
 
@@ -99,20 +101,20 @@ def _has_arguments(evidence: Evidence, generated: GeneratedCall) -> bool:
     return bool(_EMPTY_OBJECT.search(_as_written(evidence, generated)))
 
 
-def _other_cause(evidence: Evidence, sent: str, generated: GeneratedCall | None) -> str:
-    """Return a remark if something other than the parser broke the arguments."""
+def _cause(evidence: Evidence, sent: str, generated: GeneratedCall | None) -> tuple[Cause, str]:
+    """Say what broke the arguments, with a remark for the message if it was not the parser."""
     if generated and generated.well_formed:
-        return ""
+        return Cause.PARSER, ""
     if generated and not generated.complete and evidence.steps and evidence.steps.stop:
-        return " (a stop string truncated them)"
+        return Cause.STOP_STRING, " (a stop string truncated them)"
     if evidence.output.finish_reason == "content_filter":
-        return " (a refusal or a filter ended the reply)"
+        return Cause.FILTER, " (a refusal or a filter ended the reply)"
     if not (generated and evidence.has_exact_tokens):
-        return ""
+        return Cause.MODEL_OR_PARSER, ""
     sent = sent.strip()
     if sent == generated.arguments.strip() and sent in _as_written(evidence, generated):
-        return " (the model generated them that way)"
-    return " (the call in the tokens is malformed too, but this is not its text)"
+        return Cause.MODEL, " (the model generated them that way)"
+    return Cause.MODEL, " (the call in the tokens is malformed too, but this is not its text)"
 
 
 def _problem(text: str) -> JsonProblem | None:
@@ -138,5 +140,6 @@ an error. Incomplete ones are a warning if their block closed, if another call f
 input is in a form that has no finish reason. Any fault is only a warning in an excerpt that has a
 gap, or lacks the call's start.""",
     check,
+    symptom="a tool call's arguments are not valid JSON",
     is_about_calls=True,
 )

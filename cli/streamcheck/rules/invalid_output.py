@@ -1,5 +1,6 @@
 """The rule for content that is not the JSON which the request asked for."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.arguments import json_object
 from streamcheck.model.json_output import JsonOutput
 from streamcheck.model.message import Message, message
@@ -87,6 +88,8 @@ A request asks for JSON with `response_format`, Responses' `text.format`, Messag
 A refusal, a reply with tool calls and a reply that the token limit truncated need not be JSON. Nor
 need commentary, or the text before a tool that the server runs itself.""",
     check,
+    symptom="the answer is not the JSON that was asked for",
+    cause=Cause.NOT_CONSTRAINED,
     senders=(Sender.SERVER, Sender.PARSER),
     needs_whole_stream=True,
     sweep_place="the content",

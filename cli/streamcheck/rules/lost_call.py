@@ -3,9 +3,11 @@
 import re
 from bisect import bisect_left
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
-from streamcheck.model.message import message
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
 from streamcheck.rules.evidence import NO_REQUEST, Evidence, Sender
 from streamcheck.rules.marker_search import any_markup_pattern
 from streamcheck.rules.rule import Results, Rule
@@ -35,7 +37,7 @@ def check(evidence: Evidence) -> Results:
         yield from _only_a_call(evidence)
     elif request.forces_call and not (evidence.is_incomplete or output.is_refusal):
         text = "the request's tool_choice requires a call, and none arrived"
-        yield RULE.error(output.last_chunk, text)
+        yield RULE.error(output.last_chunk, text, cause=Cause.NOT_CONSTRAINED)
     elif request.allows_calls:
         yield from _call_without_marker(evidence)
 
@@ -54,7 +56,8 @@ def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
         if call.well_formed:
             yield RULE.error(chunk, text, cause_chunk=diff.cause_chunk(call.start, call.end))
         else:
-            yield RULE.warning(chunk, text.followed_by(": the model generated a malformed call"))
+            text = text.followed_by(": the model generated a malformed call")
+            yield RULE.warning(chunk, text, cause=Cause.MODEL)
 
 
 def _renamed_calls(diff: ReplyDiff) -> Results:
@@ -74,7 +77,7 @@ def _only_a_call(evidence: Evidence) -> Results:
             "the content is a call to $name with no marker: unless the prompt asks for this JSON, "
             "the server's tool parser is off or is for another format"
         )
-        yield RULE.warning(content.chunks[0], message(text, name=found["name"]))
+        yield _in_content(content.chunks[0], message(text, name=found["name"]))
 
 
 def _call_without_marker(evidence: Evidence) -> Results:
@@ -101,7 +104,11 @@ def _call_without_marker(evidence: Evidence) -> Results:
             "for another format, or the model left the marker out"
         )
         name = found[found.lastindex or 0]
-        yield RULE.warning(content.chunk_at(found.start()), message(text, name=name))
+        yield _in_content(content.chunk_at(found.start()), message(text, name=name))
+
+
+def _in_content(chunk: int, text: Message) -> Finding:
+    return RULE.warning(chunk, text, channel="content", cause=Cause.CALL_WITHOUT_MARKER)
 
 
 RULE = Rule(
@@ -119,6 +126,7 @@ of the content. A parser may drop a call that the token limit truncated, and und
 
 It is also an error when a parser's error message quotes a call that is well formed.""",
     check,
+    symptom="a tool call did not arrive as a call",
     senders=(Sender.SERVER, Sender.PARSER),
     needs_whole_stream=True,
     is_about_calls=True,

@@ -1,5 +1,6 @@
 """The rule for generated text that never reached the client."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.model.message import message
 from streamcheck.model.output import Output
@@ -32,10 +33,12 @@ def check(evidence: Evidence) -> Results:
         is_whole_span = (start, end) == (span.start, span.end)
         if span.label is not Label.TEXT:
             text = text.followed_by(": the model generated this marker as part of its text")
-            yield RULE.warning(chunk, text, channel=channel, span=(start, end))
+            yield RULE.warning(chunk, text, channel=channel, span=(start, end), cause=Cause.MODEL)
         elif is_whole_span and calls and calls[0].end <= start:
             text = text.followed_by(": the parser drops text that follows a call")
-            yield RULE.error(chunk, text, channel=channel, span=(start, end))
+            yield RULE.error(
+                chunk, text, channel=channel, span=(start, end), cause=Cause.TEXT_AFTER_CALL
+            )
         else:
             cause = diff.cause_chunk(start, end)
             yield RULE.error(chunk, text, channel=channel, span=(start, end), cause_chunk=cause)
@@ -62,7 +65,7 @@ def _compare_with_usage(evidence: Evidence, stream: Stream) -> Results:
     if output.is_empty:
         if used > _TOKENS_IN_EMPTY_REPLY:
             empty = f"the reply is empty, but the usage counts {count(used, 'token')}: {_CAUSE}"
-            yield RULE.warning(output.last_chunk, empty)
+            yield RULE.warning(output.last_chunk, empty, cause=Cause.MODEL_OR_PARSER)
     elif stream.tokenizer and (text := write_output(output, evidence.config, evidence.families)):
         sent = len(stream.tokenizer.encode(text))
         if used > sent * _TOKEN_COUNT_MARGIN + 2 * _TOKENS_IN_EMPTY_REPLY:
@@ -85,7 +88,7 @@ def _empty_choices(stream: Stream) -> Results:
             f"{len(empty):,} of the {len(outputs):,} choices {'is' if len(empty) == 1 else 'are'} "
             f"empty, but the usage counts {count(total, 'token')}: {_CAUSE}"
         )
-        yield RULE.warning(empty[0].last_chunk, text)
+        yield RULE.warning(empty[0].last_chunk, text, cause=Cause.MODEL_OR_PARSER)
 
 
 def _most_tokens_in_deltas(stream: Stream) -> int:
@@ -115,5 +118,6 @@ when one of several choices is empty and the others cannot account for the usage
 server hides is allowed for. With `--tokenizer`, it is also a warning when the reply has far fewer
 tokens than the usage counts.""",
     check,
+    symptom="generated text is missing",
     needs_whole_stream=True,
 )

@@ -1,5 +1,6 @@
 """The rule for text that arrived in the wrong channel."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.arguments import json_object
 from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence
@@ -33,14 +34,14 @@ def _all_sent_as_reasoning(evidence: Evidence) -> Results:
     chunk, text = output.channels["reasoning"].chunks[0], "the whole reply was sent as reasoning"
     if request.turns_thinking_off:
         cause = "the parser missed that thinking is turned off"
-        yield RULE.error(chunk, f"{text}: {cause}", channel="content")
+        yield RULE.error(chunk, f"{text}: {cause}", channel="content", cause=Cause.ALL_AS_REASONING)
     elif request.json_output and json_object(output.reasoning) is not None:
         cause = "the parser waits for the reasoning to close, which response_format rules out"
-        yield RULE.error(chunk, f"{text}: {cause}", channel="content")
+        yield RULE.error(chunk, f"{text}: {cause}", channel="content", cause=Cause.ALL_AS_REASONING)
     else:
         cause = "the parser assumes that every reply starts in the reasoning, or missed its end"
         text = f"{text}, and there is no answer: probably {cause}"
-        yield RULE.warning(chunk, text, channel="content")
+        yield RULE.warning(chunk, text, channel="content", cause=Cause.ALL_AS_REASONING)
 
 
 RULE = Rule(
@@ -55,5 +56,6 @@ If the tokens are not known, the rule fires when a reply finishes with `stop` an
 reasoning. That is an error if the request turned thinking off, or if it asked for JSON and the
 reasoning is that JSON. Otherwise it is a warning.""",
     check,
+    symptom="text is in the wrong channel",
     needs_whole_stream=True,
 )

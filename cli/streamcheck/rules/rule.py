@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 
 from msgspec import Struct
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Channel, Finding, Severity, Skipped
 from streamcheck.model.message import Message
 from streamcheck.rules.evidence import Evidence, Sender
@@ -21,6 +22,8 @@ class _Location(TypedDict, total=False):
     place: str
     cause_chunk: int | None
     traceback: str
+    cause: Cause | None
+    family: str
 
 
 class Rule(Struct, frozen=True):
@@ -29,6 +32,10 @@ class Rule(Struct, frozen=True):
     explanation: str
     """Paragraphs of Markdown that also read well as plain text, for `explain` and the docs."""
     check: Callable[[Evidence], Results]
+    symptom: str = "the reply is damaged"
+    """What the first line of a diagnosis says of its findings."""
+    cause: Cause = Cause.PARSER
+    """The cause of those of its findings that name none."""
     senders: tuple[Sender, ...] = tuple(Sender)
     """Whose output it applies to. A replayed parser has no transport or usage, for example."""
     needs_whole_stream: bool = False
@@ -53,8 +60,9 @@ class Rule(Struct, frozen=True):
     def warning(self, chunk: int, text: Message | str, **location: Unpack[_Location]) -> Finding:
         return self.finding("warning", chunk, text, **location)
 
-    def note(self, chunk: int, text: Message | str) -> Finding:
-        return self.finding("note", chunk, text)
+    def note(self, chunk: int, text: Message | str, cause: Cause | None = None) -> Finding:
+        """A note gets a diagnosis only if it has a cause."""
+        return self.finding("note", chunk, text, cause=cause)
 
     def skipped(self, reason: Message | str) -> Skipped:
         return Skipped(self.name, Message(reason) if isinstance(reason, str) else reason)

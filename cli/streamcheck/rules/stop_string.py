@@ -1,5 +1,6 @@
 """The rule for a stop string that was sent, or that ended the reply before its answer."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.message import message
@@ -26,7 +27,8 @@ def _with_tokens(evidence: Evidence, diff: ReplyDiff) -> Results:
         chunk = evidence.output.channels[channel].chunk_at(sent[0].sent_start)
         text = '"$text" was sent, although the stop string "$stop" had matched'
         leaked = "".join(map(diff.text, sent))
-        yield RULE.error(chunk, message(text, text=leaked, stop=stop.text), channel=channel)
+        description = message(text, text=leaked, stop=stop.text)
+        yield RULE.error(chunk, description, channel=channel, cause=Cause.STOP_NOT_APPLIED)
         return
     if evidence.output.is_empty and not diff.missing_text and not diff.missing_calls:
         yield RULE.warning(evidence.output.last_chunk, message(_LEFT_EMPTY, stop=stop.text))
@@ -47,7 +49,8 @@ def _without_tokens(evidence: Evidence) -> Results:
         if found := [(at, stop) for stop in stops if (at := output.content.find(stop)) >= 0]:
             at, stop = min(found)
             sent = message('the stop string "$stop" was sent as content', stop=stop)
-            yield RULE.error(output.channels["content"].chunk_at(at), sent, channel="content")
+            chunk = output.channels["content"].chunk_at(at)
+            yield RULE.error(chunk, sent, channel="content", cause=Cause.STOP_NOT_APPLIED)
     if matched and output.reasoning:
         yield from _matched_in_reasoning(evidence, matched)
     elif matched and _stopped_empty(evidence):
@@ -96,4 +99,6 @@ answer. vLLM looks for stop strings in all of the generated text, so choose one 
 in the reasoning. It is also a warning when the stop string left the reply wholly empty. That can
 come from markup that the client never sees: "is" matches in the name of gpt-oss's `analysis`.""",
     check,
+    symptom="the stop string was not applied as it should be",
+    cause=Cause.STOP_STRING,
 )

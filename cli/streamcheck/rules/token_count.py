@@ -1,5 +1,6 @@
 """The rule that compares the number of token IDs or logprobs with the usage."""
 
+from streamcheck.model.cause import Cause
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
@@ -82,5 +83,7 @@ Logprobs are counted only if there are no IDs. They are complete if they hold th
 names of its calls included, since the usage may also count markup. Otherwise one fewer than the
 usage is normal, as the stop token often has none, and a larger difference is a warning.""",
     check,
+    symptom="the tokens do not match the usage",
+    cause=Cause.DROPPED_IDS,
     senders=(Sender.SERVER,),
 )

@@ -112,5 +112,6 @@ That is done only if they have the same token IDs or, where there are no IDs, if
 inside a word. For a saved stream, paste the twin into the same file, or put it beside that as
 `NAME.twin.json`.""",
     check,
+    symptom="the stream differs from the non-streamed reply",
     senders=(Sender.SERVER,),
 )

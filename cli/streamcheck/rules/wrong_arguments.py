@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object, parse_arguments
 from streamcheck.model.finding import Finding
@@ -73,7 +74,8 @@ def _compare_values(
     chunk = call.arguments.chunks[-1]
     text = message("in the call to $name, $difference", name=call.name, difference=difference)
     if not generated.has_typed_syntax and _has_own_tags(generated.arguments, evidence):
-        return RULE.warning(chunk, text.followed_by(": a value contains the call's own tags"))
+        text = text.followed_by(": a value contains the call's own tags")
+        return RULE.warning(chunk, text, cause=Cause.MODEL)
     cause = evidence.diff.cause_chunk(generated.start, generated.end)
     return RULE.error(chunk, text, cause_chunk=cause)
 
@@ -145,7 +147,7 @@ def _compare_with_schema(
     if schemas and call.name not in schemas:
         remark = by_model if proof and proof.name == call.name else ""
         text = message(f'the request has no tool "$name"{remark}', name=call.name)
-        yield RULE.warning(call.chunk, text)
+        yield RULE.warning(call.chunk, text, cause=Cause.MODEL if remark else Cause.MODEL_OR_PARSER)
         return
     arguments = call.arguments.text
     violation, not_checked = evidence.schema_checker.check(arguments, schemas.get(call.name))
@@ -155,7 +157,8 @@ def _compare_with_schema(
         same = proof and not _first_difference(json_object(proof.arguments), json_object(arguments))
         problem = f"the call to $name breaks its schema{by_model if same else ''}: $violation"
         text = message(problem, name=call.name, violation=violation)
-        yield RULE.warning(call.arguments.chunks[-1], text)
+        cause = Cause.MODEL if same else Cause.MODEL_OR_PARSER
+        yield RULE.warning(call.arguments.chunks[-1], text, cause=cause)
 
 
 RULE = Rule(
@@ -171,6 +174,7 @@ It is a warning when the arguments break the tool's schema, or when the request 
 since the model may have generated them that way. It is also a warning when the token limit
 truncated the arguments, and what was sent is not the start of what was generated.""",
     check,
+    symptom="a tool call has wrong arguments",
     needs_whole_stream=True,
     is_about_calls=True,
 )

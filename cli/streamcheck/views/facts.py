@@ -1,6 +1,7 @@
 """Phrases that say what an input is, and how each thing about it was found out."""
 
 from streamcheck.analysis.result import Analysis
+from streamcheck.model.cause import Cause
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.stream import Stream
@@ -88,6 +89,8 @@ def server_parsers(analysis: Analysis) -> str:
         return f"{name}, as given"
     if family and not name.startswith(family.name):
         name += f" (family {family.name})"
+    if any(diagnosis.kind == Cause.WRONG_TOOL_PARSER for diagnosis in analysis.diagnoses):
+        return f"the model needs {name}, which the server does not seem to have"
     return f"{name}, inferred from {analysis.config_inferred_from}"
 
 

@@ -1,12 +1,13 @@
 """Prints findings and skipped rules, and counts findings by severity."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rich.text import Text
 
 from streamcheck.model.finding import SEVERITIES, Finding, Skipped
 from streamcheck.model.wording import count, visible
+from streamcheck.rules import desync
 from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal
 
@@ -29,6 +30,15 @@ def show_findings(out: Terminal, findings: Sequence[Finding], *, several_choices
         out.paragraph(message, prefix=prefix)
         for line in (finding.traceback or "").splitlines():
             out.put(Text(f"    {visible(line)}", "dim"))
+
+
+def with_desyncs_folded(findings: Sequence[Finding], explained: Collection[int]) -> list[Finding]:
+    """Leave out the desyncs at these indexes, which a diagnosis names, and make one of the rest."""
+    desyncs = [f for n, f in enumerate(findings) if f.rule == desync.RULE.name and n not in explained]
+    others = [finding for finding in findings if finding.rule != desync.RULE.name]
+    if len(desyncs) > 1:
+        desyncs = [desyncs[0].with_remark(f"and {count(len(desyncs) - 1, 'more desync')}")]
+    return others + desyncs
 
 
 def show_skipped(out: Terminal, skipped: Sequence[Skipped]) -> None:

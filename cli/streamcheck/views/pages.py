@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis, Replay
@@ -12,7 +13,9 @@ from streamcheck.model.wording import visible
 from streamcheck.rules.running import CheckResult
 from streamcheck.views import facts
 from streamcheck.views.console import Terminal
-from streamcheck.views.findings import show_findings, show_skipped, tally
+from streamcheck.views.findings import show_findings, show_skipped, tally, with_desyncs_folded
+from streamcheck.views.diagnoses import show_diagnoses
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.views.layers import layers_of
 from streamcheck.views.table import Table
 from streamcheck.views.trace import show_trace
@@ -27,12 +30,20 @@ def show_check(out: Terminal, analysis: Analysis) -> None:
 
         show_plain_output(out, analysis, _name(analysis))
         return
-    out.paragraph(Text.assemble(_name(analysis), ": ", _verdict(analysis)))
+    out.paragraph(Text.assemble(_name(analysis), ": ", _headline(analysis)))
+    show_diagnoses(out, analysis)
+    show_details(out, analysis)
+
+
+def show_details(out: Terminal, analysis: Analysis) -> None:
+    """Print the findings, the rules that were skipped, and how the input was read."""
     if analysis.stream and analysis.stream.form == "error":  # It has no reply for the other rules.
         show_findings(out, analysis.result.findings, several_choices=False)
         _show_facts(out, {"read": facts.how_it_was_read(analysis)}, width=9)
         return
-    _show_result(out, analysis.result)
+    explained = {n for diagnosis in analysis.diagnoses for n in diagnosis.findings}
+    findings = with_desyncs_folded(analysis.result.findings, explained)
+    _show_result(out, replace(analysis.result, findings=findings))
     has_own_steps = not analysis.stream and not analysis.tokens.problem
     lines = {
         "read": facts.how_it_was_read(analysis),
@@ -45,6 +56,9 @@ def show_check(out: Terminal, analysis: Analysis) -> None:
 def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | None = None) -> None:
     _show_header(out, analysis)
     out.line()
+    if analysis.diagnoses and not analysis.has_what_if:
+        out.paragraph(_summary(analysis.diagnoses[0]), prefix=Text("diagnosis  ", "bold"))
+        show_diagnoses(out, analysis)
     for line in Table(layers_of(analysis), analysis.divergence, trace).lines(out.width, fold=fold):
         out.put(line)
     out.paragraph(LEGEND, "dim")
@@ -95,6 +109,16 @@ def _show_result(out: Terminal, result: CheckResult) -> None:
 
 def _name(analysis: Analysis) -> Text:
     return Text.assemble((visible(analysis.loaded.source), "bold"), str(analysis.loaded.position))
+
+
+def _headline(analysis: Analysis) -> Text:
+    if not analysis.diagnoses:
+        return _verdict(analysis)
+    return Text.assemble(_summary(analysis.diagnoses[0]), " (", _verdict(analysis), ")")
+
+
+def _summary(diagnosis: Diagnosis) -> Text:
+    return Text(visible(str(diagnosis.summary)), "bold")
 
 
 def _verdict(analysis: Analysis) -> Text:

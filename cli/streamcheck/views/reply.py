@@ -11,37 +11,16 @@ from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import shorten, visible
 from streamcheck.rules.evidence import Evidence
 from streamcheck.views.cells import FAULT_STYLE
-from streamcheck.views.highlights import wrongly_sent_ranges
+from streamcheck.views.damage import LOST_STYLE, Damage, damage_in_diff
 
 _CHARACTERS_SHOWN = 1500
 _CALLS_SHOWN = 20
 
 
-class _Damage(NamedTuple):
-    """A range of a channel's text that should not be there, or a point where text was lost."""
-
-    end: int
-    start: int
-    lost_text: str = ""
-    lost_in_chunk: int = 0
-
-
 class ReplySoFar:
     def __init__(self, evidence: Evidence) -> None:
         self._output = evidence.output
-        self._damage: dict[Channel, list[_Damage]] = {channel: [] for channel in CHANNELS}
-        if not (diff := evidence.diff):
-            return
-        for channel, start, end in wrongly_sent_ranges(diff):
-            self._damage[channel].append(_Damage(end, start))
-        for channel, damage in self._damage.items():
-            matches = [match for match in diff.matches if match.channel == channel]
-            for missing in (each for each in diff.missing_text if each.span.channel == channel):
-                before = bisect_right(matches, missing.start, key=lambda match: match.end)
-                at = matches[before - 1].sent_end if before else 0
-                chunk = diff.steps.chunk_with_text_at(missing.start)
-                damage.append(_Damage(at, at, diff.text(missing), chunk))
-            damage.sort()
+        self._damage = damage_in_diff(evidence)
 
     def at(self, chunk: int) -> Text:
         lines = []
@@ -56,7 +35,7 @@ class ReplySoFar:
         return Text("\n").join(lines) or Text("nothing yet", "dim")
 
 
-def _text_up_to(chunk: int, sent: StreamedText, damage: list[_Damage]) -> Text:
+def _text_up_to(chunk: int, sent: StreamedText, damage: list[Damage]) -> Text:
     count = bisect_right(sent.chunks, chunk)
     end = sent.starts[count] if count < len(sent.starts) else len(sent.text)
     start = max(end - _CHARACTERS_SHOWN, 0)
@@ -64,7 +43,7 @@ def _text_up_to(chunk: int, sent: StreamedText, damage: list[_Damage]) -> Text:
 
 
 def _marked(
-    text: str, at: int, end: int, damage: list[_Damage], chunk: int
+    text: str, at: int, end: int, damage: list[Damage], chunk: int
 ) -> Iterator[tuple[str, str]]:
     """Yield pieces of text with their styles. Brackets mark the damage where there is no colour."""
     for index in range(bisect_left(damage, at, key=lambda each: each.end), len(damage)):
@@ -74,7 +53,7 @@ def _marked(
             break
         yield visible(text[at : each.start]), ""
         if each.lost_text:
-            yield f"⟦lost {shorten(each.lost_text, 200)}⟧", "bold red reverse"
+            yield f"⟦lost {shorten(each.lost_text, 200)}⟧", LOST_STYLE
         else:
             yield f"⟪{visible(text[max(at, each.start) : min(each.end, end)])}⟫", FAULT_STYLE
         at = max(at, min(each.end, end))

@@ -1,0 +1,62 @@
+"""Recognises the server that sent a stream, so that advice can use that server's own flags."""
+
+import re
+from typing import NamedTuple
+
+from streamcheck.model.stream import Stream
+
+VLLM, SGLANG, LLAMA_CPP, OLLAMA, LM_STUDIO = "vLLM", "SGLang", "llama.cpp", "Ollama", "LM Studio"
+
+_CHUNKS_SEARCHED = 3
+_BYTES_SEARCHED = 4096
+_HOSTED = {
+    # These come first, because a host may pass on the fields of the engine behind it.
+    "OpenRouter": r'"native_finish_reason":.*"provider":|"provider":.*"native_finish_reason":',
+    "Groq": r'"x_groq":',
+    "Cerebras": r'"time_info":',
+    "DeepSeek's API": r'"prompt_cache_hit_tokens":',
+    "xAI's API": r'"num_sources_used":',
+    "MiniMax's API": r'"base_resp":',
+    "Anthropic's API": r'"id": ?"msg_01[A-Za-z0-9]{20}',
+    "the hosted API": (
+        r'"(?:obfuscation|content_filter_results|is_byok|generationId|citations|raw_output)":'
+        r'|"system_fingerprint": ?"fp_[0-9a-f]{10}'
+    ),
+}
+_SELF_HOSTED = {
+    SGLANG: r'"(?:matched_stop|sglext)":',
+    LLAMA_CPP: r'"timings":|"system_fingerprint": ?"b\d+-[0-9a-f]{7}',
+    OLLAMA: r'"fp_ollama"',
+    VLLM: r'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
+    LM_STUDIO: r'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
+}
+_VLLM_VERSION = re.compile(r'"system_fingerprint": ?"vllm-(\d+\.\d+\.\d+)')
+
+
+class ServerSoftware(NamedTuple):
+    name: str | None = None
+    """None if nothing shows which server it is."""
+    version: str | None = None
+    is_hosted: bool = False
+    """It is a provider's API, so the user can change only the request and the client."""
+
+
+def detect_server(stream: Stream) -> ServerSoftware:
+    """Go by what the recording says, or else by the fields that only one server sends."""
+    name, _, version = (stream.server_version or "").partition(" ")
+    if name in _SELF_HOSTED:
+        return ServerSoftware(name, version or None)
+    if stream.dialect == "ollama":
+        return ServerSoftware(OLLAMA)
+    chunks = [*stream.chunks[:_CHUNKS_SEARCHED], *stream.chunks[-_CHUNKS_SEARCHED:]]
+    sent = "\n".join(chunk.raw[:_BYTES_SEARCHED].decode(errors="replace") for chunk in chunks)
+    for host, fingerprint in _HOSTED.items():
+        if re.search(fingerprint, sent):
+            return ServerSoftware(host, is_hosted=True)
+    for server, fingerprint in _SELF_HOSTED.items():
+        if re.search(fingerprint, sent):
+            found = _VLLM_VERSION.search(sent)
+            return ServerSoftware(server, found[1] if found else None)
+    # In Messages, every server has this field.
+    has_vllm_field = stream.dialect in ("chat", "completions") and '"stop_reason":' in sent
+    return ServerSoftware(VLLM if has_vllm_field or stream.form == "vLLM's log" else None)

@@ -1,0 +1,60 @@
+"""Advice on what the model itself generated."""
+
+from collections.abc import Iterator, Sequence
+
+from streamcheck.detect.server import LLAMA_CPP, SGLANG, VLLM
+from streamcheck.diagnosis.advice.common import Advice, fix, report_it
+from streamcheck.diagnosis.case import Case
+from streamcheck.model.diagnosis import Fix
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
+from streamcheck.rules import RULES
+
+
+def wrote_it(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = Message("The model generated it that way, so no parser could have done better.")
+    return Advice("model", cause, list(_against_the_model(case, findings)))
+
+
+def model_or_parser(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = "Either the model generated it that way, or $owner parser damaged it."
+    if case.server.is_hosted:
+        tell = "To tell which, compare it with the non-streamed reply: $command"
+    else:
+        tell = "To tell which, record the tokens: $command"
+    fixes = [fix(tell, command=case.capture_again("--twin"))]
+    if case.may_hold_text_back and case.server.name == VLLM:
+        text += " A stop string often makes vLLM's parsers do that."
+        remedy = 'Send "include_stop_str_in_output": true, and strip the stop string in the client.'
+        fixes.append(fix(remedy, request={"include_stop_str_in_output": True}))
+    fixes += _against_the_model(case, findings)
+    fixes += [report_it(case)] if case.server.is_hosted else []
+    return Advice("unknown", message(text, owner=case.owner), fixes)
+
+
+def thinking_not_off(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = "The model reasoned although its prompt turns thinking off, so the parser was not used."
+    text = "Leave thinking on, so that the parser separates it. Replies then take longer."
+    on = {"chat_template_kwargs": None, "reasoning_effort": None}
+    return Advice("model", Message(cause), [fix(text, request=on)])
+
+
+def _against_the_model(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]:
+    request = case.evidence.request
+    is_about_calls = any(RULES[finding.rule].is_about_calls for finding in findings)
+    has_grammars = case.server.name in (VLLM, SGLANG, LLAMA_CPP)
+    if is_about_calls and has_grammars and request.allows_calls and not request.forces_call:
+        text = (
+            'Send "tool_choice": "required", so that a grammar keeps the call to its schema. '
+            "The model then cannot answer in text."
+        )
+        yield fix(text, request={"tool_choice": "required"})
+    if is_about_calls:
+        yield fix("Have the client send the error back as the tool's result, so the model retries.")
+    else:
+        yield fix(
+            "Check that the server uses the model's own chat template, and the sampling settings "
+            "of its model card. Until then, remove the markup in the client."
+            if not case.server.is_hosted
+            else "Remove the markup in the client, also before it sends the reply back."
+        )

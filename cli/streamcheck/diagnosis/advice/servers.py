@@ -1,0 +1,95 @@
+"""Advice on the rest of the server, and on what lies between it and the client."""
+
+from collections.abc import Iterator, Sequence
+
+from streamcheck.diagnosis.advice.common import Advice, fix, report_it
+from streamcheck.diagnosis.case import Case
+from streamcheck.model.diagnosis import Fix
+from streamcheck.model.finding import Finding
+from streamcheck.model.message import Message, message
+
+_IN_THE_CLIENT = {
+    "finish-reason": "In the client, go by the calls and the text that arrived, not by the finish.",
+    "call-identity": "In the client, start a new call at each new name, and make up a missing ID.",
+}
+
+
+def not_constrained(case: Case, findings: Sequence[Finding]) -> Advice:
+    field = "tool_choice" if findings[0].rule == "lost-call" else "the requested format"
+    text = f"The server did not hold the model to {field}, or its parser then changed the text."
+    retry = fix("Have the client check each reply, and ask again if it does not fit.")
+    return _server_or_gateway(case, text, [retry])
+
+
+def stop_not_applied(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = "The server sent text that it should have held back for the stop string."
+    return _server_or_gateway(case, text, [fix("Cut the text at the stop string in the client.")])
+
+
+def decoding(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = "The tokens were not decoded as one UTF-8 text, so characters were damaged."
+    fixes = []
+    if not case.server.is_hosted:
+        fixes.append(fix("Check that the server has the tokenizer that came with the model."))
+    unstreamed = 'Try "stream": false, which decodes the reply in one piece. The client then waits.'
+    return _server_or_gateway(case, text, [*fixes, fix(unstreamed, request={"stream": False})])
+
+
+def wire(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = "The code that turns the parser's deltas into this API's events breaks the API's rules."
+    rules = dict.fromkeys(finding.rule for finding in findings)
+    fixes = [fix(_IN_THE_CLIENT[rule]) for rule in rules if rule in _IN_THE_CLIENT]
+    if case.evidence.dialect in ("responses", "messages") and not case.server.is_hosted:
+        fixes.insert(0, fix("Use /v1/chat/completions, which does not go through that code."))
+    return _server_or_gateway(case, text, fixes)
+
+
+def dropped_ids(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = "The server does not send one ID or logprob for each token, or it counts them wrongly."
+    unstreamed = 'If you need every token, send "stream": false. The client then waits for all.'
+    return _server_or_gateway(case, text, [fix(unstreamed, request={"stream": False})])
+
+
+def error(case: Case, findings: Sequence[Finding]) -> Advice:
+    if case.server.is_hosted:
+        fixes = [fix("Send the request again. If the error stays, ask the provider about it.")]
+    else:
+        fixes = [fix("Look in $owner log for the error behind it.", owner=case.owner)]
+    cause = Message("The server gave up on the request. Only its message and its log say why.")
+    return Advice("server", cause, fixes)
+
+
+def filtered(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = Message("A refusal or a content filter ended the reply in the middle of a call.")
+    return Advice("server", cause, [fix("Have the client read the finish before it runs a call.")])
+
+
+def broke_off(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = Message("Either the server failed, or something in front of it closed the connection.")
+    if case.server.is_hosted:
+        return Advice("unknown", cause, [fix("To tell which, send it again without any proxy.")])
+    direct = case.capture_again(url="SERVER")
+    fixes = [
+        fix("To tell which, send the request straight to the server: $command", command=direct),
+        fix("Look in $owner log, and at the timeouts of any proxy.", owner=case.owner),
+    ]
+    return Advice("unknown", cause, fixes)
+
+
+def incomplete_copy(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = Message("Either the stream broke off, or not all of it was saved.")
+    tell = fix("To tell which, record the whole stream: $command", command=case.capture_again())
+    return Advice("unknown", cause, [tell])
+
+
+def _server_or_gateway(case: Case, text: str, fixes: Sequence[Fix]) -> Advice:
+    """A gateway rewrites every chunk, so it can do anything that the server's API layer can."""
+    if not case.may_have_gateway:
+        return Advice("server", Message(text), [*fixes, report_it(case)])
+    cause = message("$what That may be the doing of a gateway in front of it.", what=Message(text))
+    return Advice("unknown", cause, [*_past_the_gateway(case), *fixes])
+
+
+def _past_the_gateway(case: Case) -> Iterator[Fix]:
+    direct = case.capture_again(url="SERVER")
+    yield fix("To tell which, send the request past the gateway: $command", command=direct)
