@@ -53,7 +53,7 @@ sets up completion for your shell.
 | 0 | `capture` | A stream was recorded, even if it has faults or ended early |
 | 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. \
 SIGTERM and SIGHUP also stop `proxy` |
-| 0 | `report` | The report was written, whatever its findings |
+| 0 | `report` | The report was written, even if a parser could not be replayed |
 | 1 | `check` | A finding is at least as severe as `--fail-on` |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
@@ -66,8 +66,6 @@ or a subfolder that cannot be read |
 the connection failed, or the server sent an HTTP error or a non-streamed reply |
 | 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
 With `--fail-on`, also if the stream has no tokens to replay |
-| 2 | `report` | A parser hung, its process died, or it cannot be run on this stream. \
-The report is still written, and says so |
 | 2 | `sweep` | A stream has no tokens to replay, \
 or the parser hung, died or cannot be run on it |
 | 70 | Any | streamcheck has a bug. It prints a traceback to send with your report |

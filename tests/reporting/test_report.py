@@ -143,11 +143,11 @@ def test_redaction_masks_the_steps_of_a_parser_that_got_its_own():
 
 
 @pytest.mark.parametrize("flags", [[], ["--redact"]])
-def test_a_parser_that_dies_gets_its_report_and_exit_2(cli, tmp_path, flags):
+def test_a_parser_that_dies_is_named_and_still_gets_its_report(cli, tmp_path, flags):
     source = "import os\nclass P:\n  def step(self, text, token_ids, finished): os._exit(3)\n"
     (tmp_path / "p.py").write_text(source)
     done = cli("report", "answer", "-o", "bug.md", "-p", "p.py:P", "-p", "qwen3", *flags)
-    assert done.returncode == 2
+    assert done.returncode == 0
     assert "cannot replay p.py:P: its process died at chunk 2: exit code 3" in done.stderr
     text = (tmp_path / "bug.md").read_text(encoding="utf-8")
     assert "p.py:P: not replayed" in text

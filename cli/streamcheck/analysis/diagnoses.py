@@ -66,5 +66,7 @@ def _with_proofs(diagnosis: Diagnosis, proofs: Sequence[Proof]) -> Iterator[Fix]
         yield replace(fix, verified="replay") if has_right_parser or is_cure else fix
     if diagnosis.layer == "parser":
         for proof in (each for each in right if each.has_both_parsers):
-            text = message("Use $parser, which gets this reply right.", 200, parser=proof.parser_name)
+            text = message(
+                "Use $parser, which gets this reply right.", 200, parser=proof.parser_name
+            )
             yield Fix(text, verified="replay")

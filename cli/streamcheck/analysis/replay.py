@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamcheck.analysis.check import check_steps, with_recorded_texts
+from streamcheck.analysis.diagnoses import Proof
 from streamcheck.analysis.parser_io import (
     config_of_parser,
     context_for,
@@ -17,7 +18,6 @@ from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest, WorkerFailed
 from streamcheck.errors import StreamcheckError
-from streamcheck.analysis.diagnoses import Proof
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.message import Message, message

@@ -91,10 +91,8 @@ def report(
     write_new(path, _FORMATTERS[path.suffix.lower()](sections), force=force)
     reminder = "" if redacted else " It includes the prompt: use --redact to leave that out."
     Terminal().paragraph(f"Wrote {path}.{reminder}")
-    if failed := [replay for replay in analysis.replays if replay.failed]:
-        for replay in failed:
-            print_error(f"{file}: cannot replay {replay.parser_name}: {replay.not_replayed}")
-        raise typer.Exit(2)
+    for replay in (each for each in analysis.replays if each.failed):
+        print_error(f"{file}: cannot replay {replay.parser_name}: {replay.not_replayed}")
 
 
 def _without_folder(location: str) -> str:

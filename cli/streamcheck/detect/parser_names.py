@@ -55,7 +55,7 @@ _OLLAMA = {
 def parser_flags(
     reasoning: ReasoningFormat | None, calls: CallFormat | None
 ) -> dict[str, list[str]]:
-    """Return the flags that turn these formats' parsers on, for vLLM and SGLang if they have any."""
+    """Return the flags that turn these formats' parsers on, for vLLM and for SGLang."""
     reasoning_name, call_name = (each.names[0] if each else "" for each in (reasoning, calls))
     vllm = ["--reasoning-parser", reasoning_name] if reasoning_name else []
     vllm += ["--enable-auto-tool-choice", "--tool-call-parser", call_name] if call_name else []

@@ -43,7 +43,7 @@ def group_by_cause(case: Case, findings: Sequence[Finding]) -> dict[Cause, list[
     elif Cause.PARSER in groups:
         groups[Cause.PARSER] += groups.pop(Cause.MODEL_OR_PARSER, ())
     for finding in side_effects:
-        explains = (*_EXPLAINS_OTHERS, *_MAY_FOLLOW, *_PARSER_MISSING, Cause.STOP_STRING)
+        explains = [*_EXPLAINS_OTHERS, *_MAY_FOLLOW, *_PARSER_MISSING, Cause.STOP_STRING]
         if finding.cause is not Cause.NOT_CONSTRAINED:
             explains += (Cause.MODEL, Cause.HISTORY, Cause.TEXT_AFTER_CALL)
         own = next((cause for cause in explains if cause in groups), None)

@@ -1,5 +1,6 @@
 """Makes the diagnoses of one input from its findings."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from streamcheck.diagnosis.advice import advise
@@ -18,14 +19,13 @@ def diagnose(cases: Mapping[int, Case], findings: Sequence[Finding]) -> list[Dia
     If several choices have the same cause, the first of them is described.
     """
     first: dict[Cause, tuple[Case, list[Finding]]] = {}
-    members: dict[Cause, set[int]] = {}
+    members: dict[Cause, set[int]] = defaultdict(set)
     for choice, case in cases.items():
         own = [finding for finding in findings if finding.choice == choice]
         for cause, group in group_by_cause(case, own).items():
             first.setdefault(cause, (case, group))
             related = {*map(id, group), *map(id, _desyncs_behind(cause, group, own))}
-            indexes = (n for n, finding in enumerate(findings) if id(finding) in related)
-            members.setdefault(cause, set()).update(indexes)
+            members[cause] |= {n for n, finding in enumerate(findings) if id(finding) in related}
     diagnoses = []
     for cause, (case, group) in first.items():
         layer, explanation, fixes = advise(cause, case, group)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streamcheck.model.request import Request, message_text
+from streamcheck.model.request import Request
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.markdown_code import matches_outside_code
 from streamcheck_parsers.tags import pattern_for_any
@@ -29,8 +29,9 @@ def find_leak(request: Request, family: Family | None) -> LeakInHistory | None:
     messages = request.items("messages")[:-1]  # The last may be a prefill.
     for position, each in enumerate(messages, 1):
         if isinstance(each, dict) and each.get("role") == "assistant":
-            reasoning = message_text(each.get("reasoning") or each.get("reasoning_content"))
-            content = message_text(each.get("content"))
+            given = each.get("reasoning") or each.get("reasoning_content")
+            reasoning = given if isinstance(given, str) else ""
+            content = Request({"messages": [each]}).prefill  # That joins a list of parts.
             if not reasoning:
                 content = _without_reasoning_block(content, family)
             if markup := _markup_in(reasoning, content, family):

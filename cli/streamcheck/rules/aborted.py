@@ -79,7 +79,9 @@ def _bad_events(stream: Stream) -> Iterator[Finding]:
                 yield RULE.error(chunk.number, text, cause=Cause.WIRE)
             else:
                 doubt = "; it may have been truncated when it was saved"
-                yield RULE.warning(chunk.number, text.followed_by(doubt), cause=Cause.INCOMPLETE_COPY)
+                yield RULE.warning(
+                    chunk.number, text.followed_by(doubt), cause=Cause.INCOMPLETE_COPY
+                )
 
 
 RULE = Rule(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message, message
 from streamcheck.model.stream import Stream
 from streamcheck.rules.evidence import Evidence

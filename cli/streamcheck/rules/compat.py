@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import SentCall
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence

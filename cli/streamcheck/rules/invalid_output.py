@@ -1,7 +1,7 @@
 """The rule for content that is not the JSON which the request asked for."""
 
-from streamcheck.model.cause import Cause
 from streamcheck.model.arguments import json_object
+from streamcheck.model.cause import Cause
 from streamcheck.model.json_output import JsonOutput
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import StreamedText

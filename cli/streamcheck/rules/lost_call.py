@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_left
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.rules.evidence import NO_REQUEST, Evidence, Sender

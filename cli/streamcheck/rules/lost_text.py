@@ -1,7 +1,7 @@
 """The rule for generated text that never reached the client."""
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import message
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream

@@ -1,7 +1,7 @@
 """The rule for text that arrived in the wrong channel."""
 
-from streamcheck.model.cause import Cause
 from streamcheck.model.arguments import json_object
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence
 from streamcheck.rules.rule import Results, Rule

@@ -1,8 +1,8 @@
 """The rule for a stop string that was sent, or that ended the reply before its answer."""
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.cause import Cause
 from streamcheck.model.message import message
 from streamcheck.rules.evidence import NO_REQUEST, Evidence
 from streamcheck.rules.rule import Results, Rule

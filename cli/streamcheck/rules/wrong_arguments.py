@@ -5,9 +5,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from streamcheck.model.cause import Cause
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object, parse_arguments
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import SentCall

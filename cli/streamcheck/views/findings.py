@@ -34,7 +34,9 @@ def show_findings(out: Terminal, findings: Sequence[Finding], *, several_choices
 
 def with_desyncs_folded(findings: Sequence[Finding], explained: Collection[int]) -> list[Finding]:
     """Leave out the desyncs at these indexes, which a diagnosis names, and make one of the rest."""
-    desyncs = [f for n, f in enumerate(findings) if f.rule == desync.RULE.name and n not in explained]
+    desyncs = [
+        f for n, f in enumerate(findings) if f.rule == desync.RULE.name and n not in explained
+    ]
     others = [finding for finding in findings if finding.rule != desync.RULE.name]
     if len(desyncs) > 1:
         desyncs = [desyncs[0].with_remark(f"and {count(len(desyncs) - 1, 'more desync')}")]

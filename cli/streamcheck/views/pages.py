@@ -7,15 +7,15 @@ from rich.text import Text
 
 from streamcheck.analysis.result import Analysis, Replay
 from streamcheck.diff.reliability import is_about_unknown_format
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import visible
 from streamcheck.rules.running import CheckResult
 from streamcheck.views import facts
 from streamcheck.views.console import Terminal
-from streamcheck.views.findings import show_findings, show_skipped, tally, with_desyncs_folded
 from streamcheck.views.diagnoses import show_diagnoses
-from streamcheck.model.diagnosis import Diagnosis
+from streamcheck.views.findings import show_findings, show_skipped, tally, with_desyncs_folded
 from streamcheck.views.layers import layers_of
 from streamcheck.views.table import Table
 from streamcheck.views.trace import show_trace

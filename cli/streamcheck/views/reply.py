@@ -2,11 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from rich.text import Text
 
-from streamcheck.model.finding import CHANNELS, Channel
 from streamcheck.model.output import StreamedText
 from streamcheck.model.wording import shorten, visible
 from streamcheck.rules.evidence import Evidence

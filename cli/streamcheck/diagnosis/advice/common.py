@@ -45,7 +45,9 @@ def without_streaming(case: Case) -> Iterator[Fix]:
     """Advise this only if it has been seen to give another reply, and one that was parsed."""
     twin, output = case.twin, case.evidence.output
     if twin and len(twin.calls) >= len(output.calls) and (twin.reasoning or twin.calls):
-        text = 'Send "stream": false, which gave another reply. The client then waits for all of it.'
+        text = (
+            'Send "stream": false, which gave another reply. The client then waits for all of it.'
+        )
         yield fix(text, request={"stream": False})
 
 
@@ -61,7 +63,7 @@ def newer_release(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]:
 
 
 def parser_spec(case: Case, findings: Sequence[Finding], version: str | None) -> str | None:
-    """Return the `--parser` for the parsers that fit the model, if this server's can be replayed."""
+    """Return the `--parser` that fits the model, if this server's parsers can be replayed."""
     name, family = case.server.name, case.family_of(findings)
     if not (family and name in (VLLM, SGLANG)):
         return None

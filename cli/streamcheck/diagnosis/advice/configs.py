@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from streamcheck.detect.parser_names import ollama_parser, parser_flags
 from streamcheck.detect.server import LLAMA_CPP, LM_STUDIO, OLLAMA, SGLANG, VLLM
-from streamcheck.diagnosis.advice.common import Advice, fix, newer_release, on_server, parser_spec, report_it
+from streamcheck.diagnosis.advice.common import (
+    Advice,
+    fix,
+    newer_release,
+    on_server,
+    parser_spec,
+    report_it,
+)
 from streamcheck.diagnosis.case import Case
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
@@ -54,7 +61,9 @@ def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
 def call_without_marker(case: Case, findings: Sequence[Finding]) -> Advice:
     text = "Either the server has no tool parser for this format, or the model left the marker out."
     if case.server.is_hosted:
-        retry = fix('Ask again with "tool_choice": "required". The model then cannot answer in text.')
+        retry = fix(
+            'Ask again with "tool_choice": "required". The model then cannot answer in text.'
+        )
         return Advice("model", Message("The model wrote the call as ordinary text."), [retry])
     if case.evidence.diff:
         cause = Message("The model wrote the call without the marker that its parser looks for.")
@@ -76,7 +85,9 @@ def wrong_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
     if spec := parser_spec(case, findings, case.server.version):
         tell = "If it has that parser already, the parser's code is at fault. This tells: $command"
         fixes.append(fix(tell, command=case.command("replay", "-p", spec)))
-    return Advice("server-config", message(text, owner=case.owner, name=call_format.names[0]), fixes)
+    return Advice(
+        "server-config", message(text, owner=case.owner, name=call_format.names[0]), fixes
+    )
 
 
 def all_as_reasoning(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -91,9 +102,13 @@ def all_as_reasoning(case: Case, findings: Sequence[Finding]) -> Advice:
         on = {"chat_template_kwargs": None, "reasoning_effort": None}
         fixes.append(fix("Leave thinking on. Replies then take longer.", request=on))
     if case.server.name in (VLLM, SGLANG) and not case.parsers_are_given:
-        fixes += _flag_fixes(case, findings, for_calls=False, ending=", if it has another parser now.")
+        fixes += _flag_fixes(
+            case, findings, for_calls=False, ending=", if it has another parser now."
+        )
     fixes.append(fix("In the client, take the reasoning for the answer if the content is empty."))
-    return Advice("parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)])
+    return Advice(
+        "parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)]
+    )
 
 
 def unparsed_markup(case: Case, findings: Sequence[Finding]) -> Advice:

@@ -3,7 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from streamcheck.detect.server import SGLANG, VLLM
-from streamcheck.diagnosis.advice.common import Advice, fix, newer_release, on_server, without_streaming
+from streamcheck.diagnosis.advice.common import (
+    Advice,
+    fix,
+    newer_release,
+    on_server,
+    without_streaming,
+)
 from streamcheck.diagnosis.case import Case
 from streamcheck.diff.desyncs import Desync
 from streamcheck.model.diagnosis import Fix
@@ -75,14 +81,20 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
     if not (evidence.diff or case.twin or case.server.is_hosted):
         again = case.capture_again("--twin")
         fixes.append(fix("Record the tokens, to see where it goes wrong: $command", command=again))
-    return Advice("parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)])
+    return Advice(
+        "parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)]
+    )
 
 
 def _without_hold_back(case: Case) -> Iterator[Fix]:
     if case.evidence.dialect in ("chat", "completions"):
-        text = 'Send "include_stop_str_in_output": true. The client must then strip the stop string.'
+        text = (
+            'Send "include_stop_str_in_output": true. The client must then strip the stop string.'
+        )
         yield fix(text, request={"include_stop_str_in_output": True}, what_if=_NO_STOP)
-    text = "Remove the stop string, and end the reply in the client. The server then generates more."
+    text = (
+        "Remove the stop string, and end the reply in the client. The server then generates more."
+    )
     yield fix(text, request={"stop": None}, what_if=_NO_STOP)
 
 

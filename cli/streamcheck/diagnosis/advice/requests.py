@@ -29,7 +29,9 @@ def stop_string(case: Case, findings: Sequence[Finding]) -> Advice:
     matched = matched or evidence.output.stop_string
     which = 'The stop string "$stop"' if matched else "Probably a stop string"
     text = f"{which} matched before the model was done: it applies to reasoning and calls too."
-    remove = "Remove that stop string, and look for it in the client. The server then generates more."
+    remove = (
+        "Remove that stop string, and look for it in the client. The server then generates more."
+    )
     others = [stop for stop in evidence.request.stop_strings if matched and stop != matched]
     fixes = [
         fix(remove, request={"stop": others or None}),
