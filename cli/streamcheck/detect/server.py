@@ -56,7 +56,9 @@ def detect_server(stream: Stream) -> ServerSoftware:
     for server, fingerprint in _SELF_HOSTED.items():
         if re.search(fingerprint, sent):
             found = _VLLM_VERSION.search(sent)
-            return ServerSoftware(server, found[1] if found else None)
+            # The first recordings have a version with no name.
+            bare_version = name if name[:1].isdigit() and not version else None
+            return ServerSoftware(server, found[1] if found else bare_version)
     # In Messages, every server has this field.
     has_vllm_field = stream.dialect in ("chat", "completions") and '"stop_reason":' in sent
     return ServerSoftware(VLLM if has_vllm_field or stream.form == "vLLM's log" else None)
