@@ -176,7 +176,8 @@ def test_a_fix_is_in_the_servers_own_terms_and_in_no_others(server):
 def test_an_unknown_server_gets_each_servers_form():
     [diagnosis] = diagnoses(saved(TIDE, WITH_TOOLS))
     assert "does not show which server" in str(diagnosis.cause)
-    assert [fix.flags[-1:] for fix in diagnosis.fixes] == [("hermes",), ("qwen",), ("--jinja",), ()]
+    last_flags = [fix.flags[-1:] for fix in diagnosis.fixes]
+    assert last_flags == [("hermes",), ("qwen",), ("--no-skip-chat-parsing",), ()]
 
 
 def test_the_text_of_a_reply_is_no_fingerprint():

@@ -146,10 +146,10 @@ def _tool_parser_fixes(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
     yield from _flag_fixes(case, findings, for_calls=True, ending=".")
     if name in (LLAMA_CPP, None):
         text = (
-            "Serve with --jinja, without --skip-chat-parsing, and with the model's own chat "
-            "template in --chat-template-file."
+            "Serve with --jinja --no-skip-chat-parsing. If the GGUF lacks the model's own chat "
+            "template, give that in --chat-template-file."
         )
-        yield fix(on_server(case, LLAMA_CPP, text), flags=["--jinja"])
+        yield fix(on_server(case, LLAMA_CPP, text), flags=["--jinja", "--no-skip-chat-parsing"])
     if name in (OLLAMA, None):
         parser = ollama_parser(case.call_format(case.family_of(findings)))
         setting = f"PARSER {parser}" if parser else "a TEMPLATE that uses .ToolCalls"
