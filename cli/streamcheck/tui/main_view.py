@@ -14,7 +14,7 @@ from streamcheck.steps.editing import chunk_of_token, tokens_before
 from streamcheck.tui.background import Background, TracesReady
 from streamcheck.tui.chunks import ChunkTable
 from streamcheck.tui.lines import Lines
-from streamcheck.tui.panes import FindingsPane, TextPane, finding_line
+from streamcheck.tui.panes import FindingsPane, TextPane, diagnosis_line, finding_line
 from streamcheck.views.detail import chunk_detail
 from streamcheck.views.outline import Outline
 from streamcheck_parsers.boundary import Trace
@@ -29,6 +29,7 @@ class MainView(Container):
         self.outline: Outline | None = None
         self.table = ChunkTable()
         self._background = background
+        self._diagnosis = Static(id="diagnosis")
         self._finding_at_cursor = Static(id="here")
         self._chunk, self._reply = TextPane(id="chunk"), TextPane(id="reply")
         self._findings = FindingsPane()
@@ -39,7 +40,7 @@ class MainView(Container):
         self._play_timer: Timer | None = None
 
     def compose(self) -> ComposeResult:
-        yield Container(self.table, self._finding_at_cursor, id="table")
+        yield Container(self._diagnosis, self.table, self._finding_at_cursor, id="table")
         yield from (self._chunk.add_class("front"), self._findings, self._reply)
 
     @property
@@ -63,6 +64,8 @@ class MainView(Container):
         ):
             row = len(outline.rows) - 1
         self.outline = outline
+        self._diagnosis.display = bool(outline.diagnoses)
+        self._diagnosis.update(diagnosis_line(outline.diagnoses[0]) if outline.diagnoses else "")
         self.table.show(outline)
         self._findings.show(outline)
         self.table.lines.go(row, silently=True)

@@ -5,10 +5,12 @@ from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Static
 
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.wording import visible
 from streamcheck.rules import RULES
 from streamcheck.tui.lines import Lines
 from streamcheck.views.cells import SEVERITY_STYLES, SEVERITY_SYMBOLS
+from streamcheck.views.diagnoses import LAYER_NAMES, cause_and_fixes
 from streamcheck.views.findings import tally
 from streamcheck.views.outline import ListedFinding, Outline
 from streamcheck.views.pages import replay_verdict
@@ -37,6 +39,11 @@ def finding_line(listed: ListedFinding) -> Text:
     )
 
 
+def diagnosis_line(diagnosis: Diagnosis) -> Text:
+    where = f" Layer: {LAYER_NAMES[diagnosis.layer]}. Press 3 for the cause and the fixes."
+    return Text.assemble((f"Diagnosis: {visible(str(diagnosis.summary))}.", "bold"), (where, "dim"))
+
+
 class FindingsPane(Vertical):
     def __init__(self) -> None:
         super().__init__(id="findings-pane", classes="pane")
@@ -63,8 +70,10 @@ class FindingsPane(Vertical):
     def explain(self) -> None:
         if not self._outline:
             return
-        lines = []
-        if listed := self.selected:
+        listed = self.selected
+        diagnosis = self._outline.diagnosis_of(listed.finding) if listed else None
+        lines = [Text.assemble(*each) for each in cause_and_fixes(diagnosis)] if diagnosis else []
+        if listed:
             lines.append(Text(visible(listed.finding.message), "bold"))
             lines += [
                 Text(visible(line), "red") for line in (listed.finding.traceback or "").splitlines()

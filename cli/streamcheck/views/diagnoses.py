@@ -1,9 +1,11 @@
 """Prints diagnoses: the damaged parts of the reply, the cause and the fixes."""
 
+from collections.abc import Iterator
+
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis
-from streamcheck.model.diagnosis import Diagnosis, Fix
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.wording import visible
 from streamcheck.views.console import Terminal
 from streamcheck.views.damage import damaged_parts
@@ -42,23 +44,26 @@ def show_diagnoses(out: Terminal, analysis: Analysis) -> None:
         out.line()
 
 
-def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis) -> None:
-    out.paragraph(LAYER_NAMES[diagnosis.layer], prefix=_label("layer"))
-    out.paragraph(str(diagnosis.cause), prefix=_label("cause"))
+def cause_and_fixes(diagnosis: Diagnosis) -> Iterator[tuple[Text, Text]]:
+    """Yield the label and the text of each line."""
+    yield _label("layer"), Text(LAYER_NAMES[diagnosis.layer])
+    yield _label("cause"), Text(visible(str(diagnosis.cause)))
     for fix in diagnosis.fixes:
-        _show_fix(out, fix)
+        verified = (_VERIFIED[fix.verified], "green") if fix.verified else ""
+        yield _label("fix"), Text.assemble(visible(str(fix.text)), verified)
 
 
-def _show_fix(out: Terminal, fix: Fix) -> None:
-    text, command = str(fix.text), str(dict(fix.text.quoted).get("command", ""))
-    verified = (_VERIFIED[fix.verified], "green") if fix.verified else ""
-    if command and out.wraps_prose and _LABEL_WIDTH + len(text) > out.width:
-        # The command goes on a line of its own, unwrapped, so that it can be copied.
-        words = Text.assemble(visible(text.removesuffix(command)), verified)
-        out.paragraph(words, prefix=_label("fix"))
-        out.put(Text(" " * _LABEL_WIDTH + visible(command)))
-    else:
-        out.paragraph(Text.assemble(visible(text), verified), prefix=_label("fix"))
+def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis) -> None:
+    commands = ["", "", *(dict(fix.text.quoted).get("command", "") for fix in diagnosis.fixes)]
+    for (label, text), quoted in zip(cause_and_fixes(diagnosis), commands, strict=True):
+        command = visible(str(quoted))
+        is_wrapped = out.wraps_prose and _LABEL_WIDTH + text.cell_len > out.width
+        if command and is_wrapped and text.plain.endswith(command):
+            # The command goes on a line of its own, unwrapped, so that it can be copied.
+            out.paragraph(text[: -len(command)], prefix=label)
+            out.put(Text(" " * _LABEL_WIDTH + command))
+        else:
+            out.paragraph(text, prefix=label)
 
 
 def _label(text: str) -> Text:

@@ -2,13 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis
+from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.finding import SEVERITIES, Finding, Severity
 from streamcheck.model.stream import ChunkChoice
 from streamcheck.rules import aborted
@@ -41,6 +42,8 @@ class Outline:
         self.rows = [row for row in layers.rows if row.choice in (None, choice)]
         self.grid_columns = self.table.grid_columns()
         self.findings = sorted(self._findings(), key=lambda listed: listed.finding.chunk)
+        # They describe what the server sent, and not a what-if.
+        self.diagnoses = () if analysis.has_what_if else analysis.diagnoses
         self.replies = [
             (column.name, ReplySoFar(column.result.evidence[choice]))
             for column in layers.columns
@@ -51,6 +54,12 @@ class Outline:
         first = layers.columns[0].deltas if layers.columns else {}
         self._channels = "".join(_channel_letter(first.get((n, choice))) for n in self._chunks)
         self._measured_cells = list(self._cells_to_measure())
+
+    def diagnosis_of(self, finding: Finding) -> Diagnosis | None:
+        """Return the diagnosis that explains a finding. A note with none gets the first."""
+        findings = self.analysis.result.findings
+        own = (d for d in self.diagnoses if any(findings[n] is finding for n in d.findings))
+        return next(chain(own, self.diagnoses if finding.severity == "note" else ()), None)
 
     def row_of(self, chunk: int) -> int:
         return max(min(bisect_left(self._chunks, chunk), len(self.rows) - 1), 0)
