@@ -13,10 +13,9 @@ from streamcheck.model.cause import Cause
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Ending
 from streamcheck.sources.samples import SAMPLES
-from streamcheck.sources.saved import read_saved
 from streamcheck.wire import DIALECTS
 from tests.rules.test_rules import FAULTY, HEALTHY, TIDE
-from tests.streams import WITH_TOOLS, calling, end, row, sse, stream, thinking
+from tests.streams import WITH_TOOLS, calling, end, read_saved, row, sse, stream, thinking
 
 UNPARSED = "<think>\nHm.\n</think>\n\nFive."
 NO_THINKING_PROMPT = ("<|im_start|>", "assistant\n", "<think>", "\n\n", "</think>", "\n\n")
@@ -242,7 +241,9 @@ def test_an_ignored_rule_is_in_no_diagnosis(cli):
 
 def test_a_suggested_command_runs_whatever_the_files_name(cli, pytestconfig, tmp_path):
     name = "-it's $(here).jsonl"
-    (tmp_path / name).write_bytes((pytestconfig.rootpath / "recordings/broken-call.jsonl").read_bytes())
+    (tmp_path / name).write_bytes(
+        (pytestconfig.rootpath / "recordings/broken-call.jsonl").read_bytes()
+    )
     [diagnosis] = json.loads(cli("check", "--format", "json", "--", name).stdout)["diagnoses"]
     command = diagnosis["fixes"][-1]["text"].partition("streamcheck ")[2]
     assert cli(*shlex.split(command)).returncode == 0

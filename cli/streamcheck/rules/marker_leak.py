@@ -12,6 +12,7 @@ from itertools import groupby, islice
 
 from streamcheck.diff.expected import GeneratedCall, Label
 from streamcheck.diff.reply_diff import ReplyDiff
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Channel, Finding, Severity
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output, SentCall
@@ -84,7 +85,7 @@ def _generated_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
             yield RULE.error(chunk, text, channel=channel, span=span[:2], cause_chunk=cause)
         else:
             text = text.followed_by(": the model itself generated it there")
-            yield RULE.warning(chunk, text, channel=channel, span=span[:2])
+            yield RULE.warning(chunk, text, channel=channel, span=span[:2], cause=Cause.MODEL)
 
 
 def _added_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
@@ -113,7 +114,7 @@ def _whole_markers(evidence: Evidence) -> Results:
             yield RULE.error(chunk, text, channel=found.channel)
         else:
             text = text.followed_by(": only token IDs can tell whether the model meant it as text")
-            yield RULE.warning(chunk, text, channel=found.channel)
+            yield RULE.warning(chunk, text, channel=found.channel, cause=Cause.MODEL_OR_PARSER)
 
 
 def stripped_markup(evidence: Evidence) -> Iterator[Finding]:
@@ -129,8 +130,7 @@ def stripped_markup(evidence: Evidence) -> Iterator[Finding]:
             if found and not family.has_marker_token_in(sent.text):
                 text = (
                     f'"$text" was sent as {channel}: it is what remains of {family.name}\'s markup '
-                    "when its special tokens are skipped, so serve with "
-                    f"--reasoning-parser {family.reasoning[0].names[0]}"
+                    "when its special tokens are skipped"
                 )
                 had_parser = family is evidence.config.family and evidence.output.reasoning
                 yield RULE.finding(
@@ -138,6 +138,8 @@ def stripped_markup(evidence: Evidence) -> Iterator[Finding]:
                     sent.chunk_at(found.start()),
                     message(text, text=found[0]),
                     channel=channel,
+                    cause=Cause.PARSER if had_parser else Cause.NO_REASONING_PARSER,
+                    family=family.name,
                 )
 
 
@@ -214,7 +216,10 @@ def _in_name(evidence: Evidence, call: SentCall, generated: GeneratedCall | None
     if found := any_markup_pattern(evidence.families, evidence.special_tokens).search(call.name):
         is_models_own = generated is not None and generated.name == call.name
         text = message('$marker is in the tool name "$name"', marker=found[0], name=call.name)
-        yield RULE.finding("warning" if is_models_own else "error", call.name_chunk, text)
+        if is_models_own:
+            yield RULE.warning(call.name_chunk, text, cause=Cause.MODEL)
+        else:
+            yield RULE.error(call.name_chunk, text)
     elif not generated and _SYNTAX_IN_NAME.search(call.name):
         text = message('some of the call\'s syntax is in the tool name "$name"', name=call.name)
         yield RULE.warning(call.name_chunk, text)
@@ -229,7 +234,8 @@ def _in_arguments(evidence: Evidence, call: SentCall, generated: GeneratedCall |
 
     def finding(severity: Severity, what: str | Message, at: int) -> Finding:
         words = message("$what is in the arguments of $name", what=what, name=call.name)
-        return RULE.finding(severity, call.arguments.chunk_at(at), words)
+        cause = Cause.PARSER if generated or severity == "error" else Cause.MODEL_OR_PARSER
+        return RULE.finding(severity, call.arguments.chunk_at(at), words, cause=cause)
 
     in_generated = set(pattern.findall(generated.arguments)) if generated else set()
     outside_strings = _JSON_STRING.sub(lambda string: " " * len(string[0]), text)

@@ -1,8 +1,8 @@
 """The rule for a server that has no parser for the model's markup."""
 
-from streamcheck.detect.markup import call_format_in
 from streamcheck.detect.unknown_markup import is_about_reasoning, sure_unknown_markers
 from streamcheck.diff.expected import Label
+from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Channel
 from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence, Sender
@@ -10,6 +10,14 @@ from streamcheck.rules.marker_search import MarkerUse, find_markers, use_of
 from streamcheck.rules.rule import Results, Rule
 from streamcheck.rules.unasked_tags import is_mentioned, unasked_frame
 from streamcheck_parsers.family import Family
+
+_WHY = {
+    Cause.THINKING_NOT_OFF: "the model reasoned although the prompt turned thinking off",
+    Cause.NO_REASONING_PARSER: "no reasoning parser separated it",
+    Cause.NO_TOOL_PARSER: "no tool parser read it",
+    Cause.TOOLS_NOT_OFFERED: "the request offers no tools, or its tool_choice is none",
+    Cause.UNPARSED_MARKUP: "no parser removed it",
+}
 
 
 def check(evidence: Evidence) -> Results:
@@ -32,16 +40,18 @@ def check(evidence: Evidence) -> Results:
         yield from _unknown_markup(evidence)
     for use, (channel, at, marker, owner) in first.items():
         what = "the reasoning" if use == "reasoning" else "a call"
-        advice = _advice(evidence, owner, use, channels[channel].text)
-        text = message(f"{what} is in the {channel}, with $marker: {advice}", marker=marker)
-        yield RULE.warning(channels[channel].chunk_at(at), text, channel=channel)
+        cause = _cause(evidence, owner, use)
+        text = message(f"{what} is in the {channel}, with $marker: {_WHY[cause]}", marker=marker)
+        chunk = channels[channel].chunk_at(at)
+        yield RULE.warning(chunk, text, channel=channel, cause=cause, family=owner.name)
     if diff and family and diff.stripped_markers and not first:
         skipped = diff.stripped_markers[0]
         marker = diff.text(skipped.span)
-        advice = _advice(evidence, family, use_of(family, marker), diff.steps.generation.text)
+        cause = _cause(evidence, family, use_of(family, marker))
         problem = "the content has all the generated text except special tokens such as $marker"
-        text = message(f"{problem}: {advice}", marker=marker)
-        yield RULE.warning(diff.steps.chunk_with_text_at(skipped.start), text, channel="content")
+        text = message(f"{problem}: {_WHY[cause]}", marker=marker)
+        chunk = diff.steps.chunk_with_text_at(skipped.start)
+        yield RULE.warning(chunk, text, channel="content", cause=cause)
 
 
 def _unknown_markup(evidence: Evidence) -> Results:
@@ -67,18 +77,17 @@ def _unknown_markup(evidence: Evidence) -> Results:
             break
 
 
-def _advice(evidence: Evidence, family: Family, use: MarkerUse | None, text: str) -> str:
+def _cause(evidence: Evidence, family: Family, use: MarkerUse | None) -> Cause:
     request, config = evidence.request, evidence.config
     if use == "reasoning" and config.reasoning and family is config.family:
-        return "the model reasoned although the prompt turned thinking off"
+        return Cause.THINKING_NOT_OFF
     if family.reasoning and (use == "reasoning" or not family.calls):
-        return f"serve with --reasoning-parser {family.reasoning[0].names[0]}"
+        return Cause.NO_REASONING_PARSER
     if not family.calls:
-        return "the server has no parser that removes it"
+        return Cause.UNPARSED_MARKUP
     if request.known and not request.allows_calls:
-        return "the request offers no tools, or its tool_choice is none"
-    call_format = call_format_in(family, text) or family.calls[0]
-    return f"serve with --enable-auto-tool-choice --tool-call-parser {call_format.names[0]}"
+        return Cause.TOOLS_NOT_OFFERED
+    return Cause.NO_TOOL_PARSER
 
 
 RULE = Rule(
@@ -86,7 +95,7 @@ RULE = Rule(
     "Whole blocks of markup are in the content, as when the server has no parser for them.",
     """\
 It is a warning: nothing is lost, but the client gets `<think>` or `<tool_call>` blocks as part of
-the answer. The message names the flag of `vllm serve` that is missing. If the markers are special
+the answer. The diagnosis names the server's flag that is missing. If the markers are special
 tokens, the server drops them, and only the text between them is left.
 
 Markup of no known family counts too: a tag that frames the content, such as `<reasoning>` or
@@ -97,5 +106,7 @@ Markdown code. To have such a format checked in full, pass its chat template to 
 If the server does have that parser, say so with `--server-parser`. The same markup is then reported
 as a `marker-leak` error.""",
     check,
+    symptom="markup is in the answer",
+    cause=Cause.UNPARSED_MARKUP,
     senders=(Sender.SERVER, Sender.PARSER),
 )
