@@ -46,6 +46,11 @@ class FamilyTable:
         return frozenset(t for f in self for t in f.telling_marker_tokens if t not in f.stop_tokens)
 
     @cached_property
+    def all_tokens(self) -> frozenset[str]:
+        """Every family's marker tokens, and the tokens that delimit its turns."""
+        return frozenset(t for f in self for t in (*f.marker_tokens, *f.chat_template_tokens))
+
+    @cached_property
     def all_markup(self) -> frozenset[str]:
         """Every family's markers and added tokens, including those that delimit a turn."""
         return frozenset(m for family in self for m in family.all_markup)

@@ -31,17 +31,17 @@ class ReasoningFormat:
     def end_tag(self) -> Tag:
         return Tag(self.template.partition("{text}")[2])
 
-    @property
+    @cached_property
     def start_marker(self) -> str:
         """The start tag as plain text, such as `<think>`."""
         return fill_template(self.start_tag.template)
 
-    @property
+    @cached_property
     def end_marker(self) -> str:
         """The end tag as plain text, such as `</think>`."""
         return fill_template(self.end_tag.template)
 
-    @property
+    @cached_property
     def markers(self) -> tuple[str, ...]:
         """The start and end markers in full, and then the single markers that they are made of."""
         # A start tag that names a tool has no fixed text to search for.
@@ -201,7 +201,7 @@ class CallFormat:
     def markers(self) -> tuple[str, ...]:
         return *markers_in(self.templates), *self.unusual_markers
 
-    @property
+    @cached_property
     def closing_markers(self) -> tuple[str, ...]:
         """The markers that end an argument, a call or a section."""
         templates = [tag.template for tag in self.end_tags]

@@ -1,7 +1,7 @@
 """Detects a reply's family from its markers, its prompt, its tokenizer or the model's name."""
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -65,9 +65,16 @@ class Clues(Struct, frozen=True, dict=True):
         return without_quoted_markup(self.text)
 
     @cached_property
+    def _normalized_model(self) -> str:
+        return normalize_name(self.model)
+
+    @cached_property
     def _first_calls(self) -> dict[Family, CallMatch]:
         """The families in whose format the reply's first call starts."""
-        found = {family: match_call(family, self._unquoted_text) for family in self.families}
+        text = self._unquoted_text
+        if not any(prefix in text for prefix in _call_prefixes(self.families)):
+            return {}
+        found = {family: match_call(family, text) for family in self.families}
         first = min((match.start for match in found.values() if match), default=0)
         return {family: match for family, match in found.items() if match and match.start == first}
 
@@ -82,7 +89,7 @@ class Clues(Struct, frozen=True, dict=True):
         text = self._own_markup
         if self.added_tokens is not None:
             return [token for token in self.added_tokens if token in text]
-        present = tuple({t for family in self.families for t in family.marker_tokens if t in text})
+        present = tuple(token for token in self.families.marker_tokens if token in text)
         return {found[0] for found in matches_outside_code(pattern_for_any(present), text)}
 
     @cached_property
@@ -98,14 +105,12 @@ class Clues(Struct, frozen=True, dict=True):
 
     @cached_property
     def has_unknown_markers(self) -> bool:
-        known = {
-            token for f in self.families for token in (*f.marker_tokens, *f.chat_template_tokens)
-        }
         tokens = (*(self.added_tokens or ()), *self.unknown_markers)
-        return any(token not in known for token in tokens)
+        return any(token not in self.families.all_tokens for token in tokens)
 
     def by_markers(self, family: Family) -> _Score:
-        markers = self._markers_in_reply
+        if not (markers := self._markers_in_reply):
+            return _Score()
         # OLMo's `<think>` is several tokens, but is as much its marker as it is Qwen's.
         in_reasoning = (marker for each in family.reasoning[:1] for marker in each.markers)
         own = dict.fromkeys([*family.telling_marker_tokens, *in_reasoning])
@@ -125,6 +130,8 @@ class Clues(Struct, frozen=True, dict=True):
         return _Score(1, "the chat template") if family is self.families.learned else _Score()
 
     def by_prompt(self, family: Family) -> _Score:
+        if not self.prompt:
+            return _Score()
         last_turn = family.last_turn(self.prompt)
         found = [token for token in family.telling_marker_tokens if token in last_turn][:1]
         # Many models use another family's turn markers, such as ChatML's, but not its other ones.
@@ -137,14 +144,24 @@ class Clues(Struct, frozen=True, dict=True):
         return _Score(1, "the parser named") if family in self.preferred else _Score()
 
     def by_model_name(self, family: Family) -> _Score:
-        lengths = [len(word) for word in family.model_names if word in normalize_name(self.model)]
+        lengths = [len(word) for word in family.model_names if word in self._normalized_model]
         return _Score(max(lengths), "the model's name") if lengths else _Score()
 
     def by_vocabulary(self, family: Family) -> _Score:
+        if not self.vocabulary:
+            return _Score()
         # Too many models have `<think>` for that to be a clue by itself.
         is_telling = {*family.marker_tokens} - {"<think>", "</think>"}
         has_all = is_telling and all(token in self.vocabulary for token in family.marker_tokens)
         return _Score(len(family.marker_tokens), "the tokenizer's markers") if has_all else _Score()
+
+
+@lru_cache(maxsize=16)
+def _call_prefixes(families: FamilyTable) -> frozenset[str]:
+    """Return what calls start with. Most replies have none of these, and need no closer look."""
+    formats = [each for family in families for each in family.calls]
+    tags = (tag for f in formats for tag in (f.start_with_section, f.start_without_section))
+    return frozenset(tag.prefix for tag in tags if tag.prefix not in ("", "[", "{"))
 
 
 def detect_family(clues: Clues) -> DetectedFamily:

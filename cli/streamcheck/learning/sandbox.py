@@ -20,14 +20,14 @@ from streamcheck.model.wording import shorten
 TIME_LIMIT_SECONDS = 10.0
 """For all the conversations together. A real template needs a fiftieth of it."""
 ASSUMED_EOS_TOKEN = "</s>"
-_PROGRAM = Path(__file__).with_name("sandbox_process.py")
+PROGRAM = Path(__file__).with_name("sandbox_process.py")
 
 
 @contextmanager
 def sandboxed(template: ChatTemplate, seconds: float = TIME_LIMIT_SECONDS) -> Iterator[Render]:
     """Raises StreamcheckError if the template is not valid Jinja, or goes past a limit."""
     process = subprocess.Popen(
-        [sys.executable, "-P", _PROGRAM, str(seconds)],
+        [sys.executable, "-P", PROGRAM, str(seconds)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

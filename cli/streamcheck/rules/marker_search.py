@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from streamcheck.model.finding import Channel
@@ -59,12 +60,18 @@ def any_markup_pattern(
     families: FamilyTable, special_tokens: frozenset[str] = frozenset()
 ) -> re.Pattern[str]:
     """Match the markup of any family, also where DeepSeek's ｜ has become | on the way."""
-    known = pattern_for(families.unambiguous_markup - {_HTML_STRIKETHROUGH} | special_tokens)
+    markup = families.unambiguous_markup - {_HTML_STRIKETHROUGH, ""} | special_tokens
+    # Hundreds of markers have only a few beginnings. Grouping them saves trying each at every `<`.
+    longest_first = sorted(markup, key=lambda marker: (marker[:2], -len(marker), marker))
+    known = [
+        f"{re.escape(start)}(?:{'|'.join(re.escape(marker[2:]) for marker in group)})"
+        for start, group in groupby(longest_first, key=lambda marker: marker[:2])
+    ]
     words_in_fullwidth_bars = {
         re.escape(t.strip("｜")) for f in families for t in f.marker_tokens if t.startswith("｜")
     }
     mangled = [rf"</?[|｜]+{word}[|｜]+" for word in sorted(words_in_fullwidth_bars)]
-    return re.compile("|".join([known.pattern, *mangled, _MARKERS_OF_UNKNOWN_FAMILIES]))
+    return re.compile("|".join([*known, *mangled, _MARKERS_OF_UNKNOWN_FAMILIES]))
 
 
 def use_of(family: Family, marker: str) -> MarkerUse | None:
