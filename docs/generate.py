@@ -54,7 +54,7 @@ sets up completion for your shell.
 | 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. \
 SIGTERM and SIGHUP also stop `proxy` |
 | 0 | `report` | The report was written, even if a parser could not be replayed |
-| 1 | `check` | A finding is at least as severe as `--fail-on` |
+| 1 | `check`, `doctor` | A finding is at least as severe as `--fail-on` |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
 | 1 | `sweep` | It found a fault that is not in the `--baseline` |
@@ -64,6 +64,7 @@ the output cannot be written, or the memory ran out |
 or a subfolder that cannot be read |
 | 2 | `capture` | A request gave no stream: \
 the connection failed, or the server sent an HTTP error or a non-streamed reply |
+| 2 | `doctor` | The first request gave no stream, or a later one got no reply |
 | 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
 With `--fail-on`, also if the stream has no tokens to replay |
 | 2 | `sweep` | A stream has no tokens to replay, \

@@ -221,6 +221,47 @@ def test_behind_a_gateway_both_suspects_are_named():
     assert (diagnosis.layer, "gateway" in str(diagnosis.cause)) == ("unknown", True)
 
 
+def test_a_twin_with_its_reasoning_apart_points_to_the_gateway():
+    twinned = with_twin(unparsed_reasoning(prompt=None), reasoning="Hm.", content="Five.")
+    assert [each.layer for each in diagnoses(twinned)] == ["gateway"]
+
+
+@pytest.mark.parametrize(
+    ("error", "flag"),
+    [
+        ('"auto" tool choice requires --enable-auto-tool-choice and …', "--tool-call-parser"),
+        ('tool_choice="required" requires --tool-call-parser to be set', "--enable-auto-tool"),
+        ("tools param requires --jinja flag", "--jinja"),
+    ],
+)
+def test_a_refusal_of_tools_gets_that_servers_flags(error, flag):
+    [diagnosis] = diagnoses(read_saved(json.dumps({"error": {"message": error}}).encode(), "test"))
+    [fix] = diagnosis.fixes
+    assert (diagnosis.layer, flag in str(fix.text)) == ("server-config", True)
+
+
+def test_vllms_responses_api_takes_tools_without_a_parser():
+    unparsed = saved('<tool_call>\n{"name": "get_tide", "arguments": {}}\n</tool_call>', WITH_TOOLS)
+    kinds = [
+        diagnoses(replace(unparsed, server_version="vLLM 0.35.0", dialect=dialect))[0].kind
+        for dialect in ("chat", "responses")
+    ]
+    assert kinds == [Cause.WRONG_TOOL_PARSER, Cause.NO_TOOL_PARSER]
+
+
+def test_unparsed_reasoning_also_explains_invalid_json():
+    request = {"response_format": {"type": "json_object"}}
+    [diagnosis] = diagnoses(saved("<think>\nHm.\n</think>\n\n{}", request))
+    assert (diagnosis.kind, len(diagnosis.findings)) == (Cause.NO_REASONING_PARSER, 2)
+
+
+def test_reasoning_that_uses_up_the_limit_is_not_blamed_on_the_parser():
+    usage = {"choices": [], "usage": {"completion_tokens": 9}}
+    rows = row(r="Hm, so"), row(finish="stop")
+    cut = stream(*rows, ids=False, request={"max_tokens": 9}, tail=[usage])
+    assert [each.kind for each in diagnoses(cut)] == [Cause.WIRE]
+
+
 def test_check_leads_with_the_diagnosis_and_marks_the_damage(cli):
     lines = cli("check", "stop-leak").stdout.splitlines()
     assert lines[0].startswith(

@@ -12,6 +12,7 @@ import httpx
 from uv import find_uv_bin
 
 from streamcheck.engines.environments import install
+from tests.rig.probe_replies import PROBE_REPLIES
 from tests.rig.script import REPLIES
 from tests.rig.servers import CACHE, free_port, running
 
@@ -21,6 +22,7 @@ SGLANG_ALSO_NEEDS = (
     "gguf ipython meteorjson orjson python-dateutil scipy soundfile traitlets xxhash zstandard"
 )
 BASE_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_MODEL = "ibm-granite/granite-4.0-350m"
 BOTH_PARSERS = (
     *("--reasoning-parser", "qwen3"),
     *("--tool-call-parser", "hermes", "--enable-auto-tool-choice"),
@@ -62,10 +64,18 @@ def model():
     tokenizer.save_pretrained(folder)
     script = {
         question: [tokenizer.encode(reply + tokenizer.eos_token) for reply in replies]
-        for question, replies in REPLIES.items()
+        for question, replies in (REPLIES | PROBE_REPLIES).items()
     }
     write_model_files(folder, len(tokenizer), tokenizer.eos_token, tokenizer.eos_token_id, script)
     return folder
+
+
+@cache
+def real_model():
+    """A small model with weights. It writes calls in the Hermes format, and does not reason."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(REAL_MODEL, local_dir=CACHE / REAL_MODEL.partition("/")[2]))
 
 
 def write_model_files(folder, vocab_size, eos_token, stop_ids, script, model_type="qwen3"):

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-from tests.rig.gguf_model import HERE, REPLIES, write_model
+from tests.rig.gguf_model import HERE, REPLIES, write_named_model
 from tests.rig.servers import CACHE, free_port, running
 
 VERSIONS = {"llama.cpp": "9222", "ollama": "0.24.0"}
@@ -28,7 +28,7 @@ def programs(package):
 def serving_llama_cpp(folder, reply, *flags):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    model = write_model(folder / f"{reply}.gguf", REPLIES[reply])
+    model = write_named_model(folder, reply)
     command = [programs("llama.cpp") / "llama-server", "--model", model, "--jinja"]
     command += ["--alias", reply, "--threads", "1", "--host", "127.0.0.1", "--port", str(port)]
     with running(f"llama.cpp-{reply}", [*command, *flags], {}, f"{url}/health"):
@@ -36,16 +36,17 @@ def serving_llama_cpp(folder, reply, *flags):
 
 
 @contextmanager
-def serving_ollama(folder):
-    """It has a model for each of the replies, by that name."""
+def serving_ollama(folder, names=tuple(REPLIES)):
+    """It has each of these scripted models, by that name."""
     url = f"http://127.0.0.1:{free_port()}"
     ollama = programs("ollama") / "ollama"
     variables = {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
     template = (HERE / "ollama_template.txt").read_text()
     with running("ollama", [ollama, "serve"], variables, url):
-        for name, reply in REPLIES.items():
-            model = write_model(folder / f"{name}.gguf", reply)
-            recipe = f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""'
+        for name in names:
+            model = write_named_model(folder, name)
+            parameters = "PARAMETER num_thread 1\nPARAMETER repeat_penalty 1"
+            recipe = f'FROM {model}\n{parameters}\nTEMPLATE """{template}"""'
             (folder / "Modelfile").write_text(recipe)
             subprocess.run(
                 [ollama, "create", name],

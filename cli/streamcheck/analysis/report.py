@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from streamcheck.analysis.result import Analysis, Replay
 from streamcheck.model.diagnosis import Diagnosis, Layer
-from streamcheck.model.finding import Severity
+from streamcheck.model.finding import Finding, Severity
 from streamcheck.model.output import Output
 from streamcheck.rules.running import CheckResult
 from streamcheck.wire.chat import encode_delta
@@ -148,10 +148,13 @@ def to_choice(output: Output) -> Choice:
 
 
 def _findings(result: CheckResult) -> list[FindingReport]:
-    return [
-        FindingReport(f.rule, f.severity, f.choice, f.chunk, f.cause_chunk, f.message, f.traceback)
-        for f in result.findings
-    ]
+    return list(map(to_finding_report, result.findings))
+
+
+def to_finding_report(f: Finding) -> FindingReport:
+    return FindingReport(
+        f.rule, f.severity, f.choice, f.chunk, f.cause_chunk, f.message, f.traceback
+    )
 
 
 def _skipped(result: CheckResult) -> list[SkippedReport]:

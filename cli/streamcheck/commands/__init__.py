@@ -14,6 +14,7 @@ from streamcheck.errors import StreamcheckError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 COMMANDS = {
+    "doctor": "doctor",
     "capture": "capture",
     "proxy": "proxy",
     "replay": "replay",

@@ -53,7 +53,7 @@ class Case(Struct, frozen=True, dict=True):
         """The chunks have an engine's token IDs, but lack what that engine sends with them."""
         stream = self.evidence.stream
         is_whole = stream and stream.form == "chunks" and not stream.is_excerpt
-        return bool(stream and is_whole and not self.server.version and may_lack_chunks(stream))
+        return bool(stream and is_whole and not stream.server_version and may_lack_chunks(stream))
 
     @property
     def may_hold_text_back(self) -> bool:

@@ -1,5 +1,6 @@
 """Decides the cause of each finding, with more evidence than its own rule looked at."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -21,6 +22,8 @@ _EXPLAINS_OTHERS = (
 )
 """Once one of these has put a parser in the wrong state, its other faults follow from that."""
 _MAY_FOLLOW = (Cause.PARSER, Cause.MODEL_OR_PARSER)
+_REFUSAL_OF_TOOLS = re.compile(r"requires --(enable-auto-tool-choice|tool-call-parser|jinja)")
+"""vLLM's words, and llama.cpp's."""
 
 
 def group_by_cause(case: Case, findings: Sequence[Finding]) -> dict[Cause, list[Finding]]:
@@ -30,7 +33,7 @@ def group_by_cause(case: Case, findings: Sequence[Finding]) -> dict[Cause, list[
     for finding in findings:
         if finding.severity != "note" or finding.cause:
             is_side_effect = finding.rule == twin_mismatch.RULE.name or (
-                finding.cause is Cause.NOT_CONSTRAINED or _is_dropped_calls_finish(finding)
+                _rules_cause(finding) is Cause.NOT_CONSTRAINED or _is_dropped_calls_finish(finding)
             )
             if is_side_effect:
                 side_effects.append(finding)
@@ -44,11 +47,15 @@ def group_by_cause(case: Case, findings: Sequence[Finding]) -> dict[Cause, list[
         groups[Cause.PARSER] += groups.pop(Cause.MODEL_OR_PARSER, ())
     for finding in side_effects:
         explains = [*_EXPLAINS_OTHERS, *_MAY_FOLLOW, *_PARSER_MISSING, Cause.STOP_STRING]
-        if finding.cause is not Cause.NOT_CONSTRAINED:
+        if _rules_cause(finding) is not Cause.NOT_CONSTRAINED:
             explains += (Cause.MODEL, Cause.HISTORY, Cause.TEXT_AFTER_CALL)
         own = next((cause for cause in explains if cause in groups), None)
         groups[own or _cause_of(case, finding)].append(finding)
     return dict(groups)
+
+
+def _rules_cause(finding: Finding) -> Cause:
+    return finding.cause or RULES[finding.rule].cause
 
 
 def _is_dropped_calls_finish(finding: Finding) -> bool:
@@ -56,17 +63,20 @@ def _is_dropped_calls_finish(finding: Finding) -> bool:
 
 
 def _cause_of(case: Case, finding: Finding) -> Cause:
-    cause, evidence = finding.cause or RULES[finding.rule].cause, case.evidence
+    cause, evidence = _rules_cause(finding), case.evidence
     if not evidence.loaded:  # Plain output has been through no server.
         return cause if cause in _PARSER_MISSING else Cause.MODEL
     if cause in (*_FROM_BAD_PROMPT, Cause.NO_REASONING_PARSER):
         leak = find_leak(evidence.request, case.family_of([finding]))
         if leak and (leak.was_parsed or cause in _FROM_BAD_PROMPT):
             return Cause.HISTORY
-    if cause in _PARSER_MISSING and _twin_was_parsed(case, cause):
+    if cause is Cause.SERVER_ERROR and _REFUSAL_OF_TOOLS.search(finding.message):
+        return Cause.NO_TOOL_PARSER
+    may_be_merged = cause is Cause.NO_REASONING_PARSER and case.may_have_gateway
+    if cause in _PARSER_MISSING and _twin_was_parsed(case, cause) and not may_be_merged:
         cause = Cause.PARSER
-    if cause is Cause.NO_TOOL_PARSER and case.server.name == VLLM and evidence.request.allows_calls:
-        return Cause.WRONG_TOOL_PARSER  # vLLM refuses a request with tools if it has no parser.
+    if cause is Cause.NO_TOOL_PARSER and _would_refuse_without_parser(case):
+        return Cause.WRONG_TOOL_PARSER
     if cause is Cause.PARSER and _has_wrong_tool_parser(case, finding):
         return Cause.WRONG_TOOL_PARSER
     if cause is Cause.PARSER and (by_steps := _cause_in_steps(case, finding)):
@@ -74,6 +84,13 @@ def _cause_of(case: Case, finding: Finding) -> Cause:
     if cause is Cause.PARSER and _sent_answer_as_reasoning(case, finding):
         return Cause.ALL_AS_REASONING
     return cause
+
+
+def _would_refuse_without_parser(case: Case) -> bool:
+    """vLLM refuses a request with tools if it has no tool parser, except in the Responses API."""
+    evidence = case.evidence
+    is_checked = case.server.name == VLLM and evidence.dialect != "responses"
+    return is_checked and evidence.request.allows_calls
 
 
 def _twin_was_parsed(case: Case, cause: Cause) -> bool:

@@ -128,6 +128,9 @@ class Evidence(Struct, frozen=True, dict=True):
         has_answer = output.content.strip() or output.calls or self.has_other_output
         # An answer follows the reasoning, so it cannot be in an excerpt's missing beginning.
         is_whole = output.finish_reason == "stop" and not (self.has_gap or self.has_failed)
+        # Ollama's Responses API calls a reply complete even if the token limit ended it.
+        limit = self.request.max_tokens
+        is_whole &= not (limit and self.stream and self.stream.completion_tokens == limit)
         return is_whole and not has_answer and bool(output.reasoning.strip())
 
     @cached_property

@@ -47,16 +47,24 @@ def stream_of_chunks(reader: Reader, chunks: Sequence[Chunk], source: str) -> St
 
 def stream_of_reply(body: bytes, dialect: Dialect, source: str, form: Form = "reply") -> Stream:
     """The rules are written for streams, so a non-streamed reply becomes a stream of one chunk."""
-    reply = dialect.decode_reply(body)
-    chunk = replace(
+    chunk, request = _only_chunk(dialect.decode_reply(body)), Request(known=False)
+    return Stream(
+        source, [chunk], request, dialect=dialect.name, form=form, unchecked=_NOT_STREAMED
+    )
+
+
+def twin_as_reply(stream: Stream, twin: Chunk) -> Stream:
+    """Return a stream's twin as an input of its own, with the same request and token table."""
+    chunks = [_only_chunk(twin)]
+    return replace(stream, chunks=chunks, twin=None, form="reply", unchecked=_NOT_STREAMED)
+
+
+def _only_chunk(reply: Chunk) -> Chunk:
+    return replace(
         reply,
         number=1,
         choices=tuple(replace(sent, chunk=1) for sent in reply.choices),
         findings=tuple(replace(each, chunk=1) for each in reply.findings if each.rule != "compat"),
-    )
-    request = Request(known=False)
-    return Stream(
-        source, [chunk], request, dialect=dialect.name, form=form, unchecked=_NOT_STREAMED
     )
 
 

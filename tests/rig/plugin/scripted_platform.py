@@ -1,4 +1,6 @@
-"""Lets the official GPU wheel run with no GPU and no kernels, since nothing is ever computed."""
+"""Lets the official GPU wheel run with no GPU and no kernels, since vLLM runs no model itself."""
+
+from pathlib import Path
 
 from vllm.platforms.cpu import CpuPlatform
 
@@ -6,7 +8,9 @@ from vllm.platforms.cpu import CpuPlatform
 class ScriptedPlatform(CpuPlatform):
     @classmethod
     def check_and_update_config(cls, vllm_config):
-        vllm_config.parallel_config.worker_cls = "scripted_worker.ScriptedWorker"
+        is_scripted = Path(vllm_config.model_config.model, "replies.json").exists()
+        worker = "scripted_worker.ScriptedWorker" if is_scripted else "real_worker.RealWorker"
+        vllm_config.parallel_config.worker_cls = worker
         vllm_config.scheduler_config.async_scheduling = False
         cache = vllm_config.cache_config
         cache.enable_prefix_caching = False

@@ -61,12 +61,14 @@ class ScriptedWorker(worker_base.WorkerBase):
         for request in scheduled.finished_req_ids:
             self.speakers.pop(request, None)
         for new in scheduled.scheduled_new_reqs:
-            prompt = self.tokenizer.decode(new.prompt_token_ids, skip_special_tokens=True)
-            replies = replies_to(prompt, self.model_config.model)
-            logprobs = new.sampling_params.logprobs
-            self.speakers[new.req_id] = Speaker(len(new.prompt_token_ids), replies, logprobs)
+            self.speakers[new.req_id] = self.speaker_for(new)
         self.scheduled = scheduled.num_scheduled_tokens
         return None if self.scheduled else runner_output({})
+
+    def speaker_for(self, request):
+        prompt = self.tokenizer.decode(request.prompt_token_ids, skip_special_tokens=True)
+        replies = replies_to(prompt, self.model_config.model)
+        return Speaker(len(request.prompt_token_ids), replies, request.sampling_params.logprobs)
 
     def sample_tokens(self, grammar):
         masks = {}

@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from streamcheck.detect.parser_names import ollama_parser, parser_flags
-from streamcheck.detect.server import LLAMA_CPP, LM_STUDIO, OLLAMA, SGLANG, VLLM
+from streamcheck.detect.server import LLAMA_CPP, LM_STUDIO, OLLAMA, SGLANG, VLLM, ServerSoftware
 from streamcheck.diagnosis.advice.common import (
     Advice,
     fix,
@@ -14,6 +16,7 @@ from streamcheck.diagnosis.advice.common import (
     report_it,
 )
 from streamcheck.diagnosis.case import Case
+from streamcheck.model.cause import Cause
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
@@ -43,12 +46,21 @@ def no_reasoning_parser(case: Case, findings: Sequence[Finding]) -> Advice:
         direct = case.capture_again(url="SERVER")
         tell = fix("To tell which, send the request past the gateway: $command", command=direct)
         merge = fix("In LiteLLM, turn merge_reasoning_content_in_choices off.")
+        if case.twin and case.twin.reasoning:
+            text = (
+                "The non-streamed reply has its reasoning apart, so the server has the parser. "
+                "A gateway rewrites the stream, and probably joins the reasoning to the content."
+            )
+            check = fix("If there is no such setting, go past it: $command", command=direct)
+            return Advice("gateway", Message(text), [merge, check])
         return Advice("unknown", Message(text), [tell, merge, *fixes])
     text = "The server has no reasoning parser, or has one for another format."
     return Advice("server-config", Message(text + _UNKNOWN_SERVER * (not case.server.name)), fixes)
 
 
 def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
+    if findings[0].cause is Cause.SERVER_ERROR:
+        return _refused_tools(case, findings)
     if case.server.is_hosted:
         return unparsed_markup(case, findings)
     text = "The server has no tool parser, or has one for another format."
@@ -56,6 +68,14 @@ def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
     if not case.evidence.request.known:
         text += " A parser also leaves calls alone if the request offers no tools."
     return Advice("server-config", Message(text + _UNKNOWN_SERVER * (not case.server.name)), fixes)
+
+
+def _refused_tools(case: Case, findings: Sequence[Finding]) -> Advice:
+    """The flag that the refusal names also shows which server it is."""
+    server = ServerSoftware(LLAMA_CPP if "--jinja" in findings[0].message else VLLM)
+    fixes = list(_tool_parser_fixes(replace(case, server=server), findings))
+    cause = Message("The server has no tool parser turned on, so it refuses a request with tools.")
+    return Advice("server-config", cause, fixes)
 
 
 def call_without_marker(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -171,6 +191,7 @@ def _flag_fixes(
             text = f"Serve with {shlex.join(flags[server])}{ending}"
         else:
             flag = "--tool-call-parser" if for_calls else "--reasoning-parser"
+            switch = " --enable-auto-tool-choice and" if for_calls and server == VLLM else ""
             listing = f"streamcheck parsers --engine {server.lower()}"
-            text = f"Serve with the {flag} for this model. This lists the names: {listing}"
+            text = f"Serve with{switch} the {flag} for this model. This lists the names: {listing}"
         yield fix(on_server(case, server, text), flags=flags.get(server, ()))

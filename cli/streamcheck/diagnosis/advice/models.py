@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from streamcheck.detect.server import LLAMA_CPP, SGLANG, VLLM
 from streamcheck.diagnosis.advice.common import Advice, fix, report_it
+from streamcheck.diagnosis.advice.parsers import without_hold_back
 from streamcheck.diagnosis.case import Case
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
@@ -25,8 +26,10 @@ def model_or_parser(case: Case, findings: Sequence[Finding]) -> Advice:
     fixes = [fix(tell, command=case.capture_again("--twin"))]
     if case.may_hold_text_back and case.server.name == VLLM:
         text += " A stop string often makes vLLM's parsers do that."
-        remedy = 'Send "include_stop_str_in_output": true, and strip the stop string in the client.'
-        fixes.append(fix(remedy, request={"include_stop_str_in_output": True}))
+        fixes += without_hold_back(case)
+    elif case.may_hold_text_back:
+        remove = "Try it without the stop string, which breaks some servers' parsers."
+        fixes.append(fix(remove, request={"stop": None}))
     fixes += _against_the_model(case, findings)
     fixes += [report_it(case)] if case.server.is_hosted else []
     return Advice("unknown", message(text, owner=case.owner), fixes)

@@ -33,7 +33,7 @@ def hold_back(case: Case, findings: Sequence[Finding]) -> Advice:
     else:
         text = f"Probably $owner parser. {held} in vLLM, so a marker's ID arrives before its text."
         cause = message(text, owner=case.owner, stop=stop)
-    return Advice("parser", cause, [*_without_hold_back(case), *newer_release(case, findings)])
+    return Advice("parser", cause, [*without_hold_back(case), *newer_release(case, findings)])
 
 
 def shared_step(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -77,7 +77,7 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
         text = "$owner parser. A correct one never sends this, whatever the model generates."
     if case.may_hold_text_back and case.server.name == VLLM:
         text += " The stop string may have brought it about, as it makes text lag its token IDs."
-        fixes += _without_hold_back(case)
+        fixes += without_hold_back(case)
     if not (evidence.diff or case.twin or case.server.is_hosted):
         again = case.capture_again("--twin")
         fixes.append(fix("Record the tokens, to see where it goes wrong: $command", command=again))
@@ -86,7 +86,7 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
     )
 
 
-def _without_hold_back(case: Case) -> Iterator[Fix]:
+def without_hold_back(case: Case) -> Iterator[Fix]:
     if case.evidence.dialect in ("chat", "completions"):
         text = (
             'Send "include_stop_str_in_output": true. The client must then strip the stop string.'

@@ -1,0 +1,116 @@
+"""Sends one probe and records the reply, even if that is a refusal."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from streamcheck.capture.address import display_url
+from streamcheck.capture.recording_start import write_header_and_request
+from streamcheck.capture.remote import RemoteCapture
+from streamcheck.capture.server import BAD_REQUEST_STATUSES, RequestRefused, ServedModel, Server
+from streamcheck.doctor.bodies import Defaults
+from streamcheck.doctor.pacing import PacedServer
+from streamcheck.doctor.probes import Probe
+from streamcheck.doctor.translation import Fields
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.model_family import ModelFamily, model_family_in
+from streamcheck.recording.records import Refusal, as_bytes, new_header
+from streamcheck.recording.writer import Writer
+from streamcheck_parsers.family_table import FamilyTable
+
+_NOT_ABOUT_THE_REQUEST = (401, 402, 403, 404, 407, 408, 502, 503, 504)
+"""With these statuses a server turns away the client, or a gateway says that it has no server."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    probe: Probe
+    path: Path
+    cut: int | None = None
+    """The token limit that falls inside the call, for the probe that needs one."""
+    fix: Fields | None = None
+
+    @property
+    def is_non_streamed(self) -> bool:
+        """A recording needs a stream, so such a fix is tried on the stream's twin."""
+        return bool(self.fix and self.fix.get("stream") is False)
+
+
+class Sent(NamedTuple):
+    defaults: Defaults
+    """Those that the server accepted."""
+    changes: tuple[str, ...] = ()
+    """What the server's refusals made us change in the defaults."""
+    error: StreamcheckError | None = None
+    refusal_status: int | None = None
+    """Set if the error is a refusal of this very request, which is then in the recording."""
+
+
+@dataclass(kw_only=True)
+class Sender:
+    server: PacedServer
+    model: ServedModel
+    families: FamilyTable
+    tokenizer: str | None
+    server_parser: str | None
+    notify: Callable[[str], None]
+    stop: threading.Event
+    model_families: dict[str, ModelFamily | None] = field(default_factory=dict)
+
+    def send(self, job: Job, defaults: Defaults) -> Sent:
+        """Record the job's reply at its path. It may be called from several threads at once."""
+        changes: tuple[str, ...] = ()
+        while True:
+            body = defaults.body(job.probe, job.fix, job.cut)
+            server = self.server.for_request(body)
+            try:
+                self._capture(server, body, job)
+            except RequestRefused as refusal:
+                if refusal.status in _NOT_ABOUT_THE_REQUEST or refusal.status < 400:
+                    return Sent(defaults, changes, refusal)
+                is_bad_request = refusal.status in BAD_REQUEST_STATUSES
+                other = defaults.after_refusal(refusal.server_message) if is_bad_request else None
+                if not other or other[0].body(job.probe, job.fix, job.cut) == body:
+                    self._record_refusal(server, body, refusal, job.path)
+                    return Sent(defaults, changes, refusal, refusal.status)
+                defaults, changes = other[0], (*changes, other[1])
+            except StreamcheckError as error:
+                return Sent(defaults, changes, error)
+            else:
+                return Sent(defaults, changes)
+
+    def _capture(self, server: Server, body: Fields, job: Job) -> None:
+        RemoteCapture(
+            server=server,
+            body=dict(body),
+            recorded_model=None,
+            model=self.model,
+            path=job.path,
+            overwrite=True,  # `RecordingFolder` has looked for files that must not be replaced.
+            families=self.families,
+            model_families=self.model_families,
+            tokenizer=self.tokenizer,
+            server_parser=self.server_parser,
+            record_twin=job.probe.twin_of is not None or job.is_non_streamed,
+            show_chunks=lambda *_: None,
+            notify=self.notify,
+            stop=self.stop,
+        ).run()
+
+    def _record_refusal(
+        self, server: Server, body: Fields, refusal: RequestRefused, path: Path
+    ) -> None:
+        header = new_header(
+            server.api.dialect,
+            url=display_url(server.address.url_for(server.api.path)),
+            server_version=server.name_and_version,
+            server_parser=self.server_parser,
+        )
+        request = {"model": self.model.name, **body, "stream": True}
+        with Writer(path, overwrite=True) as writer:
+            write_header_and_request(writer, header, request, server.secrets)
+            learned = self.model_families.get(self.model.name)
+            writer.write_family(model_family_in(self.families) or learned)
+            writer.write(Refusal(status=refusal.status, **as_bytes(refusal.body.encode())))

@@ -1,0 +1,104 @@
+"""What `doctor` prints: a line for each probe, the diagnoses, and the verdict."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from streamcheck.model.checkup import Checkup, ProbeResult, ServerDiagnosis, Trial
+from streamcheck.model.wording import count, shorten, visible
+from streamcheck.views.console import Terminal
+from streamcheck.views.diagnoses import show_cause_and_fixes
+
+_STATUS_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
+_LABEL_WIDTH = 7
+_TRIAL_WORDS = {True: "worked on", False: "did not work on", None: "was inconclusive on"}
+
+
+def show_checkup(out: Terminal, checkup: Checkup) -> None:
+    facts = [shorten(checkup.server or "an unknown server"), f"model {shorten(checkup.model)}"]
+    facts += [f"family {shorten(checkup.family)}"] if checkup.family else []
+    out.paragraph(Text.assemble((visible(checkup.url), "bold"), ": ", ", ".join(facts)))
+    out.line()
+    _show_probes(out, checkup.probes)
+    for diagnosis in checkup.diagnoses:
+        out.line()
+        _show_diagnosis(out, diagnosis)
+    out.line()
+    out.paragraph(_verdict(checkup))
+
+
+def _show_probes(out: Terminal, probes: Sequence[ProbeResult]) -> None:
+    statuses = [_status(probe) for probe in probes]
+    status_width = max(map(len, statuses)) + 2
+    name_width = max(len(probe.name) for probe in probes) + 2
+    for probe, status in zip(probes, statuses, strict=True):
+        run = probe.deciding_run
+        label = (status.ljust(status_width), _STATUS_STYLES[run.status])
+        prefix = Text.assemble(label, probe.name.ljust(name_width))
+        out.paragraph(run.detail, "" if run.status == "fail" else "dim", prefix=prefix)
+
+
+def _status(probe: ProbeResult) -> str:
+    status = probe.deciding_run.status
+    return f"{status} {probe.count(status)}/{len(probe.runs)}" if len(probe.runs) > 1 else status
+
+
+def _show_diagnosis(out: Terminal, each: ServerDiagnosis) -> None:
+    name, *others = each.probes
+    title = name + (f" and {count(len(others), 'other probe')}" if others else "")
+    out.paragraph(Text.assemble((title, "bold"), ": ", visible(str(each.diagnosis.summary))))
+    show_cause_and_fixes(out, each.diagnosis)
+    for number, trials in enumerate(each.trials_by_fix, 1):
+        if trials:
+            fix = f"Fix {number}" if len(each.diagnosis.fixes) > 1 else "The fix"
+            out.paragraph(f"{fix} {_describe(trials)}.", prefix=_label("tried"))
+    if each.recording:
+        command = visible(f"streamcheck replay {shlex.quote(each.recording)}")
+        out.put(_label("see") + Text(command))
+
+
+def _describe(trials: Sequence[Trial]) -> str:
+    """Return, for example, "worked on call, and did not work on json (1 of 3)"."""
+    totals, phrases = Counter(trial.probe for trial in trials), []
+    for worked, words in _TRIAL_WORDS.items():
+        counts = Counter(trial.probe for trial in trials if trial.worked is worked)
+        names = [f"{p} ({n} of {totals[p]})" if totals[p] > 1 else p for p, n in counts.items()]
+        phrases += [f"{words} {' and '.join(names)}"] if names else []
+    return ", and ".join(phrases)
+
+
+def _label(word: str) -> Text:
+    return Text(word.ljust(_LABEL_WIDTH), "bold")
+
+
+def _verdict(checkup: Checkup) -> Text:
+    counts = Counter(probe.deciding_run.status for probe in checkup.probes)
+    tally = f"{counts['fail']} failed, " * bool(counts["fail"]) + f"{counts['pass']} passed"
+    tally += f", {counts['inconclusive']} inconclusive" * bool(counts["inconclusive"])
+    doubts = []
+    if checkup.was_interrupted:
+        doubts.append("It was interrupted.")
+    if unanswered := sum(run.is_unanswered for run in checkup.runs):
+        doubts.append(f"{count(unanswered, 'request')} got no reply.")
+    if counts["fail"]:
+        is_error = any(each.finding.severity == "error" for each in checkup.findings)
+        faults = count(len(checkup.diagnoses), "fault")
+        verdict = Text(f"{faults} found", "bold red" if is_error else "bold yellow")
+    elif doubts or not counts["pass"]:
+        verdict = Text("Not fully checked", "yellow")
+    else:
+        verdict = Text("No faults found", "green")
+    unchecked = Counter(probe.deciding_run.unchecked_text for probe in checkup.probes)
+    if number := unchecked["unknown format"]:
+        doubts.append(
+            f"In {count(number, 'probe')} the reply's format is unknown, so its text was not "
+            "checked: pass --family."
+        )
+    if number := unchecked["no tokens"]:
+        doubts.append(
+            f"In {count(number, 'probe')} the text could not be checked against its tokens, so "
+            "lost text may go unnoticed."
+        )
+    return Text.assemble(verdict, f". Probes: {tally}. ", (" ".join(doubts), "yellow"))
