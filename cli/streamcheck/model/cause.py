@@ -15,6 +15,7 @@ class Cause(StrEnum):
     SHARED_STEP = "shared-step"
     TEXT_AFTER_CALL = "text-after-call"
     ALL_AS_REASONING = "all-as-reasoning"
+    CALL_IN_REASONING = "call-in-reasoning"
 
     NO_REASONING_PARSER = "no-reasoning-parser"
     NO_TOOL_PARSER = "no-tool-parser"
@@ -46,3 +47,6 @@ class Cause(StrEnum):
     BROKE_OFF = "broke-off"
     INCOMPLETE_COPY = "incomplete-copy"
     """The stream has no end, but that may be because of how it was saved."""
+
+    CLIENT = "client"
+    """The client raised an error on output that is valid."""

@@ -38,7 +38,10 @@ def check(evidence: Evidence) -> Results:
             # Some servers send nothing for a tool without parameters, and most clients cope.
             were_lost = generated is not None and _has_arguments(evidence, generated)
             empty = message("$name has no arguments, not even {}", name=name)
-            yield RULE.finding("error" if were_lost and not doubt else "warning", call.chunk, empty)
+            if were_lost and not doubt:
+                yield RULE.error(call.chunk, empty)
+            else:
+                yield RULE.warning(call.chunk, empty, cause=Cause.WIRE)
             continue
         cause, remark = _cause(evidence, arguments, generated)
         text = f"the arguments of $name $problem: $arguments{remark}"

@@ -70,7 +70,10 @@ def _unknown_markup(evidence: Evidence) -> Results:
         yield RULE.warning(content.chunk_at(frame.at + 1), description, channel="content")
     # With no diff, `marker-leak` searches the text for these. It also reports special tokens.
     for marker in sure_unknown_markers(content.text, evidence.families) if evidence.diff else ():
-        if marker not in evidence.special_tokens and not is_mentioned(marker, request):
+        # The leaked pieces of two known markers can look like one unknown marker.
+        is_generated = evidence.steps and marker in evidence.steps.generation.text
+        is_special = marker in evidence.special_tokens
+        if is_generated and not (is_special or is_mentioned(marker, request)):
             text = "$marker is in the content: it looks like a marker, but of no known family"
             chunk = content.chunk_at(content.text.index(marker))
             yield RULE.warning(chunk, message(text, marker=marker), channel="content")
