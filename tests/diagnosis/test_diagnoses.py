@@ -21,6 +21,7 @@ UNPARSED = "<think>\nHm.\n</think>\n\nFive."
 NO_THINKING_PROMPT = ("<|im_start|>", "assistant\n", "<think>", "\n\n", "</think>", "\n\n")
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 LEAKED_TURN = {"role": "assistant", "reasoning": "Hm", "content": ".\n</think>\n\nFive."}
+CALL_TOKENS = ["<tool_call>", TIDE[len("<tool_call>") : -len("</tool_call>")], "</tool_call>"]
 USER = {"role": "user", "content": "Hi"}
 
 
@@ -31,6 +32,10 @@ def saved(content, request=None, *, finish="stop", calls=None, **fields):
     chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}] * bool(finish)
     built = read_saved(sse(*chunks, *["[DONE]"] * bool(finish)), "test")
     return built if request is None else replace(built, request=Request(request))
+
+
+def pasted(text):
+    return read_saved(text.encode(), "test")
 
 
 def with_twin(source, **message):
@@ -51,7 +56,7 @@ def unparsed_reasoning(**options):
 
 
 def swallowed_call(**options):
-    rows = [row([text]) for text in ("<tool_call>", TIDE.split(">")[1][:-11], "</tool_call>")]
+    rows = [row([text]) for text in CALL_TOKENS]
     return stream(*thinking(), *rows, end(), request=WITH_TOOLS, **options)
 
 
@@ -78,6 +83,11 @@ CAUSES = {
         "parser",
         stream(row("Five.", r="Five."), end(), prompt=NO_THINKING_PROMPT, request=THINKING_OFF),
     ),
+    Cause.CALL_IN_REASONING: (
+        "parser",
+        stream(row("<think>"), *(row([t], r=t) for t in CALL_TOKENS), end(), request=WITH_TOOLS),
+    ),
+    Cause.CLIENT: ("client", pasted('OutputParserException: Invalid json output: {"port": 1}')),
     Cause.NO_REASONING_PARSER: ("server-config", unparsed_reasoning()),
     Cause.NO_TOOL_PARSER: ("server-config", saved(TIDE, WITH_TOOLS)),
     Cause.WRONG_TOOL_PARSER: ("server-config", swallowed_call()),
@@ -193,6 +203,19 @@ def test_a_twin_tells_a_wrong_parser_from_a_broken_one():
     ]
     assert diagnoses(wrong)[0].fixes[0].flags[-2:] == ("--tool-call-parser", "hermes")
     assert diagnoses(broken)[0].fixes[0].request == {"stream": False}
+
+
+def test_a_parser_that_found_one_choices_call_is_not_for_another_format():
+    lost = [row([text], choice=1) for text in CALL_TOKENS]
+    rows = [*calling('{"port": "Vigo"}'), end("tool_calls"), *lost, end(choice=1)]
+    assert [each.layer for each in diagnoses(stream(*rows, request=WITH_TOOLS))] == ["parser"]
+
+
+@pytest.mark.parametrize(("raw", "layer"), [('{"port": "Vigo"}', "parser"), ('{"port"}', "model")])
+def test_an_error_that_quotes_the_output_has_the_cause_that_the_output_shows(raw, layer):
+    error = {"error": f"error parsing tool call: raw='{raw}', err=invalid character"}
+    [diagnosis] = diagnoses(pasted(json.dumps(error)))
+    assert (diagnosis.layer, len(diagnosis.findings)) == (layer, 2)
 
 
 def test_a_server_whose_twin_has_reasoning_is_not_told_to_turn_its_parser_on():

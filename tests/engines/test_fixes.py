@@ -5,10 +5,12 @@ import json
 import pytest
 
 import streamcheck
+from streamcheck.diagnosis.parser_names import parser_flags
+from streamcheck.engines.specs import parse_spec
 from tests.rig import script
-from tests.rig.engines import BOTH_PARSERS, environment, serving, serving_sglang
+from tests.rig.engines import BOTH_PARSERS, environment, serving, serving_sglang, sglang
 from tests.rig.gguf_servers import serving_llama_cpp
-from tests.streams import WITH_TOOLS
+from tests.streams import FAMILIES, WITH_TOOLS
 
 pytestmark = pytest.mark.engine
 
@@ -48,6 +50,16 @@ def test_a_replay_verifies_the_fixes_that_change_the_steps(vllm, diagnose):
     own = f"vllm@{environment(vllm[0])}:qwen3+hermes"
     [diagnosis] = diagnose(vllm[1], script.TIDE, {**WITH_TOOLS, "stop": "Question:"}, own)
     assert [fix.verified for fix in diagnosis.fixes] == ["replay", "replay", None]
+
+
+@pytest.mark.parametrize("server", ["vLLM", "SGLang"])
+def test_every_parser_that_can_be_advised_is_registered(server, session):
+    where = f"vllm@{environment('0.35.0')}" if server == "vLLM" else f"sglang@{sglang()}"
+    registered = session.pool.engine_info(parse_spec(f"{where}:none", FAMILIES).name)
+    reasoning = (parser_flags(each, None) for family in FAMILIES for each in family.reasoning)
+    calls = (parser_flags(None, each) for family in FAMILIES for each in family.calls)
+    for advised, names in ((reasoning, registered.reasoning), (calls, registered.tool)):
+        assert {flags[server][-1] for flags in advised if server in flags} - set(names) == set()
 
 
 def test_a_stream_interval_and_a_newer_release(diagnose):

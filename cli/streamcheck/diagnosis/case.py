@@ -40,6 +40,12 @@ class Case(Struct, frozen=True, dict=True):
             return Message("the provider's" if is_hosted else "the server's")
         return message(f"{name} $version's", version=version) if version else Message(f"{name}'s")
 
+    @property
+    def owner_at_start(self) -> Message:
+        """The same, for the start of a sentence. A server's own name keeps its spelling."""
+        owner = self.owner
+        return Message(owner.template.capitalize()) if owner.template[:4] == "the " else owner
+
     @cached_property
     def twin(self) -> Output | None:
         """The non-streamed reply to the same request."""
@@ -90,3 +96,8 @@ class Case(Struct, frozen=True, dict=True):
         request = self.source_arguments[0] if stream and stream.is_recording else "REQUEST.json"
         words = ["streamcheck", "capture", "--request", request, "--url", url, *options]
         return message("$command", _LONGEST_COMMAND, command=shlex.join(words))
+
+
+def quoted_error(finding: Finding) -> str:
+    """Return the server's own message, if the finding is about an error event."""
+    return str(dict(finding.description.quoted).get("error", ""))

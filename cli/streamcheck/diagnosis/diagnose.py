@@ -29,7 +29,7 @@ def diagnose(cases: Mapping[int, Case], findings: Sequence[Finding]) -> list[Dia
     diagnoses = []
     for cause, (case, group) in first.items():
         layer, explanation, fixes = advise(cause, case, group)
-        summary, indexes = summarise(case, group), tuple(sorted(members[cause]))
+        summary, indexes = summarise(cause, case, group), tuple(sorted(members[cause]))
         diagnoses.append(Diagnosis(cause.value, layer, summary, explanation, indexes, tuple(fixes)))
     # The findings are in order of severity, and then of their chunks.
     return sorted(diagnoses, key=lambda diagnosis: diagnosis.findings[0])

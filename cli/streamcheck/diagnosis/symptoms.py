@@ -16,6 +16,8 @@ _BY_CAUSE = {
     Cause.CALL_WITHOUT_MARKER: "a tool call arrived as text",
     Cause.TOOLS_NOT_OFFERED: "a tool call arrived as text",
     Cause.ALL_AS_REASONING: "the whole reply was sent as reasoning",
+    Cause.CALL_IN_REASONING: "a tool call was sent as reasoning",
+    Cause.CLIENT: "the client failed on valid output",
     Cause.TEXT_AFTER_CALL: "the text after a tool call was lost",
     Cause.STOP_STRING: "a stop string ended the reply too early",
     Cause.TOKEN_LIMIT: "the reasoning used up the token limit",
@@ -26,8 +28,11 @@ _MOST_TELLING = ("lost-call", "invalid-arguments", "lost-text", "marker-leak")
 """These are named first. What a client lacks matters more than what it has too much of."""
 
 
-def summarise(case: Case, findings: Sequence[Finding]) -> Message:
+def summarise(cause: Cause, case: Case, findings: Sequence[Finding]) -> Message:
     """Name the two worst things that these findings show."""
+
+    if cause in _BY_CAUSE and cause is not Cause.SERVER_ERROR:
+        return Message(_BY_CAUSE[cause])
 
     def rank(finding: Finding) -> tuple[int, int, bool]:
         order = (*_MOST_TELLING, finding.rule).index(finding.rule)
@@ -52,6 +57,8 @@ def _symptom(case: Case, finding: Finding) -> Message:
             return message(f"{part}$marker reached {where}", marker=quoted["marker"])
         case "marker-leak":
             return Message(f"markup reached {where}")
+        case "invalid-arguments" if quoted.keys() == {"name"}:
+            return Message("a tool call has no arguments")
         case "lost-text" if finding.channel:
             return Message(f"{where} lost {_lost_part(case, finding)}")
         case "misrouted-text" if finding.channel:

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis
-from streamcheck.detect.parser_names import parser_options
+from streamcheck.diagnosis.parser_names import parser_options
 from streamcheck.model.wording import count, quote, shorten
 from streamcheck.views import facts
 from streamcheck.views.console import Terminal

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from streamcheck.detect.parser_names import parser_flags
 from streamcheck.detect.server import SGLANG, VLLM
 from streamcheck.diagnosis.case import NEWEST_RELEASES, Case
+from streamcheck.diagnosis.parser_names import parser_flags
 from streamcheck.model.diagnosis import Fix, Layer
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from streamcheck.detect.parser_names import ollama_parser, parser_flags
 from streamcheck.detect.server import LLAMA_CPP, LM_STUDIO, OLLAMA, SGLANG, VLLM, ServerSoftware
 from streamcheck.diagnosis.advice.common import (
     Advice,
@@ -15,7 +14,8 @@ from streamcheck.diagnosis.advice.common import (
     parser_spec,
     report_it,
 )
-from streamcheck.diagnosis.case import Case
+from streamcheck.diagnosis.case import Case, quoted_error
+from streamcheck.diagnosis.parser_names import ollama_parser, parser_flags
 from streamcheck.model.cause import Cause
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
@@ -72,7 +72,7 @@ def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
 
 def _refused_tools(case: Case, findings: Sequence[Finding]) -> Advice:
     """The flag that the refusal names also shows which server it is."""
-    server = ServerSoftware(LLAMA_CPP if "--jinja" in findings[0].message else VLLM)
+    server = ServerSoftware(LLAMA_CPP if "--jinja" in quoted_error(findings[0]) else VLLM)
     fixes = list(_tool_parser_fixes(replace(case, server=server), findings))
     cause = Message("The server has no tool parser turned on, so it refuses a request with tools.")
     return Advice("server-config", cause, fixes)
@@ -106,7 +106,7 @@ def wrong_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
         tell = "If it has that parser already, the parser's code is at fault. This tells: $command"
         fixes.append(fix(tell, command=case.command("replay", "-p", spec)))
     return Advice(
-        "server-config", message(text, owner=case.owner, name=call_format.names[0]), fixes
+        "server-config", message(text, owner=case.owner_at_start, name=call_format.names[0]), fixes
     )
 
 
@@ -127,7 +127,7 @@ def all_as_reasoning(case: Case, findings: Sequence[Finding]) -> Advice:
         )
     fixes.append(fix("In the client, take the reasoning for the answer if the content is empty."))
     return Advice(
-        "parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)]
+        "parser", message(text, owner=case.owner_at_start), [*fixes, *newer_release(case, findings)]
     )
 
 

@@ -46,7 +46,14 @@ def _against_the_model(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
     request = case.evidence.request
     is_about_calls = any(RULES[finding.rule].is_about_calls for finding in findings)
     has_grammars = case.server.name in (VLLM, SGLANG, LLAMA_CPP)
-    if is_about_calls and has_grammars and request.allows_calls and not request.forces_call:
+    was_cut_at_tag = any("difference" in dict(each.description.quoted) for each in findings)
+    if (
+        is_about_calls
+        and has_grammars
+        and not was_cut_at_tag
+        and request.allows_calls
+        and not request.forces_call
+    ):
         text = (
             'Send "tool_choice": "required", so that a grammar keeps the call to its schema. '
             "The model then cannot answer in text."

@@ -29,10 +29,10 @@ def hold_back(case: Case, findings: Sequence[Finding]) -> Advice:
             f"$owner parser, at chunk {desync[0].chunk}. {held}, so the ID of $marker reached the "
             "parser before its text did."
         )
-        cause = message(text, owner=case.owner, stop=stop, marker=desync[1])
+        cause = message(text, owner=case.owner_at_start, stop=stop, marker=desync[1])
     else:
-        text = f"Probably $owner parser. {held} in vLLM, so a marker's ID arrives before its text."
-        cause = message(text, owner=case.owner, stop=stop)
+        text = f"$owner parser, probably. {held} in vLLM, so a marker's text lags its ID."
+        cause = message(text, owner=case.owner_at_start, stop=stop)
     return Advice("parser", cause, [*without_hold_back(case), *newer_release(case, findings)])
 
 
@@ -45,7 +45,7 @@ def shared_step(case: Case, findings: Sequence[Finding]) -> Advice:
         f"$owner parser, at chunk {desync.chunk}. It got {steps.token_count(desync.step)} tokens "
         "in one step, and did not cope with the text on both sides of $marker."
     )
-    cause = message(text, owner=case.owner, marker=marker)
+    cause = message(text, owner=case.owner_at_start, marker=marker)
     fixes = []
     if case.server.name == SGLANG and case.evidence.request.stop_strings:
         text = "Remove the stop string: SGLang joins steps while the text could be its start."
@@ -61,15 +61,29 @@ def shared_step(case: Case, findings: Sequence[Finding]) -> Advice:
 
 
 def text_after_call(case: Case, findings: Sequence[Finding]) -> Advice:
-    cause = message("$owner tool parser drops any text that follows a call.", owner=case.owner)
+    cause = message(
+        "$owner tool parser drops any text that follows a call.", owner=case.owner_at_start
+    )
     ask = fix("Tell the model in the prompt to write its text before its calls.")
     return Advice("parser", cause, [ask, *newer_release(case, findings)])
+
+
+def call_in_reasoning(case: Case, findings: Sequence[Finding]) -> Advice:
+    text = (
+        "$owner reasoning parser. The model began a call without closing its reasoning, and the "
+        "parser did not take the call for the end of it."
+    )
+    off = "Turn thinking off in requests that have tools. The model may then choose them less well."
+    cause = message(text, owner=case.owner_at_start)
+    return Advice("parser", cause, [fix(off), *newer_release(case, findings)])
 
 
 def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
     evidence, chunk = case.evidence, min(finding.chunk for finding in findings)
     fixes = list(without_streaming(case))
-    if evidence.diff:
+    if evidence.stream and evidence.stream.has_error_event:
+        text = "$owner parser. It failed on output that is well formed."
+    elif evidence.diff:
         text = f"$owner parser, at chunk {chunk}. What it sent is not what the model generated."
     elif case.twin:
         text = "$owner parser. It has one path for streams, and another for whole replies."
@@ -78,11 +92,13 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
     if case.may_hold_text_back and case.server.name == VLLM:
         text += " The stop string may have brought it about, as it makes text lag its token IDs."
         fixes += without_hold_back(case)
+    if case.server.is_hosted and any(each.rule == "marker-leak" for each in findings):
+        fixes.append(fix("Remove the markup in the client, also before it sends the reply back."))
     if not (evidence.diff or case.twin or case.server.is_hosted):
         again = case.capture_again("--twin")
         fixes.append(fix("Record the tokens, to see where it goes wrong: $command", command=again))
     return Advice(
-        "parser", message(text, owner=case.owner), [*fixes, *newer_release(case, findings)]
+        "parser", message(text, owner=case.owner_at_start), [*fixes, *newer_release(case, findings)]
     )
 
 

@@ -1,4 +1,4 @@
-"""Advice on what the client asked for."""
+"""Advice on the client, and on what it asked for."""
 
 from collections.abc import Sequence
 
@@ -57,3 +57,9 @@ def tools_not_offered(case: Case, findings: Sequence[Finding]) -> Advice:
     cause = "The request has no tools, so the server does not look for calls."
     text = 'Send the tools in "tools", and not only in the prompt.'
     return Advice("request", Message(cause), [fix(text)])
+
+
+def client(case: Case, findings: Sequence[Finding]) -> Advice:
+    cause = Message("The output is valid JSON, so the client wanted other JSON, or misread it.")
+    text = "Compare the quoted output with the type that the client parses it into."
+    return Advice("client", cause, [fix(text)])

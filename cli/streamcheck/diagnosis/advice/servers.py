@@ -10,6 +10,7 @@ from streamcheck.model.message import Message, message
 
 _IN_THE_CLIENT = {
     "finish-reason": "In the client, go by the calls and the text that arrived, not by the finish.",
+    "invalid-arguments": "In the client, read empty arguments as {}.",
     "call-identity": "In the client, start a new call at each new name, and make up a missing ID.",
 }
 

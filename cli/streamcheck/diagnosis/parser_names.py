@@ -4,6 +4,7 @@ A format's first name is vLLM's. The other tables hold the names of SGLang 1.0.1
 by vLLM's name for the same format. llama.cpp has no names: it works from the chat template.
 """
 
+from streamcheck.families.catalogue import builtin_families
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 
 _SGLANG_REASONING = {
@@ -56,7 +57,7 @@ def parser_flags(
     reasoning: ReasoningFormat | None, calls: CallFormat | None
 ) -> dict[str, list[str]]:
     """Return the flags that turn these formats' parsers on, for vLLM and for SGLang."""
-    reasoning_name, call_name = (each.names[0] if each else "" for each in (reasoning, calls))
+    reasoning_name, call_name = _vllm_name(reasoning), _vllm_name(calls)
     vllm = ["--reasoning-parser", reasoning_name] if reasoning_name else []
     vllm += ["--enable-auto-tool-choice", "--tool-call-parser", call_name] if call_name else []
     sglang = {
@@ -68,6 +69,13 @@ def parser_flags(
         "SGLang": [word for flag, name in sglang.items() if name for word in (flag, name)],
     }
     return {server: words for server, words in flags.items() if words}
+
+
+def _vllm_name(format_: ReasoningFormat | CallFormat | None) -> str:
+    """A learned format is named after its template, and no server has a parser of that name."""
+    builtin = (each for f in builtin_families() for each in (*f.reasoning, *f.calls))
+    names = (each.names[0] for each in builtin if type(each) is type(format_))
+    return format_.names[0] if format_ and format_.names[0] in names else ""
 
 
 def ollama_parser(calls: CallFormat | None) -> str | None:
