@@ -41,6 +41,9 @@ class ScheduleRunner:
         """Run the parser once token by token, which every other schedule is compared with."""
         self.job = job
         self.results: dict[Schedule, frozenset[Symptom]] = {}
+        self.runs: dict[Schedule, ParserRun] = {}
+        self.replies: dict[Schedule, Hashable] = {}
+        """What the client is left with. Schedules that end in the same reply have equal values."""
         self.parser_seconds = 0.0
         self._parser = parser
         self._rules = rules_for(Sender.PARSER)
@@ -75,6 +78,7 @@ class ScheduleRunner:
         for schedule, steps, run in self._run_parser(self._parser, new):
             self.parser_seconds += run.seconds
             reply = schedule.max_tokens, _assembled(run)
+            self.runs[schedule], self.replies[schedule] = run, reply
             if reply not in self._symptoms_by_reply:
                 evidence = self._evidence_of_run(schedule, steps, run)
                 self._symptoms_by_reply[reply] = frozenset(self.parser_errors(evidence))
