@@ -9,6 +9,7 @@ from tests.rig.gguf_model import HERE, REPLIES, write_named_model
 from tests.rig.servers import CACHE, free_port, running
 
 VERSIONS = {"llama.cpp": "9222", "ollama": "0.24.0"}
+OLLAMA_TEMPLATE = (HERE / "ollama_template.txt").read_text()
 
 
 def programs(package):
@@ -39,20 +40,26 @@ def serving_llama_cpp(folder, reply, *flags):
 def serving_ollama(folder, names=tuple(REPLIES)):
     """It has each of these scripted models, by that name."""
     url = f"http://127.0.0.1:{free_port()}"
-    ollama = programs("ollama") / "ollama"
-    variables = {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
-    template = (HERE / "ollama_template.txt").read_text()
-    with running("ollama", [ollama, "serve"], variables, url):
+    command = [programs("ollama") / "ollama", "serve"]
+    with running("ollama", command, _ollama_variables(folder, url), url):
         for name in names:
-            model = write_named_model(folder, name)
-            parameters = "PARAMETER num_thread 1\nPARAMETER repeat_penalty 1"
-            recipe = f'FROM {model}\n{parameters}\nTEMPLATE """{template}"""'
-            (folder / "Modelfile").write_text(recipe)
-            subprocess.run(
-                [ollama, "create", name],
-                cwd=folder,
-                env=os.environ | variables,
-                capture_output=True,
-                check=True,
-            )
+            create_in_ollama(folder, url, name, write_named_model(folder, name))
         yield url
+
+
+def create_in_ollama(folder, url, name, model, template=OLLAMA_TEMPLATE, settings=""):
+    """Create a model from a GGUF file. `settings` are more lines for its Modelfile."""
+    parameters = "PARAMETER num_thread 1\nPARAMETER repeat_penalty 1"
+    recipe = f'FROM {model}\n{parameters}\nTEMPLATE """{template}"""\n{settings}'
+    (folder / "Modelfile").write_text(recipe)
+    subprocess.run(
+        [programs("ollama") / "ollama", "create", name],
+        cwd=folder,
+        env=os.environ | _ollama_variables(folder, url),
+        capture_output=True,
+        check=True,
+    )
+
+
+def _ollama_variables(folder, url):
+    return {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
