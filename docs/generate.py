@@ -58,6 +58,7 @@ SIGTERM and SIGHUP also stop `proxy` |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
 | 1 | `sweep` | It found a fault that is not in the `--baseline` |
+| 1 | `diff` | Something is new or changed. A fix alone gives 0 |
 | 2 | Any | An option is wrong, a file cannot be read or written, a parser cannot be loaded, \
 the output cannot be written, or the memory ran out |
 | 2 | `check`, `replay` | A folder has a [recording that was left unfinished](check.md#folders), \
@@ -67,15 +68,15 @@ the connection failed, or the server sent an HTTP error or a non-streamed reply 
 | 2 | `doctor` | The first request gave no stream, or a later one got no reply |
 | 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
 With `--fail-on`, also if the stream has no tokens to replay |
-| 2 | `sweep` | A stream has no tokens to replay, \
+| 2 | `sweep`, `diff` | A stream has no tokens to replay, \
 or the parser hung, died or cannot be run on it |
 | 70 | Any | streamcheck has a bug. It prints a traceback to send with your report |
 | 129, 143 | Any but `proxy` | It got SIGHUP or SIGTERM, and ended its subprocesses |
 | 130 | Any but `proxy` and `tui` | You pressed Ctrl-C, \
 or quit `capture --tui` before the stream ended |
 
-If one of several inputs fails, `check`, `replay`, `sweep` and `capture --prompts` go on with the
-others, and exit with 2 at the end.
+If one of several inputs fails, `check`, `replay`, `sweep`, `diff` and `capture --prompts` go on
+with the others, and exit with 2 at the end.
 """
 
 

@@ -12,7 +12,11 @@ def test_the_public_names():
         "replay",
         "parse",
         "sweep",
+        "assert_no_faults",
+        "Session",
         "StreamcheckError",
+        *["Report", "ReplayReport", "Choice", "ToolCall", "FindingReport", "DiagnosisReport"],
+        *["SweepReport", "FaultReport"],
     }
 
 

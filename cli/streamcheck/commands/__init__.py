@@ -21,6 +21,7 @@ COMMANDS = {
     "tui": "tui",
     "check": "check",
     "sweep": "sweep",
+    "diff": "diff",
     "learn": "learn",
     "report": "report",
     "explain": "listings",

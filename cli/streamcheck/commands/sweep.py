@@ -1,35 +1,31 @@
 """The `sweep` command: tests a parser under many schedules, once or after each edit."""
 
 import os
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
-from streamcheck.engines.parser_under_test import STEP_SECONDS, EngineParsers, ParserUnderTest
+from streamcheck.commands import each_input, options
+from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.wording import count
 from streamcheck.sources.files import STDIN, write_new
-from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sources.watching import watch_python_source
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
 from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.inputs import inputs_for, list_files
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import SweepResult, sweep_input
-from streamcheck.views.console import Terminal, print_error, progress_bar, working
+from streamcheck.views.console import Terminal, print_error, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
-from streamcheck_parsers.family_table import FamilyTable
 
 
 def sweep(
@@ -43,22 +39,9 @@ def sweep(
             "Repeatable.",
         ),
     ],
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[FILE]...", help="Recordings, saved streams, folders of them, or sample names."
-        ),
-    ] = None,
-    seed: Annotated[
-        int,
-        typer.Option(metavar="N", help="The seed for the schedules that have random step sizes."),
-    ] = 0,
-    budget: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SECONDS", min=0, help="Stop trying schedules after this many seconds."
-        ),
-    ] = None,
+    files: each_input.Files = None,
+    seed: each_input.Seed = 0,
+    budget: each_input.Budget = None,
     export: Annotated[
         Path | None,
         typer.Option(metavar="TEST.py", help="Write a pytest file with a test for each fault."),
@@ -98,19 +81,8 @@ def sweep(
     specs = list(dict.fromkeys(parser))
     if len(specs) > 1 and (export or baseline):
         raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
-    names = [name for file in files or () for name in list_streams(file).streams]
-    if files and not names:
-        raise StreamcheckError(f"{files[0]}: its recordings are all still in progress")
-    replay_options = options.as_arguments(
-        {
-            "--plugin": [each for each in plugin or () if each],
-            "--request": [request] if request else [],
-            "--tokenizer": [tokenizer] if tokenizer else [],
-            "--family": [family] if family else [],
-        }
-    )
-    if raw:
-        replay_options.append("--raw")
+    names = list_files(files or ())
+    replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
         loader = options.build_loader(
@@ -162,13 +134,19 @@ class _SweepCommand:
 
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
-        inputs = [self.names or _scenario_names(each, self.loader.families) for each in parsers]
+        inputs = [inputs_for(each, self.names, self.loader.families) for each in parsers]
         load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
         exit_codes: list[int] = []
         for spec, parser, names in zip(self.specs, parsers, inputs, strict=True):
             if exit_codes and self.output is options.Format.TEXT:
                 Terminal().line()
-            results, failure_count = self._sweep_all(names, load, parser)
+            work = partial(
+                sweep_input, parser=parser, families=self.loader.families, seed=self.seed
+            )
+            budget = None if self.budget is None else self.budget / len(self.specs)
+            results, failure_count = each_input.for_each_input(
+                names, load, work, budget, "sweeping"
+            )
             exit_codes.append(self._finish(spec, parser, results, len(results) + failure_count))
         return max(exit_codes)
 
@@ -208,54 +186,6 @@ class _SweepCommand:
             return 2
         has_new_fault = any(not fault.known for report in reports for fault in report.faults)
         return 1 if has_new_fault else 0
-
-    def _sweep_all(
-        self,
-        names: Sequence[str],
-        load: Callable[[str], list[LoadedInput]],
-        parser: ParserUnderTest,
-    ) -> tuple[list[SweepResult], int]:
-        """Return the results, and the number of inputs that failed.
-
-        Each parser gets an equal share of the budget, and each input one of what is left.
-        """
-        budget = None if self.budget is None else self.budget / len(self.specs)
-        results, failure_count, started = [], 0, time.monotonic()
-        # A file's name is replaced by its streams when its turn comes.
-        waiting: list[str | LoadedInput] = [*reversed(names)]
-        while waiting:
-            loaded = waiting.pop()
-            try:
-                if isinstance(loaded, str):
-                    waiting += reversed(load(loaded))
-                    continue
-                left = None if budget is None else budget - (time.monotonic() - started)
-                with progress_bar(f"sweeping {loaded.source}{loaded.position}") as progress:
-                    result = sweep_input(
-                        loaded,
-                        parser,
-                        self.loader.families,
-                        seed=self.seed,
-                        budget=None if left is None else left / (len(waiting) + 1),
-                        progress=progress,
-                    )
-                results.append(result)
-            except StreamcheckError as error:
-                print_error(str(error))
-                failure_count += 1
-        return results, failure_count
-
-
-def _scenario_names(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
-    origin = parser.origin
-    is_named_engine_parser = (
-        isinstance(origin, EngineParsers) and origin.engine != "hf" and any(origin.names)
-    )
-    if is_named_engine_parser and not parser.declared_config.family:
-        raise StreamcheckError(
-            f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
-        )
-    return list(scenarios_of(parser.declared_config, families))
 
 
 def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> None:

@@ -7,6 +7,10 @@ they report that they were skipped and check what they can from the text alone.
 `running.py` runs the rules, and collects their findings in a `CheckResult`.
 """
 
+from collections.abc import Iterable
+
+from streamcheck.errors import StreamcheckError
+from streamcheck_parsers.names import suggest
 from streamcheck.rules import (
     aborted,
     bad_encoding,
@@ -60,3 +64,12 @@ RULES: dict[str, Rule] = {
         compat,
     )
 }
+
+
+def find_rules(typed: Iterable[str]) -> frozenset[str]:
+    """Return the names of the rules in values of `--ignore`, each of which may list several."""
+    names = [name.strip().lower().replace("_", "-") for each in typed for name in each.split(",")]
+    for name in names:
+        if name not in RULES:
+            raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")
+    return frozenset(names)

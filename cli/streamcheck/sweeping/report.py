@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamcheck.model.schedule import Schedule, format_sizes
+from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import request_fields
 from streamcheck.sweeping.search import Fault, SweepResult
 
@@ -100,16 +101,16 @@ def _fault(fault: Fault, replay_options: Sequence[str]) -> FaultReport:
         max_tokens=fault.schedule.max_tokens,
         steps=[StepReport(list(step.token_ids), step.text) for step in fault.steps.items],
         step=chunks.index(chunk) if chunk in chunks else 0,
-        command=_replay_command(fault, replay_options),
+        command=replay_command(fault.job, fault.schedule, replay_options),
         server=_server(fault.server_setting) if fault.server_setting else None,
     )
 
 
-def _replay_command(fault: Fault, replay_options: Sequence[str]) -> str:
-    schedule, sizes = fault.schedule, fault.schedule.sizes or ()
-    words = ["streamcheck", "replay", fault.job.source, *replay_options]
+def replay_command(job: SweepJob, schedule: Schedule, replay_options: Sequence[str]) -> str:
+    sizes = schedule.sizes or ()
+    words = ["streamcheck", "replay", job.source, *replay_options]
     words += ["--steps", format_sizes(sizes)] if max(sizes) > 1 else ["--stream-interval", "1"]
-    if schedule.stop or fault.job.had_stop_strings:
+    if schedule.stop or job.had_stop_strings:
         words += ["--stop", "".join(schedule.stop or ())]
     if schedule.max_tokens:
         words += ["--max-tokens", str(schedule.max_tokens)]

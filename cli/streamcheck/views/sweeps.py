@@ -1,5 +1,6 @@
 """Prints a sweep: a line for each input, one heat map for all of them, and each fault once."""
 
+import io
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from streamcheck.model.wording import count, quote, visible
 from streamcheck.rules import lost_text
 from streamcheck.steps.models import STEP_MODELS
 from streamcheck.steps.step_model import StepModel
-from streamcheck.sweeping.report import FaultReport, SweepReport
+from streamcheck.sweeping.report import FaultReport, StepReport, SweepReport
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck.views.console import Terminal
 
@@ -67,6 +68,19 @@ def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
             trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
             description = f"{fixed['rule']} at {fixed['place']}, {trigger}: {report.source}"
             out.paragraph(description, prefix=Text("fixed  ", "green"))
+
+
+def faults_as_text(reports: Sequence[SweepReport]) -> str:
+    """Return the faults that are not in the baseline as plain text, for a failing test."""
+    out, text = Terminal(), io.StringIO()
+    out.file, out.wraps_prose = text, False
+    for report in reports:
+        out.paragraph(_summary(report), prefix=Text(f"{visible(report.parser)} on "))
+    for occurrences in _group_faults(reports):
+        if not occurrences[0].fault.known:
+            out.line()
+            _show_fault(out, occurrences)
+    return Text.from_ansi(text.getvalue()).plain.rstrip()
 
 
 def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
@@ -165,7 +179,7 @@ def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     out.paragraph(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
     choice = f"choice {fault.choice}: " if fault.choice else ""
     out.paragraph(choice + fault.message, prefix=Text("  "))
-    if schedule := _describe_simplest_schedule(fault):
+    if schedule := describe_schedule(fault.steps, fault.step, fault.hold_back, fault.max_tokens):
         out.paragraph(schedule, prefix=_label("simplest schedule"))
     out.paragraph(_describe_server_setting(occurrences[0]), prefix=_label("on a real server"))
     # The command is not wrapped, so that it can be copied.
@@ -178,18 +192,23 @@ def _label(text: str) -> Text:
     return Text(f"  {text:19}", "dim")
 
 
-def _describe_simplest_schedule(fault: FaultReport) -> str:
-    """Say how the shrunk schedule differs from one token a step. It is empty if they are equal."""
-    shared_steps = [index for index, step in enumerate(fault.steps) if len(step.token_ids) > 1]
-    nearest = sorted(shared_steps, key=lambda index: abs(index - fault.step))[:_SHARED_STEPS_SHOWN]
+def describe_schedule(
+    steps: Sequence[StepReport], near: int, hold_back: int, max_tokens: int | None
+) -> str:
+    """Say how a shrunk schedule differs from one token a step. It is empty if they are equal.
+
+    Of many steps with several tokens, those nearest to the step `near` are quoted.
+    """
+    shared_steps = [index for index, step in enumerate(steps) if len(step.token_ids) > 1]
+    nearest = sorted(shared_steps, key=lambda index: abs(index - near))[:_SHARED_STEPS_SHOWN]
     phrases = []
     for index in sorted(nearest):
-        step = fault.steps[index]
+        step = steps[index]
         phrases.append(f"{len(step.token_ids)} tokens in the step {quote(step.text)}")
-    if fault.hold_back:
-        phrases.append(f"{count(fault.hold_back, 'character')} held back")
-    if fault.max_tokens:
-        phrases.append(f"truncated after {count(fault.max_tokens, 'token')}")
+    if hold_back:
+        phrases.append(f"{count(hold_back, 'character')} held back")
+    if max_tokens:
+        phrases.append(f"truncated after {count(max_tokens, 'token')}")
     return ", ".join(phrases)
 
 

@@ -1,0 +1,280 @@
+"""Runs two parsers on the same tokens under the same schedules, and finds what changed.
+
+Only schedules under which the two replies differ are examined. There the rules decide what the
+difference is: an error that only the old parser has is fixed, an error that only the new one has is
+new, and any other difference is merely a change. Each is then shrunk, as a sweep's fault is.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Literal, NamedTuple, get_args
+
+from msgspec import Struct
+
+from streamcheck.diff.differences import Difference, Part, differences
+from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.errors import StreamcheckError
+from streamcheck.model.finding import Finding
+from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.schedule import Schedule
+from streamcheck.model.stream import Position
+from streamcheck.rules import RULES, lost_text, misrouted_text, parser_crash
+from streamcheck.sweeping.job import SweepJob, prepare_jobs
+from streamcheck.sweeping.runner import ScheduleRunner, Symptom
+from streamcheck.sweeping.schedules import complexity
+from streamcheck.sweeping.shrinking import shrink
+from streamcheck_parsers.boundary import ParserRun, Step
+from streamcheck_parsers.family_table import FamilyTable
+
+ChangeKind = Literal["new", "changed", "fixed"]
+CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
+"""What a reviewer must look at comes first."""
+
+_BATCH_SECONDS = 0.5
+
+
+class ChangeKey(NamedTuple):
+    """What changed, in terms that are the same for every schedule and every reply."""
+
+    kind: ChangeKind
+    rule: str | None
+    """None if no rule objects to either output."""
+    place: str
+
+
+class _Observation(NamedTuple):
+    finding: Finding | None
+    difference: Difference | None
+
+
+class Change(Struct, frozen=True):
+    """One change, with the simplest schedule found that shows it."""
+
+    job: SweepJob
+    key: ChangeKey
+    count: int
+    """How many schedules showed it."""
+    unchanged_count: int
+    """Under how many schedules both parsers have this fault."""
+    schedule: Schedule
+    steps: Sequence[Step]
+    finding: Finding | None
+    difference: Difference | None
+
+
+class DiffResult(Struct, frozen=True):
+    source: str
+    position: Position
+    old: str
+    new: str
+    changes: Sequence[Change]
+    schedules_run: int
+    schedules_planned: int
+    retimed_count: int
+    """Under how many schedules the reply is the same, but is sent in other deltas."""
+    shared_faults: Sequence[Symptom]
+    """The faults that both parsers have."""
+    unjudged_reason: str | None
+    """Why no expected reply is known, if none is. Lost text is then only a change."""
+
+
+def diff_input(
+    loaded: LoadedInput,
+    old: ParserUnderTest,
+    new: ParserUnderTest,
+    families: FamilyTable,
+    *,
+    seed: int = 0,
+    budget: float | None = None,
+    progress: Callable[[int, int], None] = lambda done, planned: None,
+) -> DiffResult:
+    """Compare two parsers on each choice of an input. `budget` is in seconds.
+
+    Raises StreamcheckError if the input has no tokens, or if either parser cannot be run.
+    """
+    deadline = float("inf") if budget is None else time.monotonic() + budget
+    old_jobs, new_jobs = (prepare_jobs(loaded, each, families) for each in (old, new))
+    if [job.generation.text for job in old_jobs] != [job.generation.text for job in new_jobs]:
+        raise StreamcheckError(
+            f"{loaded.source}: it has no tokens, and the two parsers need it written in different "
+            "formats: pass --family, or record it with token IDs"
+        )
+    pairs = [
+        RunnerPair(ScheduleRunner(old_job, old), ScheduleRunner(new_job, new))
+        for old_job, new_job in zip(old_jobs, new_jobs, strict=True)
+    ]
+    plans = [pair.plan(seed) for pair in pairs]
+    planned, done = sum(map(len, plans)), 0
+    for pair, plan in zip(pairs, plans, strict=True):
+        for batch_size in pair.run_until(plan, deadline):
+            done += batch_size
+            progress(done, planned)
+    skipped = (each for pair in pairs for each in pair.new.skipped)
+    return DiffResult(
+        source=loaded.source,
+        position=loaded.position,
+        old=old.name,
+        new=new.name,
+        schedules_run=done,
+        schedules_planned=planned,
+        retimed_count=sum(pair.retimed_count() for pair in pairs),
+        shared_faults=sorted({each for pair in pairs for each in pair.shared_faults()}),
+        unjudged_reason=next((str(why) for r, why in skipped if r == lost_text.RULE.name), None),
+        changes=[change for pair in pairs for change in pair.shrunk_changes(deadline)],
+    )
+
+
+class RunnerPair:
+    """The old and the new parser on one choice."""
+
+    def __init__(self, old: ScheduleRunner, new: ScheduleRunner) -> None:
+        self.old, self.new = old, new
+        self.changes: dict[Schedule, Mapping[ChangeKey, _Observation]] = {}
+        self._changes_by_replies: dict[Hashable, Mapping[ChangeKey, _Observation]] = {}
+
+    def plan(self, seed: int) -> list[Schedule]:
+        """Return the schedules that both parsers' engines can produce."""
+        possible = set(self.old.space.plan(seed))
+        return [each for each in self.new.space.plan(seed) if each in possible]
+
+    def run(self, schedules: Sequence[Schedule]) -> None:
+        self.old.run(schedules)
+        self.new.run(schedules)
+        for schedule in schedules:
+            replies = self.old.replies[schedule], self.new.replies[schedule]
+            if replies not in self._changes_by_replies:
+                is_same = replies[0] == replies[1]
+                self._changes_by_replies[replies] = {} if is_same else self._examine(schedule)
+            self.changes[schedule] = self._changes_by_replies[replies]
+
+    def run_until(self, plan: Sequence[Schedule], deadline: float) -> Iterator[int]:
+        """Run the plan in growing batches, and yield the size of each. The first always runs."""
+        done, size = 0, 1
+        while done < len(plan) and (not done or time.monotonic() < deadline):
+            started, batch = time.monotonic(), plan[done : done + size]
+            self.run(batch)
+            done += len(batch)
+            size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
+            yield len(batch)
+
+    def retimed_count(self) -> int:
+        return sum(
+            not changes and _timing(self.old.runs[each]) != _timing(self.new.runs[each])
+            for each, changes in self.changes.items()
+        )
+
+    def shared_faults(self) -> Counter[Symptom]:
+        """Count the schedules under which both parsers have each symptom."""
+        both = (self.old.results[each] & self.new.results[each] for each in self.changes)
+        return Counter(symptom for symptoms in both for symptom in symptoms)
+
+    def shrunk_changes(self, deadline: float) -> list[Change]:
+        schedules_by_key: dict[ChangeKey, list[Schedule]] = defaultdict(list)
+        for schedule, changes in self.changes.items():
+            for key in changes:
+                schedules_by_key[key].append(schedule)
+        shared, found = self.shared_faults(), []
+        for key, schedules in schedules_by_key.items():
+            still_changed = partial(self._with_change, key, deadline)
+            simplest = shrink(min(schedules, key=complexity), self.new.space, still_changed)
+            steps = self.new.examine(simplest).steps
+            assert steps
+            finding, difference = self.changes[simplest][key]
+            change = Change(
+                job=self.new.job,
+                key=key,
+                count=len(schedules),
+                unchanged_count=shared[Symptom(key.rule or "", key.place)],
+                schedule=simplest,
+                steps=steps.items,
+                finding=finding,
+                difference=difference,
+            )
+            found.append(change)
+        found += self._grammar_change()
+        return sorted(found, key=lambda each: CHANGE_KINDS.index(each.key.kind))
+
+    def _with_change(
+        self, key: ChangeKey, deadline: float, schedules: list[Schedule]
+    ) -> list[Schedule]:
+        if time.monotonic() < deadline:
+            self.run(schedules)
+        return [each for each in schedules if key in self.changes.get(each, ())]
+
+    def _grammar_change(self) -> Iterator[Change]:
+        """A parser also decides which replies its engine lets a model write."""
+        if self.old.grammar_allows_reply != self.new.grammar_allows_reply:
+            old, new = (
+                "allows this reply" if each.grammar_allows_reply else "forbids this reply"
+                for each in (self.old, self.new)
+            )
+            steps, schedule = self.new.token_by_token.steps, self.new.space.token_by_token
+            assert steps
+            key, difference = (
+                ChangeKey("changed", None, "the grammar"),
+                Difference("grammar", old, new),
+            )
+            yield Change(self.new.job, key, 1, 0, schedule, steps.items, None, difference)
+
+    def _examine(self, schedule: Schedule) -> dict[ChangeKey, _Observation]:
+        before, after = self.old.examine(schedule), self.new.examine(schedule)
+        found = differences(before.output, after.output)
+        return classify(self.old.parser_errors(before), self.new.parser_errors(after), found)
+
+
+def classify(
+    old: Mapping[Symptom, Finding], new: Mapping[Symptom, Finding], found: Sequence[Difference]
+) -> dict[ChangeKey, _Observation]:
+    """Sort the differences between two outputs into changes, given each output's errors."""
+
+    def observation(finding: Finding) -> _Observation:
+        parts = _parts_damaged(finding)
+        about = [each for each in found if each.part == finding.channel]
+        about += [each for each in found if each.part in parts and not each.is_cosmetic]
+        about.sort(key=lambda each: each.part == "content" and RULES[finding.rule].is_about_calls)
+        return _Observation(finding, next(iter(about), None))
+
+    added = [each for each in new if each not in old]
+    # A fault is not fixed if a crash or another fault in the same place has only hidden it.
+    has_crashed = any(each.rule == parser_crash.RULE.name for each in added)
+    hidden = {each.place for each in added}
+    gone = [each for each in old if each not in new]
+    changes = {ChangeKey("new", *each): observation(new[each]) for each in added}
+    for each in gone:
+        if not has_crashed and each.place not in hidden:
+            changes[ChangeKey("fixed", *each)] = observation(old[each])
+    judged = [*(new[each] for each in added), *(old[each] for each in gone)]
+    for each in new:
+        if each in old and old[each].description != new[each].description:
+            seen = observation(new[each])
+            if seen.difference and not (judged and each.rule == parser_crash.RULE.name):
+                changes[ChangeKey("changed", *each)] = seen
+                judged.append(new[each])
+    explained = {part for finding in judged for part in _parts_damaged(finding)}
+    for difference in found:
+        if difference.part not in explained and not (judged and difference.is_cosmetic):
+            spacing = "spacing of the " if difference.is_cosmetic else ""
+            key = ChangeKey("changed", None, f"the {spacing}{difference.part}")
+            changes[key] = _Observation(None, difference)
+    return changes
+
+
+def _parts_damaged(finding: Finding) -> tuple[Part, ...]:
+    """Return the parts of a reply in which this error can account for a difference."""
+    if RULES[finding.rule].is_about_calls:
+        return "calls", "arguments", "finish reason", "content"
+    if finding.rule == misrouted_text.RULE.name:
+        return "reasoning", "content"
+    if finding.channel:
+        return (finding.channel,)
+    return get_args(Part) if RULES[finding.rule].is_about_parser else ("finish reason",)
+
+
+def _timing(run: ParserRun) -> list[object]:
+    """Return a run's deltas without the calls' IDs, which are random."""
+    return [
+        (reasoning, content, [(call.name, call.arguments) for call in calls])
+        for reasoning, content, calls in run.deltas
+    ]
