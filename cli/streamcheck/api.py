@@ -3,10 +3,9 @@
 Each function is the method of the same name on a `Session` that lasts for that one call.
 """
 
-import io
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -387,7 +386,13 @@ def sweep(
     """
     with Session(plugins=plugins) as session:
         return session.sweep(
-            stream, parser, seed=seed, budget=budget, ignore=ignore, baseline=baseline, family=family
+            stream,
+            parser,
+            seed=seed,
+            budget=budget,
+            ignore=ignore,
+            baseline=baseline,
+            family=family,
         )
 
 
@@ -443,7 +448,9 @@ def _what_if(
 
 
 def _paths(paths: Sequence[PathName] | PathName) -> list[str]:
-    return [os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    return [
+        os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
 
 
 def _families(family: PathName | None, tokenizer: PathName | None = None) -> FamilyTable:

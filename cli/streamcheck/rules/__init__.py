@@ -10,7 +10,6 @@ they report that they were skipped and check what they can from the text alone.
 from collections.abc import Iterable
 
 from streamcheck.errors import StreamcheckError
-from streamcheck_parsers.names import suggest
 from streamcheck.rules import (
     aborted,
     bad_encoding,
@@ -36,6 +35,7 @@ from streamcheck.rules import (
     wrong_arguments,
 )
 from streamcheck.rules.rule import Rule
+from streamcheck_parsers.names import suggest
 
 RULES: dict[str, Rule] = {
     module.RULE.name: module.RULE
