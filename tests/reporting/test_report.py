@@ -1,6 +1,7 @@
 import html.parser
 import json
 import re
+import subprocess
 
 import pytest
 from msgspec.structs import replace
@@ -10,7 +11,8 @@ from streamcheck.analysis.session import Session
 from streamcheck.engines.parser_under_test import EngineParsers
 from streamcheck.model.schedule import Schedule
 from streamcheck.recording.saving import save_steps
-from streamcheck.reporting.documents import as_markdown, build_sections
+from streamcheck.reporting.documents import as_markdown
+from streamcheck.reporting.sections import Report, build_report
 from streamcheck.sources.samples import SAMPLES
 from tests.streams import sse
 
@@ -36,6 +38,55 @@ def test_it_has_what_a_bug_report_needs(report):
     assert "\nstreamcheck replay stop-leak --parser qwen3\n" in text
 
 
+def json_under(text, heading):
+    return json.loads(re.search(rf"## {heading}.*?```json\n(.*?)^```", text, re.S | re.M)[1])
+
+
+def test_it_leads_with_the_fault_and_both_replies(report):
+    text = report("stop-leak", "bug.md")
+    assert text.startswith("# vLLM 0.20.0: the reasoning lost its end, and part of `</think>` ")
+    assert json_under(text, "Expected reply") == {
+        "reasoning": "Start at two and count three more to reach five.",
+        "content": "Two plus three is five.",
+    }
+    assert json_under(text, "Actual reply")["content"] == "nk>\n\nTwo plus three is five."
+    assert "--reasoning-parser qwen3" in text
+    assert "streamcheck report -" not in text.replace("stop-leak ", "")
+
+
+def test_a_replayed_parsers_fault_is_reported_if_the_server_had_none(report, tmp_path):
+    source = "class P:\n  setup = 'qwen3'\n  def step(self, text, token_ids, finished): pass\n"
+    (tmp_path / "p.py").write_text(source)
+    text = report("answer", "bug.md", "-p", "p.py:P", "--stop", "END")
+    assert text.startswith("# `p.py:P:` the answer lost")
+    assert json_under(text, "Actual reply") == {"content": ""}
+    assert json_under(text, "Expected reply")["content"] == "Two plus three is five."
+    assert '"END"' in text.partition("<<'EOF'")[2]
+
+
+def test_a_title_cannot_link_mention_or_format():
+    title = "a: see www.example.com @someone #1 ![x](y) `` <b>"
+    expected = "# a: see `www.example.com` `@someone` `#1` `![x](y)` ``` `` ``` `<b>`\n"
+    assert as_markdown(Report(title, [])) == expected
+
+
+def test_the_curl_command_sends_the_recorded_request_in_its_own_dialect(report, tmp_path):
+    content = "it's $HOME `id`\nEOF\n\u202e日"
+    body = {"model": "m", "system": "Be brief.", "messages": [{"role": "user", "content": content}]}
+    records = (
+        {"type": "streamcheck", "format": 1, "dialect": "messages", "url": "http://private:1/v1"},
+        {"type": "request", "body": body},
+    )
+    (tmp_path / "r.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    script = re.search(r"```sh\n(curl .*?^EOF\n)", report("r.jsonl", "bug.md"), re.S | re.M)[1]
+    done = subprocess.run(
+        ["sh", "-c", f'curl() {{ echo "$2"; cat; }}\n{script}'], capture_output=True, check=True
+    )
+    url, _, sent = done.stdout.decode().partition("\n")
+    assert url == "http://localhost:8000/v1/messages"
+    assert json.loads(sent) == body | {"stream": True}
+
+
 def test_stream_text_stays_text_in_html(report):
     tags = set()
     reader = html.parser.HTMLParser()
@@ -48,8 +99,8 @@ def test_stream_text_stays_text_in_html(report):
 
 def test_stream_text_stays_inside_its_fence_in_markdown(report):
     text = report("nasty", "bug.md")
-    outside = re.sub(r"^(`{3,})text\n.*?^\1`*$", "", text, flags=re.DOTALL | re.MULTILINE)
-    assert set(re.findall(r"\S", outside)) <= {"#", *"abcdefghijklmnopqrstuvwxyzFRTV"}
+    outside = re.sub(r"^(`{3,})\w+\n.*?^\1`*$", "", text, flags=re.DOTALL | re.MULTILINE)
+    assert re.fullmatch(r"[A-Za-z#:,\s]+", outside.replace("`</think>`", ""))
     assert "\x1b" not in text
 
 
@@ -81,7 +132,10 @@ def test_redaction_keeps_only_known_settings(report, tmp_path):
     body = {"seed": 7, "secret": 1, "chat_template_kwargs": template}
     (tmp_path / "nasty.request.json").write_text(json.dumps(body))
     text = report("nasty", "bug.md", "--redact")
-    assert json.loads(text.rpartition("```text")[2].strip("`\n")) == {
+    body = json.loads(re.search(r"<<'EOF'\n(.*)^EOF$", text, re.DOTALL | re.MULTILINE)[1])
+    assert body == {
+        "model": NASTY,
+        "stream": True,
         "seed": 7,
         "chat_template_kwargs": {"enable_thinking": True},
     }
@@ -135,7 +189,7 @@ def test_redaction_masks_the_steps_of_a_parser_that_got_its_own():
         second = replace(second, origin=EngineParsers("sglang", ("qwen3", "qwen"), ()))
         analysis = session.analyse(streamcheck.load("stop-leak"), None, [first, second])
     plain, redacted = (
-        as_markdown(build_sections(analysis, "", redacted=each)) for each in (False, True)
+        as_markdown(build_report(analysis, "", redacted=each)) for each in (False, True)
     )
     assert plain.count("parser got ") == redacted.count("parser got ") >= 2
     assert re.search("Start|five|Two", plain)

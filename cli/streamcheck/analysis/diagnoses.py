@@ -30,7 +30,7 @@ class Proof(NamedTuple):
 def diagnoses_of(
     loaded: LoadedInput, result: CheckResult, proofs: Sequence[Proof], *, parsers_are_given: bool
 ) -> list[Diagnosis]:
-    server, arguments = _server_of(loaded), _source_arguments(loaded)
+    server, arguments = server_of(loaded), _source_arguments(loaded)
     cases = {
         choice: Case(evidence, server, arguments, parsers_are_given)
         for choice, evidence in result.evidence.items()
@@ -39,7 +39,7 @@ def diagnoses_of(
     return [replace(each, fixes=tuple(_with_proofs(each, proofs))) for each in diagnoses]
 
 
-def _server_of(loaded: LoadedInput) -> ServerSoftware:
+def server_of(loaded: LoadedInput) -> ServerSoftware:
     if isinstance(loaded, StepRecording):
         return ServerSoftware(VLLM, loaded.engine_version)
     return ServerSoftware() if isinstance(loaded, RawText) else detect_server(loaded)

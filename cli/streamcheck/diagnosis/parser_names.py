@@ -75,7 +75,8 @@ def _vllm_name(format_: ReasoningFormat | CallFormat | None) -> str:
     """A learned format is named after its template, and no server has a parser of that name."""
     builtin = (each for f in builtin_families() for each in (*f.reasoning, *f.calls))
     names = (each.names[0] for each in builtin if type(each) is type(format_))
-    return format_.names[0] if format_ and format_.names[0] in names else ""
+    name = format_.names[0] if format_ else ""
+    return name if name in names else ""
 
 
 def ollama_parser(calls: CallFormat | None) -> str | None:

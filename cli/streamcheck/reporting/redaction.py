@@ -11,6 +11,7 @@ from itertools import accumulate, count, groupby, pairwise
 
 from msgspec.structs import replace
 
+from streamcheck.analysis.diagnoses import server_of
 from streamcheck.analysis.result import Analysis
 from streamcheck.detect.unknown_markup import looks_like_marker
 from streamcheck.model.finding import Skipped
@@ -32,7 +33,7 @@ _HARMLESS_FIELDS = re.compile(
     r"|chat_template_kwargs|(enable_)?thinking"
 )
 """The request fields whose names, numbers and switches say nothing about the user."""
-_FINISH_REASONS = (
+FINISH_REASONS = (
     *(None, "stop", "length", "tool_calls", "abort", "error", "content_filter"),
     *("repetition", "pause_turn", "load", "unload"),
 )
@@ -44,15 +45,18 @@ class Masker:
 
     def __init__(self, analysis: Analysis) -> None:
         markers = analysis.families.marker_tokens
-        self._known_words = analysis.families.all_markup.union(filter(None, _FINISH_REASONS))
+        parsers = (replay.parser_name for replay in analysis.replays)
+        public = (*FINISH_REASONS, server_of(analysis.loaded).version, *parsers)
+        self._known_words = analysis.families.all_markup.union(filter(None, public))
         # A leak is often only the head or the tail of a marker, so those are kept too.
         partial = {end for m in markers for n in range(2, len(m) + 1) for end in (m[:n], m[-n:])}
         table = analysis.tokens.table
         self._guesses_tokens = table.source == "word pieces"
         special = (t.text for t in table.by_id.values() if t.special and self.keeps_token(t))
         kept = filter(None, partial.union(special))
-        longest_first = "|".join(map(re.escape, sorted(kept, key=len, reverse=True)))
-        self._pattern = re.compile(rf'({longest_first})|[^\s{{}}\[\]":,<>]')
+        self.markup = "|".join(map(re.escape, sorted(kept, key=len, reverse=True)))
+        """A pattern for all that is kept because it is a marker, or the head or tail of one."""
+        self._pattern = re.compile(rf'({self.markup})|[^\s{{}}\[\]":,<>]')
 
     def keeps_token(self, token: Token) -> bool:
         """Say whether a token is markup, and not the user's text.
@@ -79,16 +83,19 @@ class Masker:
 
         return re.sub(r"[^\s,]+", mask, sentence)
 
+    def quotation(self, text: str) -> str:
+        """Mask it, unless all of it is a known marker, a finish reason or the server's version."""
+        return text if text in self._known_words else self.text(text)
+
     def message(self, message: Message) -> Message:
-        """Mask each quotation, unless all of it is a known marker or a finish reason."""
-        return message.masked(lambda text: text if text in self._known_words else self.text(text))
+        return message.masked(self.quotation)
 
 
 def redact_analysis(analysis: Analysis, masker: Masker) -> Analysis:
     """Mask what is shown of an analysis outside the table."""
     stop = analysis.what_if.stop
     loaded: LoadedInput = replace(
-        analysis.loaded, request=_masked_request(analysis.loaded.request, masker)
+        analysis.loaded, request=masked_request(analysis.loaded.request, masker)
     )
     if isinstance(loaded, StepRecording) and loaded.saved_what_if:  # It may quote a stop string.
         loaded = replace(loaded, saved_what_if="their schedule is left out")
@@ -134,7 +141,7 @@ def _masked_result(result: CheckResult, masker: Masker) -> CheckResult:
     return replace(result, findings=findings, skipped=skipped)
 
 
-def _masked_request(request: Request, masker: Masker) -> Request:
+def masked_request(request: Request, masker: Masker) -> Request:
     def harmless(fields: Mapping[str, object]) -> dict[str, object]:
         return {k: masked(value) for k, value in fields.items() if _HARMLESS_FIELDS.fullmatch(k)}
 
@@ -182,34 +189,37 @@ def _masked_column(column: DeltaColumn, masker: Masker) -> DeltaColumn:
     own_texts = column.own_step_texts
     return replace(
         column,
-        deltas=_masked_deltas(column.deltas, masker),
+        deltas=_masked_rows(column.deltas, masker),
         own_step_texts=own_texts and _masked_step_texts(own_texts, masker),
     )
 
 
-def _masked_deltas(
-    deltas: Mapping[RowKey, ChunkChoice], masker: Masker
-) -> dict[RowKey, ChunkChoice]:
+def _masked_rows(deltas: Mapping[RowKey, ChunkChoice], masker: Masker) -> dict[RowKey, ChunkChoice]:
     masked = {}
     for keys in _keys_by_choice(deltas):
-        plain = [deltas[key].delta for key in keys]
-        reasoning = masker.fragments([delta.reasoning for delta in plain])
-        content = masker.fragments([delta.content for delta in plain])
-        arguments = iter(
-            masker.fragments([c.arguments for delta in plain for c in delta.tool_calls])
-        )
-        for n, key in enumerate(keys):
-            calls = tuple(
-                call._replace(name=call.name and masker.text(call.name), arguments=next(arguments))
-                for call in plain[n].tool_calls
-            )
+        for key, delta in zip(
+            keys, masked_deltas([deltas[k].delta for k in keys], masker), strict=True
+        ):
             finish = deltas[key].finish_reason
             masked[key] = ChunkChoice(
-                *key,
-                Delta(reasoning[n], content[n], calls),
-                finish_reason=finish if finish in _FINISH_REASONS else "(other)",
+                *key, delta, finish_reason=finish if finish in FINISH_REASONS else "(other)"
             )
     return masked
+
+
+def masked_deltas(deltas: Sequence[Delta], masker: Masker) -> list[Delta]:
+    """Mask the deltas of one choice."""
+    reasoning = masker.fragments([delta.reasoning for delta in deltas])
+    content = masker.fragments([delta.content for delta in deltas])
+    arguments = iter(masker.fragments([c.arguments for delta in deltas for c in delta.tool_calls]))
+    calls = [
+        tuple(
+            call._replace(name=call.name and masker.text(call.name), arguments=next(arguments))
+            for call in delta.tool_calls
+        )
+        for delta in deltas
+    ]
+    return list(map(Delta, reasoning, content, calls))
 
 
 def _masked_row(row: Row, masker: Masker) -> Row:

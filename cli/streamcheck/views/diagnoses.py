@@ -1,11 +1,11 @@
 """Prints diagnoses: the damaged parts of the reply, the cause and the fixes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from streamcheck.analysis.result import Analysis
-from streamcheck.model.diagnosis import Diagnosis
+from streamcheck.model.diagnosis import Diagnosis, Fix
 from streamcheck.model.wording import visible
 from streamcheck.views.console import Terminal
 from streamcheck.views.damage import damaged_parts
@@ -44,11 +44,13 @@ def show_diagnoses(out: Terminal, analysis: Analysis) -> None:
         out.line()
 
 
-def cause_and_fixes(diagnosis: Diagnosis) -> Iterator[tuple[Text, Text]]:
-    """Yield the label and the text of each line."""
+def cause_and_fixes(
+    diagnosis: Diagnosis, fixes: Sequence[Fix] | None = None
+) -> Iterator[tuple[Text, Text]]:
+    """Yield the label and the text of each line. `fixes` chooses among the diagnosis's own."""
     yield _label("layer"), Text(LAYER_NAMES[diagnosis.layer])
     yield _label("cause"), Text(visible(str(diagnosis.cause)))
-    for fix in diagnosis.fixes:
+    for fix in diagnosis.fixes if fixes is None else fixes:
         verified = (_VERIFIED[fix.verified], "green") if fix.verified else ""
         yield _label("fix"), Text.assemble(visible(str(fix.text)), verified)
 
