@@ -14,6 +14,7 @@ from streamcheck.recording.saving import save_steps
 from streamcheck.reporting.documents import as_markdown
 from streamcheck.reporting.sections import Report, build_report
 from streamcheck.sources.samples import SAMPLES
+from streamcheck_parsers.boundary import ParserNames
 from tests.streams import sse
 
 NASTY = "<script>document.title='x'</script></pre><img src=x>\n`````\n# heading \x1b[2J</think>"
@@ -186,7 +187,7 @@ def test_redaction_masks_the_steps_of_a_parser_that_got_its_own():
     """SGLang's steps differ from vLLM's under a stop string, so they get a column of their own."""
     with Session() as session:
         first, second = session.parsers(["qwen3", "qwen3"])
-        second = replace(second, origin=EngineParsers("sglang", ("qwen3", "qwen"), ()))
+        second = replace(second, origin=EngineParsers("sglang", ParserNames("qwen3", "qwen"), ()))
         analysis = session.analyse(streamcheck.load("stop-leak"), None, [first, second])
     plain, redacted = (
         as_markdown(build_report(analysis, "", redacted=each)) for each in (False, True)
