@@ -102,8 +102,8 @@ def test_a_fix_that_does_not_work_is_said_so_and_comes_last(cli, doctor, server)
     )
     assert [trial["worked"] for trial in fixes[-1]["trials"]] == [False, False]
     text = cli("doctor", server.url).stdout
-    assert "Fix 1 worked on stop-string and stop-string-call." in text
-    assert f"Fix {len(fixes)} did not work on stop-string and stop-string-call." in text
+    assert re.search(r"(?m)^  content +⟪.*think>", text)
+    assert re.search(r"(?s)Remove the stop.*\(verified on.*include_stop.*did\s+not\s+work", text)
     assert text.splitlines()[-1] == "1 fault found. Probes: 2 failed, 13 passed."
 
 

@@ -1,7 +1,9 @@
 import json
+from contextlib import ExitStack
 
 import pytest
 
+import streamcheck
 from streamcheck.analysis.session import Session
 from tests.rig.engines import BOTH_PARSERS, RELEASES, serving
 
@@ -12,10 +14,30 @@ def release(request):
 
 
 @pytest.fixture(scope="session")
-def vllm(release):
+def shared_vllm():
+    """Gives the URL of a release with these flags. It takes long to start, so each starts once."""
+    urls = {}
+
+    def url_for(release, *flags):
+        key = release, _settings(flags)
+        if key not in urls:
+            urls[key] = servers.enter_context(serving(release, *flags))
+        return urls[key]
+
+    with ExitStack() as servers:
+        yield url_for
+
+
+def _settings(flags):
+    """The order of the flags does not matter, except that the last value of each one counts."""
+    options = (each.partition(" ") for each in " ".join(flags).split("--")[1:])
+    return frozenset({name: value.strip() for name, _, value in options}.items())
+
+
+@pytest.fixture(scope="session")
+def vllm(release, shared_vllm):
     """A release and the URL of its server, which has both parsers."""
-    with serving(release, *BOTH_PARSERS) as url:
-        yield release, url
+    return release, shared_vllm(release, *BOTH_PARSERS)
 
 
 @pytest.fixture(scope="session")
@@ -37,5 +59,20 @@ def capture_all(cli, tmp_path):
         paths = sorted((tmp_path / "out").iterdir())
         assert len(paths) == len(requests)
         return paths
+
+    return run
+
+
+@pytest.fixture
+def diagnose(cli, session, tmp_path):
+    """Capture a reply, and return its diagnoses. A field that is None is left out."""
+
+    def run(url, prompt, fields, *parsers, options=()):
+        extra = json.dumps({name: value for name, value in fields.items() if value is not None})
+        where = ["--url", url, "-o", "out.jsonl", "--force"]
+        done = cli("capture", *filter(None, [prompt]), *where, "--extra", extra, *options)
+        assert done.returncode == 0, done.stderr
+        stream = streamcheck.load(tmp_path / "out.jsonl")
+        return session.analyse(stream, None, session.parsers(parsers)).diagnoses
 
     return run

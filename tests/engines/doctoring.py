@@ -1,6 +1,7 @@
 """Runs `doctor` on a real server, and reduces its report to what the tests compare."""
 
 import json
+from itertools import count
 
 REASONING_PARSER = ("--reasoning-parser", "qwen3")
 STOP_FIXES = [{"include_stop_str_in_output": True}, {"stop": None}]
@@ -10,9 +11,16 @@ def tool_parser(name):
     return "--enable-auto-tool-choice", "--tool-call-parser", name
 
 
+BOTH_WRONG = tool_parser("llama3_json")
+"""The scripted model needs a reasoning parser, and writes its calls in another format."""
+_runs = count(1)
+
+
 def run_doctor(cli, url, *arguments, **variables):
     """It also checks that each failed probe opens with `replay`, and shows its findings there."""
-    done = cli("doctor", url, "--format", "json", *arguments, **variables)
+    done = cli(
+        "doctor", url, "--format", "json", "-o", f"run-{next(_runs)}", *arguments, **variables
+    )
     assert done.returncode in (0, 1), done.stderr
     report = json.loads(done.stdout)
     assert done.returncode == any(each["severity"] == "error" for each in report["findings"])

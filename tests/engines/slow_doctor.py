@@ -1,6 +1,6 @@
-"""`doctor` with a real model, and behind a real gateway. These take too long for CI.
+"""`doctor` on each wrong flag by itself, with a real model, and behind a real gateway.
 
-Run them with `uv run pytest -m engine tests/engines/slow_doctor.py`.
+They take too long for CI. Run them with `uv run pytest -m engine tests/engines/slow_doctor.py`.
 """
 
 from functools import partial
@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from tests.engines.doctoring import (
+    REASONING_PARSER,
     STOP_FIXES,
     first_flags,
     having,
@@ -23,20 +24,43 @@ pytestmark = pytest.mark.engine
 
 
 @pytest.fixture
-def doctor(cli, tmp_path):
-    return partial(run_doctor, partial(cli, TMPDIR=str(tmp_path), OPENAI_API_KEY=KEY))
+def doctor(cli):
+    return partial(run_doctor, partial(cli, OPENAI_API_KEY=KEY))
 
 
 def serving_real_model(release, *flags):
     return serving(release, *flags, "--max-model-len", "4096", folder=real_model())
 
 
-def test_litellm_in_front_of_vllm(doctor, tmp_path):
+def test_vllm_with_a_wrong_tool_parser(doctor):
+    with serving("0.35.0", *REASONING_PARSER, *tool_parser("llama3_json")) as url:
+        report = doctor(url)
+    [diagnosis] = report["diagnoses"]
+    assert (diagnosis["layer"], first_flags(diagnosis)) == ("server-config", tool_parser("hermes"))
+    assert {"answer", "tool-result", "stop-string", "twin"} <= having("pass", report)
+
+
+def test_vllm_with_no_tool_parser(doctor):
+    with serving("0.35.0", *REASONING_PARSER) as url:
+        reports = [doctor(url), doctor(url, "--api", "responses")]
+    for [diagnosis] in (report["diagnoses"] for report in reports):
+        assert "no tool parser" in diagnosis["summary"]
+        assert diagnosis["layer"] == "server-config"
+        assert first_flags(diagnosis) == tool_parser("hermes")
+
+
+def test_vllm_with_no_reasoning_parser(doctor):
+    with serving("0.35.0", *tool_parser("hermes")) as url:
+        report = doctor(url)
+    [diagnosis] = report["diagnoses"]
+    assert (diagnosis["layer"], first_flags(diagnosis)) == ("server-config", REASONING_PARSER)
+    assert "reasoning-off" in having("pass", report)
+
+
+def test_litellm_in_front_of_vllm(shared_vllm, doctor, tmp_path):
     aliases = {"plain": {}, "merged": {"merge_reasoning_content_in_choices": True}}
-    with (
-        serving("0.35.0", *BOTH_PARSERS) as upstream,
-        serving_litellm(tmp_path, upstream, model().name, **aliases) as url,
-    ):
+    upstream = shared_vllm("0.35.0", *BOTH_PARSERS)
+    with serving_litellm(tmp_path, upstream, model().name, **aliases) as url:
         plain, merged = (doctor(url, "--model", alias) for alias in aliases)
     assert (having("fail", plain), having("inconclusive", plain)) == ({"stop-string-call"}, set())
     assert (layers(plain), verified(plain["diagnoses"][0])) == (["parser"], STOP_FIXES)

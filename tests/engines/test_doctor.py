@@ -1,6 +1,6 @@
 """`doctor` names the faults that real servers have, and no others. The models are scripted.
 
-`slow_doctor.py` does the same with a real model, and behind a gateway.
+`slow_doctor.py` has each wrong flag by itself, a real model, and a gateway.
 """
 
 from functools import partial
@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from tests.engines.doctoring import (
+    BOTH_WRONG,
     REASONING_PARSER,
     STOP_FIXES,
     first_flags,
@@ -17,7 +18,6 @@ from tests.engines.doctoring import (
     tool_parser,
     verified,
 )
-from tests.rig.engines import serving
 from tests.rig.gguf_servers import serving_llama_cpp, serving_ollama
 
 pytestmark = pytest.mark.engine
@@ -26,8 +26,8 @@ STOP_PROBES = {"stop-string", "stop-string-call"}
 
 
 @pytest.fixture
-def doctor(cli, tmp_path):
-    return partial(run_doctor, partial(cli, TMPDIR=str(tmp_path)))
+def doctor(cli):
+    return partial(run_doctor, cli)
 
 
 def test_vllm_with_the_right_parsers(vllm, doctor):
@@ -45,29 +45,12 @@ def test_vllm_with_the_right_parsers(vllm, doctor):
         assert (diagnosis["layer"], verified(diagnosis)) == ("parser", [{"stop": None}])
 
 
-def test_vllm_with_a_wrong_tool_parser(doctor):
-    with serving("0.35.0", *REASONING_PARSER, *tool_parser("llama3_json")) as url:
-        report = doctor(url)
-    [diagnosis] = report["diagnoses"]
-    assert (diagnosis["layer"], first_flags(diagnosis)) == ("server-config", tool_parser("hermes"))
-    assert {"answer", "tool-result", "stop-string", "twin"} <= having("pass", report)
-
-
-def test_vllm_with_no_tool_parser(doctor):
-    with serving("0.35.0", *REASONING_PARSER) as url:
-        reports = [doctor(url), doctor(url, "--api", "responses")]
-    for [diagnosis] in (report["diagnoses"] for report in reports):
-        assert "no tool parser" in diagnosis["summary"]
-        assert diagnosis["layer"] == "server-config"
-        assert first_flags(diagnosis) == tool_parser("hermes")
-
-
-def test_vllm_with_no_reasoning_parser(doctor):
-    with serving("0.35.0", *tool_parser("hermes")) as url:
-        report = doctor(url)
-    [diagnosis] = report["diagnoses"]
-    assert (diagnosis["layer"], first_flags(diagnosis)) == ("server-config", REASONING_PARSER)
-    assert "reasoning-off" in having("pass", report)
+def test_vllm_with_a_wrong_tool_parser_and_no_reasoning_parser(shared_vllm, doctor):
+    diagnoses = doctor(shared_vllm("0.35.0", *BOTH_WRONG))["diagnoses"]
+    assert [(each["layer"], first_flags(each)) for each in diagnoses] == [
+        ("server-config", tool_parser("hermes")),
+        ("server-config", REASONING_PARSER),
+    ]
 
 
 def test_llama_cpp_before_and_after_its_fix(doctor, tmp_path):
@@ -76,9 +59,12 @@ def test_llama_cpp_before_and_after_its_fix(doctor, tmp_path):
         [diagnosis] = doctor(url)["diagnoses"]
     assert (diagnosis["layer"], "--reasoning-parser" in str(diagnosis)) == ("server-config", False)
     with serving_llama_cpp(tmp_path, "probes", *flags, *first_flags(diagnosis)) as url:
-        for api, not_sent in {"chat": set(), "messages": set()}.items():
+        for api in ("chat", "messages"):
             report = doctor(url, "--api", api)
-            assert (report["diagnoses"], having("inconclusive", report)) == ([], not_sent), api
+            assert (report["diagnoses"], having("inconclusive", report)) == ([], set()), api
+        report = doctor(url, "--api", "responses")
+    # It says "completed" of a call that the token limit cut, whose arguments are then incomplete.
+    assert (having("fail", report), layers(report)) == ({"token-limit"}, ["server"])
 
 
 def test_ollama_in_each_api(doctor, tmp_path):

@@ -1,32 +1,30 @@
-"""Gets each kind of fault from a real server, applies the advised fix, and sees the fault go."""
+"""Gets each kind of fault from a real server, applies the advised fix, and sees the fault go.
 
-import json
+The fixes that need a vLLM or an SGLang of their own are in `slow_fixes.py`.
+"""
+
+import re
 
 import pytest
 
-import streamcheck
 from streamcheck.diagnosis.parser_names import parser_flags
 from streamcheck.engines.specs import parse_spec
+from tests.engines.doctoring import BOTH_WRONG
 from tests.rig import script
-from tests.rig.engines import BOTH_PARSERS, environment, serving, serving_sglang, sglang
-from tests.rig.gguf_servers import serving_llama_cpp
+from tests.rig.engines import BOTH_PARSERS, environment, sglang
+from tests.rig.gguf_model import write_named_model
+from tests.rig.gguf_servers import (
+    OLLAMA_TEMPLATE,
+    create_in_ollama,
+    serving_llama_cpp,
+    serving_ollama,
+)
 from tests.streams import FAMILIES, WITH_TOOLS
 
 pytestmark = pytest.mark.engine
 
-
-@pytest.fixture
-def diagnose(cli, session, tmp_path):
-    """Capture a reply, and return its diagnoses. A field that is None is left out."""
-
-    def run(url, prompt, fields, *parsers):
-        extra = json.dumps({name: value for name, value in fields.items() if value is not None})
-        done = cli("capture", prompt, "--url", url, "--extra", extra, "-o", "out.jsonl", "--force")
-        assert done.returncode == 0, done.stderr
-        stream = streamcheck.load(tmp_path / "out.jsonl")
-        return session.analyse(stream, None, session.parsers(parsers)).diagnoses
-
-    return run
+THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
+GREEDY_WITH_TOOLS = {**WITH_TOOLS, "temperature": 0}
 
 
 @pytest.mark.parametrize(
@@ -36,20 +34,30 @@ def diagnose(cli, session, tmp_path):
         ("stop-string", script.SUM, {"stop": "three more", "include_stop_str_in_output": True}),
         ("token-limit", script.SUM, {"max_tokens": 5}),
         ("tools-not-offered", script.TIDE, {**WITH_TOOLS, "tool_choice": "none"}),
+        ("thinking-not-off", script.SUM, THINKING_OFF),
     ],
 )
-def test_a_change_to_the_request(vllm, diagnose, kind, prompt, fields):
-    [diagnosis] = diagnose(vllm[1], prompt, fields)
+def test_a_change_to_the_request(shared_vllm, diagnose, kind, prompt, fields):
+    url = shared_vllm("0.20.0", *BOTH_PARSERS)
+    [diagnosis] = diagnose(url, prompt, fields)
     changes = [fix.request for fix in diagnosis.fixes if fix.request]
     assert (diagnosis.kind, bool(changes)) == (kind, True)
     for change in changes:
-        assert diagnose(vllm[1], prompt, fields | change) == []
+        assert diagnose(url, prompt, fields | change) == []
 
 
-def test_a_replay_verifies_the_fixes_that_change_the_steps(vllm, diagnose):
-    own = f"vllm@{environment(vllm[0])}:qwen3+hermes"
-    [diagnosis] = diagnose(vllm[1], script.TIDE, {**WITH_TOOLS, "stop": "Question:"}, own)
-    assert [fix.verified for fix in diagnosis.fixes] == ["replay", "replay", None]
+def test_a_newer_release_and_the_fixes_that_a_replay_verifies(shared_vllm, diagnose):
+    releases, fields = ("0.20.0", "0.35.0"), {"stop": "Question:"}
+    old, new = (shared_vllm(release, *BOTH_PARSERS) for release in releases)
+    parsers = (f"vllm@{environment(release)}:qwen3+hermes" for release in releases)
+    [diagnosis] = diagnose(old, script.SUM, fields, *parsers)
+    *in_the_request, upgrade = (fix for fix in diagnosis.fixes if fix.verified == "replay")
+    assert [list(fix.request) for fix in in_the_request] == [
+        ["include_stop_str_in_output"],
+        ["stop"],
+    ]
+    assert "0.35.0" in str(upgrade.text)
+    assert diagnose(new, script.SUM, fields) == []
 
 
 @pytest.mark.parametrize("server", ["vLLM", "SGLang"])
@@ -62,40 +70,21 @@ def test_every_parser_that_can_be_advised_is_registered(server, session):
         assert {flags[server][-1] for flags in advised if server in flags} - set(names) == set()
 
 
-def test_a_stream_interval_and_a_newer_release(diagnose):
-    flags, newer = [*BOTH_PARSERS, "--stream-interval", "4"], environment("0.35.0")
-    with serving("0.20.0", *flags) as url:
-        [diagnosis] = diagnose(url, script.SUM, {}, f"vllm@{newer}:qwen3+hermes")
-    interval, _, upgrade = diagnosis.fixes
-    assert (diagnosis.kind, upgrade.verified) == ("shared-step", "replay")
-    with serving("0.20.0", *flags, *interval.flags) as url:
-        assert diagnose(url, script.SUM, {}) == []
-
-
-def test_a_missing_and_a_wrong_parser_in_vllm(diagnose):
-    flags = ["--enable-auto-tool-choice", "--tool-call-parser", "llama3_json"]
+def test_a_missing_and_a_wrong_parser_in_vllm(shared_vllm, diagnose):
     candidate = f"vllm@{environment('0.35.0')}:qwen3+hermes"
-    with serving("0.35.0", *flags) as url:
-        reasoning, tool = diagnose(url, script.TIDE, WITH_TOOLS, candidate)
-    assert (reasoning.kind, tool.kind) == ("no-reasoning-parser", "wrong-tool-parser")
-    assert tool.fixes[0].verified == "replay"
-    with serving("0.35.0", *flags, *reasoning.fixes[0].flags, *tool.fixes[0].flags) as url:
-        assert diagnose(url, script.TIDE, WITH_TOOLS) == []
-
-
-def test_missing_parsers_in_sglang(diagnose):
-    with serving_sglang() as url:
-        found = diagnose(url, script.TIDE, WITH_TOOLS)
-    assert [each.kind for each in found] == ["no-reasoning-parser", "no-tool-parser"]
-    with serving_sglang(*(flag for each in found for flag in each.fixes[0].flags)) as url:
-        assert diagnose(url, script.TIDE, WITH_TOOLS) == []
+    found = diagnose(shared_vllm("0.35.0", *BOTH_WRONG), script.TIDE, WITH_TOOLS, candidate)
+    fixes = {diagnosis.kind: diagnosis.fixes[0] for diagnosis in found}
+    assert fixes.keys() == {"no-reasoning-parser", "wrong-tool-parser"}
+    assert fixes["wrong-tool-parser"].verified == "replay"
+    advised = [flag for fix in fixes.values() for flag in fix.flags]
+    assert diagnose(shared_vllm("0.35.0", *BOTH_WRONG, *advised), script.TIDE, WITH_TOOLS) == []
 
 
 @pytest.mark.parametrize(
     ("reply", "fields", "flags", "kind"),
     [
         ("answer", {}, ["--reasoning-format", "none"], "no-reasoning-parser"),
-        ("call", WITH_TOOLS, ["--skip-chat-parsing"], "no-tool-parser"),
+        ("call", WITH_TOOLS, ["--skip-chat-parsing"], "wrong-tool-parser"),
     ],
 )
 def test_a_parser_that_is_off_in_llama_cpp(diagnose, tmp_path, reply, fields, flags, kind):
@@ -106,3 +95,24 @@ def test_a_parser_that_is_off_in_llama_cpp(diagnose, tmp_path, reply, fields, fl
     advised = [flag for each in found for flag in each.fixes[0].flags]
     with serving_llama_cpp(tmp_path, reply, *flags, *advised) as url:
         assert diagnose(url, "Hi", fields) == []
+
+
+@pytest.mark.parametrize(
+    ("left_out", "kind"), [(".Thinking", "no-reasoning-parser"), (".ToolCalls", "no-tool-parser")]
+)
+def test_a_modelfile_in_ollama(diagnose, tmp_path, left_out, kind):
+    """The model reasons and then calls a tool, so a fix for one must not break the other."""
+    model = write_named_model(tmp_path, "call")
+    block = r"\{\{-? if " + re.escape(left_out) + r" \}\}.*?</\w+>\{\{ end -?\}\}"
+    incomplete = re.sub(block, "", OLLAMA_TEMPLATE)
+
+    def diagnose_with(template, settings=""):
+        create_in_ollama(tmp_path, url, "call", model, template, settings)
+        return diagnose(url, "Hi", GREEDY_WITH_TOOLS)
+
+    with serving_ollama(tmp_path, []) as url:
+        [diagnosis] = diagnose_with(incomplete)
+        advice = str(diagnosis.fixes[0].text)
+        assert (diagnosis.kind, f"a TEMPLATE that uses {left_out}" in advice) == (kind, True)
+        assert diagnose_with(incomplete, re.search(r"PARSER [\w-]+", advice)[0]) == []
+        assert diagnose_with(OLLAMA_TEMPLATE) == []

@@ -169,7 +169,7 @@ def doctor(
     if output is options.Format.JSON:
         show_json(Terminal(), to_checkup_report(checkup, keeps_all=folder.keeps_all))
     else:
-        show_checkup(Terminal(), checkup)
+        show_checkup(Terminal(), checkup, examination.failed_replies)
     raise typer.Exit(_exit_code(checkup, fail_on))
 
 

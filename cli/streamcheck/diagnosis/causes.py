@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
-from streamcheck.detect.server import SGLANG, VLLM
+from streamcheck.detect.server import LLAMA_CPP, OLLAMA, SGLANG, VLLM
 from streamcheck.diagnosis.case import Case, quoted_error
 from streamcheck.diagnosis.history import find_leak
 from streamcheck.diff.expected import Label
@@ -29,8 +29,10 @@ _FOLLOWERS = {
     Cause.HOLD_BACK: (Cause.SHARED_STEP,),
     Cause.CALL_IN_REASONING: (Cause.ALL_AS_REASONING,),
 }
-_REFUSAL_OF_TOOLS = re.compile(r"requires --(enable-auto-tool-choice|tool-call-parser|jinja)")
-"""vLLM's words, and llama.cpp's."""
+_REFUSAL_OF_TOOLS = re.compile(
+    r"requires --(enable-auto-tool-choice|tool-call-parser|jinja)|:\S+ does not support tools"
+)
+"""vLLM's words, llama.cpp's, and Ollama's after the model's name and tag."""
 
 
 def group_by_cause(case: Case, findings: Sequence[Finding]) -> dict[Cause, list[Finding]]:
@@ -128,7 +130,14 @@ def _has_wrong_tool_parser(case: Case, finding: Finding) -> bool:
     """A parser for another format finds none of the calls, however the tokens are divided."""
     evidence, diff = case.evidence, case.evidence.diff
     has_named_parsers = case.server.name in (VLLM, SGLANG, None) and not case.parsers_are_given
-    if not (diff and has_named_parsers) or finding.rule != lost_call.RULE.name:
+    # These two work from a template, and can fail on a single call. So it takes more evidence.
+    may_parse_nothing = case.server.name in (LLAMA_CPP, OLLAMA) and (
+        case.twin or _has_raw_reasoning(case)
+    )
+    if (
+        not (diff and (has_named_parsers or may_parse_nothing))
+        or finding.rule != lost_call.RULE.name
+    ):
         return False
     was_reasoning = any(match.channel == "reasoning" for match in diff.sent(Label.CALL))
     if _knows_the_format(case) or was_reasoning or evidence.request.forces_call:
@@ -137,6 +146,11 @@ def _has_wrong_tool_parser(case: Case, finding: Finding) -> bool:
         return not case.twin.calls
     start = min((call.start for call in diff.missing_calls), default=0)
     return not any(desync.end > start for desync in diff.desyncs)
+
+
+def _has_raw_reasoning(case: Case) -> bool:
+    family, content = case.evidence.config.family, case.evidence.output.content
+    return bool(family and any(each.end_marker in content for each in family.reasoning))
 
 
 def _knows_the_format(case: Case) -> bool:

@@ -31,6 +31,8 @@ _MOST_TELLING = ("lost-call", "invalid-arguments", "lost-text", "marker-leak")
 def summarise(cause: Cause, case: Case, findings: Sequence[Finding]) -> Message:
     """Name the two worst things that these findings show."""
 
+    if cause is Cause.NO_TOOL_PARSER and findings[0].cause is Cause.SERVER_ERROR:
+        return Message("the server refused a request with tools")
     if cause in _BY_CAUSE and cause is not Cause.SERVER_ERROR:
         return Message(_BY_CAUSE[cause])
 

@@ -1,6 +1,7 @@
 """Sends the probes in order, judges each reply, and tries the fixes."""
 
 import dataclasses
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -49,6 +50,8 @@ class Examination:
     repeat: int
     concurrency: int
     progress: Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+    failed_replies: dict[str | None, Analysis] = field(default_factory=dict, init=False)
+    """After `run`, the analysis of each recording that a diagnosis is about."""
     _runs: dict[str, dict[Job, Run]] = field(default_factory=lambda: defaultdict(dict))
     _not_sent: dict[str, str] = field(default_factory=dict)
     """For each probe that cannot be sent, the reason."""
@@ -85,15 +88,19 @@ class Examination:
         findings, untried = merge(results := self._results(), self._probes_by_name)
         server, replies = self.sender.server, self._first_replies.values()
         families = [each.config.family.name for each in replies if each.config.family]
+        url = server.secrets.mask_message(display_url(server.address.url_for(server.api.path)))
+        final = [_with_url(each, url) for each in (untried if diagnoses is None else diagnoses)]
+        # Under `--repeat` there are too many replies to keep, so these few are read again.
+        self.failed_replies = {each.recording: self._read(str(each.recording)) for each in final}
         return Checkup(
-            url=server.secrets.mask_message(display_url(server.address.url_for(server.api.path))),
+            url=url,
             dialect=server.api.dialect,
             server=server.name_and_version,
             model=self.sender.model.name,
             family=max(families, key=families.count, default=None),
             probes=results,
             findings=findings,
-            diagnoses=untried if diagnoses is None else diagnoses,
+            diagnoses=final,
             was_interrupted=diagnoses is None,
         )
 
@@ -157,8 +164,11 @@ class Examination:
     def _analyse(self, job: Job, sent: Sent) -> Analysis:
         if sent.error and not sent.refusal_status:
             raise sent.error
-        stream = Loader(self.session.families).load(str(job.path))
-        if job.is_non_streamed and not sent.refusal_status:
+        return self._read(str(job.path), twin=job.is_non_streamed and not sent.refusal_status)
+
+    def _read(self, recording: str, *, twin: bool = False) -> Analysis:
+        stream = Loader(self.session.families).load(recording)
+        if twin:
             if not (isinstance(stream, Stream) and stream.twin):
                 raise StreamcheckError("the non-streamed request failed")
             stream = twin_as_reply(stream, stream.twin)
@@ -214,6 +224,16 @@ class Examination:
             kind = diagnoses[plan.diagnosis].diagnosis.kind
             trials[plan.diagnosis][plan.fix].append(outcome(kind, results[plan.probe], runs[job]))
         return list(map(with_trials, diagnoses, trials))
+
+
+def _with_url(each: ServerDiagnosis, url: str) -> ServerDiagnosis:
+    """A diagnosis of a file leaves the server's address in its commands for the user to fill in."""
+
+    def filled_in(quoted: str) -> str:
+        is_command = quoted.startswith("streamcheck capture ")
+        return quoted.replace(" --url URL", f" --url {shlex.quote(url)}") if is_command else quoted
+
+    return replace(each, diagnosis=each.diagnosis.masked(filled_in))
 
 
 def _run_number(job: Job) -> tuple[int, str]:

@@ -22,7 +22,8 @@ class RecordingFolder:
         if str(path) == "-":
             raise StreamcheckError("cannot record to standard output: give -o a folder")
         try:
-            self.path = path or Path(tempfile.mkdtemp(prefix="streamcheck-doctor-"))
+            # The name is short so that the commands that open a recording fit in 80 columns.
+            self.path = path or Path(tempfile.mkdtemp(prefix="doctor-"))
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
         except OSError as error:

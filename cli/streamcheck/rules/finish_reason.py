@@ -48,7 +48,7 @@ def check(evidence: Evidence) -> Results:
         yield RULE.note(chunk, message(text, reason=reason))
     elif ended_normally and evidence.hit_token_limit:
         yield RULE.error(chunk, but(f"{limit} truncated the reply: {should_be_length}"))
-    elif ended_normally and _looks_truncated(evidence):
+    elif ended_normally and looks_truncated(evidence):
         problem = f"the reply breaks off at {limit}: {should_be_length}"
         yield RULE.finding("error" if output.calls else "warning", chunk, but(problem))
     elif reason == "tool_calls" and not output.calls:
@@ -75,7 +75,7 @@ def _early_finish(deltas: Sequence[ChunkChoice]) -> tuple[ChunkChoice, ChunkChoi
     return None
 
 
-def _looks_truncated(evidence: Evidence) -> bool:
+def looks_truncated(evidence: Evidence) -> bool:
     """Without IDs, a reply was truncated if it breaks off just as the usage hits the limit."""
     stream, output, limit = evidence.stream, evidence.output, evidence.request.max_tokens
     if not (stream and limit and stream.completion_tokens == limit):

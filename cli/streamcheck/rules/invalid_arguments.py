@@ -9,6 +9,7 @@ from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import SentCall
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence
+from streamcheck.rules.finish_reason import looks_truncated
 from streamcheck.rules.json_problems import JsonProblem, json_problem
 from streamcheck.rules.rule import Results, Rule
 
@@ -44,6 +45,8 @@ def check(evidence: Evidence) -> Results:
                 yield RULE.warning(call.chunk, empty, cause=Cause.WIRE)
             continue
         cause, remark = _cause(evidence, arguments, generated)
+        if is_valid_so_far and not was_closed and looks_truncated(evidence):
+            cause, remark = Cause.WIRE, " (the token limit truncated them)"
         text = f"the arguments of $name $problem: $arguments{remark}"
         cause_chunk = None
         if diff and generated and generated.well_formed:

@@ -55,9 +55,12 @@ def cause_and_fixes(
         yield _label("fix"), Text.assemble(visible(str(fix.text)), verified)
 
 
-def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis) -> None:
+def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis, remarks: Sequence[str] = ()) -> None:
+    """Each of `remarks` that is not empty is printed under the fix at the same position."""
     commands = ["", "", *(dict(fix.text.quoted).get("command", "") for fix in diagnosis.fixes)]
-    for (label, text), quoted in zip(cause_and_fixes(diagnosis), commands, strict=True):
+    lines = zip(cause_and_fixes(diagnosis), commands, strict=True)
+    remarks_by_line = dict(enumerate(remarks, 2))
+    for number, ((label, text), quoted) in enumerate(lines):
         command = visible(str(quoted))
         is_wrapped = out.wraps_prose and _LABEL_WIDTH + text.cell_len > out.width
         if command and is_wrapped and text.plain.endswith(command):
@@ -66,6 +69,8 @@ def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis) -> None:
             out.put(Text(" " * _LABEL_WIDTH + command))
         else:
             out.paragraph(text, prefix=label)
+        if remark := remarks_by_line.get(number):
+            out.paragraph(remark, "dim", prefix=_label(""))
 
 
 def _label(text: str) -> Text:

@@ -26,6 +26,8 @@ _REQUEST_FIELDS_THAT_SEPARATE: dict[str | None, dict[str, object]] = {
     "Cerebras": {"reasoning_format": "parsed"},
     "MiniMax's API": {"reasoning_split": True},
 }
+_OLLAMA_PARSERS_WITH_REASONING = {"qwen3": "qwen3-thinking", "lfm2": "lfm2-thinking"}
+"""Each of the first names leaves the reasoning in the content, whatever the TEMPLATE says."""
 _MOVES_REASONING = "The reasoning then comes in a field of its own, and not in the content."
 _UNKNOWN_SERVER = " The stream does not show which server it is."
 
@@ -71,10 +73,19 @@ def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
 
 
 def _refused_tools(case: Case, findings: Sequence[Finding]) -> Advice:
-    """The flag that the refusal names also shows which server it is."""
-    server = ServerSoftware(LLAMA_CPP if "--jinja" in quoted_error(findings[0]) else VLLM)
-    fixes = list(_tool_parser_fixes(replace(case, server=server), findings))
-    cause = Message("The server has no tool parser turned on, so it refuses a request with tools.")
+    """The words of the refusal also show which server it is."""
+    refusal = quoted_error(findings[0])
+    if "--jinja" in refusal:
+        fixes = [fix("Serve with --jinja, to use the model's chat template.", flags=["--jinja"])]
+    elif "does not support tools" not in refusal:
+        fixes = list(_tool_parser_fixes(replace(case, server=ServerSoftware(VLLM)), findings))
+    else:  # A PARSER would end Ollama's refusal, but the model would still not see the tools.
+        text = (
+            "If the model was trained for tools, give the Modelfile a TEMPLATE that uses .Tools "
+            "and .ToolCalls, and create the model again."
+        )
+        fixes = [fix(text), fix("Use a model for which ollama show lists the tools capability.")]
+    cause = Message("The server has no tool parser turned on.")
     return Advice("server-config", cause, fixes)
 
 
@@ -94,7 +105,8 @@ def call_without_marker(case: Case, findings: Sequence[Finding]) -> Advice:
 
 
 def wrong_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
-    if not (call_format := case.call_format(case.family_of(findings))):
+    call_format = case.call_format(case.family_of(findings))
+    if not call_format or case.server.name in (LLAMA_CPP, OLLAMA):  # They may also have none.
         return no_tool_parser(case, findings)
     if case.twin:
         text = "$owner tool parser is for another format: it found no call, streamed or not."
@@ -155,8 +167,8 @@ def _reasoning_parser_fixes(case: Case, findings: Sequence[Finding]) -> Iterator
         text = on_server(case, LLAMA_CPP, f"Serve with {shlex.join(flags)}{side_effect}")
         yield fix(text, flags=flags)
     if name in (OLLAMA, None):
-        text = "Give the Modelfile a TEMPLATE that uses .Thinking, and create the model again"
-        yield fix(on_server(case, OLLAMA, text + side_effect))
+        parser = _OLLAMA_PARSERS_WITH_REASONING.get(_ollama_parser(case, findings) or "")
+        yield _modelfile_fix(case, parser, ".Thinking", side_effect)
     if name == LM_STUDIO:
         yield fix("In the developer settings, have it separate reasoning_content from content.")
 
@@ -171,12 +183,33 @@ def _tool_parser_fixes(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
         )
         yield fix(on_server(case, LLAMA_CPP, text), flags=["--jinja", "--no-skip-chat-parsing"])
     if name in (OLLAMA, None):
-        parser = ollama_parser(case.call_format(case.family_of(findings)))
-        setting = f"PARSER {parser}" if parser else "a TEMPLATE that uses .ToolCalls"
-        text = f"Give the Modelfile {setting}, and create the model again."
-        yield fix(on_server(case, OLLAMA, text))
+        yield _modelfile_fix(case, _ollama_tool_parser(case, findings), ".ToolCalls", ".")
     if name == LM_STUDIO:
         yield fix("Give the model a prompt template that writes its calls in its own format.")
+
+
+def _ollama_parser(case: Case, findings: Sequence[Finding]) -> str | None:
+    return ollama_parser(case.call_format(case.family_of(findings)))
+
+
+def _ollama_tool_parser(case: Case, findings: Sequence[Finding]) -> str | None:
+    """Name the parser for this model's calls that also keeps its reasoning apart."""
+    family, output = case.family_of(findings), case.evidence.output
+    parser = _ollama_parser(case, findings)
+    if not (family and family.reasoning and parser in _OLLAMA_PARSERS_WITH_REASONING):
+        return parser
+    with_reasoning = _OLLAMA_PARSERS_WITH_REASONING[parser]
+    if output.reasoning.strip() or family.reasoning[0].end_marker in output.content:
+        return with_reasoning
+    return f"{parser} ({with_reasoning} if the model reasons)"
+
+
+def _modelfile_fix(case: Case, parser: str | None, field: str, ending: str) -> Fix:
+    """Ollama takes the markers from the text around a template's field, unless it has a PARSER."""
+    setting = f"a TEMPLATE that uses {field} and no PARSER"
+    setting = f"PARSER {parser}, or {setting}" if parser else setting
+    text = f"Give the Modelfile {setting}, and create the model again{ending}"
+    return fix(on_server(case, OLLAMA, text))
 
 
 def _flag_fixes(

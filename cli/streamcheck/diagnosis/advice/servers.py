@@ -7,12 +7,18 @@ from streamcheck.diagnosis.case import Case
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
+from streamcheck.rules.finish_reason import looks_truncated
 
 _IN_THE_CLIENT = {
     "finish-reason": "In the client, go by the calls and the text that arrived, not by the finish.",
     "invalid-arguments": "In the client, read empty arguments as {}.",
     "call-identity": "In the client, start a new call at each new name, and make up a missing ID.",
 }
+_FROM_TRUNCATION = ("finish-reason", "invalid-arguments")
+_COUNT_THE_TOKENS = (
+    "In the client, take a reply whose usage equals the token limit for truncated, and do not run "
+    "its last call."
+)
 
 
 def not_constrained(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -39,10 +45,21 @@ def decoding(case: Case, findings: Sequence[Finding]) -> Advice:
 def wire(case: Case, findings: Sequence[Finding]) -> Advice:
     text = "The code that turns the parser's deltas into this API's events breaks the API's rules."
     rules = dict.fromkeys(finding.rule for finding in findings)
-    fixes = [fix(_IN_THE_CLIENT[rule]) for rule in rules if rule in _IN_THE_CLIENT]
+    in_the_client = _IN_THE_CLIENT
+    if "finish-reason" in rules and _hides_truncation(case):
+        text = "The token limit truncated the reply, but the server reported an ordinary finish."
+        in_the_client = in_the_client | dict.fromkeys(_FROM_TRUNCATION, _COUNT_THE_TOKENS)
+    sentences = (in_the_client[rule] for rule in rules if rule in in_the_client)
+    fixes = list(map(fix, dict.fromkeys(sentences)))
     if case.evidence.dialect in ("responses", "messages") and not case.server.is_hosted:
-        fixes.insert(0, fix("Use /v1/chat/completions, which does not go through that code."))
+        fixes.insert(0, fix("Try /v1/chat/completions, whose events come from other code."))
     return _server_or_gateway(case, text, fixes)
+
+
+def _hides_truncation(case: Case) -> bool:
+    evidence = case.evidence
+    ended_normally = evidence.output.finish_reason in ("stop", "tool_calls")
+    return ended_normally and (evidence.hit_token_limit or looks_truncated(evidence))
 
 
 def dropped_ids(case: Case, findings: Sequence[Finding]) -> Advice:
