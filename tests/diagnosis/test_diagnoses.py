@@ -255,12 +255,22 @@ def test_a_twin_with_its_reasoning_apart_points_to_the_gateway():
         ('"auto" tool choice requires --enable-auto-tool-choice and …', "--tool-call-parser"),
         ('tool_choice="required" requires --tool-call-parser to be set', "--enable-auto-tool"),
         ("tools param requires --jinja flag", "--jinja"),
+        ("library/gemma2:2b does not support tools", ".ToolCalls"),
     ],
 )
 def test_a_refusal_of_tools_gets_that_servers_flags(error, flag):
     [diagnosis] = diagnoses(read_saved(json.dumps({"error": {"message": error}}).encode(), "test"))
-    [fix] = diagnosis.fixes
-    assert (diagnosis.layer, flag in str(fix.text)) == ("server-config", True)
+    assert (diagnosis.layer, flag in str(diagnosis.fixes[0].text)) == ("server-config", True)
+    assert str(diagnosis.summary) == "the server refused a request with tools"
+
+
+def test_a_call_that_the_limit_cut_under_an_ordinary_finish_is_one_fault():
+    call = {"index": 0, "id": "a", "function": {"name": "get_tide", "arguments": '{"port": "Br'}}
+    usage = {"prompt_tokens": 5, "completion_tokens": 9}
+    request = {**WITH_TOOLS, "max_tokens": 9}
+    [diagnosis] = diagnoses(saved("", request, finish="tool_calls", calls=[call], usage=usage))
+    assert (diagnosis.layer, len(diagnosis.findings)) == ("server", 2)
+    assert "do not run its last call" in str(diagnosis.fixes[0].text)
 
 
 def test_vllms_responses_api_takes_tools_without_a_parser():
