@@ -11,7 +11,8 @@ from unittest import mock
 import httpx
 from uv import find_uv_bin
 
-from streamcheck.engines.environments import install
+from streamcheck.engines.cache import Install
+from streamcheck.engines.installing import ensure_installed
 from tests.rig.probe_replies import PROBE_REPLIES
 from tests.rig.script import REPLIES
 from tests.rig.servers import CACHE, free_port, running
@@ -32,9 +33,19 @@ HERE = Path(__file__).parent
 
 @cache
 def environment(release):
+    """Return a virtual environment with that release, installed as `capture --local` does it."""
+    return _installed(Install("vllm", release))
+
+
+@cache
+def small_environment(release, engine="vllm"):
     """Return a virtual environment with that release, installed as `vllm@VERSION` installs it."""
+    return _installed(Install(engine, release, is_small=True))
+
+
+def _installed(install):
     with mock.patch.dict(os.environ, STREAMCHECK_CACHE=str(CACHE)):
-        return Path(install("vllm", release, nullcontext)).parents[1]
+        return Path(ensure_installed(install, nullcontext)).parents[1]
 
 
 @cache

@@ -262,6 +262,8 @@ def capture(
     stopped = threading.Event()
 
     def record(watcher: CaptureWatcher | None = None) -> int:
+        if local:
+            session.pool.use_full_install(engine_name)
         parsers = session.parsers(parser or ())
         runner = JobRunner(
             session=session,

@@ -58,12 +58,37 @@ def parsers(
         ),
     ] = None,
     plugin: options.Plugins = None,
+    cached: Annotated[
+        bool,
+        typer.Option(
+            "--cached", help="List the releases that ENGINE@VERSION has installed, with their size."
+        ),
+    ] = False,
+    remove: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--remove",
+            metavar="RELEASE",
+            help="Delete a cached release, such as vllm@0.20.0. Give vllm for all its releases, "
+            "or all for every engine's. Can be repeated.",
+        ),
+    ] = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """List the parser names for --parser and --server-parser.
+    """List the parser names for --parser and --server-parser, or the cached engines.
 
     Example: streamcheck parsers --engine vllm
     """
+    if cached or remove:
+        from streamcheck.commands.cached_engines import list_cached, remove_cached
+
+        if engine or plugin or (cached and remove):
+            raise StreamcheckError("give --cached or --remove alone, with no option but --format")
+        if remove:
+            remove_cached(remove, output)
+        else:
+            list_cached(output)
+        return
     if engine is None:
         _print_list(_describe_families(Session().families), output)
         return

@@ -5,22 +5,18 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from streamcheck.engines.cache import Install, Progress, python_in
+from streamcheck.engines.installing import HAVE_SMALL_INSTALLS, ensure_installed
 from streamcheck.engines.specs import PACKAGES, EngineName
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.wording import shorten
 from streamcheck_parsers.drivers.vllm_release import too_old
-
-Progress = Callable[[str], AbstractContextManager[object]]
 
 _VERSION = re.compile(r"v?(\d+)\.(\d+)(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?")
 _FIRST_VLLM = (0, 20)
-_SIZES = {"vllm": "about 8 GB", "sglang": "about 10 GB", "hf": "about 200 MB"}
-_PYTHONS = ">=3.10,<3.14"
 _HAS_PACKAGE = (
     "import importlib.util as u, sys; del sys.path[0]; sys.exit(not u.find_spec(sys.argv[1]))"
 )
@@ -32,7 +28,8 @@ class Environment(NamedTuple):
     checkout: str | None = None
 
 
-def locate(name: EngineName, progress: Progress) -> Environment:
+def locate(name: EngineName, progress: Progress, *, needs_full: bool = False) -> Environment:
+    """`needs_full` is for running the engine itself, and not only its parsers."""
     engine, where = name
     if not where:
         return Environment(_active_python(engine))
@@ -40,13 +37,14 @@ def locate(name: EngineName, progress: Progress) -> Environment:
     if version := not os.path.exists(path) and _VERSION.fullmatch(where):  # noqa: PTH110
         if engine == "vllm" and (int(version[1]), int(version[2])) < _FIRST_VLLM:
             raise StreamcheckError(too_old(where))
-        return Environment(install(engine, where.removeprefix("v"), progress))
+        install = _choose_install(engine, where.removeprefix("v"), needs_full)
+        return Environment(ensure_installed(install, progress))
     package = PACKAGES[engine]
     for checkout in (path, path / "python", path / "src"):
         if os.path.isfile(checkout / package / "__init__.py"):  # noqa: PTH113
-            own = _python_in(path / ".venv")
+            own = python_in(path / ".venv")
             return Environment(own or next(_active_pythons(package), sys.executable), str(checkout))
-    python = shutil.which(str(path)) or _python_in(path)
+    python = shutil.which(str(path)) or python_in(path)
     if not python:
         raise StreamcheckError(
             f"{where} is not a virtual environment, interpreter, checkout or version"
@@ -56,9 +54,12 @@ def locate(name: EngineName, progress: Progress) -> Environment:
     return Environment(python)
 
 
-def _python_in(folder: Path) -> str | None:
-    # Before Python 3.12, `which` takes only a string on Windows.
-    return shutil.which(f"{folder}/bin/python") or shutil.which(f"{folder}/Scripts/python.exe")
+def _choose_install(engine: str, version: str, needs_full: bool) -> Install:
+    """A small install is quicker to import, but a cached full one saves a download."""
+    small, full = Install(engine, version, is_small=True), Install(engine, version)
+    if needs_full or engine not in HAVE_SMALL_INSTALLS:
+        return full
+    return full if full.is_ready and not small.is_ready else small
 
 
 def _has(python: str, package: str) -> bool:
@@ -75,7 +76,7 @@ def _active_pythons(package: str) -> Iterator[str]:
     folders = [Path(v) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (v := os.environ.get(name))]
     if command := shutil.which(package):
         folders.append(Path(command).parent.parent)
-    pythons = [*map(_python_in, folders), sys.executable, shutil.which("python3")]
+    pythons = [*map(python_in, folders), sys.executable, shutil.which("python3")]
     return (python for python in dict.fromkeys(pythons) if python and _has(python, package))
 
 
@@ -87,34 +88,3 @@ def _active_python(engine: str) -> str:
         f"{package} is not in the active environment: name one with {engine}@VENV, or a release "
         f"to install with {engine}@VERSION"
     )
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("STREAMCHECK_CACHE") or user_cache_path("streamcheck")).absolute()
-
-
-def install(engine: str, version: str, progress: Progress) -> str:
-    """Return the interpreter of a cached release. An interrupted install is resumed."""
-    from uv import find_uv_bin
-
-    package = PACKAGES[engine]
-    folder = cache_folder() / f"{package}-{version}"
-    ready = folder / "ready"
-    if not (ready.exists() and _python_in(folder)):
-        with progress(f"installing {package} {version}, {_SIZES[engine]}, once, into {folder}"):
-            for arguments in (
-                ["venv", "--allow-existing", "--no-project", "--python", _PYTHONS, str(folder)],
-                ["pip", "install", "--python", str(folder), f"{package}=={version}"],
-            ):
-                # Run in the root folder, so that uv ignores the settings of the user's project.
-                command = [find_uv_bin(), "--quiet", "--directory", folder.anchor, *arguments]
-                done = subprocess.run(
-                    command, capture_output=True, encoding="utf-8", errors="replace"
-                )
-                if done.returncode:
-                    reason = shorten(" ".join(done.stderr.split()), 300)
-                    raise StreamcheckError(f"cannot install {package} {version}: {reason}")
-        ready.touch()
-    return _python_in(folder) or ""

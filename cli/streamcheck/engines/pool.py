@@ -4,20 +4,22 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
-from streamcheck.engines.environments import Environment, Progress, locate
+from streamcheck.engines.cache import Progress
+from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import PACKAGES, EngineName, EngineSpec, UserSpec, parse_config_spec
-from streamcheck.engines.worker import Worker
+from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import EngineInfo, ParserNames, Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig, config_in_family, known_config
+from streamcheck_parsers.worker.left_out import Needed
 
 _IMPORT_SECONDS = 600.0
 _OWN_ENVIRONMENT = Environment(sys.executable)
@@ -82,24 +84,46 @@ class WorkerPool:
         for worker in self._workers.values():
             worker.send("forget_parsers")
 
+    def use_full_install(self, name: EngineName) -> None:
+        """Prepare to run the engine itself. Its parsers then run in the same worker."""
+        self._environments[name] = locate(name, self.progress, needs_full=True)
+
     def worker(self, name: EngineName) -> Worker:
+        last = self._workers.get(self._environment(name))
+        if last and last.needed:
+            self._move_to_full_install(name, last.needed)
         return self._worker_in(self._environment(name))
 
     def engine_info(self, name: EngineName) -> EngineInfo:
         """Return the engine's version and parser names, importing it if that is still to do."""
         key = self._environment(name), name.engine
         if key not in self._engine_infos:
-            worker = self.worker(name)
             where = f" from {name.where}" if name.where else ""
             try:
+                worker = self.worker(name)
                 with self.progress(f"importing {PACKAGES[name.engine]}{where}"):
                     info = worker.call(
                         "import_engine", name.engine, self.plugins, timeout=_IMPORT_SECONDS
                     )
+            except NeedsFullInstall:
+                return self.engine_info(name)
             except Unreplayable as error:
                 raise StreamcheckError(f"{'@'.join(filter(None, name))}: {error}") from error
             self._engine_infos[key] = info
         return self._engine_infos[key]
+
+    def _move_to_full_install(self, name: EngineName, needed: Needed) -> None:
+        reason = f"a parser or plugin needs {needed.module}, which the small install leaves out"
+
+        def progress(doing: str) -> AbstractContextManager[object]:
+            return self.progress(f"{reason}: {doing}")
+
+        release = EngineName(needed.engine, needed.version)
+        self._environments[name] = full = locate(release, progress, needs_full=True)
+        with progress(f"importing the full {PACKAGES[release.engine]} {release.where}"):
+            self._engine_infos[full, name.engine] = self._worker_in(full).call(
+                "import_engine", name.engine, self.plugins, timeout=_IMPORT_SECONDS
+            )
 
     def _open_user_parser(self, spec: UserSpec, families: FamilyTable) -> ParserUnderTest:
         self._has_user_parser = True

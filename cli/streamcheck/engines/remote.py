@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from streamcheck.engines.worker import Worker
+from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck_parsers.boundary import (
     Detokenizer,
     LiveParser,
@@ -22,8 +22,7 @@ class RemoteParser:
         self._get_worker = worker
         self._open_call = open_call
         self._timeout = timeout
-        self._worker = worker()
-        self._number, self.description = self._worker.call(*open_call, timeout=timeout)
+        self._open()
 
     def source_paths(self) -> list[str]:
         return list(self._call("source_paths"))
@@ -49,10 +48,20 @@ class RemoteParser:
 
     def _call(self, method: str, *arguments: object) -> Any:
         if not self._worker.alive:
-            worker = self._get_worker()
-            self._number, _ = worker.call(*self._open_call, timeout=self._timeout)
-            self._worker = worker
-        return self._worker.call(method, self._number, *arguments, timeout=self._timeout)
+            self._open()
+        try:
+            return self._worker.call(method, self._number, *arguments, timeout=self._timeout)
+        except NeedsFullInstall:  # The next worker is in the full install.
+            return self._call(method, *arguments)
+
+    def _open(self) -> None:
+        worker = self._get_worker()
+        try:
+            self._number, self.description = worker.call(*self._open_call, timeout=self._timeout)
+        except NeedsFullInstall:
+            self._open()
+        else:
+            self._worker: Worker = worker
 
 
 class _RemoteLiveParser(NamedTuple):

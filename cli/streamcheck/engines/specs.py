@@ -1,5 +1,6 @@
 """Reads a parser spec: `[ENGINE[@VERSION|@PATH]:]REASONING[+TOOL]`, `hf` or `FILE.py:CLASS`."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,11 @@ def parse_engine_name(text: str) -> EngineName:
     if engine.lower() not in PACKAGES:
         raise StreamcheckError(f"unknown engine {engine!r}: {suggest(engine, PACKAGES)}")
     return EngineName(engine.lower(), where)
+
+
+def release_order(version: str) -> tuple[int, ...]:
+    """Return a key that sorts releases from the oldest, with 0.5.8.post1 after 0.5.8."""
+    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 def parse_config_spec(spec: str, families: FamilyTable) -> ParserConfig:

@@ -21,6 +21,7 @@ from streamcheck.engines.parser_under_test import WorkerFailed
 from streamcheck.engines.worker_log import WorkerLog
 from streamcheck.model.wording import shorten
 from streamcheck_parsers.boundary import Unreplayable
+from streamcheck_parsers.worker.left_out import Needed
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 
 _PACKAGE = Path(streamcheck_parsers.__file__).parent
@@ -30,8 +31,14 @@ _TRIM_SECONDS = 0.05
 _KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
 
 
+class NeedsFullInstall(Unreplayable):
+    """A call used something that a small install leaves out, so its worker has been ended."""
+
+
 class Worker:
     def __init__(self, environment: Environment, step_seconds: float) -> None:
+        self.needed: Needed | None = None
+        """What it lacked, if it was ended for that."""
         self._step_seconds = step_seconds
         self._folder = tempfile.TemporaryDirectory(
             prefix="streamcheck-", ignore_cleanup_errors=True
@@ -86,6 +93,10 @@ class Worker:
                 succeeded, answer = self._wait(timeout)
                 self._unread_answers -= 1
             self._is_in_call = False
+        if isinstance(answer, Needed):
+            self.needed = answer
+            self._child.kill()
+            raise NeedsFullInstall(f"it needs {answer.module}, which the small install leaves out")
         if not succeeded:
             raise Unreplayable(answer)
         return answer

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 
 from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.in_process import describe_crash
+from streamcheck_parsers.worker.left_out import install_guard
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 from streamcheck_parsers.worker.service import Service
 
@@ -30,9 +31,11 @@ def serve(progress_file: str) -> None:
     faulthandler.enable(all_threads=False)
     with open(progress_file, "r+b") as file:  # noqa: PTH123
         progress = mmap.mmap(file.fileno(), PROGRESS.size)
+    guard = install_guard()
     service = Service(lambda step_list, step: PROGRESS.pack_into(progress, 0, step_list, step))
     pending: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
     threading.Thread(target=_listen, args=(calls, pending, service), daemon=True).start()
+    answer: tuple[bool, object]
     while True:
         method, arguments = pending.get()
         try:
@@ -42,6 +45,8 @@ def serve(progress_file: str) -> None:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             answer = False, describe_crash(error).summary
+        if needed := guard and guard.needed():
+            answer = False, needed
         PROGRESS.pack_into(progress, 0, -1, -1)
         answers.write(pickle.dumps(answer, PICKLE_PROTOCOL))
         answers.flush()
