@@ -171,7 +171,8 @@ def test_what_node_hides_is_not_passed(printed):
 
 
 @pytest.mark.parametrize(
-    "stray", ['"delta": {“content”: 1', "<tool_call>{}</tool_call>", 'x {"candidates": [{}]}']
+    "stray",
+    ['"delta": {“content”: 1', "x = 1\n<tool_call>{}</tool_call>", 'x {"candidates": [{}]}'],
 )
 def test_a_line_that_is_not_understood_is_in_the_verdict(paste, printed, stray):
     text = f"{as_sse(CHAT)}```\n{stray}\n```"

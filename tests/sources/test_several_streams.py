@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 from itertools import chain, zip_longest
 
 import brotli
@@ -216,7 +217,7 @@ def test_python_takes_the_number_of_a_stream(two):
 
 def test_the_commands_take_each_stream(cli, refused, two):
     text = cli("check", two.name).stdout
-    assert "two.sse (stream 2 of 2): 1 warning" in text
+    assert re.search(r"two.sse \(stream 2 of 2\): .*1 warning", text)
     assert "2 streams: 1 with warnings, 1 with no fault" in text
     for command in (["check"], ["replay"], ["sweep", "-p", "qwen3"]):
         for option, numbers in (([], [1, 2]), (["--stream", "2"], [2])):

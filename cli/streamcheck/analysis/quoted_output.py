@@ -17,6 +17,7 @@ from streamcheck.wire.payloads import full_error_message
 from streamcheck_parsers.family_table import FamilyTable
 
 _MOST_QUOTATIONS = 4
+_ELLIPSES = ("...", "…")
 _LINE_LEFT_OUT = re.compile(r"^[ \t]*+[(\[]?(?:\.\.\.|…)[)\]]?[ \t]*+$", re.MULTILINE)
 _PARSER_FAILED = ", so the parser failed on valid output, unless the request has no such tool"
 _MALFORMED = "the model's output is malformed"
@@ -50,14 +51,32 @@ def _judge(quotation: Quotation, stream: Stream, families: FamilyTable) -> Itera
     elif kind == "bad header":
         words = f"{_MALFORMED}: a message's header has $text where its markers should be"
         yield _Verdict("lost-call", "error", message(words, text=text), Cause.MODEL)
+    elif text.startswith(_ELLIPSES):
+        yield _shortened("lost-call")
     elif kind == "answer":
         yield _judge_answer(text)
     elif kind == "arguments":
         yield _judge_call(text, Message("the quoted arguments"), plural=True)
     elif text.startswith(("{", "[{")):
         yield _judge_call(text, Message("the quoted call"), plural=False)
+    elif kind == "call" and text.endswith(_ELLIPSES):
+        yield _shortened("lost-call")
     else:
+        text = _with_call_markers(text, families) if kind == "call" else text
         yield from _judge_markup(text, stream, families)
+
+
+def _with_call_markers(call: str, families: FamilyTable) -> str:
+    """Put back the markers of the format whose calls start as this one does, if there is one."""
+    # Related families start a call alike, and differ in the markers inside it.
+    counts = {each.name: sum(marker in call for marker in each.marker_tokens) for each in families}
+    for family in sorted(families, key=lambda each: -counts[each.name]):
+        for form in family.calls:
+            header = form.start_without_section
+            is_distinct = header.prefix.strip() or counts[family.name]  # Any word may be a name.
+            if form.section_start and is_distinct and header.pattern.match(call):
+                return form.section_start + call + form.section_end
+    return call
 
 
 def _judge_markup(text: str, stream: Stream, families: FamilyTable) -> Iterator[_Verdict]:

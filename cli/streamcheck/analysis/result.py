@@ -11,7 +11,7 @@ from streamcheck.diff.outputs import Comparison, Position
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.finding import Finding
-from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.message import Message
 from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.request import Request
@@ -119,9 +119,13 @@ class Analysis(Struct, frozen=True, dict=True):
         return bool(self.stream and self.stream.is_excerpt)
 
     @property
+    def unread_lines(self) -> Sequence[int]:
+        return self.loaded.unread_lines if isinstance(self.loaded, Stream | RawText) else ()
+
+    @property
     def unread_count(self) -> int:
         """How many lines or responses of the file look like evidence and were not understood."""
-        return len(self.stream.unread_lines) + self.stream.unread_responses if self.stream else 0
+        return len(self.unread_lines) + (self.stream.unread_responses if self.stream else 0)
 
     @property
     def has_what_if(self) -> bool:

@@ -4,6 +4,7 @@ A server or a client that cannot parse a reply often says what it was given. Tha
 only evidence that a user has, and it can show whether the model or the parser is at fault.
 """
 
+import json
 import re
 from functools import cache
 from typing import Literal, NamedTuple
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 QuotationKind = Literal[
     "arguments",  # Those of one tool call.
     "output",  # The model's output with its markup, or the end of that.
+    "call",  # One call in the model's own syntax, without the markers around it.
     "answer",  # Content that had to be JSON.
     "bad arguments",  # Only the place at which a call's arguments stopped being JSON.
     "bad header",  # Only what was left over in the header of one of gpt-oss's messages.
@@ -41,11 +43,14 @@ _KNOWN_ERRORS = (
     # Ollama, and its trace log
     _KnownError("arguments", r"error parsing tool call: raw='", r"', err="),
     _KnownError("output", r'events parsed"? events="?\[\{raw:', r'\}\]"? state='),
+    _KnownError(
+        "call", r'(?:msg="\S{1,30} )?tool call parsing failed"? error=[^\n]{0,400}? content='
+    ),
     # llama.cpp
     _KnownError("output", r"Failed to parse input at pos \d+:|unparsed [\w-]{1,30} output:"),
     _KnownError("output", r"Invalid diff: '(?:(?!Invalid.diff).)*?' not found at start of '"),
     _KnownError(
-        "bad arguments", r"Failed to parse tool call arguments.{0,300}?last read: '", r"'[;\n]"
+        "bad arguments", r"Failed to parse (?:tool call )?arguments.{0,300}?last read: '", r"'[;\n]"
     ),
     # SGLang, and vLLM with gpt-oss
     _KnownError("arguments", r"Failed to parse JSON part:", r", JSON parse error"),
@@ -63,6 +68,8 @@ _KNOWN_ERRORS = (
     _KnownError(
         "arguments", r"Failed to parse tool call arguments.{0,300}?\. Arguments:", _BLANK_LINE
     ),
+    # OpenHands
+    _KnownError("arguments", r"Error validating args(?=.{0,9}\{)", r"for tool '"),
     # LangChain
     _KnownError(
         "arguments", r"Function \S{1,200} arguments:(?=.{0,9}[{\[<])", r"are not valid JSON"
@@ -86,6 +93,7 @@ _KNOWN_ERRORS = (
         r"\n",
     ),
 )
+_QUOTED = re.compile(r'"((?:[^"\\]++|\\.)*+)(")?')
 _START_OF_CALL = re.compile(
     r"""\[?\s*+\{\s*+["']name["']\s*+:\s*+["'][^"']++["'],\s*+["'](?:arguments|parameters)["']"""
 )
@@ -106,12 +114,25 @@ def find_quotation(message: str) -> Quotation | None:
         text = rest[: end.start() if end else None].strip()
         if opening[0][-1] in "'\"`" and not (end and end[0]):
             text = text.removesuffix(opening[0][-1])
+        if kind == "call":
+            text = _logfmt_value(rest)
         if opening[0].startswith("type=json_invalid"):
             text = text.replace("\\n", "\n").replace("\\'", "'").replace("\\\\", "\\")
         if text:
             is_whole_call = kind == "arguments" and _START_OF_CALL.match(text)
             return Quotation("output" if is_whole_call else kind, text)
     return None
+
+
+def _logfmt_value(text: str) -> str:
+    """Return the value that the text starts with. One that is truncated ends with `…`."""
+    line = text.partition("\n")[0]
+    if not (quoted := _QUOTED.match(line)):
+        return line.partition(" ")[0]
+    try:
+        return str(json.loads(f'"{quoted[1]}"', strict=False)) + ("" if quoted[2] else "…")
+    except ValueError:  # Go has escapes that JSON lacks.
+        return quoted[1]
 
 
 @cache

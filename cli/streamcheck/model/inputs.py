@@ -82,8 +82,10 @@ class PlainOutput(NamedTuple):
     """A model's own text that was found in a file, before it is tokenized into a `RawText`."""
 
     text: str
-    first_line: int = 0
+    lines: range = range(0)
+    """The lines of the file that it is on, counted from 0."""
     prompt: str | None = None
+    unread_lines: Sequence[int] = ()
 
 
 class RawText(Struct, frozen=True):
@@ -99,6 +101,8 @@ class RawText(Struct, frozen=True):
     tokenizer: UserTokenizer | None = None
     position: Position = Position()
     model_family: ModelFamily | None = None
+    unread_lines: Sequence[int] = ()
+    """The file's other lines that look like evidence and were not understood, counted from 1."""
 
     @property
     def reply_text(self) -> str:

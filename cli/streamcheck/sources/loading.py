@@ -115,7 +115,7 @@ class Loader(Struct, frozen=True):
         """Add the request, the twin and the tokens. `request` is the user's own, if any."""
         if isinstance(found, PlainOutput):
             raw = self._tokenized(found, name, request or Request(known=False))
-            return replace(raw, position=position)
+            return replace(raw, position=position, unread_lines=found.unread_lines)
         if isinstance(found, RawText):  # A scenario.
             return replace(found, request=self._overridden(found.request))
         dialect = DIALECTS[found.dialect if isinstance(found, Stream) else "chat"]

@@ -31,6 +31,13 @@ _UNSUPPORTED_API = re.compile(
     "|".join(f"(?P<api{n}>{pattern})" for n, pattern in enumerate(_UNSUPPORTED_APIS.values()))
 )
 _REQUEST = rf"\bmessages{_KEY_END}\["
+PARSER_ERROR = (
+    r"(?i)XML syntax error|JSONDecodeError|is not valid JSON"
+    r"|Error (in extracting|trying to handle streaming) tool|tool call parsing failed"
+    r"|(fail\w{0,3}|error|unable) (to )?pars\w{1,3} .{0,20}(tool|input|argum)"
+    r"|invalid character .{3,6} (after|looking|in)|unexpected end of JSON input"
+)
+"""What a server or a client says when it cannot parse a reply."""
 _OTHER_INPUTS = {
     r'"type"\s*:\s*"streamcheck"': "this is a recording with other text before its first line",
     r"\b(delta|message|function|choices): \[ ?\[?(Object|Array)\]": (
@@ -50,9 +57,18 @@ _OTHER_INPUTS = {
         "it has what look like chunks or a reply, but too damaged to read: save the server's bytes "
         "as they come, with curl -N or streamcheck capture"
     ),
-    r"(?i)XML syntax error|JSONDecodeError|is not valid JSON"
-    r"|Error (in extracting|trying to handle streaming) tool"
-    r"|(fail\w*|error|unable) (to )?pars\w+ .{0,20}(tool|input|argum)|tool call parsing failed": (
+    r"\bdelta_(text|token_ids): ": (
+        "this is the debug log of one of vLLM's parsers, which shows neither the whole output nor "
+        "what was sent: serve with --enable-log-requests --enable-log-outputs, and paste that log"
+    ),
+    r"""\bchoices\W{0,2}[:=] ?\[\s*\]""": (
+        "it has only a chunk or a reply with no choices, and so no text: paste the others too"
+    ),
+    r"""(?m)^[^"\n]*",\n\s*"(role|refusal|tool_calls)": """: (
+        "it starts inside a reply's text, so it does not show which field that is: paste the reply "
+        "from its start"
+    ),
+    PARSER_ERROR: (
         "this is a parser's error that does not quote the model's output, so there is nothing to "
         "judge: record the request with streamcheck capture, or paste the server's log"
     ),
@@ -61,6 +77,12 @@ _OTHER_INPUTS = {
         "the server to record one"
     ),
     r"(?i)^<(!doctype|html)": "this is a web page, not a stream: check the URL, and any proxy",
+    # The next line after the quote that closes the body is neither an option nor a fence.
+    rf"(?s)\A(?>.*?\bcurl\b)(?>.*?{_REQUEST}).*\}}\s*'[^\n]*\n\s*[^\s`-]": (
+        "this is a curl command, but what follows it is no chunk or reply: if that is an error, "
+        "streamcheck doctor URL looks for its cause, and if it is the model's text, paste it alone "
+        "and pass --raw"
+    ),
     rf"(?s)\bcurl\b.*{_REQUEST}": (
         "this is a curl command, and no reply follows it: paste its output too, or send the "
         "request with streamcheck capture"

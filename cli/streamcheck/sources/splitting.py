@@ -77,6 +77,11 @@ def split_into_streams(events: Sequence[Event]) -> list[list[int]]:
     return [stream.events for stream in splitter.streams]
 
 
+def opens_stream(event: bytes) -> bool:
+    """Say whether an event has what the first of a stream has, such as the role."""
+    return _signs_of(json_or_none(event)).opens
+
+
 class _Splitter:
     def __init__(self, all_signs: Sequence[_Signs]) -> None:
         self.streams: list[_Stream] = []

@@ -71,7 +71,7 @@ def how_it_was_read(analysis: Analysis) -> str:
 
 def what_was_not_understood(analysis: Analysis) -> str:
     stream = analysis.stream
-    if stream and (lines := stream.unread_lines):
+    if lines := analysis.unread_lines:
         where = (
             f"line {lines[0]}"
             if len(lines) == 1

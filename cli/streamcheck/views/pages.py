@@ -128,7 +128,7 @@ def _verdict(analysis: Analysis) -> Text:
         return verdict + Text(f", but {unread}", "yellow")
     if stream and stream.form == "error":
         return tally(result.findings)
-    if stream and (stream.has_gap or _is_one_pasted_chunk(stream)):
+    if stream and (stream.is_excerpt or _is_one_pasted_piece(stream)):
         return tally(result.findings, Text("nothing wrong in the parts that are shown", "yellow"))
     is_empty = all(output.is_empty for output in result.outputs.values())
     if stream and is_empty and result.unchecked_text_reasons and not stream.has_other_output:
@@ -136,7 +136,9 @@ def _verdict(analysis: Analysis) -> Text:
     return tally(result.findings) + _caveat(result)
 
 
-def _is_one_pasted_chunk(stream: Stream) -> bool:
+def _is_one_pasted_piece(stream: Stream) -> bool:
+    if stream.form == "part of a reply":
+        return not any(sent.finish_reason for sent in stream.chunks[0].choices)
     is_whole = stream.is_recording or stream.sent_done or not stream.is_streamed
     return len(stream.chunks) == 1 and not is_whole
 

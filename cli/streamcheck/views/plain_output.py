@@ -21,7 +21,9 @@ def show_plain_output(out: Terminal, analysis: Analysis, name: Text) -> None:
         verdict = Text("not checked, as its markup is in no known family", "yellow")
     else:
         verdict = Text("not checked, as it has no markup", "yellow")
-    out.paragraph(Text.assemble(name, ": ", tally(result.findings, verdict)))
+    unread = facts.what_was_not_understood(analysis)
+    caveat = Text(f", but {unread}" if unread else "", "yellow")
+    out.paragraph(Text.assemble(name, ": ", tally(result.findings, verdict), caveat))
     show_findings(out, result.findings, several_choices=False)
     show_skipped(out, [skip for skip in result.skipped if analysis.request.known])
     if not (reading and family):

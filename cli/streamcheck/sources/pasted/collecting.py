@@ -71,7 +71,9 @@ class Piece(Struct, frozen=True, gc=False):
     """It names a class or a field that only an API has, and so is not JSON that a model wrote."""
 
 
-_API_WORD = re.compile(r"^[A-Z]|\b(role|delta|tool_calls|choices|index|reasoning\w*)\W{0,2}[:=]")
+_API_WORD = re.compile(
+    r"^[A-Z]|\b(role|delta|tool_calls|choices|index|reasoning\w*|additional_kwargs)\W{0,2}[:=]"
+)
 
 
 def split_lines(data: bytes) -> list[str]:

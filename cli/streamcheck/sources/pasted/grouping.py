@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from streamcheck.sources.assembling import (
 from streamcheck.sources.pasted.collecting import Piece
 from streamcheck.sources.pasted.parts import join_parts
 from streamcheck.sources.pasted.shortened import with_gaps_filled
-from streamcheck.sources.splitting import split_into_streams
+from streamcheck.sources.splitting import opens_stream, split_into_streams
 from streamcheck.wire import DIALECTS
 from streamcheck.wire.dialects import dialect_of_reply
 from streamcheck.wire.payloads import json_or_none
@@ -44,11 +45,18 @@ class Found(NamedTuple):
         return range(self.pieces[0].lines.start, self.pieces[-1].lines.stop)
 
 
-def group_pieces(pieces: Sequence[Piece], source: str) -> tuple[list[Found], list[Piece]]:
+def group_pieces(
+    pieces: Sequence[Piece], code_blocks: Sequence[range], source: str
+) -> tuple[list[Found], list[Piece]]:
     """Return the streams and replies in order, and the pieces that only repeat one of them."""
     omissions = [piece.lines.start for piece in pieces if piece.kind == "omission"]
     runs, part_runs = _runs_of_events(pieces), list(join_parts(pieces))
     runs += [run for run in part_runs if run[0].kind == "delta"]
+    if len(code_blocks) > 1:
+        starts = [block.start for block in code_blocks]
+        runs = [each for run in runs for each in _split_at_code_blocks(run, starts)]
+        # Someone who shows a stream in several blocks may have left out what is between them.
+        omissions = sorted([*omissions, *(start - 1 for start in starts[1:])])
     streams = [found for run in runs for found in _streams_in(run, omissions, source)]
     streams.sort(key=lambda found: found.lines.start)
     streams = list(_with_parts_put_back(streams, omissions, source))
@@ -88,6 +96,22 @@ def _runs_of_events(pieces: Sequence[Piece]) -> list[list[Piece]]:
             if is_after or piece.printed_as == latest:
                 runs[latest].append(piece)
     return list(runs.values())
+
+
+def _split_at_code_blocks(run: list[Piece], starts: Sequence[int]) -> list[list[Piece]]:
+    """A block that begins as a stream does is another stream, even if it has the same ID.
+
+    People copy a stream and edit it, to show what they expected beside what they got.
+    """
+    runs: list[list[Piece]] = []
+    for _, in_block in groupby(run, key=lambda piece: bisect_right(starts, piece.lines.start)):
+        pieces = list(in_block)
+        repeats_role = runs and len(runs[-1]) > 1 and opens_stream(runs[-1][1].data)
+        if runs and (repeats_role or not opens_stream(pieces[0].data)):
+            runs[-1] += pieces
+        else:
+            runs.append(pieces)
+    return runs
 
 
 def _decoded(run: list[Piece], source: str) -> Iterator[tuple[list[Piece], Stream | None]]:

@@ -17,11 +17,19 @@ from streamcheck.sources.pasted.values import parse_value
 from streamcheck_parsers.family_table import FamilyTable
 
 _LABEL = re.compile(
-    r"""(?:(?P<reasoning>reasoning(?:[_ ]content)?|thinking[_ ]content)|(?P<content>content)
-         |(?P<finish_reason>finish[_ ]reason)|(?P<tool_calls>tool[_ ]calls)):\ ?""",
+    r"""(?:[-*]\ )?(?:(?:\w++(?:\[0\])?\.)++)?                    # - choices[0].message.
+        (?:(?P<reasoning>reasoning(?:[_ ]content)?|thinking[_ ]content|(?-i:thinking))
+         |(?P<content>content|(?-i:response))
+         |(?P<finish_reason>(?:finish|done)[_ ]reason)|(?P<tool_calls>tool[_ ]calls))\ *+:\ ?""",
     re.VERBOSE | re.IGNORECASE,
 )
 _LITERAL = re.compile(r"""(["'])(?:(?!\1)[^\\\n]|\\.)*+\1,?""")
+# A value that is complete by itself, and then a remark such as `<- wrong` or `# empty`.
+_VALUE_AND_REMARK = re.compile(
+    rf"\s*+(?:{_LITERAL.pattern}|None|null|\[\])(?= ++(?:<-|<=|←|#|//|\())"
+)
+_THINKING_START, _THINKING_END = "Thinking...", "...done thinking."
+"""`ollama run` prints these lines around the reasoning, and then the content."""
 _NO_VALUE = ("", "None", "null", "[]")
 _FEWEST_DELTAS = 3
 
@@ -34,6 +42,7 @@ class _Labelled(NamedTuple):
 
 def with_labelled_text_as_json(lines: list[str], families: FamilyTable) -> list[str] | None:
     """Return the lines with such replies written as JSON, or None if they have none."""
+    lines = _with_ollama_labels(lines)
     found = list(_find_labelled(lines))
     # A model may write these labels too, but it will have written some markup before them.
     if not found or has_bare_markup("\n".join(lines[: found[0].lines.start]), families):
@@ -55,6 +64,13 @@ def with_labelled_text_as_json(lines: list[str], families: FamilyTable) -> list[
     return rewritten
 
 
+def _with_ollama_labels(lines: list[str]) -> list[str]:
+    if _THINKING_START not in lines or _THINKING_END not in lines:
+        return lines
+    labels = {_THINKING_START: "reasoning:", _THINKING_END: "content:"}
+    return [labels.get(line, line) for line in lines]
+
+
 def _is_one_line_each(labelled: _Labelled) -> bool:
     return not any(any(text[1:]) for text in labelled.fields.values())
 
@@ -62,6 +78,8 @@ def _is_one_line_each(labelled: _Labelled) -> bool:
 def _value(name: str, lines: list[str], *, is_delta: bool) -> Any:
     is_text = name in ("reasoning", "content")
     text = lines[0] if is_delta or name == "finish_reason" else "\n".join(lines).strip()
+    if before_remark := _VALUE_AND_REMARK.match(text):
+        text = before_remark[0].strip()
     if text.strip().removesuffix(",") in _NO_VALUE:
         return None
     if _LITERAL.fullmatch(text) or (not is_text and text.startswith("[")):

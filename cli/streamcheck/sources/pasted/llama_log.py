@@ -118,5 +118,5 @@ def with_logged_tokens(
             if is_explained and "\ufffd" not in task.text:
                 result[own[0]] = Found(replace(stream, logged=LoggedOutput(task.text)), pieces)
         elif not everything and task.is_complete and task.text.strip():
-            outputs.append(PlainOutput(task.text, task.lines.start))
+            outputs.append(PlainOutput(task.text, task.lines))
     return result, outputs

@@ -1,12 +1,15 @@
 """Recognises the lines of a log, to tell where one record's text ends."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 _LOG_PREFIX = re.compile(
     r"""[>\ \t]*+(?:\(\w++\ pid=\d++\)\ |\[\d++\]\ |[\w.-]++\ ++\|\ )?(?:  # A process, a container
       (?:DEBUG|INFO|WARN(?:ING)?|ERROR)\b:?(?:\ [\d:. -]++\[[^\]]{1,100}+\]\ ?)?   # vLLM
     | (?:time=|\[)?"?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d\S*+\ ?
     | \d++\.\d\d\.\d{3}\.\d{3}\ [A-Z]\ | (?:srv|slot|que|res)\ ++\w++(?:\(\))?:\    # llama.cpp
+    | \[?\w++\.py:\d++\]\                        # vLLM's, if the start of each line was left out
     | \[GIN\]\ | Traceback\ \(most
     )""",
     re.VERBOSE,
@@ -21,6 +24,12 @@ def log_prefix(line: str) -> str:
 
 def is_fence(line: str) -> bool:
     return bool(_FENCE.match(line))
+
+
+def fenced_blocks(lines: Sequence[str]) -> list[range]:
+    """Return the lines before, between and after the fences. Every second range is a code block."""
+    fences = [number for number, line in enumerate(lines) if "```" in line and is_fence(line)]
+    return [range(start + 1, stop) for start, stop in pairwise([-1, *fences, len(lines)])]
 
 
 def record_from(lines: list[str], first: int, stop: int) -> tuple[str, range]:

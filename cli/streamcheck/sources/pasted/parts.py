@@ -4,6 +4,7 @@ A delta and a message have the same fields, so one that does not say which it is
 neighbours. A program may also print a thing twice, such as a delta and then its tool call.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any
@@ -57,6 +58,14 @@ def _settled(parts: list[Piece]) -> list[Piece]:
     if len(parts) == 1 and _is_only_arguments(parts[0]):
         shape = parts[0].shape._replace(shows_call_ids=False)
         return [replace(parts[0], kind="message", shape=shape)]
+    # Chunks share their reply's ID, while each message has its own.
+    id_counts = Counter(part.shape.reply_id for part in parts if _has_id(part))
+    parts = [
+        replace(part, kind="delta" if id_counts[part.shape.reply_id] > 1 else "message")
+        if part.kind == "delta or message" and _has_id(part)
+        else part
+        for part in parts
+    ]
     open_parts = [part for part in parts if part.kind == "delta or message"]
     lacks_role = sum("role" not in _delta(part) for part in open_parts)
     is_one_block = all(
@@ -76,6 +85,10 @@ def _settled(parts: list[Piece]) -> list[Piece]:
         return replace(part, kind="delta" if is_delta else "message")
 
     return [settle(part) if part.kind == "delta or message" else part for part in parts]
+
+
+def _has_id(part: Piece) -> bool:
+    return isinstance(part.shape.reply_id, str)
 
 
 def _is_only_arguments(part: Piece) -> bool:

@@ -10,7 +10,7 @@ from streamcheck.sources.pasted.values import to_json, unescape
 from streamcheck.sources.refusals import without_api_keys
 
 _HINT = re.compile(
-    r"(?i)pars|invalid|unexpected tok|failed_gen|arguments:|json|decod|extract|malformed"
+    r"(?i)pars|valid|unexpected tok|failed_gen|arguments:|json|decod|extract|malformed"
 )
 """Few lines have one of these words, and only they are searched with the slower patterns."""
 # A string literal, with its text in group 2 and its closing quote in group 3.
@@ -37,13 +37,21 @@ def find_quoting_errors(lines: list[str]) -> Iterator[Piece]:
         if message is None:
             record, span = record_from(lines, number, stop)
             message = record[start:].rstrip()
+            if record[start - 1 : start] == "`":  # Prose goes on after the code span.
+                message = message.partition("`")[0]
         if key := _STRING_AFTER_KEY.match(message):
             literal = _STRING.match(message, key.end())
             message = f"{key[1]}: {unescape(literal[2]) if literal else ''}"
-        if find_quotation(message):
-            yield Piece(
-                "error", span, data=to_json({"error": {"message": without_api_keys(message)}})
-            )
+        if quotation := find_quotation(message):
+            message = without_api_keys(_without_later_paragraphs(message, quotation.text))
+            yield Piece("error", span, data=to_json({"error": {"message": message}}))
+
+
+def _without_later_paragraphs(message: str, quoted: str) -> str:
+    """With no fence or log prefix to end it, a message runs on into the reporter's own words."""
+    start = message.find(quoted)
+    end = message.find("\n\n", start + len(quoted)) if start >= 0 else -1
+    return message[:end] if end >= 0 else message
 
 
 def _with_next_lines(lines: list[str], number: int) -> str:

@@ -17,13 +17,15 @@ from streamcheck.sources.pasted.curl import remove_curl_output
 from streamcheck.sources.pasted.grouping import Found, group_pieces, with_twins
 from streamcheck.sources.pasted.labels import with_labelled_text_as_json
 from streamcheck.sources.pasted.llama_log import read_tasks, with_logged_tokens
+from streamcheck.sources.pasted.log_lines import fenced_blocks
 from streamcheck.sources.pasted.plain_output import (
     find_plain_outputs,
+    find_plain_outputs_beside,
     has_bare_markup,
-    markup_in,
 )
 from streamcheck.sources.pasted.quotes import with_plain_quotes
 from streamcheck.sources.pasted.quoting_errors import find_quoting_errors
+from streamcheck.sources.pasted.unread import find_unread_lines, has_markup_in_unread_reply
 from streamcheck.sources.pasted.vllm_log import read_vllm_log
 from streamcheck.sources.refusals import without_api_keys
 from streamcheck.wire.payloads import full_error_message
@@ -31,22 +33,6 @@ from streamcheck_parsers.family_table import FamilyTable
 
 # A line such as `],` or `> `, which is not worth counting as an ignored line.
 _ONLY_PUNCTUATION = re.compile(r"[\s>\[\],]*+")
-# A field of a chunk or a reply, with the start of its value, or a line of one of the known logs.
-_LOOKS_LIKE_EVIDENCE = re.compile(
-    r"""\b(?:choices|delta|tool_?[cC]alls|finish_?[rR]eason|reasoning_content|arguments|partial_json)
-        (?:\\*+["'”]\s*+:\s*+|=|:\ )(?:[\[{]|\\*+["'“]|[A-Z]\w++\()
-      | ^[>\s]*+data:\ ?[{\["'] | Generated\ response\ \S++\ \(""",
-    re.VERBOSE,
-)
-# A key in any notation: `Content:`, `["content"]=>` or `""content"":`.
-_KEY = r"""(?i)(?<![\w-])(?:{})[\\"'”’\]]{{0,4}} ?[:=]"""
-_CONTENT_KEY = re.compile(_KEY.format("content"))
-_OTHER_KEY_OF_REPLY = re.compile(
-    _KEY.format("choices|delta|role|finish_?reason|reasoning(?:_?content)?|thinking|tool_?calls")
-)
-_LINES_AROUND_CONTENT = 3
-_SHORT_CODE_SPAN = re.compile(r"`[^`]{1,40}+`")
-"""Prose mentions a field in this way."""
 _DONE_EVENT = re.compile(r"data: ?\[DONE\]\s*")
 _UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
 
@@ -64,38 +50,30 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
         everything, understood = _find_objects(lines, source, families)
     everything, task_outputs = with_logged_tokens(everything, tasks)
     everything = everything if tasks else with_twins(everything)
-    results = [*from_logs, *((output.first_line, output) for output in task_outputs)]
+    results = [*from_logs, *((output.lines.start, output) for output in task_outputs)]
     results += [(found.lines.start, found.stream) for found in everything]
     if not from_logs and everything and all(map(_is_blank, everything)):
         return []
-    if not results and _has_markup_in_unread_reply(_without(lines, understood), families):
-        raise StreamcheckError(
-            "it has a reply with markup in its content, but in a notation that cannot be read: "
-            "print the reply as JSON"
-        )
     if not results:
-        outputs = find_plain_outputs(lines, families)
-        return [each._replace(text=without_api_keys(each.text.strip())) for each in outputs]
+        return [*_read_plain_outputs(lines, understood, families)]
 
     used = [piece for found in everything for piece in found.pieces]
     left = _without(lines, used + [piece for piece in understood if piece.kind == "sse_field"])
+    is_server_log = bool(from_logs or tasks)
+    if not is_server_log:
+        taken = [piece for piece in understood if piece.kind != "unread"]
+        for output in find_plain_outputs_beside(lines, _without(left, taken), families):
+            results.append((output.lines.start, _cleaned(output)))
+            left[output.lines.start : output.lines.stop] = [""] * len(output.lines)
     ignored = curl_line_count + sum(not _ONLY_PUNCTUATION.fullmatch(line) for line in left)
     set_aside = {piece.lines.start for piece in understood if piece.kind == "unread"}
     left = _without(left, [piece for piece in understood if piece.kind != "unread"])
-    # A server's log has markup in its chat template and its grammars, and that is no evidence.
-    is_server_log = bool(from_logs or tasks)
-    unread = [
-        number + 1
-        for number, line in enumerate(left)
-        if number in set_aside
-        or (
-            line
-            and (
-                (_looks_like_evidence(line) and not (tasks and "data:" not in line))
-                or (not is_server_log and has_bare_markup(line, families))
-            )
+    set_aside.update(
+        find_unread_lines(
+            lines, left, families, is_server_log=is_server_log, has_own_objects=bool(tasks)
         )
-    ]
+    )
+    unread = [number + 1 for number in sorted(set_aside)]
     results.sort(key=lambda result: result[0])
     if len(results) == 1 and isinstance(only := results[0][1], Stream):
         unread = sorted({*unread, *only.unread_lines})
@@ -103,8 +81,27 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     return [_accounted(each, ignored, unread) for _, each in results]
 
 
-def _looks_like_evidence(line: str) -> bool:
-    return bool(_LOOKS_LIKE_EVIDENCE.search(_SHORT_CODE_SPAN.sub("", line)))
+def _read_plain_outputs(
+    lines: list[str], understood: Sequence[Piece], families: FamilyTable
+) -> list[PlainOutput]:
+    """Read a text that has no stream, reply or error."""
+    if has_markup_in_unread_reply(_without(lines, understood), families):
+        raise StreamcheckError(
+            "it has a reply with markup in its content, but in a notation that cannot be read: "
+            "print the reply as JSON"
+        )
+    if not (outputs := find_plain_outputs(lines, families)):
+        return []
+    left = _without(lines, [piece for piece in understood if piece.kind != "unread"])
+    for output in outputs:
+        left[output.lines.start : output.lines.stop] = [""] * len(output.lines)
+    # Markup that is in none of the outputs is a template's or a grammar's, as in a server's log.
+    unread = [number + 1 for number in find_unread_lines(lines, left, families, is_server_log=True)]
+    return [_cleaned(output)._replace(unread_lines=unread) for output in outputs]
+
+
+def _cleaned(output: PlainOutput) -> PlainOutput:
+    return output._replace(text=without_api_keys(output.text.strip()))
 
 
 def _may_be_field_of_message(found: Found) -> bool:
@@ -112,30 +109,19 @@ def _may_be_field_of_message(found: Found) -> bool:
     return is_part and "role" not in found.pieces[0].shape.value["delta"]
 
 
-def _has_markup_in_unread_reply(lines: list[str], families: FamilyTable) -> bool:
-    """Such markup has leaked from a parser, so it must not pass as a model's well-formed output."""
-    for number, line in enumerate(lines):
-        key = _CONTENT_KEY.search(line)
-        marker = next(markup_in(line, families), None) if key else None
-        if key and marker and key.end() <= marker.start():
-            first = max(number - _LINES_AROUND_CONTENT, 0)
-            around = lines[first : number + _LINES_AROUND_CONTENT + 1]
-            if any(map(_OTHER_KEY_OF_REPLY.search, around)):
-                return True
-    return False
-
-
 def _is_blank(found: Found) -> bool:
     """Say whether all of a reply's text was hidden, or was in what could not be understood."""
     stream = found.stream
     has_text = any(any(sent.delta) for chunk in stream.chunks for sent in chunk.choices)
-    return bool(stream.unread_lines) and not (has_text or stream.has_error_event)
+    # A role alone, with no field for any text, is the end of a message whose start is missing.
+    is_only_role = len(found.pieces) == 1 and found.pieces[0].kind == "delta"
+    return (bool(stream.unread_lines) or is_only_role) and not (has_text or stream.has_error_event)
 
 
 def _accounted(each: Stream | PlainOutput, ignored: int, unread: list[int]) -> Stream | PlainOutput:
     """A line that was not understood may belong to any of several streams."""
     if isinstance(each, PlainOutput):
-        return each
+        return each._replace(unread_lines=unread)
     return replace(each, ignored_lines=ignored, unread_lines=each.unread_lines or unread)
 
 
@@ -157,7 +143,7 @@ def _find_objects(
     has_events = any(piece.kind in ("event", "error", "delta") for piece in pieces)
     if not has_events and not _is_only_done(lines):  # Any text may mention `[DONE]`.
         pieces = [piece for piece in pieces if piece.kind != "done"]
-    everything, repeats = group_pieces(pieces, source)
+    everything, repeats = group_pieces(pieces, fenced_blocks(lines)[1::2], source)
     used = {id(piece.data) for found in everything for piece in found.pieces}
     errors += [piece for piece in pieces if piece.kind == "error" and id(piece.data) not in used]
     has_stream = any(found.stream.is_streamed for found in everything)

@@ -39,9 +39,10 @@ _CALL_LISTS = ("tool_call_chunks", "tool_calls", "tool_execution_requests")
 _PART_LISTS = ("content", "parts", "blocks")
 _CALL_NAME = ("name", "tool_name", "tool_name_delta")
 _CALL_ARGUMENTS = ("arguments", "args", "args_delta", "args_text_delta", "input_text_delta")
-_TYPED_CALL_ARGUMENTS = (*_CALL_ARGUMENTS, "input", "partial_json", "delta")
+_TYPED_CALL_ARGUMENTS = (*_CALL_ARGUMENTS, "input", "partial_json", "parameters", "delta")
 """The last of these are too common to mean arguments unless the value says that it is a call."""
 _CALL_ID = ("tool_call_id", "call_id", "id")
+_CALL_INDEX = ("index", "tool_index")
 _FINISH = ("finish_reason", "stop_reason", "done_reason")
 _METADATA = ("additional_kwargs", "response_metadata", "provider_details")
 """Frameworks keep in these whatever they have no field for."""
@@ -227,11 +228,13 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
     extras = [each for key in _METADATA if isinstance(each := value.get(key), dict)]
     merged = {key: item for each in (*extras, value) for key, item in each.items()}
     is_streamed = bool(_IS_STREAMED.search(label)) or "tool_call_chunks" in value
-    is_whole = not is_streamed and bool(_IS_MESSAGE.search(label) or extras)
+    is_whole = not is_streamed and bool(_IS_MESSAGE.search(label))
+    # LangChain's `str` of a chunk has no class name, and is the same as that of a message.
+    is_known = is_streamed or is_whole or bool(extras)
     has_text_field = any(isinstance(value.get(key), str | list) for key in _DELTA_FIELDS - {"role"})
     if not (
-        (has_text_field and (is_streamed or is_whole or value.keys() <= _FIELDS_BESIDE_TEXT))
-        or ((is_streamed or is_whole) and value.keys() & {*_PART_LISTS, *_CALL_LISTS})
+        (has_text_field and (is_known or value.keys() <= _FIELDS_BESIDE_TEXT))
+        or (is_known and value.keys() & {*_PART_LISTS, *_CALL_LISTS})
         or value.get("role") == "assistant"
         or isinstance(value.get("function_call"), dict)
         or any(_is_call(call, "tool call") for call in dicts_in(value.get("tool_calls")))
@@ -265,7 +268,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
         is_vague=value.keys() == {"content"} and not label,
         wrapping=1,
         shows_content="content" in value,
-        reply_id=value.get("id") if is_streamed else None,
+        reply_id=value.get("id") if is_streamed or (extras and not is_whole) else None,
         model=_first(merged, ("model", "model_name")),
     )
 
@@ -299,7 +302,8 @@ def _name_of(call: _Object) -> str:
 def _is_call(value: _Object, label: str) -> bool:
     """The definition of a tool has a name too, but it has parameters and no arguments."""
     function = _function_of(value)
-    if function.keys() & {"parameters", "description", "input_schema"}:
+    has_schema = "parameters" in function and not isinstance(function["parameters"], str)
+    if has_schema or function.keys() & {"description", "input_schema"}:
         return False
     if isinstance(_first(function, _CALL_ARGUMENTS), Word):
         return False
@@ -336,9 +340,10 @@ def _as_chat_call(call: _Object, index: object) -> dict[str, Any]:
 
 def _call_shape(call: _Object, label: str, position: object = None) -> Shape:
     """`position` is where a client's event puts the call among all the parts of the reply."""
-    is_streamed = bool(_IS_STREAMED.search(label)) or "index" in call or not _name_of(call)
-    chat_call = _as_chat_call(call, call.get("index"))
-    if "index" not in call and "function" not in call:
+    has_index = bool(call.keys() & {*_CALL_INDEX})
+    is_streamed = bool(_IS_STREAMED.search(label)) or has_index or not _name_of(call)
+    chat_call = _as_chat_call(call, _first(call, _CALL_INDEX))
+    if not has_index and "function" not in call:
         chat_call[JOINED_BY] = str(_first(call, _CALL_ID) if position is None else position)
     is_bare = call.keys() <= {"name", "arguments"} and bool(_name_of(call))
     return Shape(

@@ -126,7 +126,7 @@ def _results(
         yield replace(_stream(request, source, has_labels=has_labels), request=known)
     else:
         for text in filter(str.strip, request.complete_texts):
-            yield PlainOutput(text, request.first_line or 0, request.prompt)
+            yield PlainOutput(text, prompt=request.prompt)
 
 
 def _reply(text: str, finish_reason: str | None, source: str) -> Stream:
