@@ -1,5 +1,5 @@
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 
@@ -42,8 +42,13 @@ def vllm(release, shared_vllm):
 
 @pytest.fixture(scope="session")
 def session():
-    """Imports each release once for all the tests."""
-    with Session() as shared:
+    """Imports each release once for all the tests. A small install must be enough for them."""
+
+    def progress(doing):
+        assert "the small install leaves out" not in doing
+        return nullcontext()
+
+    with Session(progress=progress) as shared:
         yield shared
 
 

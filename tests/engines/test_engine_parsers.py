@@ -11,7 +11,7 @@ from streamcheck.analysis.report import to_choice
 from streamcheck.analysis.session import Session
 from streamcheck.model.request import Request
 from tests.processes import descendants
-from tests.rig.engines import CACHE, environment, model, sglang
+from tests.rig.engines import CACHE, environment, model, sglang, small_environment
 from tests.rig.script import call
 from tests.streams import MARKERS, WITH_TOOLS, end, found, row, stream
 
@@ -36,7 +36,7 @@ def choice_of(replay):
 @pytest.fixture
 def through(session, release):
     def replay(source, *names, **what_if):
-        specs = [f"vllm@{environment(release)}:{each}" for each in names]
+        specs = [f"vllm@{small_environment(release)}:{each}" for each in names]
         return session.analyse(source, None, session.parsers(specs), **what_if).replays
 
     return replay
@@ -44,7 +44,7 @@ def through(session, release):
 
 def test_one_replay_shows_which_release_loses_the_text(cli):
     for release in ("0.20.0", "0.35.0"):
-        environment(release)
+        small_environment(release)
     specs = ["vllm@0.20.0:qwen3+hermes", "vllm@0.35.0:qwen3+hermes", "qwen3"]
     arguments = [word for spec in specs for word in ("-p", spec)]
     done = cli(
@@ -159,7 +159,7 @@ def test_sglang_replays_tool_calls(cli):
 def test_a_reload_reads_an_edited_plugin_in_the_same_process(release, tmp_path):
     plugin = tmp_path / "plugin.py"
     plugin.write_text(PLUGIN)
-    specs = [f"vllm@{environment(release)}:qwen3+fragile"]
+    specs = [f"vllm@{small_environment(release)}:qwen3+fragile"]
     with Session([str(plugin)]) as session:
         [before] = session.analyse(streamcheck.load("calls"), None, session.parsers(specs)).replays
         workers = descendants(os.getpid())
@@ -170,3 +170,19 @@ def test_a_reload_reads_an_edited_plugin_in_the_same_process(release, tmp_path):
         assert descendants(os.getpid()) == workers
     assert "parser-crash" in {rule for rule, *_ in found(before.result)}
     assert (found(after.result), len(choice_of(after).tool_calls)) == ([], 2)
+
+
+def test_a_plugin_that_uses_torch_runs_in_the_full_install(cli, tmp_path):
+    """It catches every error, so in the small install it would quietly send other deltas."""
+    environment("0.35.0")
+    body = """try:
+            import torch
+            answer = str(int(torch.ones(3).sum()))
+        except Exception:
+            answer = "wrong"
+        raise RuntimeError(answer)"""
+    (tmp_path / "plugin.py").write_text(PLUGIN.replace('raise RuntimeError("not today")', body))
+    arguments = ["-p", f"vllm@{small_environment('0.35.0')}:qwen3+fragile", "--plugin", "plugin.py"]
+    done = cli("replay", "calls", *arguments, "--format", "json", STREAMCHECK_CACHE=str(CACHE))
+    assert "needs torch.ones, which the small install leaves out" in done.stderr
+    assert "RuntimeError: 3" in json.loads(done.stdout)["replays"][0]["findings"][0]["message"]

@@ -12,7 +12,7 @@ import streamcheck
 from streamcheck.analysis.session import Session
 from streamcheck.sources.scenarios import TOOLS
 from streamcheck.sweeping.search import sweep_input
-from tests.rig.engines import engine_variables, environment, serving
+from tests.rig.engines import engine_variables, environment, serving, small_environment
 from tests.rig.family_models import family_model, question, scenarios
 from tests.streams import found
 
@@ -47,7 +47,7 @@ def flags(name):
 
 
 def spec(name):
-    return f"vllm@{environment(RELEASE)}:{'+'.join(PARSERS[name])}"
+    return f"vllm@{small_environment(RELEASE)}:{'+'.join(PARSERS[name])}"
 
 
 def request_for(name, scenario, **fields):

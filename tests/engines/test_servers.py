@@ -15,7 +15,7 @@ from streamcheck.sweeping.search import sweep_input
 from streamcheck.tokens.pretrained import load_tokenizer
 from streamcheck.tokens.server_vocabulary import ServerVocabulary
 from tests.rig import script
-from tests.rig.engines import environment, model
+from tests.rig.engines import environment, model, small_environment
 from tests.streams import FAMILIES, WITH_TOOLS, found
 
 pytestmark = pytest.mark.engine
@@ -26,7 +26,7 @@ NAMED = {"type": "function", "function": {"name": "get_tide"}}
 @pytest.fixture
 def capture(cli, vllm, session, tmp_path):
     """Capture, and hold the release's own parser to the deltas that its server sent."""
-    [own] = session.parsers([f"vllm@{environment(vllm[0])}:qwen3+hermes"])
+    [own] = session.parsers([f"vllm@{small_environment(vllm[0])}:qwen3+hermes"])
 
     def run(prompt, *arguments, reference_faults=frozenset(), **fields):
         path = tmp_path / "out.jsonl"
@@ -146,7 +146,7 @@ def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, sessi
         ),
     }.get(release, (script.TIDE, set()))
     assert found(capture(prompt, **WITH_TOOLS)) == []
-    [own] = session.parsers([f"vllm@{environment(release)}:qwen3+hermes"])
+    [own] = session.parsers([f"vllm@{small_environment(release)}:qwen3+hermes"])
     sweep = sweep_input(streamcheck.load(tmp_path / "out.jsonl"), own, session.families)
     faults = to_sweep_report(sweep, []).faults
     assert expected <= {(fault.rule, fault.place, fault.trigger) for fault in faults}

@@ -9,7 +9,7 @@ import pytest
 
 import streamcheck
 from tests.rig import script
-from tests.rig.engines import SGLANG, environment, serving_sglang, sglang
+from tests.rig.engines import SGLANG, environment, serving_sglang, sglang, small_environment
 from tests.rig.servers import CACHE
 from tests.streams import EOS, WITH_TOOLS, found
 
@@ -39,7 +39,7 @@ def url():
 @pytest.fixture
 def replay(session):
     """Replay through SGLang's parsers, and hold them to the deltas that its server sent."""
-    [own] = session.parsers([f"sglang@{sglang()}:qwen3+qwen"])
+    [own] = session.parsers([f"sglang@{small_environment(SGLANG, 'sglang')}:qwen3+qwen"])
 
     def run(path):
         stream = streamcheck.load(path)
@@ -106,7 +106,11 @@ SWEPT_FAULTS = {
 
 
 def test_a_sweep_reports_only_the_faults_that_its_server_has(cli):
-    specs = [word for name in SWEPT_FAULTS for word in ("-p", f"sglang@{sglang()}:{name}")]
+    specs = [
+        word
+        for name in SWEPT_FAULTS
+        for word in ("-p", f"sglang@{small_environment(SGLANG, 'sglang')}:{name}")
+    ]
     faults = defaultdict(set)
     for report in map(json.loads, cli("sweep", *specs, "--format", "json").stdout.splitlines()):
         scenario = report["source"].rpartition("/")[2]
@@ -116,7 +120,7 @@ def test_a_sweep_reports_only_the_faults_that_its_server_has(cli):
 
 @pytest.mark.parametrize("name", ["deepseek-v3+deepseekv31", "gpt-oss"])
 def test_each_exported_test_fails(name, cli, tmp_path):
-    cli("sweep", "-p", f"sglang@{sglang()}:{name}", "--export", "t.py")
+    cli("sweep", "-p", f"sglang@{small_environment(SGLANG, 'sglang')}:{name}", "--export", "t.py")
     each = "import t\nfor name, test in vars(t).items():\n if name.startswith('test_'):\n"
     each += "  try: test(); print('passes')\n  except AssertionError: print('fails')"
     command = [environment("0.35.0") / "bin/python", "-c", each]

@@ -212,9 +212,9 @@ def test_an_install_says_its_size_first_and_why_it_failed(cli, tmp_path):
     variables = {"STREAMCHECK_CACHE": str(tmp_path), "UV_OFFLINE": "1"}
     done = cli("replay", "-p", "vllm@0.99.0:qwen3", **variables)
     first, last = done.stderr.splitlines()
-    assert "about 8 GB" in first
+    assert "about 500 MB" in first
     assert "cannot install vllm 0.99.0" in last
-    assert not (tmp_path / "vllm-0.99.0/ready").exists()
+    assert not (tmp_path / "vllm-0.99.0-small/ready").exists()
 
 
 def test_the_response_parser_of_transformers():

@@ -8,6 +8,7 @@ all (`streamcheck_parsers.worker.left_out`).
 
 import json
 import re
+import shutil
 import subprocess
 from contextlib import suppress
 from importlib import metadata
@@ -42,6 +43,8 @@ _PARSERS_IMPORT = {
 A release gets those of them that it depends on, and whatever they depend on in turn.
 """
 HAVE_SMALL_INSTALLS = tuple(_PARSERS_IMPORT)
+_COHERE_PARSERS_IMPORT = "cohere-melody"
+"""vLLM does not depend on it, and asks those who serve Cohere's models to install it."""
 _NEVER_INSTALLED = ("torch", "triton")
 """xgrammar depends on these, but only to mask logits."""
 _KERNEL_SOURCES = (".cu", ".cuh", ".h", ".hpp", ".inl")
@@ -73,11 +76,17 @@ def _install(install: Install, progress: Progress) -> None:
         else f"{install}, {_FULL_SIZES[install.engine]}"
     )
     with progress(f"installing {what}, once, into {folder}"):
-        _uv(install, "venv", "--allow-existing", "--no-project", "--python", _PYTHONS, folder)
-        if install.is_small:
-            _install_small(install, requirement)
-        else:
-            _uv(install, "pip", "install", "--python", folder, requirement)
+        is_new = not folder.exists()
+        try:
+            _uv(install, "venv", "--allow-existing", "--no-project", "--python", _PYTHONS, folder)
+            if install.is_small:
+                _install_small(install, requirement)
+            else:
+                _uv(install, "pip", "install", "--python", folder, requirement)
+        except StreamcheckError:
+            if is_new:  # A mistyped version should not stay in the cache.
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
     install.ready_file.write_text(_PARSERS_IMPORT[install.engine] if install.is_small else "")
 
 
@@ -98,6 +107,9 @@ def _install_small(install: Install, requirement: str) -> None:
     wanted.write_text("\n".join(versions.keys() & _PARSERS_IMPORT[install.engine].split()))
     excluded.write_text("\n".join(_NEVER_INSTALLED))
     _uv(install, "pip", "install", *python, "-r", wanted, "-c", pins, "--excludes", excluded)
+    if install.engine == "vllm":
+        with suppress(StreamcheckError):  # Only these two parsers fail without it, and say so.
+            _uv(install, "pip", "install", *python, "--no-deps", _COHERE_PARSERS_IMPORT)
     installed = _versions(_uv(install, "pip", "freeze", *python))
     left_out = {name: version for name, version in versions.items() if name not in installed}
     manifest = {"engine": install.engine, "version": install.version, "left_out": left_out}
@@ -121,22 +133,30 @@ def _delete_binaries(package: Path) -> None:
 
 
 def _uv(install: Install, *arguments: str | Path) -> str:
+    try:
+        return run_uv(*arguments)
+    except StreamcheckError as error:
+        raise StreamcheckError(
+            f"cannot install {install}: {error} Check the version, or install it yourself and "
+            f"use {install.engine}@VENV"
+        ) from error
+
+
+def run_uv(*arguments: str | Path, stdin: str = "") -> str:
+    """Return what uv prints. If it fails, raise StreamcheckError with its reason."""
     from uv import find_uv_bin
 
     # Run in the root folder, so that uv ignores the settings of the user's project.
-    options = ["--no-progress", "--color", "never", "--directory", install.folder.anchor]
+    options = ["--no-progress", "--color", "never", "--directory", Path.cwd().anchor]
     done = subprocess.run(
         [find_uv_bin(), *options, *arguments],
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
     )
     if done.returncode:
         lines = (line for line in done.stderr.splitlines() if not line.startswith("Using "))
-        reason = shorten(" ".join(" ".join(lines).split()), 300)
-        raise StreamcheckError(
-            f"cannot install {install}: {reason} Check the version, or install it yourself and "
-            f"use {install.engine}@VENV"
-        )
+        reason = " ".join(" ".join(lines).split()).removeprefix("error: ")
+        raise StreamcheckError(shorten(reason, 300).removesuffix(".") + ".")
     return done.stdout

@@ -2,13 +2,14 @@
 
 import os
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from streamcheck.engines.cache import Progress
+from streamcheck.engines.cache import Progress, cache_folder
 from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
@@ -83,6 +84,27 @@ class WorkerPool:
         self._engine_infos.clear()
         for worker in self._workers.values():
             worker.send("forget_parsers")
+
+    def close_engine(self, name: EngineName) -> None:
+        """End an engine's worker, to free its memory. Another is started if it is used again."""
+        if name in self._environments and (worker := self._workers.get(self._environments[name])):
+            worker.close()
+
+    def harmony_tokenizer(self, name: EngineName) -> str:
+        """Return a folder with gpt-oss's tokenizer, which is made once from the engine's copy."""
+        folder = cache_folder() / "gpt-oss-tokenizer"
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with (
+                self.progress(f"saving gpt-oss's vocabulary, once, into {folder}"),
+                tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+            ):
+                new = Path(scratch, folder.name)
+                new.mkdir()
+                self.worker(name).call("write_harmony_tokenizer", str(new), timeout=_IMPORT_SECONDS)
+                with suppress(OSError):  # Another process has been quicker.
+                    new.rename(folder)
+        return str(folder)
 
     def use_full_install(self, name: EngineName) -> None:
         """Prepare to run the engine itself. Its parsers then run in the same worker."""

@@ -12,6 +12,7 @@ from streamcheck_parsers.parser_config import REFERENCE, ParserConfig, SpecError
 
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
 """The Python package of each engine."""
+RELEASE_RANGE = re.compile(r"v?(\d+(?:\.\w+)+)\.\.\.?v?(\d+(?:\.\w+)+)")
 OF_ANY_REPLY = ParserConfig()
 """What the spec `reference` gives. Its family is known only once there is a reply."""
 
@@ -50,14 +51,29 @@ def parse_spec(spec: str, families: FamilyTable) -> ParserConfig | EngineSpec | 
         raise StreamcheckError(f"name the parsers too, as in {spec}:qwen3+hermes")
     if ":" in spec:
         engine, _, parsers = spec.rpartition(":")
+        if is_pattern(spec):
+            raise StreamcheckError(
+                f"{spec}: only sweep and diff take a pattern. Name the parsers, as in "
+                f"{engine}:qwen3+hermes"
+            )
         return EngineSpec(parse_engine_name(engine), parsers)
     return parse_config_spec(spec, families)
+
+
+def is_pattern(spec: str) -> bool:
+    """Say whether a spec stands for several of an engine's parsers, as `vllm:*` does."""
+    engine, _, parsers = spec.rpartition(":")
+    return bool(engine) and "*" in parsers
 
 
 def parse_engine_name(text: str) -> EngineName:
     engine, _, where = text.strip().removesuffix(":").partition("@")
     if engine.lower() not in PACKAGES:
         raise StreamcheckError(f"unknown engine {engine!r}: {suggest(engine, PACKAGES)}")
+    if RELEASE_RANGE.fullmatch(where):
+        raise StreamcheckError(
+            f"{text}: only diff takes a range of releases, as its one --parser. Name one release"
+        )
     return EngineName(engine.lower(), where)
 
 

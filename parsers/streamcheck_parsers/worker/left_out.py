@@ -73,12 +73,12 @@ class Guard:
         if not self._was_left_out(name):
             return None
         frames = list(_callers())
+        if _is_parser_code(next(f for f in frames if "importlib" not in _module_of(f))):
+            self._used = self._used or name
+        # Otherwise this is `find_spec`, which only asks whether the package is there.
         if any(frame.f_code.co_name == "_find_and_load_unlocked" for frame in frames[:2]):
             self._failed_imports.append(ModuleNotFoundError(f"No module named {name!r}", name=name))
             raise self._failed_imports[-1]
-        # No import is under way, so this is `find_spec`, which asks whether the package is there.
-        if _is_parser_code(next(f for f in frames if "importlib" not in _module_of(f))):
-            self._used = self._used or name
         return None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:

@@ -19,7 +19,7 @@ from streamcheck_parsers.boundary import (
     Step,
     StepPosition,
 )
-from streamcheck_parsers.drivers import hf_parser, sglang_parsers, vllm_parsers
+from streamcheck_parsers.drivers import harmony_vocabulary, hf_parser, sglang_parsers, vllm_parsers
 from streamcheck_parsers.drivers.user_class import UserDriver
 from streamcheck_parsers.in_process import BeforeStep, InProcessParser
 from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
@@ -56,6 +56,9 @@ class Service:
         driver = UserDriver(path, name)
         self._parsers.append(InProcessParser(driver, self._before_step))
         return len(self._parsers) - 1, None if driver.setup is None else str(driver.setup)
+
+    def write_harmony_tokenizer(self, folder: str) -> None:
+        harmony_vocabulary.write_tokenizer(folder)
 
     def forget_parsers(self) -> None:
         """Unload only the parsers' own modules, so that their source is read again."""
