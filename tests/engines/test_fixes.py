@@ -5,8 +5,10 @@ The fixes that need a vLLM or an SGLang of their own are in `slow_fixes.py`.
 
 import re
 
+import httpx
 import pytest
 
+import streamcheck
 from streamcheck.diagnosis.parser_names import parser_flags
 from streamcheck.engines.specs import parse_spec
 from tests.engines.doctoring import BOTH_WRONG
@@ -44,6 +46,22 @@ def test_a_change_to_the_request(shared_vllm, diagnose, kind, prompt, fields):
     assert (diagnosis.kind, bool(changes)) == (kind, True)
     for change in changes:
         assert diagnose(url, prompt, fields | change) == []
+
+
+def test_a_reply_that_is_not_streamed(shared_vllm, diagnose, session, tmp_path):
+    """vLLM 0.20.0's Responses API streams a forced call as text."""
+    url = shared_vllm("0.20.0", *BOTH_PARSERS)
+    tools = [{"type": "function", **tool["function"]} for tool in script.TOOLS]
+    fields = {"tools": tools, "tool_choice": "required", "temperature": 0}
+    found = diagnose(url, script.FORCED, fields, options=["--api", "responses", "--twin"])
+    [change] = [fix.request for each in found for fix in each.fixes if fix.request]
+    assert change == {"stream": False}
+    body = {"input": script.FORCED, **fields, **change}
+    response = httpx.post(f"{url}/v1/responses", json=body, timeout=60)
+    (tmp_path / "reply.json").write_bytes(response.content)
+    analysis = session.analyse(streamcheck.load(tmp_path / "reply.json"))
+    assert [call.name for call in analysis.result.outputs[0].calls] == ["get_tide"]
+    assert analysis.diagnoses == []
 
 
 def test_a_newer_release_and_the_fixes_that_a_replay_verifies(shared_vllm, diagnose):

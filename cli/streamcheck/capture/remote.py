@@ -116,7 +116,7 @@ class RemoteCapture:
             why = f" ({resolver.last_error})" if resolver.last_error else ""
             self.notify(
                 f"the token IDs are recorded, but their text could not be found{why}: "
-                "pass --tokenizer NAME|DIR, here or to replay or check"
+                "pass --tokenizer NAME|DIR to this command, or later to replay or check"
             )
         return bool(receiver.ending and receiver.ending.by != "client")
 

@@ -101,3 +101,8 @@ class Case(Struct, frozen=True, dict=True):
 def quoted_error(finding: Finding) -> str:
     """Return the server's own message, if the finding is about an error event."""
     return str(dict(finding.description.quoted).get("error", ""))
+
+
+def is_about_final_event(finding: Finding) -> bool:
+    """Say whether it shows that an event which repeats the reply disagrees with the deltas."""
+    return "event" in dict(finding.description.quoted)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from streamcheck.detect.server import LLAMA_CPP, OLLAMA, SGLANG, VLLM
-from streamcheck.diagnosis.case import Case, quoted_error
+from streamcheck.diagnosis.case import Case, is_about_final_event, quoted_error
 from streamcheck.diagnosis.history import find_leak
 from streamcheck.diff.expected import Label
 from streamcheck.model.cause import Cause
@@ -106,7 +106,8 @@ def _cause_of(case: Case, finding: Finding) -> Cause:
         return Cause.CALL_IN_REASONING
     if cause is Cause.PARSER and _sent_answer_as_reasoning(case, finding):
         return Cause.ALL_AS_REASONING
-    is_unproven = finding.severity == "warning" and not (evidence.diff or case.twin)
+    has_proof = evidence.diff or case.twin or is_about_final_event(finding)
+    is_unproven = finding.severity == "warning" and not has_proof
     return Cause.MODEL_OR_PARSER if cause is Cause.PARSER and is_unproven else cause
 
 

@@ -79,6 +79,8 @@ def _group(found: Sequence[_RunDiagnosis]) -> dict[str, list[_RunDiagnosis]]:
     for key, each in zip(keys, found, strict=True):
         if Cause.WRONG_TOOL_PARSER in keys and _may_follow_from_tool_parser(each):
             key = Cause.WRONG_TOOL_PARSER
+        elif Cause.NO_TOOL_PARSER in keys and _json_left_only_reasoning(each):
+            key = Cause.NO_TOOL_PARSER  # Without tokens, a wrong parser looks like a missing one.
         groups.setdefault(key, []).append(each)
     return groups
 
@@ -99,7 +101,13 @@ def _may_follow_from_tool_parser(one: _RunDiagnosis) -> bool:
         return one.key in _FOLLOW_FROM_TOOL_PARSER
     # A parser for calls that have no marker takes a JSON answer for one, and swallows it.
     is_json = "response_format" in one.probe.request
-    return is_json and one.key == Cause.PARSER and "lost-text" in one.rules
+    is_lost = is_json and one.key == Cause.PARSER and "lost-text" in one.rules
+    return is_lost or _json_left_only_reasoning(one)
+
+
+def _json_left_only_reasoning(one: _RunDiagnosis) -> bool:
+    """This is how a swallowed JSON answer looks if there are no tokens to show its loss."""
+    return "response_format" in one.probe.request and one.key == Cause.ALL_AS_REASONING
 
 
 def _joined(key: str, group: Sequence[_RunDiagnosis]) -> ServerDiagnosis:

@@ -10,7 +10,7 @@ from streamcheck.diagnosis.advice.common import (
     on_server,
     without_streaming,
 )
-from streamcheck.diagnosis.case import Case
+from streamcheck.diagnosis.case import Case, is_about_final_event
 from streamcheck.diff.desyncs import Desync
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
@@ -85,7 +85,7 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
         text = "$owner parser. It failed on output that is well formed."
     elif evidence.diff:
         text = f"$owner parser, at chunk {chunk}. What it sent is not what the model generated."
-    elif case.twin:
+    elif case.twin or any(map(is_about_final_event, findings)):
         text = "$owner parser. It has one path for streams, and another for whole replies."
     else:
         text = "$owner parser. A correct one never sends this, whatever the model generates."

@@ -14,6 +14,7 @@ _IN_THE_CLIENT = {
     "invalid-arguments": "In the client, read empty arguments as {}.",
     "call-identity": "In the client, start a new call at each new name, and make up a missing ID.",
 }
+_ONE_SOURCE_OF_IDS = "In the client, take a call and the ID for its result from the same event."
 _FROM_TRUNCATION = ("finish-reason", "invalid-arguments")
 _COUNT_THE_TOKENS = (
     "In the client, take a reply whose usage equals the token limit for truncated, and do not run "
@@ -49,6 +50,8 @@ def wire(case: Case, findings: Sequence[Finding]) -> Advice:
     if "finish-reason" in rules and _hides_truncation(case):
         text = "The token limit truncated the reply, but the server reported an ordinary finish."
         in_the_client = in_the_client | dict.fromkeys(_FROM_TRUNCATION, _COUNT_THE_TOKENS)
+    if any("final" in dict(each.description.quoted) for each in findings):
+        in_the_client = in_the_client | {"call-identity": _ONE_SOURCE_OF_IDS}
     sentences = (in_the_client[rule] for rule in rules if rule in in_the_client)
     fixes = list(map(fix, dict.fromkeys(sentences)))
     if case.evidence.dialect in ("responses", "messages") and not case.server.is_hosted:
