@@ -264,6 +264,19 @@ def test_a_refusal_of_tools_gets_that_servers_flags(error, flag):
     assert str(diagnosis.summary) == "the server refused a request with tools"
 
 
+def test_a_final_event_with_more_text_than_the_deltas_clears_the_model():
+    item = {"type": "message", "content": [{"type": "output_text", "text": "Five, I think."}]}
+    events = [
+        {"type": "response.created", "response": {}},
+        {"type": "response.output_item.added", "output_index": 0, "item": {"type": "message"}},
+        {"type": "response.content_part.added", "output_index": 0, "part": {"type": "output_text"}},
+        {"type": "response.output_text.delta", "output_index": 0, "delta": "Five"},
+        {"type": "response.output_item.done", "output_index": 0, "item": {"type": "message"}},
+        {"type": "response.completed", "response": {"status": "completed", "output": [item]}},
+    ]
+    assert [each.layer for each in diagnoses(read_saved(sse(*events), "test"))] == ["parser"]
+
+
 def test_a_call_that_the_limit_cut_under_an_ordinary_finish_is_one_fault():
     call = {"index": 0, "id": "a", "function": {"name": "get_tide", "arguments": '{"port": "Br'}}
     usage = {"prompt_tokens": 5, "completion_tokens": 9}

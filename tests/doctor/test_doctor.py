@@ -212,6 +212,15 @@ def test_without_ids_a_twin_counts_only_if_the_server_repeats_itself(cli, server
     assert "the text could not be checked against its tokens" in text.splitlines()[-1]
 
 
+def test_a_connection_that_llama_cpp_streamed_on_is_not_used_again(cli, server):
+    """It closes that connection with no warning, which loses a request that is already on it."""
+    server.routes["/v1/models"] = (200, {"data": [{"id": "mock", "owned_by": "llamacpp"}]})
+    server.routes["/detokenize"] = server.routes["/apply-template"] = (404, {})
+    cli("doctor", server.url, "--max-tokens", 5)
+    streams = [each for each in server.requests if (each.body or {}).get("stream")]
+    assert {each.headers["Connection"] for each in streams} == {"close"}
+
+
 def test_after_a_429_nothing_is_sent_until_the_pause_is_over(doctor, server):
     turns = count()
     server.refuse = lambda body: next(turns) == 2 and (429, "Slow down", {"Retry-After": "1"})

@@ -35,6 +35,8 @@ def serving_real_model(release, *flags):
 def test_vllm_with_a_wrong_tool_parser(doctor):
     with serving("0.35.0", *REASONING_PARSER, *tool_parser("llama3_json")) as url:
         report = doctor(url)
+        # The parser also swallows the JSON answer, which without tokens looks like another fault.
+        assert layers(doctor(url, "--api", "responses")) == ["server-config"]
     [diagnosis] = report["diagnoses"]
     assert (diagnosis["layer"], first_flags(diagnosis)) == ("server-config", tool_parser("hermes"))
     assert {"answer", "tool-result", "stop-string", "twin"} <= having("pass", report)

@@ -201,6 +201,8 @@ class Server:
         method = "GET" if body is None else "POST"
         with self.reporting_network_errors(url):
             request = self._client.build_request(method, url, json=body, timeout=timeout)
+            if self.profile.closes_after_stream and body and body.get("stream"):
+                request.headers["Connection"] = "close"
             response = self._client.send(request, stream=True)
             if response.is_success:
                 return response

@@ -25,6 +25,8 @@ class ServerProfile:
     """The field that holds the text in a `/tokenize` request."""
     detokenize_fields: _Fields = field(default_factory=dict)
     """The extra fields that a `/detokenize` request needs."""
+    closes_after_stream: bool = False
+    """It says Keep-Alive and then closes, so the next request on that connection can be lost."""
 
 
 VLLM = ServerProfile(
@@ -48,6 +50,7 @@ LLAMA_CPP = ServerProfile(
     version_field="build_info",
     owned_by="llamacpp",
     tokenize_text_field="content",
+    closes_after_stream=True,
 )
 OLLAMA = ServerProfile(
     name="Ollama", token_fields={"chat": _LOGPROBS, "ollama": _LOGPROBS}, version_path="api/version"

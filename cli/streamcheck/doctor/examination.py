@@ -86,8 +86,7 @@ class Examination:
         finally:
             self.sender.stop.set()
         findings, untried = merge(results := self._results(), self._probes_by_name)
-        server, replies = self.sender.server, self._first_replies.values()
-        families = [each.config.family.name for each in replies if each.config.family]
+        server = self.sender.server
         url = server.secrets.mask_message(display_url(server.address.url_for(server.api.path)))
         final = [_with_url(each, url) for each in (untried if diagnoses is None else diagnoses)]
         # Under `--repeat` there are too many replies to keep, so these few are read again.
@@ -97,12 +96,19 @@ class Examination:
             dialect=server.api.dialect,
             server=server.name_and_version,
             model=self.sender.model.name,
-            family=max(families, key=families.count, default=None),
+            family=self._family(),
             probes=results,
             findings=findings,
             diagnoses=final,
             was_interrupted=diagnoses is None,
         )
+
+    def _family(self) -> str | None:
+        """Families can share all their markup but that of calls, so the call's reply goes first."""
+        replies = self._first_replies
+        by_probe = {name: r.config.family.name for name, r in replies.items() if r.config.family}
+        names = list(by_probe.values())
+        return by_probe.get("call") or max(names, key=names.count, default=None)
 
     def _send_probes(self) -> None:
         probes = [probe for probe in self.probes if probe.name not in self._not_sent]
