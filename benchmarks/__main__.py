@@ -4,8 +4,9 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
-from benchmarks import capture, commands, pastes, proxy, reference, soak, sweep, tui, worst
+from benchmarks import capture, commands, learning, pastes, proxy, reference, soak, sweep, tui, worst
 from benchmarks.figures import Figure, show
 
 
@@ -14,6 +15,7 @@ def main() -> None:
     command.add_argument("names", nargs="*", help="Default: all.")
     command.add_argument("--engine", default="vllm@0.35.0", help="A release, or vllm@VENV.")
     command.add_argument("--requests", type=int, default=soak.REQUESTS, help="The soak's size.")
+    command.add_argument("--templates", nargs="*", type=Path, default=[], help="More to learn.")
     given = command.parse_args()
     measures: dict[str, Callable[[], Iterator[Figure]]] = {
         "commands": commands.measure,
@@ -24,6 +26,7 @@ def main() -> None:
         "sweep": partial(sweep.measure, given.engine),
         "reference": partial(reference.measure, given.engine),
         "pastes": pastes.measure,
+        "learning": partial(learning.measure, given.templates),
         "worst": worst.measure,
     }
     if not set(given.names) <= measures.keys():
