@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import capture, commands, learning, pastes, proxy, reference, soak, sweep, tui, worst
+from benchmarks import (
+    capture,
+    commands,
+    learning,
+    pastes,
+    proxy,
+    reference,
+    soak,
+    sweep,
+    tui,
+    worst,
+)
 from benchmarks.figures import Figure, show
 
 

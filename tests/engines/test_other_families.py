@@ -45,7 +45,10 @@ def test_the_engine_s_parsers_read_a_call_in_each_family(cli, session, name):
 
     read, not_read = [], []
     for scenario_set, config in scenario_configs(FAMILIES).items():
-        reasoning, tool = parser_for(config.reasoning, "reasoning"), parser_for(config.calls, "tool")
+        reasoning, tool = (
+            parser_for(config.reasoning, "reasoning"),
+            parser_for(config.calls, "tool"),
+        )
         if config.family.name in MOST_USED or tool == "none":
             continue
         parsers = session.parsers([f"{engine}:{reasoning}+{tool}"])

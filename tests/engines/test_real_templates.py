@@ -13,8 +13,8 @@ from streamcheck.sources.gguf import read_gguf
 from tests.learning.test_learn import EXAMPLE
 from tests.rig.engines import serving
 from tests.rig.family_models import llama_cpp_models
+from tests.rig.gguf_model import REPLIES
 from tests.rig.gguf_servers import serving_llama_cpp
-from tests.rig.script import REPLIES
 from tests.streams import FAMILIES
 
 pytestmark = pytest.mark.engine
@@ -54,8 +54,8 @@ def test_every_template_that_writes_a_call_reads_back():
 
 
 def test_a_real_gguf_file_gives_its_special_tokens():
-    template = read_gguf(llama_cpp_models() / "ggml-vocab-qwen35.gguf")
-    assert (template.added_tokens["<|im_end|>"], template.added_tokens["<think>"]) == (True, False)
+    template = read_gguf(llama_cpp_models() / "ggml-vocab-gemma-4.gguf")
+    assert (template.added_tokens["<bos>"], template.added_tokens["<|tool_call>"]) == (True, False)
 
 
 def recorded_family(cli, tmp_path, url):

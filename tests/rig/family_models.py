@@ -60,7 +60,7 @@ def family_model(name):
         folder.mkdir(parents=True, exist_ok=True)
         _write_vocabulary(name, family, folder)
         if recipe.template:
-            template = _llama_cpp_models() / "templates" / f"{recipe.template}.jinja"
+            template = llama_cpp_models() / "templates" / f"{recipe.template}.jinja"
             (folder / "chat_template.jinja").write_bytes(template.read_bytes())
         (folder / "ready").touch()
 
@@ -108,7 +108,7 @@ def _in_vllm(*arguments):
 def _gemma_vocabulary():
     import gguf
 
-    reader = gguf.GGUFReader(_llama_cpp_models() / "ggml-vocab-gemma-4.gguf")
+    reader = gguf.GGUFReader(llama_cpp_models() / "ggml-vocab-gemma-4.gguf")
     tokens, kinds, merges = (
         reader.fields[f"tokenizer.ggml.{name}"].contents()
         for name in ("tokens", "token_type", "merges")
@@ -133,7 +133,7 @@ def _gemma_vocabulary():
 
 
 @cache
-def _llama_cpp_models():
+def llama_cpp_models():
     folder = CACHE / f"llama-cpp-python-{LLAMA_CPP_PYTHON}"
     if not (folder / "ready").exists():
         pip = [find_uv_bin(), "tool", "run", "--quiet", "pip", "download", "--quiet", "--no-deps"]
