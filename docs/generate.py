@@ -57,6 +57,7 @@ SIGTERM and SIGHUP also stop `proxy` |
 | 1 | `check`, `doctor` | A finding is at least as severe as `--fail-on` |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
+| 1 | `learn` | What it learned does not read back |
 | 1 | `sweep` | It found a fault that is not in the `--baseline` |
 | 1 | `diff` | Something is new or changed. A fix alone gives 0 |
 | 2 | Any | An option is wrong, a file cannot be read or written, a parser cannot be loaded, \

@@ -93,6 +93,8 @@ class Tagged(NamedTuple):
     """A string is written as JSON too, in quotes and with escapes."""
     list_item_key: str | None = None
     """If set, a list or an object is not JSON but more tags, and a list's items have this key."""
+    escapes_values: bool = False
+    """A value is escaped as in XML, so that `<` is written as `&lt;`."""
 
 
 class Pythonic(NamedTuple):
@@ -294,7 +296,7 @@ class CallFormat:
 
     def _start_tag(self, before_header: str) -> Tag:
         header = self.header_template.strip()
-        ends_in_fixed_text = header and not header.endswith("}")
+        ends_in_fixed_text = header and not header.endswith(("}", '}"'))  # A quote may be missing.
         if ends_in_fixed_text and isinstance(self.syntax, Json | Tagged):
             return Tag(before_header + header)
         # A header such as `{name}` matches any word, so the arguments must be seen to start too.

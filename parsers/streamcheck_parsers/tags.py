@@ -27,6 +27,7 @@ _FIELD_PATTERNS = {
     "key": r"""[^<>"\n]{1,256}?""",
     "anything": ".{0,200}?",
 }
+_KEY_WITHOUT_SPACE = r"""[^<>"\s]{1,256}"""
 _NOT_IN_NAME = r"""\s<>\[\]{}()"'`=,;"""
 _PUNCTUATION_OF_NAMES = (".", ":", "-", "/")
 MARKER_SHAPES = (
@@ -126,9 +127,13 @@ def _atoms(
             pattern = _FIELD_PATTERNS.get(field, _WORD)
             if field == "name":
                 pattern = _name_pattern(parts[n][0][:1] if parts[n:] else next_characters)
+            ends_at_space = field == "key" and not parts[n:]  # As in `--{key} {value}`.
+            if ends_at_space:
+                pattern = _KEY_WITHOUT_SPACE
             # Some formats write a call's name twice. The last one counts.
             is_last = all(later != field for _, later, _ in parts[n:])
             atoms.append(f"(?P<{field}>{pattern})" if capture and is_last else pattern)
+            atoms += [r"(?=\s)"] * ends_at_space
     return atoms[:-1] if atoms and atoms[-1] == _SPACE else atoms
 
 

@@ -3,6 +3,7 @@
 The scenarios are made this way. So is the text of a stream that came without its tokens.
 """
 
+import html
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -112,6 +113,7 @@ def _write_tagged(syntax: Tagged, key: str, value: object) -> str:
         text = _write_tagged_items(syntax, [(syntax.list_item_key, item) for item in value])
     else:
         text = value if isinstance(value, str) and not syntax.quotes_strings else _json(value)
+        text = html.escape(text, quote=False) if syntax.escapes_values else text
     return fill_template(
         syntax.templates[0],
         key=key.replace("&", "&amp;").replace('"', "&quot;") if syntax.escapes_keys else key,

@@ -49,6 +49,8 @@ def judge_plain_output(analysis: Analysis, raw: RawText) -> Analysis:
     result = run_rules(
         [*rules, wrong_arguments.RULE] if raw.request.tools else rules, {0: evidence}
     )
+    # A rule that only lacks a diff gives no reason: plain output has nothing to be compared with.
+    result = replace(result, skipped=[skip for skip in result.skipped if str(skip.reason)])
     flaws = [
         Finding(*FINDING_FOR_FLAW[kind], chunk_at(offset), description)
         for kind, offset, description in reading.flaws

@@ -34,6 +34,7 @@ SYNTAX_FIELDS = {
         "argument": "templates",
         "argument_separator": "separator",
         "escapes_keys": "escapes_keys",
+        "escapes_values": "escapes_values",
         "quotes_strings": "quotes_strings",
         "list_item_key": "list_item_key",
     },

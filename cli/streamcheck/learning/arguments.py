@@ -28,6 +28,7 @@ _KEY_PLACE = "\ue010"
 _STRING_WORDS = {"true": "{is_string}", "string": "{type}", "str": "{type:str}"}
 """The field for an attribute, by the word that the attribute has for a string."""
 _AWKWARD_STRING = f"{VALUE}\n<&{VALUE}"
+_ESCAPED_STRING = f"{VALUE}\n&lt;&amp;{VALUE}"
 _CLOSING_BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _PYTHONIC = re.compile(
     rf"""(?P<open>[(\[{{])\s*(?P<key_quote>["']?){KEY}(?P=key_quote)
@@ -63,8 +64,10 @@ def with_call_shape(prober: Prober) -> Prober | None:
             turn = each.turn(ONE_CALL)
             if VALUE in turn and NAME not in turn and re.search(ID_PATTERN, turn):
                 each = replace(each, name_in_id=True)
-            # A template that expects a string prints an object as Python does.
-            if VALUE in turn and repr(_ONE_ARGUMENT) not in turn:
+            # A template that expects a string prints an object as Python does. One that prints
+            # the whole call in that way would put a string in Python's quotes.
+            as_python = repr(json.dumps(_ONE_ARGUMENT) if as_string else _ONE_ARGUMENT)
+            if VALUE in turn and as_python not in turn:
                 return each
             written += [each] if VALUE in turn else []
     return next(iter(written), None)
@@ -101,7 +104,7 @@ def _member_template(value: object) -> str | None:
         return "{index}" if value in (0, "0") else "{number}"
     if not isinstance(value, str):
         return None
-    if VALUE in value:
+    if KEY in value and VALUE in value:
         return "{arguments:string}"
     return re.sub(ID_PATTERN, "{id}", as_template(value)).replace(NAME, "{name}")
 
@@ -135,7 +138,11 @@ def _tagged(prober: Prober, markup: Markup) -> Arguments:
         wrapped, _ = _argument_template(prober, markup, _AWKWARD_STRING)
         if len(wrapped.strip()) > len(for_string.strip()):
             syntax = syntax._replace(templates=(*syntax.templates, wrapped))
-    return Arguments(syntax._replace(list_item_key=_list_item_key(prober, for_string)), written)
+    syntax = syntax._replace(
+        list_item_key=_list_item_key(prober, for_string),
+        escapes_values=_ESCAPED_STRING in prober.turn(call_with(**{KEY: _AWKWARD_STRING})),
+    )
+    return Arguments(syntax, written)
 
 
 def _argument_template(prober: Prober, markup: Markup, value: object) -> tuple[str, str]:

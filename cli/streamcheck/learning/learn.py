@@ -205,6 +205,11 @@ class _Learner:
             *reversed(self._tags(self.content_start)),
             *self._tags(self.turn_end.content_end),
         ]
+        # If nothing closes the reasoning, the marker that starts the content has ended it.
+        end, (_, plain) = self.thinking.end, self._prompt_and_reply(self.off, ANSWER)
+        before_call = self.on.turn(thinking.WITH_CALL).partition(REASONING)[2]
+        if before_call and end.strip() not in before_call and without_start(plain, end):
+            self.frames += self._tags(end)
 
     def _tags(self, text: str) -> list[str]:
         """A frame that is only a word keeps the whitespace after it, which shows where it ends."""

@@ -181,7 +181,7 @@ class Grammar:
         for each in calls:
             if each.section_start or not each.allows_bare_calls:
                 transitions += empty_calls(each, each.first_empty_calls)
-                transitions.append(Transition(each.start_with_section, Action.START_CALL, each))
+                transitions += self._call_start(each.start_with_section, each)
             if each.ignores_text_in_section and self.ignores_text_in_section and self.calls:
                 tag = _cached_tag(as_template(each.section_start))
                 transitions.append(Transition(tag, Action.START_SECTION, each))
@@ -189,13 +189,19 @@ class Grammar:
             for each in calls:
                 tag = each.start_without_section
                 if each.section_start and tag.prefix.startswith("<"):
-                    transitions.append(Transition(tag, Action.START_CALL, each))
+                    transitions += self._call_start(tag, each)
                 elif each.allows_bare_calls and each.calls_in_brackets and self.tool_schemas:
                     transitions.append(Transition(tag, Action.START_BARE_CALL, each))
         transitions += others
         transitions += [each for each in self._frames if not _is_word(each)]
         first_characters = tuple(each.tag.prefix[:3] for each in transitions)
         return TextTransitions(tuple(transitions), pattern_for_any(first_characters, partial=True))
+
+    def _call_start(self, tag: Tag, call_format: CallFormat) -> list[Transition]:
+        """`<{name}>` matches any HTML element too, so it must name a tool of the request."""
+        if not tag.template.startswith("<{name}"):
+            return [Transition(tag, Action.START_CALL, call_format)]
+        return [Transition(tag, Action.START_BARE_CALL, call_format)] if self.tool_schemas else []
 
 
 def empty_calls(call_format: CallFormat, tags: Iterable[Tag]) -> list[Transition]:

@@ -1,10 +1,11 @@
 """The `CallReader` for the `Tagged` syntax, which converts `<parameter=a>1</parameter>` to JSON.
 
-Values are not escaped, so the hard part is to find where one ends. Its end tag counts only if more
-of the call's markup follows, which lets a value contain that tag. If the model forgets the end tag,
-the next argument ends the value, or else the end of the call does.
+Few formats escape their values, so the hard part is to find where one ends. Its end tag counts only
+if more of the call's markup follows, which lets a value contain that tag. If the model forgets the
+end tag, the next argument ends the value, or else the end of the call does.
 """
 
+import html
 import re
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import Tag, fill_template, pattern_for_any
 
 _SPACE = re.compile(r"\s*")
+_ENTITY = re.compile(r"&#?\w{1,8};")
+_PARTIAL_ENTITY = re.compile(r"&#?\w{0,8}\Z")
 _STRING_TYPE_NAMES = ("string", "str", "true")
 
 
@@ -52,7 +55,7 @@ def _argument_tags(call_format: CallFormat, syntax: Tagged) -> tuple[_ArgumentTa
         # If no markup precedes a key, the whitespace before it is all that can end a value.
         if not Tag(opening).prefix:
             prefixes += (opening.removesuffix(opening.lstrip()),)
-        pattern = pattern_for_any(prefixes, partial=True)
+        pattern = pattern_for_any(prefixes + ("&",) * syntax.escapes_values, partial=True)
         all_tags.append(_ArgumentTags(Tag(opening), end_tag, leading, trailing, pattern))
     return tuple(all_tags)
 
@@ -218,6 +221,13 @@ class TaggedReader:
     ) -> int | None:
         found = tags.possible_value_end.search(text, at)
         end = found.start() if found else len(text)
+        if end == at and self._syntax.escapes_values:
+            if entity := _ENTITY.match(text, at):
+                json_text = self._writer.add_to_value(json_escape(html.unescape(entity[0])))
+                pieces.append(Piece(PieceKind.ARGUMENTS, entity[0], json_text))
+                return entity.end()
+            if _PARTIAL_ENTITY.match(text, at):
+                return None
         if end == at:  # A tag may start right here.
             padding = tags.trailing_padding
             start = at + len(padding) if text.startswith(padding, at) else at
