@@ -50,8 +50,8 @@ def test_requests_and_replies_pass_unaltered(start, upstream, client):
         length = [(b"content-length", b"%d" % len(body))] if body else []
         assert list(seen.headers) == [(b"host", upstream.url[7:].encode()), *sent, *length]
         assert seen_body == body
-    assert proxy.stop() == []
-    assert "was not streamed" in proxy.stderr
+    [path] = proxy.stop()  # Only a POST asks for a generation.
+    assert found(streamcheck.check(path)) == [("aborted", "error", 1)]
 
 
 def test_each_piece_is_passed_on_before_the_next_is_sent(start, upstream, client):

@@ -16,6 +16,7 @@ from streamcheck_parsers.boundary import Step, Token
 WIRE, STEPS, FAMILY = (
     Path(__file__).with_name(f"format-1-{kind}.jsonl") for kind in ("wire", "steps", "family")
 )
+REPLY, REFUSAL = (Path(__file__).with_name(f"format-2-{k}.jsonl") for k in ("reply", "refusal"))
 
 
 def contents(loaded):
@@ -23,9 +24,15 @@ def contents(loaded):
 
 
 def test_they_hold_every_kind_of_record():
-    lines = (WIRE.read_bytes() + STEPS.read_bytes() + FAMILY.read_bytes()).splitlines()
+    lines = b"".join(map(Path.read_bytes, (WIRE, STEPS, FAMILY, REPLY, REFUSAL))).splitlines()
     kinds = {kind.__struct_config__.tag for kind in get_args(AnyRecord)}
     assert {json.loads(line)["type"] for line in lines} == kinds
+
+
+def test_format_2():
+    reply, refusal = streamcheck.check(REPLY), streamcheck.check(REFUSAL)
+    assert (reply.choices[0].content, reply.findings) == ("Hello", [])
+    assert [f.message for f in refusal.findings] == ["the request got HTTP 429: Slow down"]
 
 
 def test_format_1_with_a_family():

@@ -38,7 +38,7 @@ def test_unknown_records_and_fields_are_ignored():
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (json.dumps({"type": "streamcheck", "format": 2}).encode(), "format 2.*upgrade"),
+        (json.dumps({"type": "streamcheck", "format": 3}).encode(), "format 3.*upgrade"),
         (b"".join([HEADER, b"oops\n", *REST]), "line 2 .* damaged"),
         (HEADER + b'{"type": "wire", "at": "noon"}', "line 2 .* damaged"),
         (DATA + DATA, "second recording"),

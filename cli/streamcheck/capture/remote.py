@@ -98,6 +98,7 @@ class RemoteCapture:
                     url=display_url(response.url),
                     server_version=self.server.name_and_version,
                     server_parser=self.server_parser,
+                    command="capture",
                 )
                 write_header_and_request(writer, header, body, self.server.secrets)
                 writer.write_family(from_options := model_family_in(self.families))

@@ -51,6 +51,9 @@ def summarise(cause: Cause, case: Case, findings: Sequence[Finding]) -> Message:
 
 def _symptom(case: Case, finding: Finding) -> Message:
     quoted, where = dict(finding.description.quoted), _CHANNEL_NAMES[finding.channel]
+    stream = case.evidence.stream
+    if finding.cause is Cause.SERVER_ERROR and stream and stream.error_status:
+        return Message(f"the request got HTTP {stream.error_status}")
     if finding.cause in _BY_CAUSE:
         return Message(_BY_CAUSE[finding.cause])
     match finding.rule:

@@ -18,7 +18,7 @@ from streamcheck.model.diagnosis import Diagnosis
 from streamcheck.model.finding import Finding
 from streamcheck.model.output import Output
 from streamcheck.model.wording import count, shorten
-from streamcheck.rules import token_count, twin_mismatch
+from streamcheck.rules import aborted, token_count, twin_mismatch
 
 _TOKENS_AFTER_ARGUMENTS = 5
 """Every format needs at least this many for its last argument, its closing markup and the stop."""
@@ -65,7 +65,11 @@ def judge_refusal(analysis: Analysis, status: int) -> Run:
     """
     layers = {diagnosis.layer for diagnosis in analysis.diagnoses}
     if status >= 500 or layers & {"server-config", "parser"}:
-        findings = analysis.result.findings
+        # In recorded traffic an HTTP error is only a note, but here it fails a valid probe.
+        findings = [
+            replace(each, severity="error") if each.rule == aborted.RULE.name else each
+            for each in analysis.result.findings
+        ]
         run = _failed(analysis.loaded.source, findings, {*range(len(findings))}, analysis.diagnoses)
         return replace(run, detail=f"refused with HTTP {status}")
     why = shorten(analysis.stream.chunks[0].error or "", 200) if analysis.stream else ""

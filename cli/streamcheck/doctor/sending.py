@@ -104,6 +104,7 @@ class Sender:
     ) -> None:
         header = new_header(
             server.api.dialect,
+            is_stream=False,
             url=display_url(server.address.url_for(server.api.path)),
             server_version=server.name_and_version,
             server_parser=self.server_parser,

@@ -86,6 +86,13 @@ class Ending(NamedTuple):
     detail: str = ""
 
 
+class ResponseHead(NamedTuple):
+    """What a recording keeps of an HTTP response, apart from its body."""
+
+    status: int
+    content_type: str | None = None
+
+
 class Position(NamedTuple):
     """Which of a file's streams this is, counted from 1."""
 
@@ -126,7 +133,17 @@ class Stream(Struct, frozen=True, dict=True):
     # Only a recording, which `capture` or `proxy` wrote, has these.
     is_recording: bool = False
     """A recording holds all that arrived, while a saved or pasted stream may be incomplete."""
+    recorded_by: str | None = None
+    """The command, "capture" or "proxy". The recordings of early releases may not say."""
+    added_fields: Sequence[str] = ()
+    """The fields that `proxy --token-ids` added to the request. They are not in `request`."""
+    url: str | None = None
+    created: str | None = None
+    """When it was recorded, in ISO 8601."""
+    http: ResponseHead | None = None
     ending: Ending | None = None
+    duration: float | None = None
+    """The seconds from sending the request to the end of the response."""
     server_version: str | None = None
     server_parser: str | None = None
     """The `--server-parser` that was given when it was recorded."""
@@ -160,6 +177,11 @@ class Stream(Struct, frozen=True, dict=True):
     @property
     def is_streamed(self) -> bool:
         return self.form not in ("reply", "part of a reply", "error")
+
+    @property
+    def error_status(self) -> int | None:
+        """The status of a recorded HTTP error."""
+        return self.http.status if self.http and self.form == "error" else None
 
     @cached_property
     def by_choice(self) -> Mapping[int, Sequence[ChunkChoice]]:

@@ -26,7 +26,7 @@ from streamcheck.families.storing import to_stored
 from streamcheck.model.model_family import ModelFamily, model_family_in, with_model_family
 from streamcheck.model.stream import Stream
 from streamcheck.model.tokens import TokenTable
-from streamcheck.model.wording import count, shorten
+from streamcheck.model.wording import count, shorten, visible
 from streamcheck.proxy.folder import RecordingPaths
 from streamcheck.proxy.identity import ServerIdentity, connect
 from streamcheck.recording.reader import recorded_family
@@ -104,10 +104,16 @@ def _check(job: CheckJob, session: Session, resolvers: "_ResolverCache") -> Chec
     analysis = session.analyse(stream)
     result = analysis.result
     failed_rules = dict.fromkeys(f.rule for f in result.findings if f.severity != "note")
-    details = [stream.dialect, count(len(stream.chunks), "chunk")]
+    if stream.error_status:
+        error = visible(shorten(stream.chunks[0].error or "", 200))
+        rules = f" ({', '.join(failed_rules)})" if failed_rules else ""
+        summary = Text.assemble((f"HTTP {stream.error_status}", "yellow"), f"{rules}: {error}")
+        return CheckOutcome(summary, faulty=bool(failed_rules), report=to_report(analysis))
+    size = count(len(stream.chunks), "chunk") if stream.is_streamed else "not streamed"
+    details = [stream.dialect, size]
     if NO_TOKEN_TEXT in (reasons := result.unchecked_text_reasons):
         details.append(str(NO_TOKEN_TEXT))
-    elif NO_IDS in reasons and job.asked_for_tokens:
+    elif analysis.tokens.problem == NO_IDS and job.asked_for_tokens:
         details.append("text unchecked: the server sent no tokens")
     elif reasons:
         details.append("text unchecked")
@@ -153,11 +159,11 @@ class _ResolverCache:
         if from_options := model_family_in(self._families):
             return from_options
         model = _model_of(stream, job)
-        if model not in self._learned:
+        if model not in self._learned and not stream.error_status:
             files = self._by_model[model].model_files if model in self._by_model else None
             with closing(_connect(job)) as server:
                 self._learned[model] = learn_from_server(server, model, self._families, files)
-        return self._learned[model]
+        return self._learned.get(model)
 
     def tokens_of(self, stream: Stream, job: CheckJob) -> TokenTable:
         """Return the tokens that this stream uses, and all of the model's added tokens."""

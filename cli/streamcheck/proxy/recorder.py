@@ -167,11 +167,8 @@ class Recorder:
         recording.is_wanted, recording.file = False, None
         if file and file.paths:
             self._folder.abandon(file.paths)
-        if isinstance(error, NotAStream):
-            why = "the reply was not streamed" if exchange.api else ""
-        else:
+        if not isinstance(error, NotAStream):
             why = str(error) if isinstance(error, StreamcheckError | OSError) else repr(error)
-        if why:
             secrets = Secrets(exchange.request_headers, exchange.url, body={})
             message = f"{exchange.url.path} was forwarded, but is not recorded: {why}"
             self._notify(secrets.mask_message(message))

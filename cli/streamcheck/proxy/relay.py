@@ -23,6 +23,7 @@ from streamcheck.proxy.recorder import ActiveRecording, Recorder
 from streamcheck.proxy.recording_file import Exchange
 from streamcheck.proxy.token_ids import Fields, TokenIdNegotiator, with_fields
 from streamcheck.proxy.upstream import RawHeaders, Upstream, end_to_end_headers
+from streamcheck.recording.records import Response
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -33,6 +34,8 @@ _MAX_BUFFERED_BYTES = 1 << 27
 _UPLOAD_PIECE_BYTES = 1 << 18
 _TIMEOUT_EXTENSION = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 """Only connecting has a time limit. The client decides how long to wait for a response."""
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OSError)
+"""After these errors the server has not seen the request, so there is no exchange to record."""
 
 
 class _ClientDisconnected(Exception):
@@ -86,6 +89,7 @@ class _ProxiedRequest:
         """It is dropped as soon as possible, since an agent's request can be megabytes long."""
         self._added_fields: Fields = {}
         self._sent_at = 0.0
+        self._awaits_response = False
         self._recording: ActiveRecording | None = None
 
     async def watch_for_disconnect(self) -> None:
@@ -104,19 +108,21 @@ class _ProxiedRequest:
                 why = f"{server}: {describe_network_error(error, self._secrets)}"
             else:
                 raise
+            self._awaits_response &= not isinstance(error, _NEVER_SENT)
+            self.end_recording("network", why)
             self.notify(f"HTTP 502: {why}")
             await _send_error(self._send, httpx.codes.BAD_GATEWAY, why)
             return
         async with aclosing(response):
-            if response.is_success and (self._api or has_stream_content_type(response)):
+            if self._api or (response.is_success and has_stream_content_type(response)):
                 self._start_recording(response)
-            elif self._api:
-                self.notify(f"HTTP {response.status_code}, so there is no stream to record")
             self._body = None
             await self._forward_response(response)
 
     def end_recording(self, by: EndedBy, detail: str = "") -> None:
         """Record who ended the response. Only the first call counts."""
+        if self._api and self._awaits_response:
+            self._start_recording(None)
         recording, self._recording = self._recording, None
         if recording:
             recording.end(by, detail)
@@ -126,21 +132,24 @@ class _ProxiedRequest:
             self._secrets.mask_message(f"{self._method} {self._url.path}: {message}")
         )
 
-    def _start_recording(self, response: httpx.Response) -> None:
-        is_stream = has_stream_content_type(response)
+    def _start_recording(self, response: httpx.Response | None) -> None:
+        self._awaits_response, head, headers = False, None, httpx.Headers()
+        if response:
+            at = round(time.perf_counter() - self._sent_at, 6)
+            head = Response(response.status_code, at, response.headers.get("content-type"))
+            if not self._is_filtered(response):  # A filtered one has already been decompressed.
+                headers = response.headers
         exchange = Exchange(
             api=self._api,
             url=self._url,
             request_headers=httpx.Headers(self._headers),
             request_body=self._body,
             added_fields=self._added_fields,
-            # A response that is filtered has already been decompressed.
-            response_headers=httpx.Headers() if self._is_filtered(response) else response.headers,
-            has_stream_content_type=is_stream,
+            response=head,
+            response_headers=headers,
+            has_stream_content_type=bool(response and has_stream_content_type(response)),
             sent_at=self._sent_at,
-            lookup=self._look_up_server()
-            if self._api and (is_stream or self._added_fields)
-            else None,
+            lookup=self._look_up_server() if self._api else None,
         )
         self._recording = self._relay.recorder.start(exchange)
 
@@ -193,7 +202,7 @@ class _ProxiedRequest:
         request = httpx.Request(
             self._method, self._url, headers=headers, content=body, extensions=_TIMEOUT_EXTENSION
         )
-        self._sent_at = time.perf_counter()
+        self._sent_at, self._awaits_response = time.perf_counter(), True
         return await self._relay.client.send(request, stream=True)
 
     async def _forward_response(self, response: httpx.Response) -> None:

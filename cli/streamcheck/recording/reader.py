@@ -5,16 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import RecordedStep, StepRecording
 from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.request import Request
-from streamcheck.model.stream import Chunk, Ending, Stream
+from streamcheck.model.stream import Chunk, Ending, ResponseHead, Stream
 from streamcheck.model.tokens import TokenTable
 from streamcheck.recording import records
 from streamcheck.wire import DIALECTS, Reader, error_message
-from streamcheck.wire.payloads import enforce_depth_limit
+from streamcheck.wire.dialects import dialect_of_reply
+from streamcheck.wire.payloads import enforce_depth_limit, json_or_none
+from streamcheck.wire.replies import NOT_STREAMED, as_only_chunk
 from streamcheck_parsers.boundary import Step, Token
 
 # A first line such as `{"type":"streamcheck","format":1,…`, with its keys in any order.
@@ -56,7 +59,8 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     chunks: list[Chunk] = []
     steps: list[RecordedStep] = []
     rendered_prompt_ids: Sequence[int] = ()
-    model_family = prompt = twin = refusal = ending = last_read_at = None
+    added_fields: Sequence[str] = ()
+    model_family = prompt = twin = http = whole_body = ending = duration = last_read_at = None
     for record in _decode_records(data):
         match record:
             case _WireBatch(reads, times):
@@ -76,6 +80,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 enforce_depth_limit(msgspec.json.encode(record.body))
                 clients_body = {k: v for k, v in record.body.items() if k not in record.added}
                 request = Request(DIALECTS[header.dialect].as_chat(clients_body))
+                added_fields = record.added
             case records.Tokens():
                 table.source = record.source
                 table.add(Token(t.id, t.data, t.added, t.special) for t in record.tokens)
@@ -85,10 +90,12 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
                 model_family = recorded_family(record)
             case records.Twin():
                 twin = DIALECTS[header.dialect].decode_reply(record.data)
-            case records.Refusal():
-                refusal = record
+            case records.Response():
+                http = ResponseHead(record.status, record.content_type)
+            case records.Reply() | records.Refusal():
+                whole_body = record
             case records.End():
-                ending = Ending(record.by, record.detail)
+                ending, duration = Ending(record.by, record.detail), record.at
     if prompt or steps:
         return StepRecording(
             source,
@@ -104,10 +111,7 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
             model_family=model_family,
         )
     chunks += reader.finish(last_read_at)
-    if refusal:
-        error = error_message(refusal.data) or f"HTTP {refusal.status}"
-        chunks = [Chunk(1, raw=refusal.data, error=error)]
-    return Stream(
+    stream = Stream(
         source,
         chunks,
         request,
@@ -116,13 +120,37 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
         sent_done=reader.sent_done,
         twin=twin,
         model_family=model_family,
-        form="error" if refusal else "chunks",
         is_recording=True,
+        recorded_by=header.command or ("proxy" if added_fields else None),
+        added_fields=added_fields,
+        url=header.url,
+        created=header.created,
+        http=http,
         ending=ending,
+        duration=duration,
         server_version=header.server_version,
         server_parser=header.server_parser,
         rendered_prompt_ids=rendered_prompt_ids,
         ignored_lines=reader.ignored_lines,
+    )
+    match whole_body:
+        case records.Refusal(status=status, data=body):
+            error = Chunk(1, raw=body, error=error_message(body))
+            return replace(stream, chunks=[error], form="error", http=http or ResponseHead(status))
+        case records.Reply(at=at, data=body):
+            return _with_reply(stream, body, at)
+    return stream
+
+
+def _with_reply(stream: Stream, body: bytes, at: float) -> Stream:
+    """A gateway may answer in another dialect than its route's, so the body decides."""
+    dialect = dialect_of_reply(json_or_none(body)) or DIALECTS[stream.dialect]
+    was_cut_off = not stream.ending or stream.ending.by != "server"
+    chunk = replace(as_only_chunk(dialect.decode_reply(body)), at=at, raw=body)
+    # Half of a JSON body is unreadable, but the fault is that of whoever cut it off.
+    chunks = [] if chunk.unreadable and was_cut_off else [chunk]
+    return replace(
+        stream, chunks=chunks, dialect=dialect.name, form="reply", unchecked=NOT_STREAMED
     )
 
 

@@ -12,8 +12,10 @@ import msgspec
 
 from streamcheck.model.stream import EndedBy
 
-FORMAT = 1
-"""The format version. It goes up only if an older reader would misread a newer file."""
+FORMAT = 2
+"""The newest format version. It goes up only if an older reader would misread a newer file."""
+STREAM_FORMAT = 1
+"""Format 2 added `Reply` and `Refusal`. A file with neither stays readable by older releases."""
 
 
 class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
@@ -31,6 +33,8 @@ class Header(msgspec.Struct, omit_defaults=True, tag="streamcheck"):
     model: str | None = None
     what_if: str | None = None
     """If the file holds simulated steps, the description of their schedule."""
+    command: str | None = None
+    """The command that recorded the exchange: "capture" or "proxy"."""
 
 
 @cache
@@ -40,10 +44,11 @@ def writer_name() -> str:
     return f"streamcheck {version('llm-streamcheck')}"
 
 
-def new_header(dialect: str = "chat", **fields: str | None) -> Header:
-    """Return a header with the current format, time and release, and these other fields."""
+def new_header(dialect: str = "chat", *, is_stream: bool = True, **fields: str | None) -> Header:
+    """Return a header with the format, the current time and release, and these other fields."""
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return Header(FORMAT, dialect, created=created, writer=writer_name(), **fields)
+    version = STREAM_FORMAT if is_stream else FORMAT
+    return Header(version, dialect, created=created, writer=writer_name(), **fields)
 
 
 class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
@@ -52,6 +57,14 @@ class RequestBody(msgspec.Struct, omit_defaults=True, tag="request"):
     body: dict[str, Any]
     added: list[str] = []
     """The fields of `body` that the proxy added. The stream is not judged by them."""
+
+
+class Response(msgspec.Struct, omit_defaults=True, tag="response"):
+    """The head of the HTTP response. No other header is kept, since any might hold a key."""
+
+    status: int
+    at: float
+    content_type: str | None = None
 
 
 class Bytes(msgspec.Struct, omit_defaults=True, gc=False):
@@ -134,6 +147,12 @@ class Twin(Bytes, tag="twin"):
     """The body of the non-streamed reply to the same request."""
 
 
+class Reply(Bytes, tag="reply", kw_only=True):
+    """The body of a successful response that was not streamed."""
+
+    at: float
+
+
 class Refusal(Bytes, tag="refusal", kw_only=True):
     """The body of an HTTP error, which came in place of the stream."""
 
@@ -151,7 +170,9 @@ class End(msgspec.Struct, omit_defaults=True, tag="end"):
 AnyRecord = (
     Header
     | RequestBody
+    | Response
     | Wire
+    | Reply
     | Prompt
     | Rendered
     | StepRecord

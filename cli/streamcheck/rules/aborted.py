@@ -17,6 +17,11 @@ def check(evidence: Evidence) -> Results:
         yield from merge_repeats(_bad_events(stream))
     if not source or output.finished or (stream and stream.has_error_event):
         return
+    if stream and stream.is_recording and not stream.is_streamed and stream.chunks:
+        if not (output.finish_reason or stream.first_unreadable):
+            yield RULE.error(1, "the reply has no finish reason", cause=Cause.WIRE)
+        if not output.finish_reason:
+            return
     last = len(source.chunks if isinstance(source, Stream) else source.steps)
     if output.finish_reason:
         yield RULE.error(output.last_chunk, _failed_finish(output))
@@ -69,12 +74,18 @@ def _recorded_ending(ending: Ending | None, last: int) -> Finding:
 
 def _bad_events(stream: Stream) -> Iterator[Finding]:
     for chunk in stream.problem_chunks:
-        if chunk.error is not None:
+        if status := stream.error_status:
+            text = message(
+                f"the request got HTTP {status}: $error", 300, error=chunk.error or "(empty)"
+            )
+            yield RULE.note(chunk.number, text, cause=Cause.SERVER_ERROR)
+        elif chunk.error is not None:
             what = "the request failed" if stream.form == "error" else "the server sent an error"
             sent = message(f"{what}: $error", 300, error=chunk.error or "(empty)")
             yield RULE.error(chunk.number, sent, cause=Cause.SERVER_ERROR)
         elif chunk.unreadable:
-            text = message("a client cannot read this event: $why", 120, why=chunk.unreadable)
+            what = "event" if stream.is_streamed else "reply"
+            text = message(f"a client cannot read this {what}: $why", 120, why=chunk.unreadable)
             if stream.is_recording:
                 yield RULE.error(chunk.number, text, cause=Cause.WIRE)
             else:
@@ -97,7 +108,10 @@ Among them are Groq's `x_groq.error`, MiniMax's `base_resp`, a gateway's `native
 Anthropic's `server_timeout` and DeepSeek's `insufficient_system_resource`.
 
 It is a warning when it is not known who ended the stream: a saved stream may be an excerpt, and a
-capture may have been killed. It is a note when the client ended it, with Ctrl-C for example.""",
+capture may have been killed. It is a note when the client ended it, with Ctrl-C for example.
+
+A recorded HTTP error is a note too, with its status and message. The client saw it, and rate limits
+and retries are part of healthy traffic. Use `--fail-on note` to fail on it.""",
     check,
     symptom="the stream broke off",
     cause=Cause.SERVER_ERROR,

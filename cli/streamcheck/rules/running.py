@@ -12,6 +12,7 @@ from streamcheck.rules import RULES, desync, lost_text
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule, merge_repeats
 from streamcheck.rules.schemas.checker import SchemaChecker
+from streamcheck.rules.skip_advice import fitted_to_recording
 
 _MOST_LISTED = 20
 """A fault can be in every chunk, so only this many of one rule and severity are listed."""
@@ -29,6 +30,8 @@ class CheckResult(Struct, frozen=True):
     findings: Sequence[Finding] = ()
     """The most severe come first."""
     skipped: Sequence[Skipped] = ()
+    ignored_skips: Sequence[Skipped] = ()
+    """Those of ignored rules. They are not listed, but they still show what went unchecked."""
 
     @property
     def outputs(self) -> dict[int, Output]:
@@ -37,7 +40,8 @@ class CheckResult(Struct, frozen=True):
     @property
     def unchecked_text_reasons(self) -> list[Message]:
         """Why the text could not be compared with its tokens. It is empty if it was compared."""
-        return [skip.reason for skip in self.skipped if skip.rule == lost_text.RULE.name]
+        skips = (*self.skipped, *self.ignored_skips)
+        return [skip.reason for skip in skips if skip.rule == lost_text.RULE.name]
 
     def with_findings(self, more: Iterable[Finding]) -> "CheckResult":
         return replace(self, findings=sorted([*self.findings, *more], key=_most_severe_first))
@@ -47,6 +51,7 @@ class CheckResult(Struct, frozen=True):
             self,
             findings=[finding for finding in self.findings if finding.rule not in names],
             skipped=[skip for skip in self.skipped if skip.rule not in names],
+            ignored_skips=[*self.ignored_skips, *(s for s in self.skipped if s.rule in names)],
         )
 
 
@@ -102,6 +107,8 @@ def run_rule(rule: Rule, evidence: Evidence) -> Results:
     for result in results:
         if is_unproven and isinstance(result, Finding) and result.severity == "error":
             yield replace(result, severity="warning").with_remark("but this is an excerpt")
+        elif evidence.stream and isinstance(result, Skipped):
+            yield result._replace(reason=fitted_to_recording(result.reason, evidence.stream))
         else:
             yield result
 

@@ -10,6 +10,7 @@ from streamcheck.model.wording import common_prefix_length
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
+NO_TWIN = Message("there is no non-streamed reply to compare with: capture with --twin")
 _SHORTEST_TELLING_PREFIX = 8
 """One sample may be "1" and another "12"."""
 
@@ -23,7 +24,7 @@ def check(evidence: Evidence) -> Results:
     if chunk and (failure := chunk.error or chunk.unreadable):
         yield RULE.skipped(message("the non-streamed request failed: $why", 120, why=failure))
     elif not deltas:
-        yield RULE.skipped("there is no non-streamed reply to compare with: capture with --twin")
+        yield RULE.skipped(NO_TWIN)
     elif stream.has_gap or (stream.is_excerpt and stream.form == "chunks"):
         yield RULE.skipped("this is an excerpt")
     elif not output.finished:

@@ -12,6 +12,7 @@ from streamcheck.model.stream import Chunk, Form, Stream
 from streamcheck.wire import Dialect, Reader
 from streamcheck.wire.dialects import dialect_of, dialect_of_reply
 from streamcheck.wire.payloads import json_or_none
+from streamcheck.wire.replies import NOT_STREAMED, as_only_chunk
 from streamcheck.wire.sse import Event
 
 _COMPLETIONS_DIALECTS = {"chat", "completions"}
@@ -19,9 +20,6 @@ _COMPLETIONS_DIALECTS = {"chat", "completions"}
 _REPLY_ID = re.compile(rb'"id": ?"[^"]*+"')
 _REPLY_FIELD = re.compile(
     rb'"(?:content|delta|text|tool_calls|reasoning\w*)": ?(?:"[^"]|[\[{][^\]}])'
-)
-_NOT_STREAMED = dict.fromkeys(
-    ("desync", "event-order", "stall", "twin-mismatch"), "the reply was not streamed"
 )
 
 
@@ -47,25 +45,14 @@ def stream_of_chunks(reader: Reader, chunks: Sequence[Chunk], source: str) -> St
 
 def stream_of_reply(body: bytes, dialect: Dialect, source: str, form: Form = "reply") -> Stream:
     """The rules are written for streams, so a non-streamed reply becomes a stream of one chunk."""
-    chunk, request = _only_chunk(dialect.decode_reply(body)), Request(known=False)
-    return Stream(
-        source, [chunk], request, dialect=dialect.name, form=form, unchecked=_NOT_STREAMED
-    )
+    chunk, request = as_only_chunk(dialect.decode_reply(body)), Request(known=False)
+    return Stream(source, [chunk], request, dialect=dialect.name, form=form, unchecked=NOT_STREAMED)
 
 
 def twin_as_reply(stream: Stream, twin: Chunk) -> Stream:
     """Return a stream's twin as an input of its own, with the same request and token table."""
-    chunks = [_only_chunk(twin)]
-    return replace(stream, chunks=chunks, twin=None, form="reply", unchecked=_NOT_STREAMED)
-
-
-def _only_chunk(reply: Chunk) -> Chunk:
-    return replace(
-        reply,
-        number=1,
-        choices=tuple(replace(sent, chunk=1) for sent in reply.choices),
-        findings=tuple(replace(each, chunk=1) for each in reply.findings if each.rule != "compat"),
-    )
+    chunks = [as_only_chunk(twin)]
+    return replace(stream, chunks=chunks, twin=None, form="reply", unchecked=NOT_STREAMED)
 
 
 def leaving_unchecked(stream: Stream, reason: str, *rules: str) -> Stream:

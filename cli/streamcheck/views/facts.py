@@ -59,7 +59,7 @@ def how_it_was_read(analysis: Analysis) -> str:
         "vLLM's log": f"{count(length, 'chunk')} from vLLM's log",
         "reply": f"a non-streamed reply of {title}",
         "part of a reply": "a part of a non-streamed reply",
-        "error": "an error message",
+        "error": "an HTTP error" if stream.error_status else "an error message",
     }[stream.form]
     text += ", treated as an excerpt" if stream.is_excerpt else ""
     text += ", with the generated text from the log" if stream.has_logged_tokens else ""

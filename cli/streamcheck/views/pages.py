@@ -127,7 +127,7 @@ def _verdict(analysis: Analysis) -> Text:
         verdict = tally(result.findings, Text("nothing wrong in what was read", "yellow"))
         return verdict + Text(f", but {unread}", "yellow")
     if stream and stream.form == "error":
-        return tally(result.findings)
+        return tally(result.findings, Text("no reply to check", "yellow"))
     if stream and (stream.is_excerpt or _is_one_pasted_piece(stream)):
         return tally(result.findings, Text("nothing wrong in the parts that are shown", "yellow"))
     is_empty = all(output.is_empty for output in result.outputs.values())

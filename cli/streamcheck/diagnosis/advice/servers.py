@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from streamcheck.diagnosis.advice.common import Advice, fix, report_it
 from streamcheck.diagnosis.case import Case
-from streamcheck.model.diagnosis import Fix
+from streamcheck.model.diagnosis import Fix, Layer
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.rules.finish_reason import looks_truncated
@@ -20,6 +20,39 @@ _COUNT_THE_TOKENS = (
     "In the client, take a reply whose usage equals the token limit for truncated, and do not run "
     "its last call."
 )
+_Refusal = tuple[Layer, str, str]
+"""The layer, the cause and the fix of an HTTP error."""
+_BAD_REQUEST: _Refusal = (
+    "request",
+    "The server refused the request before it generated a reply.",
+    "Change what the server's message names in the request.",
+)
+_REDIRECT: _Refusal = (
+    "request",
+    "The server sent the client to another address.",
+    "Check the scheme and the path of the server's URL.",
+)
+_BAD_KEY: _Refusal = (
+    "request",
+    "The server did not accept the client's credentials for this request.",
+    "Check the client's API key, and that it may use this model.",
+)
+_BY_STATUS: dict[int, _Refusal] = {
+    401: _BAD_KEY,
+    402: ("request", "The account has no credit for this request.", "Check its billing."),
+    403: _BAD_KEY,
+    404: (
+        "request",
+        "The server has no such model or endpoint.",
+        "Check the model's name and the client's base URL.",
+    ),
+    408: ("unknown", "The request timed out.", "Send it again. If that fails, check the timeouts."),
+    429: (
+        "server",
+        "The server is limiting the client's rate, or its quota is used up.",
+        "Have the client wait and send the request again, or raise the limit.",
+    ),
+}
 
 
 def not_constrained(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -72,6 +105,10 @@ def dropped_ids(case: Case, findings: Sequence[Finding]) -> Advice:
 
 
 def error(case: Case, findings: Sequence[Finding]) -> Advice:
+    stream = case.evidence.stream
+    if stream and (status := stream.error_status) and status < 500:
+        layer, why, what_to_do = _BY_STATUS.get(status, _REDIRECT if status < 400 else _BAD_REQUEST)
+        return Advice(layer, Message(why), [fix(what_to_do)])
     if case.server.is_hosted:
         fixes = [fix("Send the request again. If the error stays, ask the provider about it.")]
     else:
