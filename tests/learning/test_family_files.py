@@ -43,11 +43,12 @@ def test_a_family_is_written_and_read_back(family):
     "data",
     [SHORT.encode(), SHORT.replace("\n", "\r\n").encode("utf-16"), SHORT.encode("utf-8-sig")],
 )
-@pytest.mark.parametrize("name", ["pier.toml", "pier.txt"])
+@pytest.mark.parametrize("name", ["pier.toml", "pier.txt", "PIER.TOML"])
 def test_a_short_file_is_enough_however_it_was_saved(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     reply = streamcheck.parse(REPLY, family=tmp_path / name)
     assert (reply.reasoning, reply.content, reply.tool_calls[0].name) == ("Hm.", "Ok.", "f")
+    assert streamcheck.load("scenario:pier/call", family=tmp_path / name).family.name == "pier"
 
 
 def test_a_file_may_change_one_thing_of_a_built_in_family():

@@ -28,6 +28,7 @@ def rules(content, *messages, ids=False, finish="stop", **request):
         'Checking.\n<tool_use>{"name": "f"}</tool_use>',
         "It is <|begin_of_box|>5<|end_of_box|>",
         "Greet.<|/mull|>Hi.",
+        "◁plan▷Greet.◁/plan▷Hi.",
     ],
 )
 def test_unknown_markup_is_one_kind_of_warning(content, ids):

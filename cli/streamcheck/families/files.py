@@ -29,7 +29,9 @@ def read_family_file(text: str, source: str, default_name: str) -> Family:
     except (RecursionError, ValueError) as error:
         raise StreamcheckError(f"{source}: a value is too long or nested too deeply") from error
     if not definition:
-        raise StreamcheckError(f"{source}: it is empty")
+        raise StreamcheckError(
+            f"{source}: it is empty: `streamcheck learn -o` writes a family file"
+        )
     try:
         return checked_family({"name": default_name, **definition})
     except DefinitionError as error:

@@ -21,7 +21,7 @@ _BEFORE_WORD = frozenset(" \"'“‘([*_")
 _AFTER_WORD = frozenset(" \"'”’)]*_,.:;?!")
 _MARKERS_OF_UNKNOWN_FAMILIES = (
     r"<[|｜]/?[\w▁:]{2,40}[|｜]>|<(?:start|end)_(?:of_turn|function_call)>"
-    r"|</?\w{2,12}:(?:think|tool_call)>|◁/?think▷|<pad>|<asr_text>|<unused\d+>"
+    r"|</?\w{2,12}:(?:think|tool_call)>|◁/?\w{2,40}▷|<pad>|<asr_text>|<unused\d+>"
     r"|</?(?:TOOLCALL|tool_calls|tool_response|\w{2,12}_tool_call)>"
 )
 _HTML_STRIKETHROUGH = "<s>"

@@ -62,7 +62,7 @@ class _Config(msgspec.Struct):
 
 
 def is_hub_name(source: str) -> bool:
-    is_file_name = source.endswith(_FILE_SUFFIXES) or os.path.lexists(user_path(source))
+    is_file_name = source.lower().endswith(_FILE_SUFFIXES) or os.path.lexists(user_path(source))
     return bool(_HUB_NAME.fullmatch(source)) and not is_file_name
 
 
@@ -70,7 +70,7 @@ def model_name(source: str) -> str:
     """Return a name for the family of this file, folder or Hub name."""
     path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - It must not follow links.
     name = path.parent.name if path.name in _MODEL_FILES else path.name
-    name = Path(name).stem if name.endswith(_FILE_SUFFIXES) else name
+    name = Path(name).stem if name.lower().endswith(_FILE_SUFFIXES) else name
     return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:80] or "learned"
 
 
@@ -94,9 +94,9 @@ def open_template(source: str, text: str | None, tokenizer: str | None = None) -
     """`text` is what `read_text` gave. With `tokenizer`, the tokens come from that model."""
     template = _open(source, text)
     if not template.text.strip():
-        raise StreamcheckError(
-            "it is empty" if text is not None and not text.strip() else "it has no chat template"
-        )
+        is_empty = text is not None and not text.strip()
+        problem = "it is empty" if is_empty else "it has no chat template"
+        raise StreamcheckError(f"{problem}: pass the model's chat_template.jinja")
     if len(template.text) > MAX_TEMPLATE_BYTES:
         raise StreamcheckError(f"a chat template is limited to {MAX_TEMPLATE_BYTES >> 20} MiB")
     if tokenizer is None:
