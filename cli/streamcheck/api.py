@@ -6,7 +6,7 @@ Each function is the method of the same name on a `Session` that lasts for that 
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -265,6 +265,32 @@ class Session:
             )
         self._cores[paths].families = families
         return self._cores[paths]
+
+    def serve(
+        self,
+        *sources: PathName,
+        parser: str | None = None,
+        pace: bool = False,
+        stream_interval: int | None = None,
+        steps: str | Sequence[int] | None = None,
+        stop: Names | None = None,
+        max_tokens: int | None = None,
+        raw: bool = False,
+        tokenizer: PathName | None = None,
+        family: PathName | None = None,
+    ) -> AbstractContextManager[str]:
+        """Play these inputs on a free port, as the `serve` command does. `with` gives the URL."""
+        from streamcheck.serving.loading import PlaybackLoader
+        from streamcheck.serving.server import PlaybackServer
+
+        what_if = _what_if(stream_interval, steps, stop, max_tokens)
+        families = _families(self._family if family is None else family, tokenizer)
+        session, specs = self._core(families, ()), [] if parser is None else [parser]
+        location = None if tokenizer is None else os.fspath(tokenizer)
+        loader = Loader(families, tokenizer=location, raw=raw, parser_specs=specs)
+        under_test = next(iter(session.parsers(specs)), None)
+        playbacks = PlaybackLoader(session, loader, under_test, what_if).load(_paths(sources))
+        return PlaybackServer(playbacks, pace=pace).running()
 
     def _loaded(
         self, source: LoadedInput | PathName, family: PathName | None, stream: int | None = None

@@ -6,6 +6,8 @@ of streamcheck only inside the fixtures, and in the hook for a test that asks fo
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import pytest
@@ -52,6 +54,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def streamcheck_session(pytestconfig: pytest.Config) -> Session:
     """A `streamcheck.Session`, which imports each engine once for the whole test run."""
     return _session_of(pytestconfig)
+
+
+@pytest.fixture
+def streamcheck_serve(streamcheck_session: Session) -> Iterator[Callable[..., str]]:
+    """A function that serves recordings until the test ends, and returns the base URL.
+
+    It takes the arguments of `streamcheck.Session.serve`.
+    """
+    with ExitStack() as servers:
+        yield lambda *sources, **options: servers.enter_context(
+            streamcheck_session.serve(*sources, **options)
+        )
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ COMMANDS = {
     "doctor": "doctor",
     "capture": "capture",
     "proxy": "proxy",
+    "serve": "serve",
     "replay": "replay",
     "tui": "tui",
     "check": "check",

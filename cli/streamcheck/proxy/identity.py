@@ -80,6 +80,10 @@ class Identifier:
         self._by_path: dict[str, IdentityLookup] = {}
         """A gateway can have another server behind each path."""
 
+    def last_answer(self, url: httpx.URL) -> ServerIdentity:
+        lookup = self._by_path.get(url.path)
+        return lookup.identity if lookup else ServerIdentity()
+
     def look_up(self, url: httpx.URL, headers: httpx.Headers) -> IdentityLookup:
         """Return the current look-up for the server of this request. This never blocks."""
         lookup = self._by_path.get(url.path)

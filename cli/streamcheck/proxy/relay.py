@@ -198,6 +198,9 @@ class _ProxiedRequest:
     async def _send_upstream(
         self, headers: RawHeaders, body: bytes | AsyncIterator[bytes]
     ) -> httpx.Response:
+        if self._relay.identifier.last_answer(self._url).profile.closes_after_stream:
+            # The next request would fail if it took this connection just as the server closed it.
+            headers = [*headers, (b"connection", b"close")]
         # `client.build_request` would add httpx's default headers, and earlier responses' cookies.
         request = httpx.Request(
             self._method, self._url, headers=headers, content=body, extensions=_TIMEOUT_EXTENSION

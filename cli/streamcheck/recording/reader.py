@@ -142,6 +142,15 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     return stream
 
 
+def response_records(
+    data: bytes,
+) -> Iterator[records.Response | records.Wire | records.Reply | records.Refusal]:
+    """Yield the head of a recording's response, and its body as it was read."""
+    for record in _decode_line_by_line(data, 0, starts_file=True, ends_file=True):
+        if isinstance(record, records.Response | records.Wire | records.Reply | records.Refusal):
+            yield record
+
+
 def _with_reply(stream: Stream, body: bytes, at: float) -> Stream:
     """A gateway may answer in another dialect than its route's, so the body decides."""
     dialect = dialect_of_reply(json_or_none(body)) or DIALECTS[stream.dialect]

@@ -74,12 +74,15 @@ class Loader(Struct, frozen=True):
             )
         return first
 
-    def load_all(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> list[LoadedInput]:
+    def load_all(
+        self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1, data: bytes | None = None
+    ) -> list[LoadedInput]:
         """Open a file, standard input (`-`), a sample or a scenario, and return all that it has.
 
-        A small `max_bytes` reads only the start of a long file, for a quick first look.
+        A small `max_bytes` reads only the start of a long file, for a quick first look. `data`
+        is the file's content, if the caller has already read it.
         """
-        found = self._read(name, max_bytes)
+        found = self._read(name, max_bytes, data)
         if self.stream is not None and not 1 <= self.stream <= len(found):
             raise StreamcheckError(
                 f"{name}: there is no stream {self.stream}, as it has {count(len(found), 'stream')}"
@@ -91,13 +94,15 @@ class Loader(Struct, frozen=True):
             if self.stream in (None, number)
         ]
 
-    def _read(self, name: str, max_bytes: int) -> Sequence[LoadedInput | PlainOutput]:
+    def _read(
+        self, name: str, max_bytes: int, data: bytes | None
+    ) -> Sequence[LoadedInput | PlainOutput]:
         if name.startswith(SCENARIO_PREFIX):
             return [load_scenario(name, self.tokenizer, self.families)]
         if self.raw:
             data = read_file_bytes(name, MAX_RAW_BYTES + 1)
-        else:
-            data = _read_file_or_sample(name, max_bytes)
+        elif data is None:
+            data = read_file_or_sample(name, max_bytes)
         with _naming(name):
             if self.raw:
                 return [_as_plain_output(data)]
@@ -196,7 +201,7 @@ def _is_sample(name: str) -> bool:
     return name in SAMPLES and not os.path.isfile(name)  # noqa: PTH113 - pathlib can raise.
 
 
-def _read_file_or_sample(name: str, max_bytes: int) -> bytes:
+def read_file_or_sample(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     if _is_sample(name):
         return read_sample(name)
     if not os.path.lexists(name):
