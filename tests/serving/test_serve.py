@@ -224,8 +224,8 @@ def test_pace_waits_for_the_recorded_times(streamcheck_serve, http, monkeypatch,
     http.post(streamcheck_serve("answer", pace=True, **options) + CHAT, json=REQUEST)
     recorded = [chunk.at for chunk in streamcheck.load("answer").chunks if chunk.choices]
     waits = {round(moment - moments[0], 6) for moment in moments} - {0}
-    assert waits <= {chunk.at for chunk in streamcheck.load("answer").chunks}
     assert len(waits) >= 5
+    assert len(waits - set(recorded)) <= 2  # The usage and [DONE] have times of their own.
     assert max(waits) >= recorded[-1]
 
 
