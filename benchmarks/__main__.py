@@ -15,6 +15,7 @@ from benchmarks import (
     reference,
     soak,
     sweep,
+    traffic,
     tui,
     worst,
 )
@@ -33,6 +34,7 @@ def main() -> None:
         "capture": capture.measure,
         "proxy": proxy.measure,
         "soak": partial(soak.measure, given.requests),
+        "traffic": traffic.measure,
         "tui": tui.measure,
         "sweep": partial(sweep.measure, given.engine),
         "reference": partial(reference.measure, given.engine),

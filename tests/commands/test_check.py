@@ -38,7 +38,7 @@ def test_a_folder_stands_for_its_streams(cli, folder):
 
 def test_the_summary_counts_by_rule(cli, folder):
     (folder / "z.sse").write_text("Dear diary")
-    done = cli("check", "runs")
+    done = cli("check", "runs", "--details")
     headline, first, *_ = done.stdout.split("\n\n")[-1].splitlines()
     assert headline == "5 streams: 2 with errors, 2 with warnings, 1 not read"
     assert " ".join(first.split()) == "error marker-leak 4 in 2 streams, first runs/a.jsonl"

@@ -29,7 +29,9 @@ def test_a_replayed_parser_must_give_a_call_its_id(call_id, rules, tmp_path):
     [replayed] = replay(tools(*calling('{"port": "A"}')), f"{tmp_path}/calls.py:Calls").replays
     assert [finding[0] for finding in found(replayed)] == rules
     not_run = {name for name, rule in RULES.items() if Sender.PARSER not in rule.senders}
-    assert {skip.rule for skip in replayed.skipped} == not_run | {"schedule-mismatch"}
+    assert {skip.rule for skip in replayed.skipped} == (not_run - {"altered-history"}) | {
+        "schedule-mismatch"
+    }
 
 
 def test_a_rule_that_needs_the_finish_is_skipped_without_it():

@@ -376,7 +376,7 @@ def test_healthy(name):
 def test_every_rule_fires_somewhere():
     fired = {rule for _, expected in FAULTY.values() for rule, *_ in expected}
     wire = {"call-identity", "bad-encoding", "event-order", "stall", "compat"}  # test_wire_rules.py
-    others = {"desync", "invalid-output", "parser-crash", "schedule-mismatch"}
+    others = {"desync", "invalid-output", "parser-crash", "schedule-mismatch", "altered-history"}
     assert fired | wire | others == set(RULES)
 
 

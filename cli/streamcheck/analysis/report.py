@@ -7,6 +7,7 @@ where the code inside uses other words.
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from streamcheck.analysis.exchange import exchange_of
 from streamcheck.analysis.result import Analysis, Replay
 from streamcheck.model.diagnosis import Diagnosis, Layer
 from streamcheck.model.finding import Finding, Severity
@@ -86,6 +87,16 @@ class ReplayReport:
 
 
 @dataclass(frozen=True)
+class ConversationReport:
+    """Each of the names is a `source`."""
+
+    first: str
+    turn: int
+    previous: str | None
+    damage_began_in: str | None
+
+
+@dataclass(frozen=True)
 class Report:
     source: str
     server_parser: str
@@ -106,10 +117,21 @@ class Report:
     not_understood: int
     """How many lines, or responses in an archive, look like evidence and could not be read."""
     diagnoses: list[DiagnosisReport]
+    model: str | None
+    server: str | None
+    url: str | None
+    time: str | None
+    response_id: str | None
+    usage: dict[str, int] | None
+    time_to_first_token: float | None
+    duration: float | None
+    conversation: ConversationReport | None = None
+    """Only the `check` command sets it, as only that sees the other turns."""
 
 
 def to_report(analysis: Analysis) -> Report:
     result, (family, family_reason, _) = analysis.result, analysis.detected
+    exchange = exchange_of(analysis.loaded)
     token_ids: Literal["recorded", "inferred"] | None = None
     if analysis.tokens.count:
         token_ids = "recorded" if analysis.tokens.origin.has_recorded_ids else "inferred"
@@ -130,6 +152,14 @@ def to_report(analysis: Analysis) -> Report:
         stream=analysis.loaded.position.number,
         not_understood=analysis.unread_count,
         diagnoses=list(map(to_diagnosis_report, analysis.diagnoses)),
+        model=exchange.model,
+        server=exchange.server,
+        url=exchange.url,
+        time=exchange.time.isoformat(timespec="seconds") if exchange.time else None,
+        response_id=exchange.response_id,
+        usage=exchange.usage,
+        time_to_first_token=exchange.time_to_first_token,
+        duration=exchange.duration,
     )
 
 

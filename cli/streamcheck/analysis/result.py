@@ -84,10 +84,14 @@ class Analysis(Struct, frozen=True, dict=True):
     """For plain output that `check` has judged, what the reference parser made of it."""
     proofs: "Sequence[Proof]" = ()
     """What the replays have shown about the fixes for the server's fault."""
+    revised_diagnoses: Sequence[Diagnosis] | None = None
+    """The diagnoses, if the other turns of its conversation have changed them."""
 
     @cached_property
     def diagnoses(self) -> Sequence[Diagnosis]:
         """The causes of `result`'s findings, the most severe first."""
+        if self.revised_diagnoses is not None:
+            return self.revised_diagnoses
         if not any(each.severity != "note" or each.cause for each in self.result.findings):
             return []
         from streamcheck.analysis.diagnoses import diagnoses_of

@@ -16,7 +16,7 @@ def path_for_recording(path: Path | None, force: bool) -> Path:
             return _unused_path(path or Path(), ".jsonl")
         if not path.parent.is_dir():
             raise StreamcheckError(f"cannot write {path}: there is no folder {path.parent}")
-        return _require_writable(path, force)
+        return require_writable(path, force)
     except OSError as error:
         raise StreamcheckError(f"cannot write {path}: {error.strerror}") from error
 
@@ -24,12 +24,17 @@ def path_for_recording(path: Path | None, force: bool) -> Path:
 def paths_for_prompts(folder: Path | None, line_numbers: list[int], force: bool) -> list[Path]:
     """Create the folder, and return a path for each line of `--prompts`, such as `007.jsonl`."""
     try:
-        folder = folder or _unused_path(Path(), "")
+        folder = folder or new_folder()
         folder.mkdir(parents=True, exist_ok=True)
         digits = max(len(str(max(line_numbers))), 3)
-        return [_require_writable(folder / f"{n:0{digits}}.jsonl", force) for n in line_numbers]
+        return [require_writable(folder / f"{n:0{digits}}.jsonl", force) for n in line_numbers]
     except OSError as error:
         raise StreamcheckError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
+def new_folder() -> Path:
+    """Return the name of the folder to record in if there is no `-o`."""
+    return _unused_path(Path(), "")
 
 
 def _unused_path(folder: Path, suffix: str) -> Path:
@@ -38,7 +43,7 @@ def _unused_path(folder: Path, suffix: str) -> Path:
     return next(folder / name for name in names if not (folder / name).exists())
 
 
-def _require_writable(path: Path, force: bool) -> Path:
+def require_writable(path: Path, force: bool) -> Path:
     if path.exists() and not path.is_file():
         raise StreamcheckError(f"cannot write {path}: it is not a regular file")
     if path.exists() and not force:

@@ -1,5 +1,7 @@
+import os
 import threading
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -95,8 +97,9 @@ def capture(
     request: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE",
-            help="Send the request in this JSON file or recording. Other options override it.",
+            metavar="FILE|DIR",
+            help="Send the request in this JSON file or recording, or that of each recording in "
+            "this folder. Other options override it.",
         ),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
@@ -182,6 +185,8 @@ def capture(
 
     Example: streamcheck capture "What is two plus three?" --url localhost:8000 -o sum.jsonl
 
+    Example: streamcheck capture --request streams --url localhost:8001 -o again
+
     Example: streamcheck capture "Hello" --local Qwen/Qwen3-0.6B -p qwen3 -- --stream-interval 4
     """
     # These import httpx, which would slow down --help and shell completion.
@@ -200,7 +205,15 @@ def capture(
         choose_api,
         read_request_file,
     )
-    from streamcheck.commands.capture_jobs import CaptureJob, CaptureWatcher, JobRunner
+    from streamcheck.capture.request_folder import RecordedRequest, requests_in
+    from streamcheck.commands.capture_jobs import (
+        CaptureJob,
+        CaptureWatcher,
+        JobRunner,
+        Outgoing,
+        Resending,
+        Target,
+    )
 
     server_only_options = {
         "--url": url,
@@ -216,20 +229,17 @@ def capture(
         raise StreamcheckError(f"{misplaced} is for a server, and cannot be used with --local")
     if engine and not local:
         raise StreamcheckError("--engine needs --local MODEL")
-    request_file = read_request_file(request) if request else RequestFile()
-    api = choose_api(api_name, url, request_file)
-    if local and api.dialect != "chat":
-        raise StreamcheckError(f"--local takes a chat request, and this one is for {api.path}")
-    address = None if local else choose_address(url, api, request_file)
     engine_name = parse_engine_name(engine or "vllm")
     if engine_name.engine != "vllm":
         raise StreamcheckError("--local runs only vLLM")
     if prompts and prompt is not None:
         raise StreamcheckError("give a PROMPT or --prompts, not both")
+    folder = request if request and os.path.isdir(request) else None  # noqa: PTH112
+    if folder and (prompts or prompt is not None):
+        raise StreamcheckError("--request FOLDER has its own prompts: leave the others out")
     families = options.build_families(family, tokenizer or local)
     session = Session(plugin or (), progress=working, families=families)
     server_config = session.server_config(server_parser)
-    headers = {} if local else build_headers(header or (), api)
 
     values: dict[str, Any] = {
         "model": model,
@@ -244,20 +254,40 @@ def capture(
         "seed": seed,
         "max_tokens": max_tokens,
     }
-    body_options = BodyOptions(
-        api=api,
-        values={name: value for name, value in values.items() if value is not None},
-        extras=extra or (),
-    )
-    base = dict(request_file.body)
-    recorded_model = base.pop("model", None) if request_file.recording_header else None
-    if prompts:
-        bodies = read_prompts(prompts, base, body_options)
-        paths = paths_for_prompts(path, line_numbers=list(bodies), force=force)
-        jobs = list(map(CaptureJob, bodies.values(), paths))
+    values = {name: value for name, value in values.items() if value is not None}
+
+    def prepare(request_file: RequestFile) -> tuple[Outgoing, BodyOptions]:
+        """Return the file's request as it is, and the options to apply to it."""
+        api = choose_api(api_name, url, request_file)
+        if local and api.dialect != "chat":
+            raise StreamcheckError(f"--local takes a chat request, and this one is for {api.path}")
+        target = None
+        if not local:
+            address = choose_address(url, api, request_file)
+            target = Target(address, api, build_headers(header or (), api))
+        body = dict(request_file.body)
+        recorded_model = body.pop("model", None) if request_file.recording_header else None
+        return Outgoing(body, target, recorded_model), BodyOptions(api, values, extra or ())
+
+    def resend(recorded: RecordedRequest) -> Outgoing:
+        base, body_options = prepare(recorded.read())
+        return base._replace(body=build_body(None, base.body, body_options))
+
+    resending = None
+    if folder:
+        output_folder, found = requests_in(folder, path, force)
+        jobs = [CaptureJob(partial(resend, each), each.path) for each in found]
+        resending = Resending(folder, output_folder)
     else:
-        body = build_body(read_prompt(prompt), base, body_options)
-        jobs = [CaptureJob(body, path_for_recording(path, force))]
+        base, body_options = prepare(read_request_file(request) if request else RequestFile())
+        if prompts:
+            by_line = read_prompts(prompts, base.body, body_options)
+            bodies, paths = list(by_line.values()), paths_for_prompts(path, list(by_line), force)
+        else:
+            bodies = [build_body(read_prompt(prompt), base.body, body_options)]
+            paths = [path_for_recording(path, force)]
+        preparers = (partial(base._replace, body=body) for body in bodies)
+        jobs = list(map(CaptureJob, preparers, paths))
 
     stopped = threading.Event()
 
@@ -273,23 +303,18 @@ def capture(
             as_json=output is options.Format.JSON,
             stop=stopped,
             watcher=watcher,
+            resending=resending,
         )
-        if address is None:
+        if local:
             arguments = context.meta[_ENGINE_ARGUMENTS]
             return runner.run_locally(
-                LocalCapture(
-                    session, engine_name, local or "", arguments, parsers, timeout, stopped
-                )
+                LocalCapture(session, engine_name, local, arguments, parsers, timeout, stopped)
             )
         return runner.run_on_server(
-            address,
-            api,
-            headers,
             timeout=timeout,
             tokenizer=tokenizer,
             server_parser=server_config.name if server_config else None,
             twin=twin,
-            recorded_model=recorded_model,
         )
 
     with session:

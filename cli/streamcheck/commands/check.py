@@ -1,18 +1,23 @@
 """The `check` command: applies the rules to streams, and sets an exit code for CI."""
 
+import os
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-from msgspec.structs import replace
 
-from streamcheck.analysis.check import with_markup_judged
-from streamcheck.analysis.result import Analysis
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
-from streamcheck.commands.each_file import for_each_file
-from streamcheck.model.inputs import LoadedInput
-from streamcheck.views.pages import show_check
-from streamcheck.views.summary import Summary
+from streamcheck.commands.each_file import require_tokenizer
+from streamcheck.commands.judging import Judge, Pages, Results
+from streamcheck.errors import StreamcheckError
+from streamcheck.rules import find_rules
+from streamcheck.traffic.selecting import GroupBy, Selection, parse_time
+from streamcheck.traffic.verdict import Verdict
+from streamcheck.views.console import Terminal
+from streamcheck.views.json_lines import show_json
+from streamcheck.views.summary import show_summary
+from streamcheck.views.traffic import Overview, show_place
 
 
 def check(
@@ -23,6 +28,59 @@ def check(
     ignore: Annotated[
         list[str] | None,
         typer.Option(metavar="RULE", help="Ignore this rule's findings. Repeatable."),
+    ] = None,
+    details: Annotated[
+        bool,
+        typer.Option("--details", help="For a folder, print all findings of each faulty stream."),
+    ] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="For a folder, show the healthy streams too.")
+    ] = False,
+    group_by: Annotated[
+        GroupBy | None,
+        typer.Option(
+            metavar="KEY",
+            case_sensitive=False,
+            help="Count and list the streams by model, server, rule, time or conversation.",
+        ),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", "-m", metavar="NAME", help="Only this model's streams. Repeatable."
+        ),
+    ] = None,
+    server: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only the streams of the server with this name, version or address. Repeatable.",
+        ),
+    ] = None,
+    rule: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--rule", metavar="RULE", help="Only the streams with a finding of it. Repeatable."
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Only the streams from this time on, such as 2026-12-25, 14:30, or 2h for two "
+            "hours ago.",
+        ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only the streams before this time.")
+    ] = None,
+    conversation: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Show each turn of the conversation that has a file with this in its name. "
+            "Repeatable.",
+        ),
     ] = None,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
@@ -35,32 +93,58 @@ def check(
     """Check what a server sent, and print the findings.
 
     FILE may be anything that you would paste into a bug report: a stream, a non-streamed reply,
-    printed objects, an error, a log or a model's plain output. With several streams, a summary by
-    rule comes last.
+    printed objects, an error, a log or a model's plain output. For a folder, it prints one line for
+    each faulty stream, and then each diagnosis once, with its count.
 
     Example: streamcheck check stop-leak
+
+    Example: streamcheck check stop-leak broken-call answer --group-by server
     """
-    families = options.build_families(family, tokenizer)
-    session, summary = Session(families=families), Summary()
-    server_config = session.server_config(server_parser)
-    typed_names = [name for names in ignore or () for name in names.split(",")]
-    ignored_rules = {options.find_rule(name).name for name in typed_names}
-
-    def analyse(loaded: LoadedInput) -> Analysis:
-        analysis = with_markup_judged(session.analyse(loaded, server_config))
-        result = analysis.result.without_rules(ignored_rules)
-        summary.ignored_count += len(analysis.result.findings) - len(result.findings)
-        name, is_partly_read = f"{loaded.source}{loaded.position}", analysis.unread_count > 0
-        summary.add(name, result.findings, is_partly_read=is_partly_read)
-        return replace(analysis, result=result)
-
-    specs = [server_parser] if server_parser else None
-    for_each_file(
-        files,
-        options.build_loader(session.families, files, request, tokenizer, raw, specs, stream),
-        output,
-        analyse=analyse,
-        show=show_check,
-        exit_code=lambda analysis: 1 if fail_on.is_met_by(analysis.result.findings) else 0,
-        show_summary=summary.show,
+    is_text = output is options.Format.TEXT
+    if group_by and not is_text:
+        raise StreamcheckError(f"--group-by is for text: leave it out, or --format {output}")
+    if group_by and details:
+        raise StreamcheckError("give --group-by or --details, not both")
+    selection = Selection(
+        models=model or (),
+        servers=server or (),
+        rules=find_rules(rule or ()),
+        since=None if since is None else parse_time(since, "--since"),
+        until=None if until is None else parse_time(until, "--until"),
+        conversations=conversation or (),
     )
+    has_folder = any(map(os.path.isdir, files))
+    is_overview = bool(group_by) or (has_folder and not details)
+    # A stream that was asked for by its rule or its conversation is shown even if it is healthy.
+    shows_healthy = bool(show_all or rule or conversation or not (has_folder or group_by))
+    pages = Pages.TEXT if shows_healthy else Pages.TEXT_IF_FAULTY
+    pages = Pages.REPORT if not is_text else Pages.NONE if is_overview else pages
+
+    families = options.build_families(family, tokenizer)
+    server_config = Session(families=families).server_config(server_parser)
+    ignored_rules, specs = find_rules(ignore or ()), [server_parser] if server_parser else None
+    loader = options.build_loader(families, files, request, tokenizer, raw, specs, stream)
+    require_tokenizer(loader)
+    with Results(Judge(loader, server_config, ignored_rules, pages)) as results:
+        results.judge_all(files)
+        out, verdicts, omissions = Terminal(), selection.select(results.verdicts), results.omissions
+        omissions.filtered_out = len(results.verdicts) - len(verdicts)
+        if not is_text:
+            for report in results.reports(verdicts):
+                show_json(out, report)
+        elif is_overview and results.verdicts:
+            Overview(out, results.verdicts, shows_healthy).show(verdicts, omissions, group_by)
+        elif results.verdicts:
+            _show_details(out, results, [v for v in verdicts if shows_healthy or v.is_faulty])
+            show_summary(out, verdicts, omissions, is_wanted=has_folder)
+    if omissions.unreadable or omissions.unfinished:
+        raise typer.Exit(2)
+    raise typer.Exit(1 if any(fail_on.is_met_by(each.findings) for each in verdicts) else 0)
+
+
+def _show_details(out: Terminal, results: Results, verdicts: Sequence[Verdict]) -> None:
+    for number, verdict in enumerate(verdicts):
+        if number:
+            out.line()
+        results.show_details(out, verdict)
+        show_place(out, verdict)

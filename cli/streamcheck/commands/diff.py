@@ -1,4 +1,4 @@
-"""The `diff` command: says what changed between two parsers."""
+"""The `diff` command: says what changed between two parsers, or between two recordings."""
 
 from dataclasses import replace
 from functools import partial
@@ -48,16 +48,31 @@ def diff(
     family: options.FamilySource = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """Show what changed between two parsers.
+    """Show what changed between two parsers, or between two recordings or folders.
 
-    Both are run on the same replies under the same schedules. Each difference is listed as new,
-    changed or fixed, with its smallest example. With no FILE, the built-in scenarios are used.
+    With -p OLD -p NEW, both are run on the same replies under the same schedules. Each difference
+    is listed as new, changed or fixed, with its smallest example. With no FILE, the built-in
+    scenarios are used.
+
+    With no -p, give two recordings or two folders, OLD and NEW. Their streams are paired by
+    response ID or by request, and their replies are compared.
+
+    Example: streamcheck diff answer stop-leak
 
     Example: streamcheck diff answer -p examples/my_parser.py:MyParser -p reference
     """
     specs = parser or []
+    if not specs and files and len(files) == 2:
+        from streamcheck.commands.diff_recordings import diff_recordings, refuse_parser_options
+
+        given = {"--seed": seed, "--budget": budget, "--plugin": plugin, "--raw": raw}
+        refuse_parser_options(given | {"--step-timeout": step_timeout != STEP_SECONDS})
+        families = options.build_families(family, tokenizer)
+        loader = options.build_loader(families, files, request, tokenizer, stream=stream)
+        ignored = find_rules(ignore or ())
+        raise typer.Exit(diff_recordings(files, loader, ignored, output, show_all=show_all))
     if len(specs) != 2:
-        raise StreamcheckError("diff compares two parsers: give -p OLD -p NEW")
+        raise StreamcheckError("give two parsers, as -p OLD -p NEW, or two recordings or folders")
     names, ignored = list_files(files or ()), find_rules(ignore or ())
     replay_options = options.as_arguments({"-p": specs})
     replay_options += each_input.replay_options(plugin, request, tokenizer, family, raw)

@@ -1,4 +1,7 @@
-"""The loop over files that `check` and `replay` share. An unreadable file does not end it."""
+"""The loop over files that `replay` runs, and the parts of it that other commands share.
+
+An unreadable file does not end it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,7 +9,6 @@ from contextlib import contextmanager
 import typer
 
 from streamcheck.analysis.result import Analysis
-from streamcheck.commands.options import Format
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.model.stream import Stream
@@ -16,50 +18,33 @@ from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader
 from streamcheck.tokens.pretrained import load_tokenizer
 from streamcheck.views.console import Terminal, print_error
-from streamcheck.views.json_lines import show_json
 from streamcheck.views.summary import Omissions
 
 
 def for_each_file(
     files: Sequence[str],
     loader: Loader,
-    output: Format,
     *,
     analyse: Callable[[LoadedInput], Analysis],
-    show: Callable[[Terminal, Analysis], None],
+    show: Callable[[Analysis], None],
     exit_code: Callable[[Analysis], int],
-    show_summary: Callable[[Terminal, Omissions], None] | None = None,
 ) -> None:
-    """Load, analyse and print each file, then exit with the highest of their exit codes.
-
-    `show` and `show_summary` are called only for text output.
-    """
-    if loader.tokenizer is not None:
-        load_tokenizer(loader.tokenizer)  # A wrong name is reported once, and not for each file.
-    out, omissions = Terminal(), Omissions()
-    code = shown_count = 0
-    for analysis in _analyse_all(_expand_folders(files, omissions), loader, analyse, omissions):
-        name = analysis.loaded.source
-        if output is Format.JSON:
-            from streamcheck.analysis.report import to_report
-
-            show_json(out, to_report(analysis))
-        else:
-            if shown_count:
-                out.line()
-            show(out, analysis)
-        shown_count += 1
+    """Load, analyse and print each file, then exit with the highest of their exit codes."""
+    require_tokenizer(loader)
+    omissions, code = Omissions(), 0
+    for analysis in _analyse_all(expand_folders(files, omissions), loader, analyse, omissions):
+        show(analysis)
         code = max(code, exit_code(analysis))
-        if name not in files and _was_left_unfinished(analysis.loaded):
-            print_error(
-                f"{name}: only the start of this stream was recorded, "
-                "as the proxy was killed or could not write"
-            )
-            omissions.unfinished += 1
+        if analysis.loaded.source not in files and was_left_unfinished(analysis.loaded):
+            report_unfinished(analysis.loaded.source, omissions)
         del analysis  # A long stream should not stay in memory while the next one is read.
-    if show_summary and output is Format.TEXT and shown_count:
-        show_summary(out, omissions)
     raise typer.Exit(2 if omissions.unreadable or omissions.unfinished else code)
+
+
+def require_tokenizer(loader: Loader) -> None:
+    """A wrong name is reported once, and not for each file."""
+    if loader.tokenizer is not None:
+        load_tokenizer(loader.tokenizer)
 
 
 def _analyse_all(
@@ -71,29 +56,39 @@ def _analyse_all(
     """Yield the analysis of each stream in each file. A failure is reported, and ends neither."""
     for name in names:
         inputs: list[LoadedInput] = []
-        with _reporting_failure(name, omissions):
+        with reporting_failure(name, omissions):
             inputs = loader.load_all(name)[::-1]
         while inputs:
             analyses = []
-            with _reporting_failure(name, omissions):
+            with reporting_failure(name, omissions):
                 analyses.append(analyse(inputs.pop()))
             yield from analyses
             del analyses
 
 
 @contextmanager
-def _reporting_failure(name: str, omissions: Omissions) -> Iterator[None]:
+def collecting_failure(name: str, failures: list[str]) -> Iterator[None]:
+    """Add the message to `failures` if the block fails on this input."""
     try:
         yield
     except (StreamcheckError, MemoryError) as error:
-        print_error(f"{name}: out of memory" if isinstance(error, MemoryError) else str(error))
-        omissions.unreadable += 1
+        failures.append(f"{name}: out of memory" if isinstance(error, MemoryError) else str(error))
     except Exception as error:
         error.add_note(f"The input was {name}")
         raise
 
 
-def _expand_folders(files: Sequence[str], omissions: Omissions) -> Iterator[str]:
+@contextmanager
+def reporting_failure(name: str, omissions: Omissions) -> Iterator[None]:
+    failures: list[str] = []
+    with collecting_failure(name, failures):
+        yield
+    for failure in failures:
+        print_error(failure)
+        omissions.unreadable += 1
+
+
+def expand_folders(files: Sequence[str], omissions: Omissions) -> Iterator[str]:
     """Yield the files to read. What a folder cannot give is reported, and added to `omissions`."""
     for file in files:
         try:
@@ -109,7 +104,15 @@ def _expand_folders(files: Sequence[str], omissions: Omissions) -> Iterator[str]
         yield from streams
 
 
-def _was_left_unfinished(loaded: LoadedInput) -> bool:
+def was_left_unfinished(loaded: LoadedInput) -> bool:
     """A `.part` file that has its `end` record is whole, and was only waiting for its check."""
     is_part = loaded.source.endswith(PART_SUFFIX)
     return is_part and isinstance(loaded, Stream) and not loaded.ending
+
+
+def report_unfinished(name: str, omissions: Omissions) -> None:
+    print_error(
+        f"{name}: only the start of this stream was recorded, "
+        "as the proxy was killed or could not write"
+    )
+    omissions.unfinished += 1

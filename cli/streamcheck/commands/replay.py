@@ -1,5 +1,6 @@
 """The `replay` command: prints the table of tokens, steps and deltas, with the findings."""
 
+import itertools
 import sys
 from functools import partial
 from typing import Annotated
@@ -15,7 +16,8 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.wording import visible
 from streamcheck.sources.samples import DEFAULT
-from streamcheck.views.console import print_error, working
+from streamcheck.views.console import Terminal, print_error, working
+from streamcheck.views.json_lines import show_json
 from streamcheck.views.pages import show_replay
 
 
@@ -31,8 +33,14 @@ def replay(
     show_all: Annotated[
         bool,
         typer.Option(
-            "--all", help="Show every chunk. By default, long runs with no findings are hidden."
+            "--all",
+            help="Show every chunk, and the whole of each message. By default, long runs with no "
+            "findings are hidden.",
         ),
+    ] = False,
+    messages: Annotated[
+        bool,
+        typer.Option("--messages", help="Show the request too: its messages, tools and settings."),
     ] = False,
     trace: Annotated[
         int | None,
@@ -79,12 +87,25 @@ def replay(
                 parsers = session.parsers([loaded.default_parser])
             return session.analyse(loaded, server_config, parsers, what_if, trace)
 
+        out, shown_count = Terminal(), itertools.count()
+
+        def show(analysis: Analysis) -> None:
+            if output is options.Format.JSON:
+                from streamcheck.analysis.report import to_report
+
+                known = analysis.loaded.request
+                more = {"request": known.body if known.known else None} if messages else {}
+                show_json(out, vars(to_report(analysis)) | more)
+                return
+            if next(shown_count):
+                out.line()
+            show_replay(out, analysis, fold=not show_all, trace=trace, with_request=messages)
+
         for_each_file(
             files or [DEFAULT],
             loader,
-            output,
             analyse=analyse,
-            show=partial(show_replay, fold=not show_all, trace=trace),
+            show=show,
             exit_code=partial(_finish_file, session, fail_on),
         )
 

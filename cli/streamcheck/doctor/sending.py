@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from streamcheck.capture.address import display_url
-from streamcheck.capture.recording_start import write_header_and_request
+from streamcheck.capture.refusals import is_about_the_request, record_refusal
 from streamcheck.capture.remote import RemoteCapture
 from streamcheck.capture.server import BAD_REQUEST_STATUSES, RequestRefused, ServedModel, Server
 from streamcheck.doctor.bodies import Defaults
@@ -16,12 +15,7 @@ from streamcheck.doctor.probes import Probe
 from streamcheck.doctor.translation import Fields
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.model_family import ModelFamily, model_family_in
-from streamcheck.recording.records import Refusal, as_bytes, new_header
-from streamcheck.recording.writer import Writer
 from streamcheck_parsers.family_table import FamilyTable
-
-_NOT_ABOUT_THE_REQUEST = (401, 402, 403, 404, 407, 408, 502, 503, 504)
-"""With these statuses a server turns away the client, or a gateway says that it has no server."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +62,7 @@ class Sender:
             try:
                 self._capture(server, body, job)
             except RequestRefused as refusal:
-                if refusal.status in _NOT_ABOUT_THE_REQUEST or refusal.status < 400:
+                if not is_about_the_request(refusal):
                     return Sent(defaults, changes, refusal)
                 is_bad_request = refusal.status in BAD_REQUEST_STATUSES
                 other = defaults.after_refusal(refusal.server_message) if is_bad_request else None
@@ -102,16 +96,6 @@ class Sender:
     def _record_refusal(
         self, server: Server, body: Fields, refusal: RequestRefused, path: Path
     ) -> None:
-        header = new_header(
-            server.api.dialect,
-            is_stream=False,
-            url=display_url(server.address.url_for(server.api.path)),
-            server_version=server.name_and_version,
-            server_parser=self.server_parser,
-        )
-        request = {"model": self.model.name, **body, "stream": True}
-        with Writer(path, overwrite=True) as writer:
-            write_header_and_request(writer, header, request, server.secrets)
-            learned = self.model_families.get(self.model.name)
-            writer.write_family(model_family_in(self.families) or learned)
-            writer.write(Refusal(status=refusal.status, **as_bytes(refusal.body.encode())))
+        family = model_family_in(self.families) or self.model_families.get(self.model.name)
+        request = {"model": self.model.name, **body}
+        record_refusal(server, request, refusal, path, self.server_parser, family)

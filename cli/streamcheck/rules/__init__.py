@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from streamcheck.errors import StreamcheckError
 from streamcheck.rules import (
     aborted,
+    altered_history,
     bad_encoding,
     call_identity,
     compat,
@@ -58,6 +59,7 @@ RULES: dict[str, Rule] = {
         event_order,
         aborted,
         twin_mismatch,
+        altered_history,
         parser_crash,
         schedule_mismatch,
         stall,

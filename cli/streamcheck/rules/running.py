@@ -71,6 +71,7 @@ def rules_for(sender: Sender) -> list[Rule]:
         if (rule, sender) != (desync.RULE, Sender.ENGINE)
         # If no parser was replayed, these have no subject, and so nothing went unchecked.
         if sender is Sender.PARSER or rule.senders != (Sender.PARSER,)
+        if rule.senders  # A rule with none is about the client.
     ]
 
 

@@ -97,3 +97,9 @@ def holds_stream(path: Path) -> bool:
         return any(_SIGN_OF_STREAM.search(each) or _SIGN_OF_REPLY.search(each) for each in starts)
     except (OSError, StreamcheckError):
         return True
+
+
+def name_in_folder(file: str, folder: str) -> str:
+    """Return a listed file's path within its folder, without the suffixes that give its format."""
+    relative = os.path.relpath(file, folder).removesuffix(".gz").removesuffix(".part")
+    return str(Path(relative).with_suffix(""))

@@ -10,7 +10,7 @@ from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.widgets import Footer, Input
+from textual.widgets import Footer, Input, Static
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.schedule import UNCHANGED
@@ -26,11 +26,15 @@ from streamcheck.tui.background import (
     SearchDone,
     Settings,
     TracesReady,
+    TrafficReady,
 )
 from streamcheck.tui.dialogs import Help, Question
 from streamcheck.tui.folders import FileGrew, FilesAdded, FolderWatcher
 from streamcheck.tui.main_view import MainView
+from streamcheck.tui.recordings import RecordingList
+from streamcheck.tui.request import RequestScreen
 from streamcheck.tui.title import Title
+from streamcheck.tui.traffic import Traffic
 
 
 def _key(key: str, action: str, description: str, label: str = "") -> Binding:
@@ -48,6 +52,7 @@ KEYS = [
     _key("1", "view('pane', 1)", "The chunk's details (press again to scroll)"),
     _key("2", "view('pane', 2)", "The reply so far", "reply"),
     _key("3", "view('pane', 3)", "The findings", "findings"),
+    _key("h", "request", "The request: its messages, tools and settings", "request"),
     _key("v", "view('sender')", "Show the reply from the next parser or the server"),
     _key("t", "view('lines')", "Show the source lines that ran, or the state"),
     _key("p", "parsers", "Add or switch parsers", "parsers"),
@@ -60,11 +65,18 @@ KEYS = [
     _key("w", "save", "Save the steps as a recording"),
     _key("f", "file(1)", "Next file"),
     _key("F", "file(-1)", "Previous file"),
+    _key("l", "list", "List the files with their verdicts, and filter them"),
+    _key("b", "faulty(1)", "Next file with an error or a warning"),
+    _key("B", "faulty(-1)", "Previous file with one"),
+    _key("right_square_bracket", "turn(1)", "Next turn of the conversation"),
+    _key("left_square_bracket", "turn(-1)", "Previous turn"),
     _key("e", "open", "Go to a file, by a part of its name"),
     _key("o", "choice", "Next choice"),
     _key("question_mark", "help", "Help", "help"),
     _key("q", "quit", "Quit", "quit"),
 ]
+
+_NEED_NO_STREAM = ("quit", "help", "file", "open", "choice", "list", "faulty", "turn")
 
 
 class Debugger(App[str | None]):
@@ -85,6 +97,9 @@ class Debugger(App[str | None]):
         super().__init__()
         self.background, self.files, self.settings = background, list(files), settings
         self._view, self._title = MainView(background), Title()
+        self._traffic, self._traffic_line = Traffic(), Static(id="traffic")
+        self._list = RecordingList()
+        self._is_indexing = False
         self._displayed_settings = replace(settings, specs=())
         self._command_line_what_if = settings.what_if
         """Each file opens under this what-if."""
@@ -99,7 +114,8 @@ class Debugger(App[str | None]):
         """What a background thread raised, if that is why the app has ended."""
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self._view, Footer(compact=True, show_command_palette=False))
+        yield from (self._title, self._traffic_line, self._view)
+        yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
         self.background.post = self.post_message
@@ -108,6 +124,8 @@ class Debugger(App[str | None]):
             self._open(self.files[-1 if self._folders else 0])
         elif self._folders:
             self._title.busy(f"waiting for a recording in {', '.join(self._folders)}")
+        self.install_screen(self._list, "recordings")
+        self._index(self.files)
         self._folder_watcher.start()
         self.on_ready_to_watch()
 
@@ -124,9 +142,7 @@ class Debugger(App[str | None]):
         """Most keys are disabled until a stream is shown, and all are while a dialog is open."""
         if not any(key.action.partition("(")[0] == action for key in KEYS):
             return True
-        ready = (
-            action in ("quit", "help", "file", "open", "choice") or self._view.outline is not None
-        )
+        ready = action in _NEED_NO_STREAM or self._view.outline is not None
         return ready and len(self.screen_stack) == 1
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
@@ -142,6 +158,7 @@ class Debugger(App[str | None]):
         self._view.show(message.outline)
         self.refresh_bindings()
         self._title.show(message.outline, self.files)
+        self._show_traffic()
         for replay in message.outline.analysis.replays:
             if replay.not_replayed and message.outline.is_complete:
                 self._show_notice(
@@ -151,6 +168,15 @@ class Debugger(App[str | None]):
 
     def on_traces_ready(self, message: TracesReady) -> None:
         self._view.traced(message)
+
+    def on_traffic_ready(self, message: TrafficReady) -> None:
+        file = self.settings.file
+        before, after = self._traffic.verdicts.get(file), message.traffic.verdicts.get(file)
+        self._traffic = message.traffic
+        self._show_traffic()
+        shown, revised = (v.diagnoses if v and v.is_revised else None for v in (before, after))
+        if shown != revised:  # Another turn has shed new light on this one.
+            self.background.show(self.settings)
 
     def on_busy(self, message: Busy) -> None:
         self._title.busy(message.activity)
@@ -175,6 +201,7 @@ class Debugger(App[str | None]):
 
     def on_files_added(self, message: FilesAdded) -> None:
         self.files += message.files
+        self._index(message.files)
         if self._follows_new_files:
             self._open(self.files[-1])
         elif self._view.outline:
@@ -186,6 +213,8 @@ class Debugger(App[str | None]):
             self.settings = replace(self.settings, file=message.file, what_if=UNCHANGED)
         if message.file == self.settings.file:
             self.background.show(self.settings, reread=True)
+        if message.file not in self.background.growing:
+            self._index([message.file])
 
     def on_internal_error(self, message: InternalError) -> None:
         self.internal_error = message.error
@@ -282,6 +311,26 @@ class Debugger(App[str | None]):
 
         await self._ask(Question("Go to the last file with this in its name (empty: the last)"), go)
 
+    async def action_list(self) -> None:
+        self._index([], is_wanted=True)
+        await self.push_screen(self._list, lambda file: self._open(file) if file else None)
+        self._list.show(self.files, self._traffic, self.settings.file)
+
+    def action_faulty(self, step: int) -> None:
+        with self._notifying_errors():
+            self._open(self._traffic.next_faulty(self.files, self.settings.file, step))
+
+    def action_turn(self, step: int) -> None:
+        with self._notifying_errors():
+            self._open(self._traffic.next_turn(self.settings.file, step))
+
+    async def action_request(self) -> None:
+        loaded = self._view.outline.analysis.loaded if self._view.outline else None
+        if loaded and loaded.request.items("messages"):
+            await self.push_screen(RequestScreen(loaded.source, loaded.request))
+        else:
+            self._show_notice("The request's messages are not known: pass it with --request FILE.")
+
     def action_choice(self) -> None:
         if self.files:
             self._change(choice=self.settings.choice + 1)
@@ -289,6 +338,20 @@ class Debugger(App[str | None]):
     def _open(self, file: str) -> None:
         self._follows_new_files = file == self.files[-1]
         self._change(file=file, choice=0, what_if=self._command_line_what_if)
+
+    def _index(self, files: Sequence[str], *, is_wanted: bool = False) -> None:
+        """A single file is not checked a second time, unless the user asks for the list."""
+        if self._is_indexing:
+            self.background.index(files)
+        elif is_wanted or len(self.files) > 1:
+            self._is_indexing = True
+            self.background.index(self.files)
+
+    def _show_traffic(self) -> None:
+        self._traffic_line.display = len(self.files) > 1
+        self._traffic_line.update(self._traffic.line_for(self.settings.file), layout=False)
+        if self._list.is_current:
+            self._list.show(self.files, self._traffic)
 
     async def _ask(self, question: Question, then: Callable[[str], None]) -> None:
         def answered(typed: str | None) -> None:

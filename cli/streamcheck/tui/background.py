@@ -5,7 +5,7 @@ Its results reach the app as messages. When the settings change before a job has
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from textual.message import Message
 
 from streamcheck.analysis.replay import trace_step
+from streamcheck.analysis.result import Analysis
 from streamcheck.analysis.session import Session
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
@@ -25,6 +26,8 @@ from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.recording.saving import save_steps
 from streamcheck.sources.files import user_path
 from streamcheck.sources.loading import Loader
+from streamcheck.tui.indexing import Index
+from streamcheck.tui.traffic import Traffic
 from streamcheck.views.outline import Outline
 from streamcheck_parsers.boundary import Trace, Unreplayable
 from streamcheck_parsers.parser_config import ParserConfig
@@ -58,6 +61,11 @@ class SearchDone(Message):
     outline: Outline
     query: str
     row: int | None
+
+
+@dataclass
+class TrafficReady(Message):
+    traffic: Traffic
 
 
 @dataclass
@@ -98,6 +106,7 @@ class Background:
         self._latest: dict[str, Callable[[], None]] = {}
         self._queue: SimpleQueue[str] = SimpleQueue()
         self._drawn = threading.Event()
+        self._index = Index(self._check)
         # Not one of Textual's workers: the app would wait at exit for an engine that is importing.
         threading.Thread(target=self._work, daemon=True).start()
 
@@ -109,6 +118,18 @@ class Background:
                 self.post(Notice(str(error), failed=True, settings=settings))
 
         self._submit("show", job)
+
+    def index(self, files: Iterable[str]) -> None:
+        """Check these files for the list of recordings, taking turns with the other jobs."""
+
+        def job() -> None:
+            if self._index.work():
+                self.post(TrafficReady(self._index.traffic))
+            if self._index.has_work:
+                self._submit("index", job)
+
+        self._index.add(files)
+        self._submit("index", job)
 
     def drawn(self) -> None:
         self._drawn.set()
@@ -172,6 +193,10 @@ class Background:
         finally:
             self.post(Busy(""))
 
+    def _check(self, name: str) -> Analysis:
+        loaded = self.streams[name] if name in self._preloaded else self.loader.load(name)
+        return self.session.analyse(loaded, self.server_config)
+
     def _show(self, settings: Settings, reread: bool) -> None:
         name = settings.file
         is_new = name not in self.streams
@@ -204,6 +229,8 @@ class Background:
     ) -> None:
         with self._activity("running the parsers" if parsers else "checking"):
             analysis = self.session.analyse(loaded, self.server_config, parsers, settings.what_if)
+            if is_complete and (verdict := self._index.traffic.verdicts.get(settings.file)):
+                analysis = verdict.applied_to(analysis)
             choice = analysis.choices[settings.choice % len(analysis.choices)]
             outline = Outline(analysis, choice, is_complete=is_complete)
         self._drawn.clear()

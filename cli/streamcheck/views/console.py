@@ -3,16 +3,19 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from streamcheck.model.wording import visible
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
 _MIN_WRAP_WIDTH = 20
+_Item = TypeVar("_Item")
 
 
 class Terminal(Console):
@@ -35,6 +38,10 @@ class Terminal(Console):
         """Print one line without wrapping it, and without its trailing spaces."""
         line.rstrip()
         self.print(line, soft_wrap=True)
+
+    def put_rendered(self, lines: str) -> None:
+        """Print what `capture` took from a terminal like this one."""
+        self.print(Segments([Segment(lines)]), crop=False)
 
     def paragraph(self, prose: str | Text, style: str = "", *, prefix: Text | None = None) -> None:
         """Print prose after `prefix`, and indent its wrapped lines by the width of the prefix.
@@ -94,6 +101,22 @@ def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
     ) as progress:
         task = progress.add_task(visible(activity), total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)
+
+
+@contextmanager
+def with_progress(items: Sequence[_Item], activity: str) -> Iterator[Iterable[_Item]]:
+    """Give the items to loop over, under a progress bar if there are several and a terminal."""
+
+    def counted(update: Callable[[int, int], None]) -> Iterator[_Item]:
+        for done, item in enumerate(items):
+            update(done, len(items))
+            yield item
+
+    if len(items) < 2 or not sys.stderr.isatty():
+        yield items
+        return
+    with progress_bar(activity) as update:
+        yield counted(update)
 
 
 def print_error(message: str) -> None:

@@ -53,9 +53,21 @@ def show_details(out: Terminal, analysis: Analysis) -> None:
     _show_facts(out, lines, width=9)
 
 
-def show_replay(out: Terminal, analysis: Analysis, *, fold: bool, trace: int | None = None) -> None:
+def show_replay(
+    out: Terminal,
+    analysis: Analysis,
+    *,
+    fold: bool,
+    trace: int | None = None,
+    with_request: bool = False,
+) -> None:
     _show_header(out, analysis)
     out.line()
+    if with_request:
+        from streamcheck.views.messages import show_request
+
+        show_request(out, analysis.loaded.request, is_whole=not fold)
+        out.line()
     if analysis.diagnoses and not analysis.has_what_if:
         out.paragraph(_summary(analysis.diagnoses[0]), prefix=Text("diagnosis  ", "bold"))
         show_diagnoses(out, analysis)

@@ -306,6 +306,8 @@ def _chat_messages(turn: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     calls = [_chat_call(block) for block in blocks if block.get("type") == "tool_use"]
     if not results or len(results) < len(blocks):
         rest = {**turn, "content": text_of(turn.get("content"))}
+        if thinking := text_of([block.get("thinking") for block in blocks]):
+            rest["reasoning_content"] = thinking
         yield {**rest, "tool_calls": calls} if calls else rest
 
 

@@ -511,6 +511,8 @@ def _chat_message(item: Mapping[str, Any]) -> dict[str, Any] | None:
         case {"type": "function_call"}:
             call = chat_function(name=item.get("name"), arguments=item.get("arguments"))
             return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), **call}]}
+        case {"type": "reasoning"} if text := text_of(item.get("content") or item.get("summary")):
+            return {"role": "assistant", "reasoning_content": text}
         case {"type": "function_call_output"}:
             text = text_of(item.get("output"))
             return {"role": "tool", "tool_call_id": item.get("call_id"), "content": text}

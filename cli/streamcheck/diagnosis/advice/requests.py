@@ -18,7 +18,7 @@ def history(case: Case, findings: Sequence[Finding]) -> Advice:
     )
     fixes = [
         fix(f"Remove the markup from message {leak.position} of the history, or start anew."),
-        fix("Then find out why the earlier reply had it: record that turn with streamcheck proxy."),
+        fix("To find where it began, check the folder in which streamcheck proxy has every turn."),
     ]
     return Advice("request", message(text, markup=leak.markup), fixes)
 
