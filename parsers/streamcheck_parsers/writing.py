@@ -5,7 +5,7 @@ The scenarios are made this way. So is the text of a stream that came without it
 
 import html
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from streamcheck_parsers.family import Family
@@ -26,6 +26,13 @@ class Call(NamedTuple):
     arguments: Mapping[str, object]
 
 
+WriteJson = Callable[[object], str]
+
+
+def plain_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def write_prompt(family: Family, question: str, *, thinks: bool | None) -> str:
     """Return a one-message prompt with thinking on or off. With None, it has neither suffix."""
     prompt = fill_template(family.prompt_template, text=question)
@@ -41,6 +48,7 @@ def write_reply(
     reasoning: str | None,
     text: str,
     calls: Sequence[Call],
+    write_json: WriteJson = plain_json,
 ) -> str:
     """Return what the model generates after `write_prompt`'s prompt, without the stop token.
 
@@ -50,7 +58,9 @@ def write_reply(
     with_text = layout.text_and_calls or layout.text_only + "{calls}"
     with_calls = with_text if text else layout.calls_only
     template = with_calls if calls else layout.text_only
-    written_calls = write_calls(call_format, calls, starts_answer=not text) if call_format else ""
+    written_calls = ""
+    if call_format:
+        written_calls = write_calls(call_format, calls, write_json, starts_answer=not text)
     answer = fill_template(template, text=text, calls=written_calls)
     if reasoning is None:
         return answer.removeprefix(family.thinking_off_suffix or "")
@@ -59,11 +69,17 @@ def write_reply(
 
 
 def write_calls(
-    call_format: CallFormat, calls: Sequence[Call], *, starts_answer: bool = False
+    call_format: CallFormat,
+    calls: Sequence[Call],
+    write_json: WriteJson = plain_json,
+    *,
+    starts_answer: bool = False,
 ) -> str:
     """Write the calls in their sections. At the start of the answer they are bare, if allowed."""
     separator = fill_template(call_format.separator)
-    section_bodies = [_write_call(call_format, call, index) for index, call in enumerate(calls)]
+    section_bodies = [
+        _write_call(call_format, call, index, write_json) for index, call in enumerate(calls)
+    ]
     if call_format.calls_share_section and calls:
         body = separator.join(section_bodies)
         section_bodies = [f"[{body}]" if call_format.calls_in_brackets else body]
@@ -72,47 +88,57 @@ def write_calls(
     return separator.join(fill_template(section, calls=body) for body in section_bodies)
 
 
-def _write_call(call_format: CallFormat, call: Call, index: int) -> str:
+def _write_call(call_format: CallFormat, call: Call, index: int, write_json: WriteJson) -> str:
     # Mistral's parsers and templates accept only IDs of nine letters and digits.
     fields = {"name": call.name, "index": index, "number": index + 1, "id": f"call{index:05}"}
     if call_format.empty_call_templates and not call.arguments:
         return fill_template(call_format.empty_call_templates[0], **fields)
-    arguments = _write_arguments(call_format.syntax, call, fields)
+    arguments = _write_arguments(call_format.syntax, call, fields, write_json)
     return fill_template(call_format.call_template, arguments=arguments, **fields)
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _write_arguments(syntax: ArgumentSyntax, call: Call, fields: Mapping[str, object]) -> str:
+def _write_arguments(
+    syntax: ArgumentSyntax, call: Call, fields: Mapping[str, object], write_json: WriteJson
+) -> str:
     match syntax:
         case Json():
-            return _json(call.arguments)
+            return write_json(call.arguments)
         case JsonWithName(members):
-            whole = {"{arguments}": call.arguments, "{arguments:string}": _json(call.arguments)}
-            return _json(
+            whole = {
+                "{arguments}": call.arguments,
+                "{arguments:string}": write_json(call.arguments),
+            }
+            return write_json(
                 {k: whole[v] if v in whole else fill_template(v, **fields) for k, v in members}
             )
         case Tagged():
-            return _write_tagged_items(syntax, call.arguments.items())
+            return _write_tagged_items(syntax, call.arguments.items(), write_json)
         case Pythonic(brackets, assign, comma):
-            items = (f"{k}{assign}{_write_literal(syntax, v)}" for k, v in call.arguments.items())
+            items = (
+                f"{k}{assign}{_write_literal(syntax, v, write_json)}"
+                for k, v in call.arguments.items()
+            )
             return brackets[0] + comma.join(items) + brackets[1]
 
 
-def _write_tagged_items(syntax: Tagged, items: Iterable[tuple[str, object]]) -> str:
-    return fill_template(syntax.separator).join(_write_tagged(syntax, *item) for item in items)
+def _write_tagged_items(
+    syntax: Tagged, items: Iterable[tuple[str, object]], write_json: WriteJson
+) -> str:
+    return fill_template(syntax.separator).join(
+        _write_tagged(syntax, *item, write_json) for item in items
+    )
 
 
-def _write_tagged(syntax: Tagged, key: str, value: object) -> str:
+def _write_tagged(syntax: Tagged, key: str, value: object, write_json: WriteJson) -> str:
     json_type = json_type_of(value)
     if syntax.list_item_key and value and isinstance(value, dict):
-        text = _write_tagged_items(syntax, value.items())
+        text = _write_tagged_items(syntax, value.items(), write_json)
     elif syntax.list_item_key and value and isinstance(value, list):
-        text = _write_tagged_items(syntax, [(syntax.list_item_key, item) for item in value])
+        text = _write_tagged_items(
+            syntax, [(syntax.list_item_key, item) for item in value], write_json
+        )
     else:
-        text = value if isinstance(value, str) and not syntax.quotes_strings else _json(value)
+        text = value if isinstance(value, str) and not syntax.quotes_strings else write_json(value)
         text = html.escape(text, quote=False) if syntax.escapes_values else text
     return fill_template(
         syntax.templates[0],
@@ -123,14 +149,16 @@ def _write_tagged(syntax: Tagged, key: str, value: object) -> str:
     )
 
 
-def _write_literal(syntax: Pythonic, value: object) -> str:
+def _write_literal(syntax: Pythonic, value: object, write_json: WriteJson) -> str:
     comma = syntax.comma if "," in syntax.comma else ", "
     if isinstance(value, list):
-        return f"[{comma.join(_write_literal(syntax, item) for item in value)}]"
+        return f"[{comma.join(_write_literal(syntax, item, write_json) for item in value)}]"
     if isinstance(value, dict):
         key_format = "{}:" if syntax.quote else "{!r}: "
-        items = (key_format.format(k) + _write_literal(syntax, v) for k, v in value.items())
+        items = (
+            key_format.format(k) + _write_literal(syntax, v, write_json) for k, v in value.items()
+        )
         return f"{{{comma.join(items)}}}"
     if isinstance(value, str):
-        return f"{syntax.quote}{value}{syntax.quote}" if syntax.quote else _json(value)
-    return _json(value) if syntax.quote else repr(value)
+        return f"{syntax.quote}{value}{syntax.quote}" if syntax.quote else write_json(value)
+    return write_json(value) if syntax.quote else repr(value)

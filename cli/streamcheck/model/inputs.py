@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamcheck.model.generation import Generation
+from streamcheck.model.intended import IntendedReply
 from streamcheck.model.model_family import ModelFamily
 from streamcheck.model.request import Request
 from streamcheck.model.stream import ChunkChoice, Ending, Position, Stream, group_by_choice
@@ -103,6 +104,8 @@ class RawText(Struct, frozen=True):
     model_family: ModelFamily | None = None
     unread_lines: Sequence[int] = ()
     """The file's other lines that look like evidence and were not understood, counted from 1."""
+    intended: IntendedReply | None = None
+    """For a generated reply, the message that it was written from."""
 
     @property
     def reply_text(self) -> str:

@@ -122,7 +122,9 @@ class Loader(Struct, frozen=True):
             raw = self._tokenized(found, name, request or Request(known=False))
             return replace(raw, position=position, unread_lines=found.unread_lines)
         if isinstance(found, RawText):  # A scenario.
-            return replace(found, request=self._overridden(found.request))
+            # Under another request, the same text may mean another message.
+            intended = None if self.request else found.intended
+            return replace(found, request=self._overridden(found.request), intended=intended)
         dialect = DIALECTS[found.dialect if isinstance(found, Stream) else "chat"]
         if _is_sample(name):
             found = replace(found, request=self._overridden(found.request))

@@ -1,11 +1,27 @@
-"""Replies written in a family's format, so that a parser can be tested with no model."""
+"""Replies written in a family's format, so that a parser can be tested with no model.
 
-from collections.abc import Mapping, Sequence
+The fixed scenarios are written here. The others are generated from an intended message: see
+`generated/`.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import RawText
+from streamcheck.model.intended import IntendedReply
 from streamcheck.model.request import Request
+from streamcheck.model.wording import shorten
+from streamcheck.sources.generated.catalogue import catalogue
+from streamcheck.sources.generated.random_replies import random_reply
+from streamcheck.sources.generated.requests import QUESTION, plain_request, prompt_for, request_for
+from streamcheck.sources.generated.writing import as_written_by, write
 from streamcheck.sources.raw import tokenize_reply
 from streamcheck.tokens.rewrite import missing_stop_token
 from streamcheck_parsers.family import Family
@@ -17,7 +33,11 @@ from streamcheck_parsers.writing import Call, write_calls, write_prompt, write_r
 
 SCENARIO_PREFIX = "scenario:"
 
-_QUESTION = "When is high tide?"
+RANDOM_REPLIES = 6
+"""How many random replies a sweep tries in each format, if it has no budget for more."""
+
+_RANDOM_NAME = re.compile(r"random--?\d+-\d+")
+_REASON = "the scenario's name"
 _PARAMETERS = {
     "get_tide": {"port": "string"},
     "get_time": {},
@@ -118,22 +138,97 @@ def _sets(family: Family, formats: Sequence[CallFormat]) -> Mapping[str, CallFor
     return {each.scenario_set: each for each in formats if each.scenario_set}
 
 
+def generated_replies(
+    config: ParserConfig, families: FamilyTable, seed: int = 0
+) -> dict[str, IntendedReply]:
+    """Return the generated replies that the config's formats can express, by their full names."""
+    family = config.family or families.fallback
+    found = {}
+    for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items():
+        replies = catalogue(family, call_format)
+        for number in range(1, RANDOM_REPLIES + 1):
+            name = f"random-{seed}-{number}"
+            replies[name] = random_reply(family, call_format, name)
+        for name, reply in replies.items():
+            if write(family, call_format, reply) is not None:
+                found[f"{SCENARIO_PREFIX}{set_name}/{name}"] = reply
+    return found
+
+
+def further_random_names(config: ParserConfig, families: FamilyTable, seed: int) -> Iterator[str]:
+    """Yield, without end, the names of the random replies that `generated_replies` leaves out."""
+    family = config.family or families.fallback
+    if set_names := list(_sets(family, config.calls or family.calls[:1])):
+        for number in count(RANDOM_REPLIES + 1):
+            yield from (f"{SCENARIO_PREFIX}{each}/random-{seed}-{number}" for each in set_names)
+
+
+def set_of(name: str) -> str:
+    """Return the SET of `scenario:SET/NAME`."""
+    return name.removeprefix(SCENARIO_PREFIX).partition("/")[0]
+
+
+def name_of_reply(set_name: str, reply: IntendedReply) -> str:
+    """Return a name that holds the whole reply. It is ASCII, so that any terminal can copy it."""
+    written = json.dumps(msgspec.to_builtins(reply), separators=(",", ":"))
+    return f"{SCENARIO_PREFIX}{set_name}/{written}"
+
+
 def load_scenario(name: str, tokenizer: str | None, families: FamilyTable) -> RawText:
+    """Open `scenario:SET/NAME`, where NAME may also be an intended reply as JSON."""
     configs = scenario_configs(families)
-    config = configs.get(name.removeprefix(SCENARIO_PREFIX).partition("/")[0])
-    known = scenarios_of(config, families) if config else {}
-    if name not in known:
-        others = known or [f"{SCENARIO_PREFIX}{each}/call" for each in configs]
+    if not (config := configs.get(set_of(name))) or not config.family:
+        others = [f"{SCENARIO_PREFIX}{each}/call" for each in configs]
         raise StreamcheckError(f"there is no {name}: {suggest(name, others)}")
-    family, text, reasoning, _, calls = known[name]
-    thinks = reasoning is not None
-    body: dict[str, object] = {"messages": [{"role": "user", "content": _QUESTION}]}
-    if calls:
-        body["tools"] = TOOLS
-    if family.thinking_on_suffix is not None:
-        switch = family.thinking_on_kwargs if thinks else family.thinking_off_kwargs
-        body["chat_template_kwargs"] = {"enable_thinking": thinks, **switch}
-    prompt = write_prompt(family, _QUESTION, thinks=thinks)
+    family, call_format = config.family, next(iter(config.calls), None)
+    if name not in (fixed := scenarios_of(config, families)):
+        reply = _intended_reply(name, family, call_format)
+        if reply is None:
+            others = [*fixed, *generated_replies(config, families)]
+            raise StreamcheckError(f"there is no {name}: {suggest(name, others)}")
+        if loaded := load_generated(name, reply, config, tokenizer, families):
+            return loaded
+        raise StreamcheckError(
+            f"{shorten(name)}: the {set_of(name)} format cannot express this reply: try another set"
+        )
+    _, text, reasoning, _, calls = fixed[name]
+    body = plain_request(family, thinks=reasoning is not None) | ({"tools": TOOLS} if calls else {})
+    prompt = write_prompt(family, QUESTION, thinks=reasoning is not None)
     text += missing_stop_token(family, text, has_calls=bool(calls))
-    reason = "the scenario's name"
-    return tokenize_reply(name, prompt, text, Request(body), family, reason, tokenizer, families)
+    return tokenize_reply(name, prompt, text, Request(body), family, _REASON, tokenizer, families)
+
+
+def load_generated(
+    name: str,
+    reply: IntendedReply,
+    config: ParserConfig,
+    tokenizer: str | None,
+    families: FamilyTable,
+) -> RawText | None:
+    """`config` is that of the name's set. Return None if its format cannot express the reply."""
+    family, call_format = config.family or families.fallback, next(iter(config.calls), None)
+    if (text := write(family, call_format, reply)) is None:
+        return None
+    reply = as_written_by(family, reply)
+    text += missing_stop_token(family, text, has_calls=bool(reply.calls))
+    prompt = prompt_for(family, call_format, reply)
+    request = Request(request_for(family, call_format, reply))
+    loaded = tokenize_reply(name, prompt, text, request, family, _REASON, tokenizer, families)
+    return replace(loaded, intended=reply)
+
+
+def _intended_reply(
+    full_name: str, family: Family, call_format: CallFormat | None
+) -> IntendedReply | None:
+    name = full_name.partition("/")[2]
+    if _RANDOM_NAME.fullmatch(name):
+        return random_reply(family, call_format, name)
+    if not name.startswith("{"):
+        return catalogue(family, call_format).get(name)
+    try:
+        return msgspec.json.decode(name, type=IntendedReply)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise StreamcheckError(
+            f"{shorten(full_name)} is not a reply: {error}. Write it like this: "
+            + name_of_reply(set_of(full_name), IntendedReply(content="Ok."))
+        ) from error

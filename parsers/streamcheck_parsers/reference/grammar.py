@@ -17,7 +17,7 @@ from streamcheck_parsers.reference.schemas import tool_schemas
 from streamcheck_parsers.tags import Tag, as_template, is_only_words, pattern_for_any
 
 # If `tool_choice` names a tool or is "required", a server may constrain the model to plain JSON.
-# That is the arguments alone for a named tool, and otherwise a list of calls or a single call.
+# That is a list of calls, or else the arguments alone for a named tool and one call for "required".
 _NAMED_TOOL_FORMAT = CallFormat(
     names=(), section_template="{calls}", call_template="{arguments}", syntax=Json()
 )
@@ -172,7 +172,7 @@ class Grammar:
         if not self.calls:
             return ()
         if self.named_tool:
-            return (_NAMED_TOOL_FORMAT,)
+            return _NAMED_TOOL_FORMAT, _REQUIRED_CALL_FORMATS[0]
         return _REQUIRED_CALL_FORMATS if self.call_required else ()
 
     def _in_text(self, calls: tuple[CallFormat, ...], *others: Transition) -> TextTransitions:
