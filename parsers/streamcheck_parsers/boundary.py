@@ -13,7 +13,7 @@ The values here are pickled between streamcheck and its workers, so they hold on
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from streamcheck_parsers.family import Family
@@ -172,6 +172,11 @@ class Unreplayable(Exception):
     """
 
 
+ForcedCallForm = Literal["markup", "list", "arguments"]
+"""What a server makes the model write under a named or required `tool_choice`: its own markup, a
+JSON list of calls, or the JSON arguments alone."""
+
+
 class LiveParser(Protocol):
     """A parser that is reading a reply which is still being generated."""
 
@@ -199,6 +204,12 @@ class Parser(Protocol):
         The step lists may be the choices of one reply, or one choice under several schedules. They
         come in a batch so that they share the preparation and a single round trip to the worker.
         """
+
+    def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
+        """Give a whole reply to the parser's non-streaming path. Return None if it has none."""
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        """The context's request has a named or required `tool_choice`."""
 
     def start_live(self, context: ParserContext) -> LiveParser: ...
 
@@ -228,3 +239,10 @@ class Driver(Protocol):
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         """Do the work that a whole batch shares, and return a factory of fresh instances."""
+
+    def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
+        """The same for the non-streaming path, whose one step is the whole reply. None if absent."""
+        return None
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        return "markup"

@@ -9,6 +9,7 @@ from streamcheck_parsers.boundary import (
     Crash,
     Detokenizer,
     Driver,
+    ForcedCallForm,
     LiveParser,
     ParserContext,
     ParserInstance,
@@ -50,6 +51,13 @@ class InProcessParser:
             step_to_trace = trace_at.step if trace_at and trace_at.step_list == index else None
             runs.append(_StepFeeder(self, new_instance, index).advance(steps, step_to_trace))
         return runs
+
+    def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
+        new_instance = self.driver.prepare_whole(context)
+        return _StepFeeder(self, new_instance, 0).advance([reply]) if new_instance else None
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        return self.driver.forced_call_form(context)
 
     def start_live(self, context: ParserContext) -> LiveParser:
         return _StepFeeder(self, self.driver.prepare(context), list_index=0)

@@ -8,6 +8,8 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.detect.family import added_token_texts
 from streamcheck.detect.parser_config import infer_config
 from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.model.inputs import RawText
+from streamcheck.model.intended import IntendedReply
 from streamcheck.model.output import Output, ParserCrash
 from streamcheck.model.recovered import RecoveredTokens
 from streamcheck.model.request import Request
@@ -118,6 +120,15 @@ def _called_tools(analysis: Analysis, family: Family | None) -> list[str]:
         pieces = labeller.feed(steps.generation.text) + labeller.finish()
         names += [piece.value for piece in pieces if piece.kind is PieceKind.CALL_START]
     return list(dict.fromkeys(names))
+
+
+def intended_for(analysis: Analysis, parser: ParserUnderTest) -> IntendedReply | None:
+    """Return a generated reply's intended message, unless the parser is for another family."""
+    loaded = analysis.loaded
+    if not (isinstance(loaded, RawText) and loaded.family):
+        return None
+    family = parser.family_for(loaded.family)
+    return loaded.intended if family and family.name == loaded.family.name else None
 
 
 def output_of_run(run: ParserRun, steps: Steps, choice: int) -> Output:

@@ -10,10 +10,13 @@ from streamcheck.analysis.diagnoses import Proof
 from streamcheck.analysis.parser_io import (
     config_of_parser,
     context_for,
+    intended_for,
     output_of_run,
     parser_evidence,
 )
 from streamcheck.analysis.result import Analysis, Replay
+from streamcheck.analysis.twin import run_twin, twin_findings
+from streamcheck.rules.intended import judged_by_intent
 from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest, WorkerFailed
@@ -96,7 +99,8 @@ def _proof(
 
     def is_right(each: Replay) -> bool:
         is_checked = not (each.not_replayed or each.result.unchecked_text_reasons)
-        return is_checked and all(finding.severity == "note" for finding in each.result.findings)
+        streamed = (finding for finding in each.result.findings if not finding.is_non_streaming)
+        return is_checked and all(finding.severity == "note" for finding in streamed)
 
     is_servers_own = replayed.comparison and replayed.comparison.same_deltas
     fixes = (fix for each in analysis.diagnoses for fix in each.fixes if is_servers_own)
@@ -185,6 +189,16 @@ def _replay_one(
         for output in outputs
     }
     result = run_rules(rules_for(Sender.PARSER), evidence)
+    intended = intended_for(analysis, parser)
+    if intended:
+        result = replace(result, findings=judged_by_intent(result.findings, evidence[0], intended))
+    try:
+        for streamed in evidence.values():
+            if twin := run_twin(parser, context, streamed):
+                result = result.with_findings(twin_findings(streamed, twin, intended))
+    except Unreplayable as error:
+        why = message("without streaming, $why", _LONGEST_REASON, why=str(error))
+        return _not_replayed(parser, why, failed=True)
     server_had_these_steps = analysis.step_result is None
     return Replay(
         parser.name,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck_parsers.boundary import (
     Detokenizer,
+    ForcedCallForm,
     LiveParser,
     ParserContext,
     ParserRun,
@@ -41,6 +42,14 @@ class RemoteParser:
         trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
         return list(self._call("run", context, step_lists, trace_at))
+
+    def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
+        run: ParserRun | None = self._call("run_whole", context, reply)
+        return run
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        form: ForcedCallForm = self._call("forced_call_form", context)
+        return form
 
     def start_live(self, context: ParserContext) -> LiveParser:
         number = self._call("start_live", context)

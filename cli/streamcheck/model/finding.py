@@ -39,6 +39,8 @@ class Finding(Struct, frozen=True, gc=False):
     """Why it came about, if that is not the usual cause of its rule's findings."""
     family: str | None = None
     """The name of the family whose markup it is about, if that may not be the reply's."""
+    is_non_streaming: bool = False
+    """It is about a replayed parser's non-streaming path, and not about its deltas."""
 
     @property
     def message(self) -> str:

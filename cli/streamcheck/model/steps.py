@@ -90,6 +90,15 @@ class Steps(Struct, frozen=True, dict=True):
             return self
         return replace(self, parser_text=text, text_ends=ends)
 
+    def merged(self) -> "Steps":
+        """Return all of these steps as one, which is how a reply is parsed when not streamed."""
+        return replace(
+            self,
+            chunks=self.chunks[-1:],
+            token_ends=self.token_ends[-1:],
+            text_ends=self.text_ends[-1:],
+        )
+
     def by_chunk(self) -> dict[int, Step]:
         """Return each chunk's step. Steps that share a chunk are joined."""
         joined: dict[int, Step] = {}

@@ -3,19 +3,23 @@
 from operator import sub
 
 from streamcheck.model.inputs import StepRecording
+from streamcheck.model.steps import Steps
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
-from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.evidence import Evidence
 from streamcheck.rules.rule import Results, Rule
 
 _SHORTEST_STALL_SECONDS = 5
 _TIMES_THE_MEDIAN = 10
 _CHUNKS_IN_BURST = 20
 """This many chunks do not arrive at the same moment by chance."""
+_FEWEST_HELD_STEPS = 5
 
 
 def check(evidence: Evidence) -> Results:
     source = evidence.loaded
+    if not source and evidence.steps:
+        yield from _held_until_finish(evidence, evidence.steps)
     if not (source and evidence.is_first_choice):
         return
     arrivals = source.chunks if isinstance(source, Stream) else source.steps
@@ -46,6 +50,25 @@ def check(evidence: Evidence) -> Results:
     yield RULE.note(arrivals[index].number, text)
 
 
+def _held_until_finish(evidence: Evidence, steps: Steps) -> Results:
+    """A replayed parser has no times, but it may send nothing for most of the reply's steps."""
+    output = evidence.output
+    text = output.reasoning + output.content
+    if output.crash or any(any(sent.delta) for sent in output.deltas[:-1]):
+        return
+    # Many parsers send a call only when it is whole, and JSON could be a call until it ends.
+    if text.lstrip().startswith(("{", "[")) or evidence.request.is_set("stream_reasoning", False):
+        return
+    pieces = [step.text.strip() for step in steps.items[:-1]]
+    held = sum(piece in text for piece in pieces if any(map(str.isalpha, piece)))
+    if held >= _FEWEST_HELD_STEPS:
+        yield RULE.warning(
+            output.last_chunk,
+            f"the parser sent nothing for {len(pieces):,} steps, and then the whole reply at the "
+            "finish: the client sees no streaming",
+        )
+
+
 def _has_text_in_first(source: Stream | StepRecording, chunk_count: int) -> bool:
     if isinstance(source, StepRecording):
         return any(recorded.step.text for recorded in source.steps[:chunk_count])
@@ -54,11 +77,13 @@ def _has_text_in_first(source: Stream | StepRecording, chunk_count: int) -> bool
 
 RULE = Rule(
     "stall",
-    "There was a long wait for a chunk.",
+    "There was a long wait for a chunk, or a parser held the whole reply back.",
     f"""\
 Clients and proxies time out on long waits. The longest wait gets a note if it is at least
 {_SHORTEST_STALL_SECONDS} seconds and {_TIMES_THE_MEDIAN} times the median wait. Only a recording \
-has the times that this needs.""",
+has the times that this needs.
+
+For a replayed parser, it is a warning if nothing is sent before the last step although the reply
+has text. A reply that is only tool calls or JSON may be held until it is whole.""",
     check,
-    senders=(Sender.SERVER, Sender.ENGINE),
 )

@@ -1,6 +1,8 @@
 """The rule that compares a stream with its twin: the non-streamed reply to the same request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from streamcheck.model.finding import Finding
 
 from streamcheck.model.arguments import json_object
 from streamcheck.model.message import Message, message
@@ -17,7 +19,7 @@ _SHORTEST_TELLING_PREFIX = 8
 
 def check(evidence: Evidence) -> Results:
     stream, output = evidence.stream, evidence.output
-    if not stream:
+    if not stream:  # For a replayed parser, `compare_parsed` is called with both of its outputs.
         return
     chunk = stream.twin
     deltas = [sent for sent in chunk.choices if sent.choice == output.choice] if chunk else []
@@ -40,6 +42,20 @@ def check(evidence: Evidence) -> Results:
         twin = Output(output.choice, deltas)
         yield from _compare_text(output, twin)
         yield from _compare_calls_and_finish(output, twin)
+
+
+def compare_parsed(output: Output, twin: Output) -> Iterator[Finding]:
+    """Compare what one parser makes of the same tokens with streaming and without.
+
+    A parser may trim whitespace next to a marker, and its two paths need not agree on that.
+    """
+    differing = [
+        channel
+        for channel, sent in output.channels.items()
+        if "".join(sent.text.split()) != "".join(twin.channels[channel].text.split())
+    ]
+    yield from (each for each in _compare_text(output, twin) if each.channel in differing)
+    yield from _compare_calls(output, twin)
 
 
 def _is_same_generation(stream: Stream, ids: Sequence[int], twin_ids: Sequence[int] | None) -> bool:
@@ -66,7 +82,7 @@ def _cut_inside_word(output: Output, twin: Output) -> Results:
             yield RULE.warning(sent.chunks[-1], quoted, channel=channel)
 
 
-def _compare_text(output: Output, twin: Output) -> Results:
+def _compare_text(output: Output, twin: Output) -> Iterator[Finding]:
     for channel, sent in output.channels.items():
         streamed, whole = sent.text.strip(), twin.channels[channel].text.strip()
         if streamed.split() != whole.split():
@@ -78,14 +94,20 @@ def _compare_text(output: Output, twin: Output) -> Results:
                 sent.chunk_at(offset) if streamed else output.last_chunk,
                 message(text, streamed=streamed[around], whole=whole[around]),
                 channel=channel,
+                place=f"the {channel}",
             )
 
 
-def _compare_calls_and_finish(output: Output, twin: Output) -> Results:
+def _compare_calls(output: Output, twin: Output) -> Iterator[Finding]:
     if _parsed_calls(output) != _parsed_calls(twin):
         calls = ", ".join(f"{c.name}({c.arguments.text})" for c in twin.calls) or Message("none")
         text = message("the non-streamed reply has other calls: $calls", 120, calls=calls)
         yield RULE.warning(output.calls[0].chunk if output.calls else output.last_chunk, text)
+
+
+def _compare_calls_and_finish(output: Output, twin: Output) -> Results:
+    if found := list(_compare_calls(output, twin)):
+        yield from found
     elif twin.finish_reason and twin.finish_reason != output.finish_reason:
         text = message(
             'the stream finishes with "$streamed", and the non-streamed reply with "$whole"',
@@ -96,7 +118,7 @@ def _compare_calls_and_finish(output: Output, twin: Output) -> Results:
 
 
 def _parsed_calls(output: Output) -> list[tuple[str, object]]:
-    texts = [(call.name, call.arguments.text) for call in output.calls]
+    texts = [(call.name, call.arguments.text or "{}") for call in output.calls]
     return [(name, text if (value := json_object(text)) is None else value) for name, text in texts]
 
 
@@ -111,8 +133,12 @@ Their text, calls and finish reasons are compared, ignoring the amount of whites
 That is done only if they have the same token IDs or, where there are no IDs, if the temperature is
 0. At any temperature, it is reported if the stream's text is the start of the twin's, and ends
 inside a word. For a saved stream, paste the twin into the same file, or put it beside that as
-`NAME.twin.json`.""",
+`NAME.twin.json`.
+
+`replay` and `sweep` get the twin from the parser's own non-streaming path, and judge it by the
+other rules too. Those findings start with "without streaming". In a sweep the difference is a
+fault, unless the stream has an error of its own.""",
     check,
     symptom="the stream differs from the non-streamed reply",
-    senders=(Sender.SERVER,),
+    senders=(Sender.SERVER, Sender.PARSER),
 )

@@ -65,11 +65,11 @@ def _compare_values(
         return None
     if not generated.has_typed_syntax:
         expected = _with_senders_types(expected, sent, schemas.get(generated.name))
-    if not (difference := _first_difference(expected, sent)):
+    if not (difference := first_difference(expected, sent)):
         return None
     # Whether a special token stays in a value depends on `skip_special_tokens`.
     without_special = json_object(pattern_for(evidence.special_tokens).sub("", call.arguments.text))
-    if not _first_difference(expected, without_special):
+    if not first_difference(expected, without_special):
         return None
     chunk = call.arguments.chunks[-1]
     text = message("in the call to $name, $difference", name=call.name, difference=difference)
@@ -87,7 +87,7 @@ def _with_senders_types(
 
     def is_text_of(text: object, value: object) -> bool:
         literal = literal_to_json(text) if isinstance(text, str) else None
-        return literal is not None and not _first_difference(parse_arguments(literal), value)
+        return literal is not None and not first_difference(parse_arguments(literal), value)
 
     return generated | {
         key: sent[key]
@@ -103,7 +103,7 @@ def _has_own_tags(arguments: str, evidence: Evidence) -> bool:
     return any(marker in arguments for each in syntaxes for marker in markers_in(each.templates))
 
 
-def _first_difference(generated: object, sent: object) -> Message | None:
+def first_difference(generated: object, sent: object) -> Message | None:
     """Describe the first value that differs, by its path in the arguments."""
     pending: list[tuple[str, object, object]] = [("", generated, sent)]
     while pending:
@@ -154,7 +154,7 @@ def _compare_with_schema(
     if not_checked:
         yield RULE.skipped(message("the schema of $name $why", name=call.name, why=not_checked))
     elif violation:
-        same = proof and not _first_difference(json_object(proof.arguments), json_object(arguments))
+        same = proof and not first_difference(json_object(proof.arguments), json_object(arguments))
         problem = f"the call to $name breaks its schema{by_model if same else ''}: $violation"
         text = message(problem, name=call.name, violation=violation)
         cause = Cause.MODEL if same else Cause.MODEL_OR_PARSER

@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 from streamcheck.analysis.check import check
-from streamcheck.analysis.parser_io import context_for
+from streamcheck.analysis.parser_io import context_for, intended_for
 from streamcheck.analysis.replay import make_replayable
 from streamcheck.analysis.result import Analysis
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.generation import Generation
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.intended import IntendedReply
 from streamcheck.model.request import Request
 from streamcheck.model.schedule import Schedule
 from streamcheck.steps.simulate import simulate
@@ -32,6 +33,8 @@ class SweepJob(Struct, frozen=True, eq=False):
     dialect: str
     is_excerpt: bool
     step_model: StepModel
+    intended: IntendedReply | None = None
+    """For a generated reply, the message that it was written from."""
 
 
 def prepare_jobs(
@@ -73,4 +76,5 @@ def _job(
         dialect=analysis.dialect,
         is_excerpt=analysis.is_excerpt,
         step_model=model,
+        intended=intended_for(analysis, parser),
     )

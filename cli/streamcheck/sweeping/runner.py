@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,14 +14,16 @@ from streamcheck.analysis.parser_io import config_of_parser, output_of_run, pars
 from streamcheck.diff.expected import Label
 from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed, reference_parser
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.finding import Finding
+from streamcheck.model.finding import Finding, Skipped
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
-from streamcheck.rules import schedule_mismatch
+from streamcheck.rules import RULES, schedule_mismatch, stall, twin_mismatch
+from streamcheck.rules.intended import judged_by_intent
+from streamcheck.analysis.twin import run_twin, twin_findings
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Rule
-from streamcheck.rules.running import rules_for, run_rule, run_rules
+from streamcheck.rules.running import CheckResult, rules_for, run_rule, run_rules
 from streamcheck.rules.schemas.checker import SchemaChecker
 from streamcheck.steps.simulate import simulate
 from streamcheck.sweeping.job import SweepJob
@@ -49,11 +52,9 @@ class ScheduleRunner:
         self._rules = rules_for(Sender.PARSER)
         self._schema_checker = SchemaChecker()
         """All the schedules share it, so that a slow schema costs its time limit only once."""
-        self._symptoms_by_reply: dict[Hashable, frozenset[Symptom]] = {}
+        self._errors_by_reply: dict[Hashable, dict[Symptom, Finding]] = {}
         with self._reporting_failure(()):
             self._detokenizer = parser.runner.detokenizer(job.context)
-            reply_ids = job.generation.token_ids[: job.generation.length_before_stop_token]
-            self.grammar_allows_reply = parser.runner.grammar_allows(job.context, reply_ids)
         self.space = ScheduleSpace(job.generation, job.step_model)
 
         [(_, steps, run)] = self._run_parser(parser, [self.space.token_by_token])
@@ -62,11 +63,66 @@ class ScheduleRunner:
         self._config = config_of_parser(parser, job.family, [output], [steps])
         self._reference = reference_parser(self._config)
         self.token_by_token = self._evidence(output, steps)
-        against_itself = replace(self.token_by_token, token_by_token=output)
-        self.skipped = run_rules(self._rules, {job.choice: against_itself}).skipped
-        by_reference = self.reference_output(self.space.token_by_token)
-        self.model_errors = set(self._errors(self._evidence(by_reference, steps)))
-        """The reference parser has these errors too, so they come from the model."""
+        self._record(self.space.token_by_token, steps, run)
+
+    def plan(self, seed: int) -> list[Schedule]:
+        """Return the schedules to run, the most useful first."""
+        if intended := self.job.intended:
+            return self.space.short_plan(seed, truncates=not intended.defect)
+        return self.space.plan(seed)
+
+    @cached_property
+    def grammar_allows_reply(self) -> bool:
+        generation = self.job.generation
+        reply_ids = generation.token_ids[: generation.length_before_stop_token]
+        with self._reporting_failure(()):
+            return self._parser.runner.grammar_allows(self.job.context, reply_ids)
+
+    @cached_property
+    def model_errors(self) -> set[Symptom]:
+        """The reference parser has these errors too, so they come from the model.
+
+        A generated reply is judged by its intended message, which excuses not even the reference.
+        """
+        if self.job.intended and not self._parser.origin:
+            return set()
+        [(_, steps, run)] = self._run_parser(self._reference, [self.space.token_by_token])
+        return set(self._errors(self._evidence(output_of_run(run, steps, self.job.choice), steps)))
+
+    @cached_property
+    def _checked(self) -> CheckResult:
+        against_itself = replace(self.token_by_token, token_by_token=self.token_by_token.output)
+        return run_rules(self._rules, {self.job.choice: against_itself})
+
+    @property
+    def skipped(self) -> Sequence[Skipped]:
+        return self._checked.skipped
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """What is wrong with the parser, but is no fault: that it holds the whole reply back."""
+        return [each for each in self._checked.findings if each.rule == stall.RULE.name]
+
+    @cached_property
+    def twin(self) -> Evidence | None:
+        """The parser's own non-streamed reply, if it has such a path."""
+        with self._reporting_failure(()):
+            return run_twin(self._parser, self.job.context, self.token_by_token)
+
+    @cached_property
+    def twin_errors(self) -> dict[Symptom, Finding]:
+        """The first error of each symptom on the non-streaming path."""
+        if not self.twin:
+            return {}
+        # A difference says nothing new if the stream is wrong. And a parser may treat a call that
+        # the token limit truncated as it likes.
+        counts_difference = not (self.results[self.space.token_by_token] or self.twin.was_truncated)
+        errors: dict[Symptom, Finding] = {}
+        for found in twin_findings(self.token_by_token, self.twin, self.job.intended):
+            is_difference = found.rule == twin_mismatch.RULE.name
+            if counts_difference if is_difference else found.severity == "error":
+                errors.setdefault(_symptom(found, self.twin), found)
+        return {s: found for s, found in errors.items() if s not in self.model_errors}
 
     def run(self, schedules: Iterable[Schedule]) -> None:
         """Add the symptoms of each schedule to `results`.
@@ -76,13 +132,20 @@ class ScheduleRunner:
         """
         new = [schedule for schedule in dict.fromkeys(schedules) if schedule not in self.results]
         for schedule, steps, run in self._run_parser(self._parser, new):
-            self.parser_seconds += run.seconds
-            reply = schedule.max_tokens, _assembled(run)
-            self.runs[schedule], self.replies[schedule] = run, reply
-            if reply not in self._symptoms_by_reply:
-                evidence = self._evidence_of_run(schedule, steps, run)
-                self._symptoms_by_reply[reply] = frozenset(self.parser_errors(evidence))
-            self.results[schedule] = self._symptoms_by_reply[reply]
+            self._record(schedule, steps, run)
+
+    def _record(self, schedule: Schedule, steps: Steps, run: ParserRun) -> None:
+        self.parser_seconds += run.seconds
+        reply = schedule.max_tokens, _assembled(run)
+        self.runs[schedule], self.replies[schedule] = run, reply
+        if reply not in self._errors_by_reply:
+            evidence = self._evidence_of_run(schedule, steps, run)
+            self._errors_by_reply[reply] = self.parser_errors(evidence)
+        self.results[schedule] = frozenset(self._errors_by_reply[reply])
+
+    def finding(self, schedule: Schedule, symptom: Symptom) -> Finding:
+        """Return the error of a schedule that has run, or of another that gave the same reply."""
+        return self._errors_by_reply[self.replies[schedule]][symptom]
 
     def examine(self, schedule: Schedule) -> Evidence:
         """Run one schedule again, and return all the evidence about it."""
@@ -101,12 +164,13 @@ class ScheduleRunner:
         return others if others or self.results.get(self.space.token_by_token) else errors
 
     def _errors(self, evidence: Evidence) -> dict[Symptom, Finding]:
-        errors: dict[Symptom, Finding] = {}
         with_one_limit = replace(evidence, schema_checker=self._schema_checker)
-        for rule in self._rules:
-            for found in run_rule(rule, with_one_limit):
-                if isinstance(found, Finding) and found.severity == "error":
-                    errors.setdefault(Symptom(rule.name, _place(rule, found, evidence)), found)
+        results = (each for rule in self._rules for each in run_rule(rule, with_one_limit))
+        findings = [each for each in results if isinstance(each, Finding)]
+        errors: dict[Symptom, Finding] = {}
+        for found in judged_by_intent(findings, evidence, self.job.intended):
+            if found.severity == "error":
+                errors.setdefault(_symptom(found, evidence), found)
         return errors
 
     def _steps(self, schedule: Schedule) -> Steps:
@@ -175,6 +239,10 @@ def _assembled(run: ParserRun) -> Hashable:
     content = "".join([delta.content for delta in run.deltas])
     crash = run.crash and (run.crash.summary, run.crash.step)
     return reasoning, content, *calls, *map("".join, calls.values()), run.finish_reason, crash
+
+
+def _symptom(finding: Finding, evidence: Evidence) -> Symptom:
+    return Symptom(finding.rule, _place(RULES[finding.rule], finding, evidence))
 
 
 def _place(rule: Rule, finding: Finding, evidence: Evidence) -> str:

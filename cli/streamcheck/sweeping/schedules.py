@@ -17,6 +17,8 @@ from streamcheck.steps.step_model import StepModel
 MAX_HOLD_BACK = 48
 INTERVALS = (*range(1, 17), None)
 """None stands for an interval longer than the reply."""
+_FEW_INTERVALS = (2, 3, 5, None)
+_USUAL_HOLD_BACK = 3
 _RANDOM_SCHEDULES = 100
 _LARGEST_RANDOM_STEP = 8
 _LONG_REPLY = 160
@@ -100,6 +102,26 @@ class ScheduleSpace:
         """Return the schedules to run, the most useful first, as a budget may end the sweep."""
         return list(dict.fromkeys([self.token_by_token, *self._varied(seed)]))
 
+    def short_plan(self, seed: int, *, truncates: bool) -> list[Schedule]:
+        """Return a few schedules of each kind, for a generated reply. There are many of those."""
+        chance = random.Random(seed)
+        plan = [self.token_by_token]
+        if self._model.serve_command:
+            plan += [self.with_interval(interval) for interval in _FEW_INTERVALS]
+            plan += [self.with_ends([]), self._random_schedule(chance)]
+        if self._model.holds_text_back:
+            plan += [self.with_hold_back(each, _USUAL_HOLD_BACK) for each in plan[:2]]
+        if truncates and self.boundaries[:-1]:
+            plan.append(self.with_ends(self.boundaries, 0, chance.choice(self.boundaries[:-1])))
+        return list(dict.fromkeys(plan))
+
+    def _random_schedule(self, chance: random.Random) -> Schedule:
+        ends, index = [], 0
+        while index < len(self.boundaries):
+            ends.append(self.boundaries[index])
+            index += chance.randint(1, _LARGEST_RANDOM_STEP)
+        return self.with_ends(ends)
+
     def _varied(self, seed: int) -> Iterator[Schedule]:
         truncations = (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
         if not self._model.serve_command:  # The engine never puts two tokens in one step.
@@ -114,12 +136,7 @@ class ScheduleSpace:
         yield from (self.with_ends(self.boundaries[n:]) for n in range(1, _LARGEST_RANDOM_STEP))
         yield from truncations
         chance = random.Random(seed)
-        for _ in range(_RANDOM_SCHEDULES):
-            ends, index = [], 0
-            while index < len(self.boundaries):
-                ends.append(self.boundaries[index])
-                index += chance.randint(1, _LARGEST_RANDOM_STEP)
-            yield self.with_ends(ends)
+        yield from (self._random_schedule(chance) for _ in range(_RANDOM_SCHEDULES))
         yield from (self.with_hold_back(each, n) for n in hold_backs for each in others)
 
     def _schedule(self, ends: Iterable[int], hold_back: int, max_tokens: int | None) -> Schedule:

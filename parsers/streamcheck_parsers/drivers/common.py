@@ -3,7 +3,7 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
@@ -87,6 +87,14 @@ def read_delta(message: Any) -> Delta:
         calls.append(CallDelta(number, call_id, name, _text(function, "arguments")))
     reasoning = _text(message, "reasoning") or _text(message, "reasoning_content")
     return Delta(reasoning, _text(message, "content"), tuple(calls))
+
+
+def whole_calls(calls: Iterable[tuple[str, str]]) -> tuple[CallDelta, ...]:
+    """Number the calls of a non-streamed reply, given as names and arguments, as a server does."""
+    return tuple(
+        CallDelta(index, f"call_{index}", "".join(name or ""), "".join(arguments or ""))
+        for index, (name, arguments) in enumerate(calls)
+    )
 
 
 def build_request(request_class: Callable[..., _Result], body: Mapping[str, Any]) -> _Result:

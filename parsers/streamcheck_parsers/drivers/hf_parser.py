@@ -18,6 +18,7 @@ from streamcheck_parsers.boundary import (
     Step,
     Unreplayable,
 )
+from streamcheck_parsers.drivers.common import whole_calls
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 
 
@@ -34,9 +35,9 @@ def import_engine(plugins: Sequence[str]) -> EngineInfo:
 
 
 def _serving_functions() -> Any:
-    from transformers.cli.serving.utils import get_response_template, response_events_to_chunks
+    from transformers.cli.serving.utils import get_response_template, parse_assistant_message, response_events_to_chunks
 
-    return SimpleNamespace(template=get_response_template, chunks=response_events_to_chunks)
+    return SimpleNamespace(template=get_response_template, chunks=response_events_to_chunks, parse_whole=parse_assistant_message)
 
 
 class HfDriver(Driver):
@@ -62,6 +63,28 @@ class HfDriver(Driver):
         return lambda: _HfInstance(
             tokenizer.get_response_parser(template, prefix=prefix, tools=tools)
         )
+
+    def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
+        return lambda: _WholeReplyInstance(tokenizer_for(context, load_pretrained), context)
+
+
+class _WholeReplyInstance:
+    def __init__(self, tokenizer: Any, context: ParserContext) -> None:
+        self.traced_object = tokenizer
+        self.finish_reason: str | None = None
+        self._context = context
+
+    def step(self, step: Step) -> Delta:
+        context = self._context
+        content, reasoning, calls = _serving_functions().parse_whole(
+            self.traced_object,
+            SimpleNamespace(model_type=context.family),
+            list(step.token_ids),
+            list(context.prompt_ids),
+            tools=context.request.get("tools"),
+        )
+        found = whole_calls((call.name, call.arguments) for call in calls or ())
+        return Delta(reasoning or "", content or "", found)
 
 
 class _HfInstance:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from streamcheck_parsers.boundary import (
     Detokenizer,
     Driver,
     EngineInfo,
+    ForcedCallForm,
     ParserContext,
     ParserInstance,
     ParserNames,
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import build_request, import_file, resolve_parser_names
+from streamcheck_parsers.drivers.common import build_request, import_file, resolve_parser_names, whole_calls
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 from streamcheck_parsers.in_process import describe_crash
 
@@ -100,6 +102,22 @@ class SglangDriver(Driver):
             raise Unreplayable(f"it cannot be built: {describe_crash(error).summary}") from error
         return new_instance
 
+    def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
+        request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
+        request.stream = request.stream_reasoning = False
+
+        def new_instance() -> ParserInstance:
+            tool = self._tool_parser(request, tokenizer, context.prompt or "")
+            reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
+            return _WholeReplyInstance(reasoning, tool)
+
+        return new_instance
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        tokenizer = tokenizer_for(context, load_pretrained)
+        parser = self._tool_parser(self._request(context), tokenizer, context.prompt or "")
+        return "markup" if hasattr(parser, "detector") else "list"
+
     def _request(self, context: ParserContext) -> Any:
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
 
@@ -152,6 +170,39 @@ def _starts_in_reasoning(default: str | None, request: Any) -> bool:
         return request.reasoning_effort not in (None, "none")
     switch = str(default).removeprefix("explicit_")
     return switches.get(switch) is not False if switch == default else switches.get(switch) is True
+
+
+class _WholeReplyInstance:
+    """Does what the server does with a reply that is not streamed."""
+
+    def __init__(self, reasoning: Any, tool: Any) -> None:
+        self.reasoning_parser = reasoning
+        self.tool_parser = tool
+        self.traced_object = self
+        self.finish_reason: str | None = None
+
+    def step(self, step: Step) -> Delta:
+        reasoning, text = "", step.text
+        if self.reasoning_parser:
+            reasoning, text = self.reasoning_parser.parse_non_stream(text)
+        detector = getattr(self.reasoning_parser, "detector", None)
+        calls: list[tuple[str, str]] = []
+        if self.tool_parser and not getattr(detector, "answer_started", False):
+            # The server logs an exception from its tool parser, and sends the text as it is.
+            with suppress(Exception):
+                text, calls = self._content_and_calls(text or "")
+        return Delta(reasoning or "", text or "", whole_calls(calls))
+
+    def _content_and_calls(self, text: str) -> tuple[str, list[tuple[str, str]]]:
+        parser = self.tool_parser
+        if not hasattr(parser, "detector"):  # The call was forced, as plain JSON.
+            found = json.loads(text)
+            return "", [
+                (call["name"], json.dumps(call.get("parameters", {}), ensure_ascii=False))
+                for call in ([found] if isinstance(found, dict) else found)
+            ]
+        content, found = parser.parse_non_stream(text) if parser.has_tool_call(text) else (text, [])
+        return content, [(call.name, call.parameters) for call in found]
 
 
 class _SglangInstance:

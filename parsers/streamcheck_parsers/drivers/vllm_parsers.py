@@ -9,6 +9,7 @@ from streamcheck_parsers.boundary import (
     Detokenizer,
     Driver,
     EngineInfo,
+    ForcedCallForm,
     ParserContext,
     ParserInstance,
     ParserNames,
@@ -25,6 +26,7 @@ from streamcheck_parsers.drivers.fixed_ids import fixed_token_ids
 from streamcheck_parsers.drivers.tokenizers import tokenizer_for
 from streamcheck_parsers.drivers.vllm_instances import RequestLoopInstance, StreamProcessorInstance
 from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER, installed, unknown_api
+from streamcheck_parsers.drivers.vllm_whole import WholeReplyInstance
 from streamcheck_parsers.in_process import describe_crash
 
 _REGEX_CACHE_SIZE = 20_000
@@ -152,6 +154,24 @@ class VllmDriver(Driver):
             return StreamProcessorInstance(processor, prompt_ids)
 
         return new_instance
+
+    def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
+        request, tokenizer = self._request_and_tokenizer(context)
+        if not (parser_class := self._parser_class(tokenizer)):
+            return None
+
+        def new_instance() -> ParserInstance:
+            own = request.model_copy(update={"stream": False, "stream_options": None})
+            parser = parser_class(tokenizer, own.tools, chat_template_kwargs=template_arguments(own))
+            return WholeReplyInstance(self._release, parser, own, list(context.prompt_ids))
+
+        return new_instance
+
+    def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
+        request, _ = self._request_and_tokenizer(context)
+        if not (request.structured_outputs and request.structured_outputs.json):
+            return "markup"
+        return "list" if request.tool_choice == "required" else "arguments"
 
     def _adjust(self, request: Any, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:
         """Let the parsers change the request, as the server does before it generates."""

@@ -34,6 +34,10 @@ class Release:
     """The server itself drops the reasoning under `include_reasoning: false`."""
     keeps_length_finish_reason: bool
     """From 0.31.0, a call does not turn a finish of `length` into `tool_calls`."""
+    parses_whole_reply: bool
+    """A reply that is not streamed goes to `Parser.parse`, and not to each parser in turn."""
+    sets_prompt_ids: bool
+    """The parser is told the prompt before that."""
 
 
 def too_old(version: str) -> str:
@@ -68,4 +72,6 @@ def installed() -> Release:
         sends_remaining_arguments="_should_check_for_unstreamed_tool_arg_tokens" in source,
         hides_reasoning="delta_message.reasoning = None" in source,
         keeps_length_finish_reason=bool(_CALL_ONLY_AT_STOP.search(source)),
+        parses_whole_reply="parser.parse(" in source,
+        sets_prompt_ids="parser.set_prompt_token_ids(" in source,
     )

@@ -224,12 +224,21 @@ def named_tool(request: Mapping[str, Any]) -> str | None:
     return None
 
 
+def _asks_for_json(request: Mapping[str, Any]) -> bool:
+    match request.get("response_format"):
+        case {"type": "json_object" | "json_schema"}:
+            return True
+    return False
+
+
 def grammar_for(config: ParserConfig, request: Mapping[str, Any], prompt: str | None) -> Grammar:
     tool_choice = request.get("tool_choice")
     family = config.family
+    # JSON that the request asks for may well have a "name", which does not make it a bare call.
+    is_json = _asks_for_json(request) and not request.get("tools")
     return Grammar(
         reasoning=config.reasoning,
-        calls=() if tool_choice == "none" else config.calls,
+        calls=() if tool_choice == "none" or is_json else config.calls,
         calls_ending_reasoning=(config.calls or family.calls) if family else (),
         frames=config.frames,
         marker_tokens=family.marker_tokens if family else (),

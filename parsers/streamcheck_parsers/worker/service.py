@@ -12,6 +12,7 @@ from typing import Any
 from streamcheck_parsers.boundary import (
     Detokenizer,
     EngineInfo,
+    ForcedCallForm,
     LiveParser,
     ParserContext,
     ParserNames,
@@ -91,6 +92,12 @@ class Service:
         trace_at: StepPosition | None,
     ) -> list[ParserRun]:
         return self._parsers[parser].run(context, step_lists, trace_at)
+
+    def run_whole(self, parser: int, context: ParserContext, reply: Step) -> ParserRun | None:
+        return self._parsers[parser].run_whole(context, reply)
+
+    def forced_call_form(self, parser: int, context: ParserContext) -> ForcedCallForm:
+        return self._parsers[parser].forced_call_form(context)
 
     def start_live(self, parser: int, context: ParserContext) -> int:
         self._live.append(self._parsers[parser].start_live(context))

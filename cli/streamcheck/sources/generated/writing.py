@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamcheck.model.intended import IntendedReply, Style
 from streamcheck.sources.generated.catalogue import PLAIN_THOUGHT
 from streamcheck.sources.generated.defects import with_defect
+from streamcheck.sources.generated.requests import schema_of
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Pythonic, Tagged
 from streamcheck_parsers.writing import Call, WriteJson, plain_json, write_reply
@@ -68,6 +69,9 @@ def _completes_marker(text: str, stop_token: str, marker: str) -> bool:
 def _can_express(family: Family, call_format: CallFormat | None, reply: IntendedReply) -> bool:
     if reply.reasoning is not None and (family.thinking_on_suffix is None or not family.reasoning):
         return False
+    prose = f"{reply.reasoning} {reply.content} {reply.after}"
+    if family.has_marker_token_in(prose):  # Parsers differ on whether that is text or markup.
+        return False
     if not reply.calls:
         has_text = bool(reply.content) or reply.defect == "unclosed-reasoning"
         needs_tools = reply.request in ("none", "no-tools", "after-tool-result")
@@ -77,6 +81,9 @@ def _can_express(family: Family, call_format: CallFormat | None, reply: Intended
     if reply.request in FORCED_FORMATS:
         is_one = len(reply.calls) == 1 or reply.request == "required-list"
         return is_one and not (family.frames or reply.content or reply.after)
+    is_bare_object = call_format.allows_bare_calls and not call_format.calls_in_brackets
+    if reply.request == "named" and is_bare_object:  # It could be the named tool's arguments.
+        return False
     one_call = write_reply(family, call_format, None, "", [Call("f", {})])
     if reply.calls[1:] and (call_format.is_single or one_call.endswith(family.stop_tokens)):
         return False
@@ -96,7 +103,7 @@ def _can_write_arguments(call_format: CallFormat, arguments: dict[str, Any]) -> 
         case Tagged(list_item_key=str()):
             # Nested tags have no form for an empty collection, and one schema types a whole list.
             return not any(
-                value in ([], {}) or (isinstance(value, list) and _is_mixed(value))
+                value in ([], {}) or (isinstance(value, list) and "items" not in schema_of(value))
                 for value in _values_in(list(arguments.values()))
             )
     return True
@@ -109,8 +116,6 @@ def _values_in(values: list[Any]) -> Iterator[Any]:
             yield from _values_in(list(value.values() if isinstance(value, dict) else value))
 
 
-def _is_mixed(items: list[Any]) -> bool:
-    return len({float if type(item) is int else type(item) for item in items}) > 1
 
 
 def _in_style(family: Family, call_format: CallFormat | None, reply: IntendedReply) -> str:

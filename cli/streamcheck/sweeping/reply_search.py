@@ -1,0 +1,78 @@
+"""Turns what went wrong with a generated reply into faults, each with its simplest reply."""
+
+import time
+from collections.abc import Hashable
+from functools import partial
+
+from msgspec.structs import replace
+
+from streamcheck.engines.parser_under_test import ParserUnderTest
+from streamcheck.model.inputs import RawText
+from streamcheck.model.message import Message
+from streamcheck.model.schedule import Schedule
+from streamcheck.sweeping.faults import Fault, Trigger, group_symptoms, in_order, make_fault
+from streamcheck.sweeping.job import prepare_jobs
+from streamcheck.sweeping.reply_shrinking import shrink_reply
+from streamcheck.sweeping.runner import ScheduleRunner, Symptom
+from streamcheck_parsers.family_table import FamilyTable
+
+_Key = tuple[Symptom, Trigger]
+
+
+class ReplySearch:
+    """Keeps what one parser made of each reply that was tried, since many shrink to the same."""
+
+    def __init__(self, parser: ParserUnderTest, families: FamilyTable, seed: int) -> None:
+        self._parser, self._families, self._seed = parser, families, seed
+        self._runners: dict[str, ScheduleRunner] = {}
+        self._faults: dict[tuple[str, _Key], Fault] = {}
+
+    def faults(self, loaded: RawText, runner: ScheduleRunner, deadline: float) -> list[Fault]:
+        """`runner` has run its plan on this reply. After the deadline, nothing is shrunk."""
+        faults = []
+        for key, schedules in group_symptoms(runner).items():
+            wording = _wording(runner, key, schedules[0])
+            still_fails = partial(self._shows, key, wording, deadline)
+            simplest = shrink_reply(loaded, self._families, still_fails)
+            shrunk = self._runner(simplest, key[1])
+            found = group_symptoms(shrunk).get(key)
+            if not (found and shrunk.grammar_allows_reply):
+                shrunk, found = runner, schedules
+            if (known := (shrunk.job.source, key)) not in self._faults:
+                self._faults[known] = make_fault(shrunk, *key, found, deadline)
+            faults.append(replace(self._faults[known], count=len(schedules)))
+        return in_order(faults)
+
+    def _shows(self, key: _Key, wording: Hashable, deadline: float, loaded: RawText) -> bool:
+        if time.monotonic() >= deadline:
+            return False
+        runner = self._runner(loaded, key[1])
+        schedules = group_symptoms(runner).get(key, ())
+        return any(_wording(runner, key, each) == wording for each in schedules)
+
+    def _runner(self, loaded: RawText, trigger: Trigger) -> ScheduleRunner:
+        """Return the reply's runner, once it has run the schedules that this trigger may need."""
+        if loaded.source not in self._runners:
+            [job] = prepare_jobs(loaded, self._parser, self._families)
+            self._runners[loaded.source] = ScheduleRunner(job, self._parser)
+        runner = self._runners[loaded.source]
+        if trigger not in ("always", "non-streaming"):
+            runner.run(runner.plan(self._seed))
+        return runner
+
+
+def _wording(runner: ScheduleRunner, key: _Key, schedule: Schedule) -> Hashable:
+    """Return a finding's message without its quotations.
+
+    One symptom, such as wrong arguments, has many causes. Holding on to the wording keeps a reply
+    from shrinking to one that fails for another reason.
+    """
+    symptom, trigger = key
+    is_twin = trigger == "non-streaming"
+    finding = runner.twin_errors[symptom] if is_twin else runner.finding(schedule, symptom)
+    return _own_words(finding.description)
+
+
+def _own_words(text: Message) -> Hashable:
+    inner = (_own_words(value) for _, value in text.quoted if isinstance(value, Message))
+    return text.template, *inner
