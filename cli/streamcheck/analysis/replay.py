@@ -16,7 +16,6 @@ from streamcheck.analysis.parser_io import (
 )
 from streamcheck.analysis.result import Analysis, Replay
 from streamcheck.analysis.twin import run_twin, twin_findings
-from streamcheck.rules.intended import judged_by_intent
 from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest, WorkerFailed
@@ -27,6 +26,7 @@ from streamcheck.model.message import Message, message
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules.evidence import Sender
+from streamcheck.rules.intended import judged_by_intent
 from streamcheck.rules.running import CheckResult, rules_for, run_rules
 from streamcheck.steps.models import STEP_MODELS, VLLM
 from streamcheck.steps.simulate import simulate_choices

@@ -1,7 +1,5 @@
 """Runs a parser's own non-streaming path, and judges it by the same rules as its stream."""
 
-from collections.abc import Iterator, Sequence
-
 from msgspec.structs import replace
 
 from streamcheck.analysis.parser_io import output_of_run, parser_evidence
@@ -9,7 +7,6 @@ from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.finding import Finding
 from streamcheck.model.intended import IntendedReply
 from streamcheck.model.message import message
-from streamcheck.model.steps import Steps
 from streamcheck.rules import call_identity, desync, finish_reason, stall, twin_mismatch
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.intended import judged_by_intent
@@ -20,7 +17,9 @@ from streamcheck_parsers.boundary import ParserContext
 _NOT_FOR_A_WHOLE_REPLY = {each.RULE.name for each in (desync, stall, call_identity, finish_reason)}
 
 
-def run_twin(parser: ParserUnderTest, context: ParserContext, streamed: Evidence) -> Evidence | None:
+def run_twin(
+    parser: ParserUnderTest, context: ParserContext, streamed: Evidence
+) -> Evidence | None:
     """Return the evidence on the non-streamed reply to the tokens of `streamed`.
 
     It is None if the parser has no such path, or if the reply never finished.
@@ -49,7 +48,9 @@ def twin_findings(
     If the two are the same there is nothing, since the findings on the stream say it all.
     """
     crashes = streamed.output.crash or twin.output.crash
-    differences = [] if crashes else list(twin_mismatch.compare_parsed(streamed.output, twin.output))
+    differences = (
+        [] if crashes else list(twin_mismatch.compare_parsed(streamed.output, twin.output))
+    )
     if not (crashes or differences):
         return []
     rules = [rule for rule in rules_for(Sender.PARSER) if rule.name not in _NOT_FOR_A_WHOLE_REPLY]

@@ -46,7 +46,9 @@ def _check_well_formed(evidence: Evidence, intended: IntendedReply) -> Iterator[
     parses_calls = bool(evidence.diff and evidence.diff.expected.calls)
     if intended.calls and not parses_calls:
         return
-    if config.reasoning or (intended.reasoning is None and not (config.family and config.family.frames)):
+    if config.reasoning or (
+        intended.reasoning is None and not (config.family and config.family.frames)
+    ):
         if not request.hides_reasoning:
             yield from _compare_text(output, "reasoning", intended.reasoning or "")
         yield from _compare_text(output, "content", intended.content + intended.after)
@@ -66,7 +68,9 @@ def _check_well_formed(evidence: Evidence, intended: IntendedReply) -> Iterator[
     for call, sent in zip(calls, output.calls, strict=True):
         meant, got = map(json_object, (json.dumps(call.arguments), sent.arguments.text or "{}"))
         if difference := wrong_arguments.first_difference(meant, got):
-            text = message("in the call to $name, $difference", name=call.name, difference=difference)
+            text = message(
+                "in the call to $name, $difference", name=call.name, difference=difference
+            )
             yield wrong_arguments.RULE.error(sent.chunk, text)
 
 

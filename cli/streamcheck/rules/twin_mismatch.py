@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from streamcheck.model.finding import Finding
-
 from streamcheck.model.arguments import json_object
+from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream

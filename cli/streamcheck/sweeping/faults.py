@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Literal, get_args
@@ -10,21 +10,16 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from streamcheck.diff.expected import ExpectedReply
-from streamcheck.engines.parser_under_test import ParserUnderTest
-from streamcheck.model.finding import Finding, Skipped
-from streamcheck.model.inputs import LoadedInput, RawText
+from streamcheck.model.finding import Finding
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
-from streamcheck.model.stream import Position
 from streamcheck.rules import RULES, schedule_mismatch, twin_mismatch
 from streamcheck.steps.models import SGLANG
-from streamcheck.steps.step_model import StepModel
-from streamcheck.sweeping.job import SweepJob, prepare_jobs
+from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.runner import ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK, complexity
 from streamcheck.sweeping.shrinking import shrink
-from streamcheck_parsers.family_table import FamilyTable
 
 Trigger = Literal["always", "shared-step", "hold-back", "cut", "non-streaming"]
 """The least that a schedule needs to show a fault. "cut" is a token limit.
@@ -131,7 +126,9 @@ def _twin_fault(runner: ScheduleRunner, symptom: Symptom) -> Fault:
         trigger="non-streaming",
         count=1,
         schedule=schedule,
-        server_setting=runner.space.server_setting(1, 0, None) if runner.grammar_allows_reply else None,
+        server_setting=runner.space.server_setting(1, 0, None)
+        if runner.grammar_allows_reply
+        else None,
         steps=twin.steps,
         finding=runner.twin_errors[symptom],
         output=twin.output,
@@ -179,5 +176,3 @@ def _server_setting(
         if symptom in runner.results[setting]:
             return setting
     return None
-
-

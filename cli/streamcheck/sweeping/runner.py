@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamcheck.analysis.parser_io import config_of_parser, output_of_run, parser_evidence
+from streamcheck.analysis.twin import run_twin, twin_findings
 from streamcheck.diff.expected import Label
 from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed, reference_parser
 from streamcheck.errors import StreamcheckError
@@ -19,9 +20,8 @@ from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules import RULES, schedule_mismatch, stall, twin_mismatch
-from streamcheck.rules.intended import judged_by_intent
-from streamcheck.analysis.twin import run_twin, twin_findings
 from streamcheck.rules.evidence import Evidence, Sender
+from streamcheck.rules.intended import judged_by_intent
 from streamcheck.rules.rule import Rule
 from streamcheck.rules.running import CheckResult, rules_for, run_rule, run_rules
 from streamcheck.rules.schemas.checker import SchemaChecker

@@ -23,7 +23,8 @@ def scenario_names(
     generated = [
         name
         for name, reply in generated_replies(config, families, seed).items()
-        if _has_parser_for(reply, parser) and _server_allows(name, reply, parser, families, tokenizer)
+        if _has_parser_for(reply, parser)
+        and _server_allows(name, reply, parser, families, tokenizer)
     ]
     return [*scenarios_of(config, families), *generated]
 

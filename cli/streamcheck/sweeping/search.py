@@ -1,33 +1,23 @@
 """One sweep: runs the schedules, groups what goes wrong, and shrinks each group to one example."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
-from itertools import islice
-from typing import Literal, get_args
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from streamcheck.diff.expected import ExpectedReply
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.finding import Finding, Skipped
 from streamcheck.model.inputs import LoadedInput, RawText
-from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
-from streamcheck.model.steps import Steps
 from streamcheck.model.stream import Position
-from streamcheck.rules import RULES, schedule_mismatch
-from streamcheck.steps.models import SGLANG
 from streamcheck.steps.step_model import StepModel
 from streamcheck.sweeping.faults import Fault as Fault
 from streamcheck.sweeping.faults import Trigger as Trigger
 from streamcheck.sweeping.faults import group_symptoms, in_order, make_fault
-from streamcheck.sweeping.reply_search import ReplySearch
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
-from streamcheck.sweeping.runner import ScheduleRunner, Symptom
-from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK, complexity
-from streamcheck.sweeping.shrinking import shrink
+from streamcheck.sweeping.reply_search import ReplySearch
+from streamcheck.sweeping.runner import ScheduleRunner
+from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck_parsers.family_table import FamilyTable
 
 _BATCH_SECONDS = 0.5

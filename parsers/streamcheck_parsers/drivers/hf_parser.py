@@ -35,9 +35,17 @@ def import_engine(plugins: Sequence[str]) -> EngineInfo:
 
 
 def _serving_functions() -> Any:
-    from transformers.cli.serving.utils import get_response_template, parse_assistant_message, response_events_to_chunks
+    from transformers.cli.serving.utils import (
+        get_response_template,
+        parse_assistant_message,
+        response_events_to_chunks,
+    )
 
-    return SimpleNamespace(template=get_response_template, chunks=response_events_to_chunks, parse_whole=parse_assistant_message)
+    return SimpleNamespace(
+        template=get_response_template,
+        chunks=response_events_to_chunks,
+        parse_whole=parse_assistant_message,
+    )
 
 
 class HfDriver(Driver):

@@ -19,7 +19,12 @@ from streamcheck_parsers.boundary import (
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import build_request, import_file, resolve_parser_names, whole_calls
+from streamcheck_parsers.drivers.common import (
+    build_request,
+    import_file,
+    resolve_parser_names,
+    whole_calls,
+)
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 from streamcheck_parsers.in_process import describe_crash
 

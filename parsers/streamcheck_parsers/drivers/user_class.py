@@ -15,7 +15,12 @@ from streamcheck_parsers.boundary import (
     Step,
     Unreplayable,
 )
-from streamcheck_parsers.drivers.common import call_with_known_keywords, import_file, read_delta, whole_calls
+from streamcheck_parsers.drivers.common import (
+    call_with_known_keywords,
+    import_file,
+    read_delta,
+    whole_calls,
+)
 from streamcheck_parsers.names import suggest
 
 _KEYS = {"role", "reasoning", "reasoning_content", "content", "tool_calls"}

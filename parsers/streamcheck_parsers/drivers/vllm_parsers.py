@@ -162,7 +162,9 @@ class VllmDriver(Driver):
 
         def new_instance() -> ParserInstance:
             own = request.model_copy(update={"stream": False, "stream_options": None})
-            parser = parser_class(tokenizer, own.tools, chat_template_kwargs=template_arguments(own))
+            parser = parser_class(
+                tokenizer, own.tools, chat_template_kwargs=template_arguments(own)
+            )
             return WholeReplyInstance(self._release, parser, own, list(context.prompt_ids))
 
         return new_instance

@@ -116,8 +116,6 @@ def _values_in(values: list[Any]) -> Iterator[Any]:
             yield from _values_in(list(value.values() if isinstance(value, dict) else value))
 
 
-
-
 def _in_style(family: Family, call_format: CallFormat | None, reply: IntendedReply) -> str:
     style, write_json = reply.style, _JSON_STYLES.get(reply.style, plain_json)
     if call_format and isinstance(syntax := call_format.syntax, Pythonic):
