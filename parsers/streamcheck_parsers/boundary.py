@@ -241,7 +241,7 @@ class Driver(Protocol):
         """Do the work that a whole batch shares, and return a factory of fresh instances."""
 
     def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
-        """The same for the non-streaming path, whose one step is the whole reply. None if absent."""
+        """The same for the non-streaming path, if there is one. Its one step is the reply."""
         return None
 
     def forced_call_form(self, context: ParserContext) -> ForcedCallForm:

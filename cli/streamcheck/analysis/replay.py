@@ -25,6 +25,7 @@ from streamcheck.model.inputs import RawText, StepRecording
 from streamcheck.model.message import Message, message
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.model.steps import Steps
+from streamcheck.rules import twin_mismatch
 from streamcheck.rules.evidence import Sender
 from streamcheck.rules.intended import judged_by_intent
 from streamcheck.rules.running import CheckResult, rules_for, run_rules
@@ -195,6 +196,8 @@ def _replay_one(
     try:
         for streamed in evidence.values():
             if twin := run_twin(parser, context, streamed):
+                skipped = [each for each in result.skipped if each.rule != twin_mismatch.RULE.name]
+                result = replace(result, skipped=skipped)
                 result = result.with_findings(twin_findings(streamed, twin, intended))
     except Unreplayable as error:
         why = message("without streaming, $why", _LONGEST_REASON, why=str(error))

@@ -1,6 +1,7 @@
 """The `sweep` command: tests a parser under many schedules, once or after each edit."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -22,6 +23,8 @@ from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_b
 from streamcheck.sweeping.export import export_tests, exportable
 from streamcheck.sweeping.inputs import inputs_for, list_files
 from streamcheck.sweeping.report import to_sweep_report
+from streamcheck.sweeping.reply_search import ReplySearch
+from streamcheck.sweeping.scenarios import further_scenario_names
 from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck.views.console import Terminal, print_error, working
 from streamcheck.views.json_lines import show_json
@@ -134,19 +137,28 @@ class _SweepCommand:
 
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
-        inputs = [inputs_for(each, self.names, self.loader.families) for each in parsers]
+        inputs = [inputs_for(each, self.names, self.loader.families, self.seed) for each in parsers]
         load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
         exit_codes: list[int] = []
         for spec, parser, names in zip(self.specs, parsers, inputs, strict=True):
             if exit_codes and self.output is options.Format.TEXT:
                 Terminal().line()
             work = partial(
-                sweep_input, parser=parser, families=self.loader.families, seed=self.seed
+                sweep_input,
+                parser=parser,
+                families=self.loader.families,
+                seed=self.seed,
+                replies=ReplySearch(parser, self.loader.families, self.seed),
             )
             budget = None if self.budget is None else self.budget / len(self.specs)
+            started = time.monotonic()
             results, failure_count = each_input.for_each_input(
                 names, load, work, budget, "sweeping"
             )
+            if budget and not (self.names or failure_count):
+                further = further_scenario_names(parser, self.loader.families, self.seed)
+                more, failure_count = each_input.spend_budget(further, load, work, started + budget)
+                results += more
             exit_codes.append(self._finish(spec, parser, results, len(results) + failure_count))
         return max(exit_codes)
 

@@ -110,11 +110,11 @@ def _check_malformed(evidence: Evidence, intended: IntendedReply) -> Iterator[Fi
         values = {key: str(v) for key, v in call.arguments.items() if isinstance(v, str)}
         lost = [key for key, v in values.items() if any(w not in sent for w in _WORD.findall(v))]
         if call.name not in sent and lost:
-            text = remark + "the call to $name is neither a call nor text in the reply"
-            yield lost_call.RULE.error(chunk, message(text, name=call.name))
+            text = message(remark + "the call to $name vanished from the reply", name=call.name)
+            yield lost_call.RULE.error(chunk, text)
         elif lost:
-            text = remark + 'the value of "$key" vanished from the call to $name'
-            yield wrong_arguments.RULE.error(chunk, message(text, key=lost[0], name=call.name))
+            text = message(remark + 'the value of "$key" vanished from the call', key=lost[0])
+            yield wrong_arguments.RULE.error(chunk, text)
 
 
 def _is_within(word: str, letters: str) -> bool:

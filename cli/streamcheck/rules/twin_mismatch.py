@@ -18,7 +18,8 @@ _SHORTEST_TELLING_PREFIX = 8
 
 def check(evidence: Evidence) -> Results:
     stream, output = evidence.stream, evidence.output
-    if not stream:  # For a replayed parser, `compare_parsed` is called with both of its outputs.
+    if not stream:  # Where a parser's twin is run, `compare_parsed` takes the place of this.
+        yield RULE.skipped("the parser's non-streaming path was not run, or it has none")
         return
     chunk = stream.twin
     deltas = [sent for sent in chunk.choices if sent.choice == output.choice] if chunk else []

@@ -36,6 +36,11 @@ SCENARIO_PREFIX = "scenario:"
 RANDOM_REPLIES = 6
 """How many random replies a sweep tries in each format, if it has no budget for more."""
 
+_FIXED_NAMES = (
+    *("answer", "reasoning", "call", "parallel-calls", "call-after-reasoning", "call-in-reasoning"),
+    *("text-before-call", "text-around-call", "no-arguments", "nested-arguments"),
+    *("typed-arguments", "quoted-marker"),
+)
 _RANDOM_NAME = re.compile(r"random--?\d+-\d+")
 _REASON = "the scenario's name"
 _PARAMETERS = {
@@ -161,6 +166,11 @@ def further_random_names(config: ParserConfig, families: FamilyTable, seed: int)
     if set_names := list(_sets(family, config.calls or family.calls[:1])):
         for number in count(RANDOM_REPLIES + 1):
             yield from (f"{SCENARIO_PREFIX}{each}/random-{seed}-{number}" for each in set_names)
+
+
+def is_generated(name: str) -> bool:
+    """Say whether this is the name of a generated reply, and not of a fixed scenario or a file."""
+    return name.startswith(SCENARIO_PREFIX) and name.partition("/")[2] not in _FIXED_NAMES
 
 
 def set_of(name: str) -> str:

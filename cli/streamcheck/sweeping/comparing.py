@@ -136,8 +136,8 @@ class RunnerPair:
 
     def plan(self, seed: int) -> list[Schedule]:
         """Return the schedules that both parsers' engines can produce."""
-        possible = set(self.old.space.plan(seed))
-        return [each for each in self.new.space.plan(seed) if each in possible]
+        possible = set(self.old.plan(seed))
+        return [each for each in self.new.plan(seed) if each in possible]
 
     def run(self, schedules: Sequence[Schedule]) -> None:
         self.old.run(schedules)

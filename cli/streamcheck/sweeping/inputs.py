@@ -7,6 +7,7 @@ from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_configs, scenarios_of
+from streamcheck.sweeping.scenarios import scenario_names
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
 from streamcheck_parsers.parser_config import ParserConfig
@@ -20,18 +21,20 @@ def list_files(files: Sequence[str]) -> list[str]:
     return names
 
 
-def inputs_for(parser: ParserUnderTest, names: Sequence[str], families: FamilyTable) -> list[str]:
+def inputs_for(
+    parser: ParserUnderTest, names: Sequence[str], families: FamilyTable, seed: int = 0
+) -> list[str]:
     """Expand the patterns among `names`. With no names, return all the parser's scenarios."""
     if not names:
-        return _own_scenarios(parser, families)
+        return _own_scenarios(parser, families, seed)
     expanded = []
     for name in names:
-        expanded += _matching(name, parser, families) if _is_pattern(name) else [name]
+        expanded += _matching(name, parser, families, seed) if _is_pattern(name) else [name]
     return list(dict.fromkeys(expanded))
 
 
 def _is_pattern(name: str) -> bool:
-    is_full_name = "/" in name and not set(name) & set("*?[")
+    is_full_name = "/{" in name or ("/" in name and not set(name) & set("*?["))
     return name.startswith(SCENARIO_PREFIX) and not is_full_name
 
 
@@ -41,20 +44,21 @@ def _has_scenarios(parser: ParserUnderTest) -> bool:
     return bool(parser.declared_config.family) or not is_named
 
 
-def _own_scenarios(parser: ParserUnderTest, families: FamilyTable) -> list[str]:
+def _own_scenarios(parser: ParserUnderTest, families: FamilyTable, seed: int) -> list[str]:
     if not _has_scenarios(parser):
         raise StreamcheckError(
             f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
         )
-    return list(scenarios_of(parser.declared_config, families))
+    return scenario_names(parser, families, seed)
 
 
-def _matching(name: str, parser: ParserUnderTest, families: FamilyTable) -> list[str]:
+def _matching(name: str, parser: ParserUnderTest, families: FamilyTable, seed: int) -> list[str]:
     """A pattern is for the parser's own scenarios, unless it matches only those of other sets."""
     pattern = name.removeprefix(SCENARIO_PREFIX)
     if "/" not in pattern and pattern in scenario_configs(families):
         pattern += "/*"
-    own = _own_scenarios(parser, families) if "/" not in pattern or _has_scenarios(parser) else []
+    has_own = "/" not in pattern or _has_scenarios(parser)
+    own = _own_scenarios(parser, families, seed) if has_own else []
     pattern = SCENARIO_PREFIX + (pattern if "/" in pattern else f"*/{pattern}")
     found = [each for each in own if fnmatchcase(each, pattern)]
     if not found and not pattern.startswith(f"{SCENARIO_PREFIX}*/"):

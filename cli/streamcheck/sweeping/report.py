@@ -45,6 +45,8 @@ class FaultReport:
     server: ServerReport | None
     known: bool = False
     """It is in the baseline."""
+    reply: str | None = None
+    """For a generated reply, what the model writes in the simplest one that shows the fault."""
 
 
 @dataclass
@@ -65,6 +67,10 @@ class SweepReport:
     """Which of its file's streams this is, counted from 1."""
     fixed: list[dict[str, str]] = field(default_factory=list)
     """The faults of the baseline that were not found again."""
+    generated: bool = False
+    """The source is a generated reply."""
+    warnings: list[dict[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> SweepReport:
@@ -85,6 +91,9 @@ def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> Sweep
         step_model=result.step_model.name,
         tokenizer=result.tokenizer,
         reply_can_occur=result.reply_can_occur,
+        generated=result.is_generated,
+        warnings=[{"rule": each.rule, "message": each.message} for each in result.warnings],
+        notes=list(result.notes),
     )
 
 
@@ -102,8 +111,14 @@ def _fault(fault: Fault, replay_options: Sequence[str]) -> FaultReport:
         steps=[StepReport(list(step.token_ids), step.text) for step in fault.steps.items],
         step=chunks.index(chunk) if chunk in chunks else 0,
         command=replay_command(fault.job, fault.schedule, replay_options),
-        server=_server(fault.server_setting) if fault.server_setting else None,
+        server=_server(fault.server_setting, fault.trigger) if fault.server_setting else None,
+        reply=_reply_text(fault) if fault.job.intended else None,
     )
+
+
+def _reply_text(fault: Fault) -> str:
+    generation = fault.job.generation
+    return generation.text.removesuffix(generation.stop_token.text if generation.stop_token else "")
 
 
 def replay_command(job: SweepJob, schedule: Schedule, replay_options: Sequence[str]) -> str:
@@ -117,6 +132,8 @@ def replay_command(job: SweepJob, schedule: Schedule, replay_options: Sequence[s
     return shlex.join(words)
 
 
-def _server(setting: Schedule) -> ServerReport:
+def _server(setting: Schedule, trigger: str) -> ServerReport:
+    if trigger == "non-streaming":
+        return ServerReport([], {"stream": False})
     flags = [] if setting.interval == 1 else ["--stream-interval", str(setting.interval)]
     return ServerReport(flags, request_fields(setting))

@@ -96,7 +96,8 @@ class ScheduleRunner:
 
     @property
     def skipped(self) -> Sequence[Skipped]:
-        return self._checked.skipped
+        ran = twin_mismatch.RULE.name if self.twin else None
+        return [each for each in self._checked.skipped if each.rule != ran]
 
     @property
     def warnings(self) -> list[Finding]:

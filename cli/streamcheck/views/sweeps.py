@@ -21,6 +21,7 @@ _TRIGGER_PHRASES = {
     "shared-step": "when tokens share a step",
     "hold-back": "when a stop string holds text back",
     "cut": "when the token limit truncates the reply",
+    "non-streaming": "when the request is not streamed",
 }
 _HEAT_STYLES = ("green", "yellow", "red", "bold red")
 """For a cell of the heat map with no faults, and with 1, 2, and 3 or more extra faults."""
@@ -46,11 +47,18 @@ class _Occurrence(NamedTuple):
 def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     """Print the reports of one parser. The baseline's known and fixed faults get one line each."""
     out.paragraph(visible(reports[0].parser), "bold")
-    for report in reports:
+    listed = [each for each in reports if not each.generated or len(reports) == 1]
+    for report in listed:
         out.paragraph(_summary(report), prefix=Text("  "))
+    if len(listed) < len(reports):
+        out.paragraph(_summary_of_generated(reports), prefix=Text("  "))
+    for note in dict.fromkeys(note for report in reports for note in report.notes):
+        out.paragraph(note, "yellow", prefix=Text("  "))
+    for each in [each for report in reports for each in report.warnings][:1]:
+        out.paragraph(f"{each['rule']}: {each['message']}", prefix=Text("  warning  ", "yellow"))
     if any(report.tokenizer == "stand-in" for report in reports):
         out.paragraph(_STAND_IN_CAVEAT, "dim", prefix=Text("  "))
-    if with_intervals := [each for each in reports if _model_of(each).serve_command]:
+    if with_intervals := [r for r in reports if _model_of(r).serve_command and not r.generated]:
         out.line()
         for line in _heat_map(with_intervals):
             out.put(line)
@@ -85,11 +93,11 @@ def faults_as_text(reports: Sequence[SweepReport]) -> str:
 
 def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
     """Group the occurrences of each fault across the inputs. New faults come before known ones."""
-    groups: dict[tuple[bool, str, str, str], list[_Occurrence]] = defaultdict(list)
+    groups: dict[tuple[bool, str, str, str, str | None], list[_Occurrence]] = defaultdict(list)
     for report in reports:
         for fault in report.faults:
             source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
-            key = fault.known, fault.rule, fault.place, fault.trigger
+            key = fault.known, fault.rule, fault.place, fault.trigger, fault.reply
             groups[key].append(_Occurrence(source, fault, report))
     for occurrences in groups.values():  # The first is shown in full, so it should be a real one.
         occurrences.sort(key=lambda each: not each.report.reply_can_occur)
@@ -120,6 +128,20 @@ def _summary(report: SweepReport) -> Text:
     return Text.assemble(
         visible(report.source), ": ", verdict, visible(details), (visible(caveats), "yellow")
     )
+
+
+def _summary_of_generated(reports: Sequence[SweepReport]) -> Text:
+    generated = [report for report in reports if report.generated]
+    failing = sum(any(not fault.known for fault in each.faults) for each in generated)
+    verdict = Text(f"faults in {failing:,}", "bold red")
+    if not failing:
+        has_known = any(each.faults for each in generated)
+        verdict = Text("no new faults" if has_known else "no faults found", "green")
+    details = f", in {count(sum(each.schedules for each in generated), 'schedule')}"
+    if any(each.schedules < each.planned for each in generated):
+        details += f" of {sum(each.planned for each in generated):,}, as the budget ran out"
+    replies = "reply" if len(generated) == 1 else "replies"
+    return Text.assemble(f"{len(generated):,} generated {replies}: ", verdict, details)
 
 
 def _model_of(report: SweepReport) -> StepModel:
@@ -179,7 +201,11 @@ def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     out.paragraph(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
     choice = f"choice {fault.choice}: " if fault.choice else ""
     out.paragraph(choice + fault.message, prefix=Text("  "))
-    if schedule := describe_schedule(fault.steps, fault.step, fault.hold_back, fault.max_tokens):
+    if fault.reply is not None:
+        out.paragraph(visible(fault.reply), prefix=_label("simplest reply"))
+    if fault.trigger != "non-streaming" and (
+        schedule := describe_schedule(fault.steps, fault.step, fault.hold_back, fault.max_tokens)
+    ):
         out.paragraph(schedule, prefix=_label("simplest schedule"))
     out.paragraph(_describe_server_setting(occurrences[0]), prefix=_label("on a real server"))
     # The command is not wrapped, so that it can be copied.

@@ -120,6 +120,11 @@ def _in_style(family: Family, call_format: CallFormat | None, reply: IntendedRep
     style, write_json = reply.style, _JSON_STYLES.get(reply.style, plain_json)
     if call_format and isinstance(syntax := call_format.syntax, Pythonic):
         write_json = repr if style == "single-quotes" and not syntax.quote else plain_json
+    if (reply.request or "").startswith(("named", "required", "json")) and family.reasoning:
+        # The server's grammar applies as soon as the reasoning ends, and allows no blank line.
+        first, *others = family.reasoning
+        first = dataclasses.replace(first, template=first.template.rstrip())
+        family = dataclasses.replace(family, reasoning=(first, *others))
     # Where the markup divides the reply into messages, the model has no whitespace to vary.
     if not family.frames:
         if style == "no-newlines" and family.reasoning:
