@@ -22,8 +22,8 @@ from streamcheck.sources.watching import watch_python_source
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
 from streamcheck.sweeping.export import export_tests, exportable
 from streamcheck.sweeping.inputs import inputs_for, list_files
-from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.reply_search import ReplySearch
+from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.scenarios import further_scenario_names
 from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck.views.console import Terminal, print_error, working

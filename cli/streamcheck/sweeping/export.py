@@ -40,7 +40,8 @@ def exportable(faults: Sequence[Fault]) -> list[Fault]:
     """Keep the first fault of each symptom and trigger that a test of the parser can show."""
     first: dict[object, Fault] = {}
     for fault in faults:
-        if RULES[fault.symptom.rule].is_about_parser and _right_result_is_known(fault):
+        is_testable = RULES[fault.symptom.rule].is_about_parser and fault.trigger != "non-streaming"
+        if is_testable and _right_result_is_known(fault):
             first.setdefault((fault.symptom, fault.trigger), fault)
     return list(first.values())
 
