@@ -31,7 +31,8 @@ def test_each_command_has_an_example():
 MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 # What needs a server, an engine, a terminal, the network or a file of the reader's own.
 NOT_OFFLINE = re.compile(
-    r"capture|doctor|proxy|tui|vllm|sglang|--watch|--tokenizer|\.(jsonl|sse|txt|log)\b|streams\b"
+    r"capture|doctor|proxy|serve |tui|vllm|sglang|--watch|--tokenizer"
+    r"|\.(jsonl|sse|txt|log)\b|streams\b"
 )
 OFFLINE = sorted(
     {
