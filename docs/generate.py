@@ -51,10 +51,11 @@ sets up completion for your shell.
 |---|---|---|
 | 0 | Any | The command did its work, and no row below applies |
 | 0 | `capture` | A stream was recorded, even if it has faults or ended early |
-| 0 | `proxy`, `tui` | You stopped it, with Ctrl-C for example. \
-SIGTERM and SIGHUP also stop `proxy` |
+| 0 | `proxy`, `serve`, `tui` | You stopped it, with Ctrl-C for example. \
+SIGTERM and SIGHUP also stop `proxy`, and SIGTERM `serve` |
 | 0 | `report` | The report was written, even if a parser could not be replayed |
-| 1 | `check`, `doctor` | A finding is at least as severe as `--fail-on` |
+| 1 | `check`, `doctor` | A finding that is not in the `--baseline` is at least as severe as \
+`--fail-on`. With `--fail-unchecked`, also if a reply's text could not be checked |
 | 1 | `replay --fail-on` | A replayed parser has a finding that is at least that severe. \
 If no parser is replayed, the server's findings count instead |
 | 1 | `learn` | What it learned does not read back |

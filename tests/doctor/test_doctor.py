@@ -10,6 +10,7 @@ import threading
 import time
 from itertools import count
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -321,3 +322,25 @@ def test_check_points_an_address_to_doctor(refused, typed, suggested):
 
 def test_a_missing_file_is_not_taken_for_an_address(refused):
     assert "no such file" in refused("check", "streams/reply.v1.jsonl")
+
+
+def test_a_baseline_accepts_only_the_known_fault(doctor, cli, server):
+    server.holds_back = stop_holds_back
+    findings = doctor("--baseline", "known.json")["findings"]
+    assert {finding["known"] for finding in findings if finding["severity"] != "note"} == {True}
+    server.refuse = lambda body: "response_format" in body and (500, "<no>")
+    done = cli("doctor", server.url, "--baseline", "known.json", "--format", "junit")
+    cases = ElementTree.fromstring(done.stdout).iter("testcase")
+    assert {case.get("name"): case[0].tag for case in cases if len(case)} == {
+        "stop-string": "skipped",
+        "stop-string-call": "skipped",
+        "json": "failure",
+    }
+    assert done.returncode == 1
+
+
+def test_unchecked_text_can_fail_the_run(cli, server):
+    server.routes["/tokenize"] = server.routes["/detokenize"] = 404, {}
+    done = cli("doctor", server.url, "--fail-unchecked", "--format", "github")
+    assert done.returncode == 1
+    assert "::error title=streamcheck text-unchecked::" in done.stdout

@@ -7,7 +7,10 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
+from streamcheck.ci.baseline import Baseline
+from streamcheck.ci.cases import Case, unfinished_cases
+from streamcheck.ci.checks import Policy, case_of_stream, entries_of_stream
+from streamcheck.commands import ci_output, options
 from streamcheck.commands.each_file import require_tokenizer
 from streamcheck.commands.judging import Judge, Pages, Results
 from streamcheck.errors import StreamcheckError
@@ -25,6 +28,8 @@ def check(
     fail_on: Annotated[
         options.FailOn, typer.Option(help="Exit with 1 if a finding is at least this severe.")
     ] = options.FailOn.ERROR,
+    baseline: ci_output.BaselineFile = None,
+    fail_unchecked: ci_output.FailUnchecked = False,
     ignore: Annotated[
         list[str] | None,
         typer.Option(metavar="RULE", help="Ignore this rule's findings. Repeatable."),
@@ -88,7 +93,7 @@ def check(
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     family: options.FamilySource = None,
-    output: options.FormatOption = options.Format.TEXT,
+    output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
     """Check what a server sent, and print the findings.
 
@@ -100,7 +105,7 @@ def check(
 
     Example: streamcheck check stop-leak broken-call answer --group-by server
     """
-    is_text = output is options.Format.TEXT
+    is_text = output is options.ResultFormat.TEXT
     if group_by and not is_text:
         raise StreamcheckError(f"--group-by is for text: leave it out, or --format {output}")
     if group_by and details:
@@ -118,7 +123,10 @@ def check(
     # A stream that was asked for by its rule or its conversation is shown even if it is healthy.
     shows_healthy = bool(show_all or rule or conversation or not (has_folder or group_by))
     pages = Pages.TEXT if shows_healthy else Pages.TEXT_IF_FAULTY
-    pages = Pages.REPORT if not is_text else Pages.NONE if is_overview else pages
+    is_json = output is options.ResultFormat.JSON
+    pages = Pages.REPORT if is_json else Pages.NONE if is_overview or not is_text else pages
+    known = Baseline(baseline, "check")
+    policy = Policy(fail_on.value, fail_unchecked, known)
 
     families = options.build_families(family, tokenizer)
     server_config = Session(families=families).server_config(server_parser)
@@ -129,17 +137,30 @@ def check(
         results.judge_all(files)
         out, verdicts, omissions = Terminal(), selection.select(results.verdicts), results.omissions
         omissions.filtered_out = len(results.verdicts) - len(verdicts)
-        if not is_text:
-            for report in results.reports(verdicts):
-                show_json(out, report)
+        is_whole_run = not (omissions.unreadable or omissions.unfinished)
+        found = policy.worth_saving(entry for each in verdicts for entry in entries_of_stream(each))
+        baseline_lines = known.settle(found, is_whole_run=is_whole_run)
+        cases = [case_of_stream(verdict, policy) for verdict in verdicts]
+        if is_json:
+            for verdict, report in zip(verdicts, results.reports(verdicts), strict=True):
+                show_json(
+                    out, ci_output.with_known_marked(report, known, entries_of_stream(verdict))
+                )
+        elif not is_text:
+            ci_output.show_cases(output, "check", [*cases, *_unread_cases(results)])
         elif is_overview and results.verdicts:
             Overview(out, results.verdicts, shows_healthy).show(verdicts, omissions, group_by)
         elif results.verdicts:
             _show_details(out, results, [v for v in verdicts if shows_healthy or v.is_faulty])
             show_summary(out, verdicts, omissions, is_wanted=has_folder)
-    if omissions.unreadable or omissions.unfinished:
-        raise typer.Exit(2)
-    raise typer.Exit(1 if any(fail_on.is_met_by(each.findings) for each in verdicts) else 0)
+    ci_output.show_why_it_fails(output, baseline_lines, cases, fail_unchecked)
+    raise typer.Exit(int(any(case.failures for case in cases)) if is_whole_run else 2)
+
+
+def _unread_cases(results: Results) -> list[Case]:
+    named = [Case(name, source=name, error=why) for name, why in results.failures]
+    total = results.omissions.unreadable + results.omissions.unfinished
+    return [*named, *unfinished_cases(total - len(named))]
 
 
 def _show_details(out: Terminal, results: Results, verdicts: Sequence[Verdict]) -> None:

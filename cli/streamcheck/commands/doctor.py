@@ -11,7 +11,10 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
+from streamcheck.ci.baseline import Baseline
+from streamcheck.ci.cases import Case
+from streamcheck.ci.checks import Policy, cases_of_checkup, entries_of_checkup
+from streamcheck.commands import ci_output, options
 from streamcheck.commands.capture import ApiName
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.checkup import Checkup
@@ -93,10 +96,12 @@ def doctor(
     fail_on: Annotated[
         options.FailOn, typer.Option(help="Exit with 1 if a finding is at least this severe.")
     ] = options.FailOn.ERROR,
+    baseline: ci_output.BaselineFile = None,
+    fail_unchecked: ci_output.FailUnchecked = False,
     tokenizer: options.Tokenizer = None,
     family: options.FamilySource = None,
     server_parser: options.ServerParser = None,
-    output: options.FormatOption = options.Format.TEXT,
+    output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
     """Probe a live server, and say what is wrong and what to change.
 
@@ -128,6 +133,8 @@ def doctor(
         raise StreamcheckError(
             f"give the server's URL, such as localhost:8000, or set {api.url_variable}"
         )
+    known = Baseline(baseline, "doctor")
+    policy = Policy(fail_on.value, fail_unchecked, known)
     if fail_on is options.FailOn.NOTE:
         raise StreamcheckError("doctor reports only faults, so --fail-on takes error or warning")
     headers = build_headers(header or (), api)
@@ -166,17 +173,25 @@ def doctor(
         notify(examination.describe_plan())
         checkup = examination.run()
         folder.keep_failures_of(checkup)
-    if output is options.Format.JSON:
-        show_json(Terminal(), to_checkup_report(checkup, keeps_all=folder.keeps_all))
-    else:
+    is_whole_run = not (checkup.was_interrupted or any(run.is_unanswered for run in checkup.runs))
+    entries = entries_of_checkup(checkup)
+    baseline_lines = known.settle(policy.worth_saving(entries), is_whole_run=is_whole_run)
+    cases = cases_of_checkup(checkup, policy)
+    if output is options.ResultFormat.JSON:
+        report = to_checkup_report(checkup, keeps_all=folder.keeps_all)
+        show_json(Terminal(), ci_output.with_known_marked(report, known, entries))
+    elif output is options.ResultFormat.TEXT:
         show_checkup(Terminal(), checkup, examination.failed_replies)
-    raise typer.Exit(_exit_code(checkup, fail_on))
+    else:
+        ci_output.show_cases(output, "doctor", cases)
+    ci_output.show_why_it_fails(output, baseline_lines, cases, fail_unchecked)
+    raise typer.Exit(_exit_code(checkup, cases))
 
 
-def _exit_code(checkup: Checkup, fail_on: options.FailOn) -> int:
+def _exit_code(checkup: Checkup, cases: list[Case]) -> int:
     if checkup.was_interrupted:
         return 130
     if unanswered := next((run for run in checkup.runs if run.is_unanswered), None):
         print_error(f"not every probe got a reply: {unanswered.detail}")
         return 2
-    return 1 if fail_on.is_met_by(each.finding for each in checkup.findings) else 0
+    return int(any(case.failures for case in cases))

@@ -119,6 +119,8 @@ class Results:
     def __init__(self, judge: Judge) -> None:
         self.verdicts: list[Verdict] = []
         self.omissions = Omissions()
+        self.failures: list[tuple[str, str]] = []
+        """The name of each file that could not be checked, and why."""
         self._judge = judge
         self._pages = SpooledTemporaryFile(_PAGE_BYTES_IN_MEMORY)  # noqa: SIM115
         self._offsets: dict[str, int] = {}
@@ -159,6 +161,7 @@ class Results:
     def _add(self, name: str, judged: JudgedFile, *, is_in_folder: bool) -> None:
         for failure in judged.failures:
             print_error(failure)
+            self.failures.append((name, failure))
         self.omissions.unreadable += len(judged.failures)
         if judged.is_unfinished and is_in_folder:
             report_unfinished(name, self.omissions)

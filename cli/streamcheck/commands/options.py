@@ -23,6 +23,15 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class ResultFormat(StrEnum):
+    """The formats of the commands that pass or fail."""
+
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+    GITHUB = "github"
+
+
 class FailOn(StrEnum):
     ERROR = "error"
     WARNING = "warning"
@@ -38,6 +47,15 @@ FormatOption = Annotated[
     Format,
     typer.Option(
         "--format", help="Print text, or JSON with one object on each line.", case_sensitive=False
+    ),
+]
+ResultFormatOption = Annotated[
+    ResultFormat,
+    typer.Option(
+        "--format",
+        metavar="FORMAT",
+        case_sensitive=False,
+        help="text, json (one object on each line), junit (XML) or github (annotations).",
     ),
 ]
 ServerParser = Annotated[

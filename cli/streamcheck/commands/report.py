@@ -12,13 +12,16 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.analysis.session import Session
 from streamcheck.capture.request_file import read_request_file
 from streamcheck.commands import options
+from streamcheck.commands.judging import Judge, Pages, Results
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import RawText
 from streamcheck.reporting.documents import as_html, as_markdown
+from streamcheck.reporting.folders import build_folder_report
 from streamcheck.reporting.masked_recording import write_masked_recording
-from streamcheck.reporting.sections import SentRequest, build_report
+from streamcheck.reporting.sections import Report, SentRequest, build_report
 from streamcheck.sources.files import write_new
 from streamcheck.sources.loading import Loader
+from streamcheck.traffic.verdict import Verdict
 from streamcheck.views.console import Terminal, print_error, working
 
 _FORMATTERS = {".md": as_markdown, ".html": as_html}
@@ -26,7 +29,10 @@ _FORMATTERS = {".md": as_markdown, ".html": as_html}
 
 def report(
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A recording, a saved stream or a sample name.")
+        str,
+        typer.Argument(
+            metavar="FILE", help="A recording, a saved stream, a folder of them or a sample name."
+        ),
     ],
     path: Annotated[
         Path,
@@ -65,7 +71,8 @@ def report(
     """Write a bug report on a stream, as Markdown or HTML.
 
     The report has the fault and its cause, the expected and the actual reply, the request as a curl
-    command, the server's version and flags, and the chunks around the fault.
+    command, the server's version and flags, and the chunks around the fault. For a folder, it
+    counts the streams with each diagnosis, and has all that for the first of them.
 
     Example: streamcheck report stop-leak -o bug.md --redact --recording bug.jsonl
     """
@@ -78,46 +85,77 @@ def report(
             raise StreamcheckError(f"{each} exists: pass --force to overwrite it")
     if recording and recording.resolve() in (Path(file).resolve(), path.resolve()):
         raise StreamcheckError(f"--recording would overwrite {recording}: give it another name")
-    families = options.build_families(family, tokenizer)
-    with Session(plugin or (), progress=working, families=families) as session:
-        loader = options.build_loader(
-            session.families, [file], request, tokenizer, raw, parser, stream
-        )
-        # A report gets shared, so it shows file names without their folders.
-        source = Path(file).name if os.path.isfile(file) else file  # noqa: PTH113
-        analysis = session.analyse(
-            replace(loader.load(file), source=source),
-            session.server_config(server_parser),
-            session.parsers(parser or ()),
-            options.build_what_if(stream_interval, stop, steps, max_tokens),
-        )
-        caveat = _write_recording(session, analysis, recording) if recording else ""
+    is_folder = os.path.isdir(file)  # noqa: PTH112 - pathlib can raise.
+    if is_folder and (recording or stream):
+        flag = "--recording" if recording else "--stream"
+        raise StreamcheckError(f"{flag} is for one file: name a recording in {file}")
     input_options = {
-        "--stream": [str(stream)] if stream else [],
         "--server-parser": [server_parser] if server_parser else [],
         "--request": [Path(request).name] if request else [],
         "--tokenizer": [_without_folder(tokenizer)] if tokenizer else [],
         "--family": [_without_folder(family)] if family else [],
     }
     replay_options = {
-        "--parser": [replay.parser_name for replay in analysis.replays],
         "--plugin": [Path(each).name for each in plugin or ()],
         "--stream-interval": [str(stream_interval)] if stream_interval else [],
         "--stop": ["x" * len(each) if redacted else each for each in stop or ()],
         "--steps": [steps] if steps else [],
         "--max-tokens": [str(max_tokens)] if max_tokens else [],
     }
-    given = [source, *["--raw"] * raw, *options.as_arguments(input_options)]
-    given = [recording.name] if recording else given  # It holds all that those options gave.
-    command = shlex.join(["streamcheck", "replay", *given, *options.as_arguments(replay_options)])
-    sent = None if request else _recorded_request(file, analysis)
-    built = build_report(analysis, command, redacted=redacted, sent=sent)
+    what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
+    families = options.build_families(family, tokenizer)
+    with Session(plugin or (), progress=working, families=families) as session:
+        loader = options.build_loader(
+            session.families, [file], request, tokenizer, raw, parser, stream
+        )
+        server_config = session.server_config(server_parser)
+
+        def analyse(name: str, number: int | None) -> Analysis:
+            # A report gets shared, so it shows file names without their folders.
+            source = Path(name).name if os.path.isfile(name) else name  # noqa: PTH113
+            loaded = replace(replace(loader, stream=number).load(name), source=source)
+            analysis = session.analyse(
+                loaded, server_config, session.parsers(parser or ()), what_if
+            )
+            for replay in (each for each in analysis.replays if each.failed):
+                print_error(f"{name}: cannot replay {replay.parser_name}: {replay.not_replayed}")
+            return analysis
+
+        def build(name: str, number: int | None, analysis: Analysis) -> Report:
+            own_options = {"--stream": [str(number)] if number else [], **input_options}
+            given = [analysis.loaded.source, *["--raw"] * raw, *options.as_arguments(own_options)]
+            given = [recording.name] if recording else given  # It holds all that those gave.
+            parsers = {"--parser": [replay.parser_name for replay in analysis.replays]}
+            words = [*given, *options.as_arguments(parsers | replay_options)]
+            command = shlex.join(["streamcheck", "replay", *words])
+            sent = None if request else _recorded_request(name, analysis)
+            return build_report(analysis, command, redacted=redacted, sent=sent)
+
+        def build_example(verdict: Verdict) -> Report:
+            number = verdict.position.number if verdict.position.total > 1 else None
+            analysis = verdict.applied_to(analyse(verdict.source, number))
+            return build(verdict.source, number, analysis)
+
+        caveat, unread_count = "", 0
+        if is_folder:
+            with Results(Judge(loader, server_config, (), Pages.NONE)) as results:
+                results.judge_all([file])
+            if not results.verdicts:
+                raise StreamcheckError(f"{file}: no stream could be read: name another folder")
+            unread_count = results.omissions.unreadable
+            built = build_folder_report(
+                results.verdicts, results.omissions, build_example, redacted=redacted
+            )
+        else:
+            analysis = analyse(file, stream)
+            caveat = _write_recording(session, analysis, recording) if recording else ""
+            built = build(file, stream, analysis)
     write_new(path, _FORMATTERS[path.suffix.lower()](built), force=force)
     reminder = "" if redacted else " It includes the prompt: use --redact to leave that out."
     written = f"{path} and {recording}" if recording else path
     Terminal().paragraph(f"Wrote {written}.{reminder}{caveat}")
-    for replay in (each for each in analysis.replays if each.failed):
-        print_error(f"{file}: cannot replay {replay.parser_name}: {replay.not_replayed}")
+    if unread_count:
+        raise typer.Exit(2)
 
 
 def _write_recording(session: Session, analysis: Analysis, path: Path) -> str:

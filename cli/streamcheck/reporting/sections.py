@@ -113,7 +113,7 @@ def _fault_in(analysis: Analysis) -> _Fault:
 
 
 def _diagnosis_section(fault: _Fault, mask: Mask) -> Section:
-    out = _recording_console()
+    out = recording_console()
     for position, diagnosis in enumerate(fault.diagnoses):
         if position:
             out.line()
@@ -158,7 +158,7 @@ def _reply_sections(fault: _Fault, mask: Mask) -> list[Section]:
     if expected and expected != actual:
         first = _json_section(title, expected)
     else:
-        first = Section("Expected reply", _recording_console())
+        first = Section("Expected reply", recording_console())
         first.out.paragraph("A reply of which none of this is true:")
         for finding in (fault.result.findings[n] for n in fault.diagnoses[0].findings[:5]):
             description = finding.description.masked(mask)
@@ -167,7 +167,7 @@ def _reply_sections(fault: _Fault, mask: Mask) -> list[Section]:
 
 
 def _request_section(analysis: Analysis, sent: SentRequest, *, redacted: bool) -> Section:
-    out, server = _recording_console(), server_of(analysis.loaded)
+    out, server = recording_console(), server_of(analysis.loaded)
     if not analysis.loaded.request.known:
         out.paragraph("The request is not known.")
         return Section("Request", out)
@@ -201,7 +201,7 @@ def _request_section(analysis: Analysis, sent: SentRequest, *, redacted: bool) -
 def _environment_section(analysis: Analysis) -> Section:
     from importlib.metadata import version
 
-    out, loaded = _recording_console(), analysis.loaded
+    out, loaded = recording_console(), analysis.loaded
     server = server_of(loaded)
     facts = {
         "server": f"{server.name or 'not known'} {server.version or ''}",
@@ -229,14 +229,14 @@ def _server_flags(analysis: Analysis) -> str:
 
 
 def _findings_section(analysis: Analysis) -> Section:
-    out = _recording_console()
+    out = recording_console()
     show_details(out, analysis)
     show_replay_verdicts(out, analysis)
     return Section("Findings, by chunk", out)
 
 
 def _chunks_section(analysis: Analysis, layers: Layers, *, redacted: bool) -> Section:
-    out = _recording_console()
+    out = recording_console()
     if analysis.has_what_if:
         out.paragraph(f"what if: {analysis.what_if.describe()}")
     for line in Table(layers, analysis.divergence).lines(_WIDTH, fold=True):
@@ -248,7 +248,7 @@ def _chunks_section(analysis: Analysis, layers: Layers, *, redacted: bool) -> Se
 
 
 def _command_section(command: str, *, redacted: bool) -> Section:
-    out = _recording_console()
+    out = recording_console()
     out.put(Text(visible(command)))
     out.paragraph("# Any files that this command names must be in the current folder.", "dim")
     if redacted and "--stop" in command:
@@ -259,7 +259,7 @@ def _command_section(command: str, *, redacted: bool) -> Section:
 
 
 def _json_section(title: str, value: object) -> Section:
-    out = _recording_console()
+    out = recording_console()
     _put_json(out, value)
     return Section(title, out, "json")
 
@@ -274,7 +274,7 @@ def _put_json(out: Terminal, value: object) -> None:
         out.put(Text(re.sub("[^ -~]", escape, line)))
 
 
-def _recording_console() -> Terminal:
+def recording_console() -> Terminal:
     out = Terminal()
     out.file = io.StringIO()
     out.record = True

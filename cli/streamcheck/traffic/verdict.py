@@ -35,8 +35,8 @@ class Verdict(Struct, frozen=True):
     findings: Sequence[Finding]
     """The most severe come first."""
     diagnoses: Sequence[Diagnosis]
-    is_text_checked: bool
-    """Its text was compared with its tokens."""
+    why_unchecked: str | None
+    """Why its text was not compared with its tokens, if it was not."""
     is_partly_read: bool
     """Its file has lines that look like evidence, and were not understood."""
     error: str | None
@@ -52,6 +52,10 @@ class Verdict(Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{self.source}{self.position}"
+
+    @property
+    def is_text_checked(self) -> bool:
+        return self.why_unchecked is None
 
     @property
     def faults(self) -> list[Finding]:
@@ -83,7 +87,7 @@ def verdict_of(analysis: Analysis, ignored_count: int = 0) -> Verdict:
         exchange_of(analysis.loaded),
         findings=[replace(f, description=f.description.masked(_trimmed)) for f in findings],
         diagnoses=[each.masked(_trimmed) for each in analysis.diagnoses],
-        is_text_checked=not analysis.result.unchecked_text_reasons,
+        why_unchecked=next(map(str, analysis.result.unchecked_text_reasons), None),
         is_partly_read=analysis.unread_count > 0,
         error=_trimmed(stream.chunks[0].error or "") if stream and is_error else None,
         turn=turn_of(analysis),

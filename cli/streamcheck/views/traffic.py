@@ -25,7 +25,7 @@ from streamcheck.views.summary import Omissions, headline, show_ignored
 _LABEL_WIDTH = len("ignored  ")
 
 
-class _Occurrence(NamedTuple):
+class Occurrence(NamedTuple):
     verdict: Verdict
     diagnosis: Diagnosis
 
@@ -95,7 +95,7 @@ class Overview:
         elif listed := list(filter(self._is_listed, verdicts)):
             self._show_streams(listed)
             self._out.line()
-        groups = _grouped_diagnoses(verdicts)
+        groups = grouped_diagnoses(verdicts)
         for group in groups:
             self._show_diagnosis(group)
         self._show_totals(verdicts, omissions)
@@ -145,7 +145,7 @@ class Overview:
                 words.truncate(max(self._out.width - start.cell_len, 16), overflow="ellipsis")
             self._out.put(start + words)
 
-    def _show_diagnosis(self, group: Sequence[_Occurrence]) -> None:
+    def _show_diagnosis(self, group: Sequence[Occurrence]) -> None:
         """Describe the first of the streams that have it. Its first fix is the one to try first."""
         (verdict, diagnosis), severity = group[0], group[0].severity
         label = Text(f"{severity} in {count(len(group), 'stream')}: ", SEVERITY_STYLES[severity])
@@ -191,16 +191,16 @@ def _origin(verdict: Verdict) -> str | None:
     return verdict.place.damage_began_in if verdict.place else None
 
 
-def _grouped_diagnoses(verdicts: Sequence[Verdict]) -> list[list[_Occurrence]]:
+def grouped_diagnoses(verdicts: Sequence[Verdict]) -> list[list[Occurrence]]:
     """Group by cause, model and server, since those decide the fixes. The worst group is first.
 
     A note has a diagnosis only to explain it, and is left to the totals, unless it is an error that
     the server sent. Those are grouped by their messages.
     """
-    groups: dict[tuple[object, ...], list[_Occurrence]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[Occurrence]] = defaultdict(list)
     for verdict in verdicts:
         for diagnosis in verdict.diagnoses:
-            occurrence = _Occurrence(verdict, diagnosis)
+            occurrence = Occurrence(verdict, diagnosis)
             if occurrence.severity != "note" or verdict.error is not None:
                 cause = diagnosis.kind, diagnosis.layer, occurrence.severity
                 error = "".join(filter(str.isalpha, verdict.error or ""))[:40]
