@@ -16,6 +16,7 @@ REPEATED = {
     "printed deltas": "ChoiceDelta(content='a', role=None)\n",
     "the start of an error": "failed to parse json ",
     "strings inside strings": '"\\"data: x\\""\n',
+    "code blocks": "```\nChoiceDelta(content='a', role=None)\n```\nand then\n",
     "carriage returns": "\r",
 }
 

@@ -104,6 +104,28 @@ def test_langchains_chunks_are_one_stream_when_printed_with_no_class_name(paste)
     assert [each.choices[0].content for each in replies] == ["At noon.", "At six."]
 
 
+def test_content_blocks_are_a_reply_even_beside_bare_markup(paste):
+    reply, output = paste(blocks(dumps({"content": [{"type": "text", "text": CALL}]}), CALL))
+    assert (faults(reply), faults(output)) == ([("not-separated", "warning")], [])
+
+
+def test_spaces_that_a_web_page_made_non_breaking_do_not_break_the_arguments(paste):
+    call = """ToolCall(id='a', function=Function(name='tide', arguments='{"port": "A"}'))"""
+    [report] = paste(call.replace(" ", "\xa0"))
+    assert calls_of(report) == [("tide", '{"port": "A"}')]
+    [report] = paste(call.replace('": ', '":\xa0'))  # The model wrote this one.
+    assert faults(report) == [("invalid-arguments", "error")]
+
+
+@pytest.mark.parametrize(("number", "is_suspect"), [(0, True), (2, True), (3, False), (40, False)])
+def test_the_numbers_of_responses_events_show_that_the_start_was_left_out(
+    paste, number, is_suspect
+):
+    delta = {"type": "response.output_text.delta", "item_id": "m", "delta": "a"}
+    [report] = paste(as_sse([{**delta, "sequence_number": number + n} for n in range(2)]))
+    assert (("event-order", "warning") in faults(report)) == is_suspect
+
+
 def test_the_items_of_sglangs_parsers_are_deltas(paste):
     [report] = paste(
         "ToolCallItem(tool_index=0, name='tide', parameters='')\n"
@@ -134,9 +156,10 @@ def test_labelled_text_is_read_however_it_is_laid_out(paste, text):
         CURL + "<think>Hm.</think>At noon.",
         "&lt;think&gt;Hm.&lt;/think&gt;At noon.",
         r"\<think\>Hm.\</think\>At noon.",
+        "<think>Hm.</think>At noon.\n```\n{%- if tools %}<tool_call>\n```\nis my template.",
     ],
 )
-def test_plain_output_is_read_without_its_command_or_its_escapes(paste, text):
+def test_plain_output_is_read_without_what_surrounds_or_escapes_it(paste, text):
     [report] = paste(text)
     assert (report.choices[0].reasoning, report.choices[0].content) == ("Hm.", "At noon.")
 

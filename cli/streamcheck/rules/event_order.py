@@ -1,9 +1,13 @@
 """The rule for the order of events in the Responses and Messages dialects."""
 
+import re
+
 from streamcheck.model.cause import Cause
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
+_LATE_NUMBER = re.compile(rb'"sequence_number": ?(?:[3-9]|\d\d)')
+"""The server counts more events before this one than those that open a reply: it is an excerpt."""
 _FIRST_EVENT = {"responses": "response.created", "messages": "message_start"}
 
 
@@ -14,7 +18,7 @@ def check(evidence: Evidence) -> Results:
         return
     missing = []
     first = next(chunk for chunk in stream.chunks if chunk.choices)
-    if not first.opens_stream:
+    if not first.opens_stream and (stream.is_recording or not _LATE_NUMBER.search(first.raw)):
         missing.append((first.number, f"does not start with {_FIRST_EVENT[stream.dialect]}"))
     was_interrupted = stream.ending.by != "server" if stream.ending else stream.is_recording
     has_last_event = any(chunk.closes_stream for chunk in reversed(stream.chunks))

@@ -83,7 +83,7 @@ _OTHER_INPUTS = {
         "streamcheck doctor URL looks for its cause, and if it is the model's text, paste it alone "
         "and pass --raw"
     ),
-    rf"(?s)\bcurl\b.*{_REQUEST}": (
+    rf"(?s)\A(?>.*?\bcurl\b).*{_REQUEST}": (
         "this is a curl command, and no reply follows it: paste its output too, or send the "
         "request with streamcheck capture"
     ),

@@ -11,7 +11,7 @@ So no library's format is parsed as such. The text is searched for objects, and 
 by its shape. `reading.py` runs these stages:
 
 1. `curl.py` removes curl's own output, which can land in the middle of an event, and `quotes.py`
-   restores the quotes that a forum has changed.
+   restores the quotes and spaces that a forum has changed.
 2. `vllm_log.py` and `llama_log.py` take the lines of those servers' logs that are not objects.
 3. `scanning.py` finds snippets: bracketed values, string literals and SSE fields.
 4. `collecting.py` parses each with `values.py`, and asks `shapes.py` what it is.
@@ -20,9 +20,9 @@ by its shape. `reading.py` runs these stages:
 6. `quoting_errors.py` finds the error messages that quote a model's output.
 7. If there is no stream or whole reply, `labels.py` restates as JSON a reply that was printed as
    text, and the text is searched again.
-8. If there is nothing else, `plain_output.py` looks for a model's own markup.
+8. `plain_output.py` looks for a model's own markup in what is left.
 
-A line that looks like evidence and is in none of the results is counted, so that the verdict can
+`unread.py` finds the lines that look like evidence and are in no result, so that the verdict can
 say so. Nothing in the text is ever evaluated, and each stage takes time in proportion to its
 length. All this is much slower than `wire.Reader` alone, so `saved.py` uses it only for a file that
 is not a clean stream.

@@ -74,6 +74,8 @@ class Piece(Struct, frozen=True, gc=False):
 _API_WORD = re.compile(
     r"^[A-Z]|\b(role|delta|tool_calls|choices|index|reasoning\w*|additional_kwargs)\W{0,2}[:=]"
 )
+# The start of a reply of Anthropic Messages, of which someone has kept only the content.
+_CONTENT_BLOCKS = re.compile(r"""\{\s*+["']content["']:\s*+\[\s*+\{\s*+["']type["']""")
 
 
 def split_lines(data: bytes) -> list[str]:
@@ -204,6 +206,7 @@ class _Collector:
         is_as_sent = parsed.is_json and is_whole
         if not is_as_sent and _CAMEL_CASE_KEY.search(text):
             value, whole = with_snake_case_keys(value), None
+        is_labelled = not is_whole and bool(_API_WORD.search(text) or _CONTENT_BLOCKS.match(text))
         syntax = "json" if _JSON_START.match(text) else "repr"
         for shape in [whole] if whole else find_shapes(value):
             if shape.kind == "string":
@@ -223,7 +226,7 @@ class _Collector:
                 is_shortened=bool(shortened),
                 lacks_text=bool(shortened & _REPLY_KEYS) or (is_part and "" in shortened),
                 is_damaged=parsed.is_damaged or parsed.is_truncated,
-                is_labelled=not is_part or bool(_API_WORD.search(text)),
+                is_labelled=not is_part or is_labelled,
             )
 
 

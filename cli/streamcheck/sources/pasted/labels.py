@@ -65,10 +65,10 @@ def with_labelled_text_as_json(lines: list[str], families: FamilyTable) -> list[
 
 
 def _with_ollama_labels(lines: list[str]) -> list[str]:
-    if _THINKING_START not in lines or _THINKING_END not in lines:
-        return lines
     labels = {_THINKING_START: "reasoning:", _THINKING_END: "content:"}
-    return [labels.get(line, line) for line in lines]
+    if not labels.keys() <= set(map(str.rstrip, lines)):
+        return lines
+    return [labels.get(line.rstrip(), line) for line in lines]
 
 
 def _is_one_line_each(labelled: _Labelled) -> bool:

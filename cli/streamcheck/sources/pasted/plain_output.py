@@ -26,7 +26,7 @@ _CODE_SPAN = re.compile(r"`[^`\n]{1,4000}+`")
 _TEMPLATE_OR_GRAMMAR = re.compile(
     r"\{%-? *(if|for|set) |\{\{-? *(if|range) |chat.template|::=|Literal\(|EOG token"
 )
-_SOURCE_CODE = re.compile(r"(?m)^\s*+(?:import \w|from [\w.]++ import |(?:const )?\w++ = |def \w)")
+_SOURCE_CODE = re.compile(r"(?m)^ *+(?:import \w|from [\w.]++ import |(?:const )?\w++ = |def \w)")
 _COMMAND = re.compile(r"\s*+(?:\$ |>>> |curl )")
 _MARKDOWN_ESCAPE = re.compile(r"\\([<>|_\[\]])")
 
@@ -94,7 +94,9 @@ def _find_outputs(lines: list[str], families: FamilyTable) -> list[PlainOutput]:
     blocks = fenced_blocks(lines)
     prose = "\n".join(lines[number] for block in blocks[::2] for number in block)
     if len(blocks) == 1 or has_bare_markup(prose, families):  # Any fences are the model's own.
-        return list(_outputs_in(lines, 0, families))
+        # But a block with a chat template is the reporter's, and so is all that follows it.
+        templates = (block.start - 1 for block in blocks[1::2] if _is_template(lines, block))
+        return list(_outputs_in(lines[: next(templates, None)], 0, families))
     outputs = [
         output
         for block in blocks[1::2]
@@ -109,6 +111,10 @@ def _find_outputs(lines: list[str], families: FamilyTable) -> list[PlainOutput]:
             "\n".join(lines[block.start : block.stop]), block.start, families
         )
     ]
+
+
+def _is_template(lines: list[str], block: range) -> bool:
+    return any(map(_TEMPLATE_OR_GRAMMAR.search, lines[block.start : block.stop]))
 
 
 def _outputs_in(lines: list[str], first_line: int, families: FamilyTable) -> Iterator[PlainOutput]:

@@ -1,4 +1,4 @@
-"""Restores JSON's quotes, where a forum has curled them or a web page has escaped them.
+"""Restores JSON's quotes and spaces, where a forum or a web page has changed them.
 
 A model may write such quotes too, and that is a fault to report. So nothing is changed unless a
 field that only an API has is quoted in that way, and then only on lines whose first key is.
@@ -21,6 +21,14 @@ def with_plain_quotes(lines: list[str]) -> list[str]:
     if not any(_FIRST_KEY.match(line) and _API_FIELD.search(line) for line in suspects):
         return lines
     return list(map(_restored, lines))
+
+
+def with_plain_spaces(lines: list[str]) -> list[str]:
+    """A web page may make every space of a line a non-breaking one, even those after a comma."""
+    return [
+        line.replace("\xa0", " ") if ",\xa0" in line and " " not in line.strip(" ") else line
+        for line in lines
+    ]
 
 
 def _restored(line: str) -> str:

@@ -23,7 +23,7 @@ from streamcheck.sources.pasted.plain_output import (
     find_plain_outputs_beside,
     has_bare_markup,
 )
-from streamcheck.sources.pasted.quotes import with_plain_quotes
+from streamcheck.sources.pasted.quotes import with_plain_quotes, with_plain_spaces
 from streamcheck.sources.pasted.quoting_errors import find_quoting_errors
 from streamcheck.sources.pasted.unread import find_unread_lines, has_markup_in_unread_reply
 from streamcheck.sources.pasted.vllm_log import read_vllm_log
@@ -40,7 +40,7 @@ _UNDERSTOOD = ("request", "other turn", "repeat", "finish", "sse_field")
 def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
     """Return each stream, reply, error or plain output in a text, in order of first appearance."""
     data, curl_line_count = remove_curl_output(data)
-    lines = with_plain_quotes(split_lines(without_margin(data)))
+    lines = with_plain_quotes(with_plain_spaces(split_lines(without_margin(data))))
     from_logs = read_vllm_log(lines, source)
     tasks = read_tasks(lines)
     everything, understood = _find_objects(lines, source, families)

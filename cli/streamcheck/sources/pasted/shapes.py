@@ -265,7 +265,7 @@ def _message_shape(value: _Object, label: str) -> Shape | None:
         choice,
         shows_call_ids=all(map(_shows_id, calls)),
         shows_finish=bool(reason),
-        is_vague=value.keys() == {"content"} and not label,
+        is_vague=value.keys() == {"content"} and not (label or dicts_in(value["content"])),
         wrapping=1,
         shows_content="content" in value,
         reply_id=value.get("id") if is_streamed or (extras and not is_whole) else None,

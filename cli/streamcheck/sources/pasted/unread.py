@@ -82,6 +82,7 @@ def _has_markup_in_content(line: str, families: FamilyTable) -> bool:
 
 def _is_start_of(line: str, previous: str) -> bool:
     """A paste may stop inside a line, too early for any field to show what that line was."""
-    if len(line.strip()) < _SHORTEST_TRUNCATED_LINE or is_fence(line):
+    line = line.rstrip()
+    if len(line) < _SHORTEST_TRUNCATED_LINE or is_fence(line):
         return False
     return _DIGIT.sub("0", line) == _DIGIT.sub("0", previous[: len(line)])
