@@ -15,7 +15,7 @@ EOS = "<|im_end|>"
 PROMPT = ("<|im_start|>", "user\nHi", EOS, "\n", "<|im_start|>", "assistant\n")
 MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 WITH_TOOLS = {"tools": TOOLS}
-SERVER_ONLY_RULES = {"aborted", "compat", "event-order", "stall", "token-count", "twin-mismatch"}
+SERVER_ONLY_RULES = {"aborted", "compat", "event-order", "token-count", "twin-mismatch"}
 """These judge the wire, so they are listed as skipped for a replayed parser."""
 
 

@@ -149,6 +149,7 @@ class _SweepCommand:
                 families=self.loader.families,
                 seed=self.seed,
                 replies=ReplySearch(parser, self.loader.families, self.seed),
+                is_quick=not (self.names or self.baseline) and self.budget is None,
             )
             budget = None if self.budget is None else self.budget / len(self.specs)
             started = time.monotonic()

@@ -65,11 +65,11 @@ class ScheduleRunner:
         self.token_by_token = self._evidence(output, steps)
         self._record(self.space.token_by_token, steps, run)
 
-    def plan(self, seed: int) -> list[Schedule]:
+    def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
         """Return the schedules to run, the most useful first."""
         if intended := self.job.intended:
             return self.space.short_plan(seed, truncates=not intended.defect)
-        return self.space.plan(seed)
+        return self.space.plan(seed, is_sampled=is_sampled)
 
     @cached_property
     def grammar_allows_reply(self) -> bool:

@@ -18,6 +18,8 @@ MAX_HOLD_BACK = 48
 INTERVALS = (*range(1, 17), None)
 """None stands for an interval longer than the reply."""
 _FEW_INTERVALS = (2, 3, 5, None)
+_FEW_HOLD_BACKS = (1, 2, 3, 5, 8, 13, 21, 34)
+_FEW_RANDOM_SCHEDULES = 20
 _USUAL_HOLD_BACK = 3
 _RANDOM_SCHEDULES = 100
 _LARGEST_RANDOM_STEP = 8
@@ -98,9 +100,13 @@ class ScheduleSpace:
                 return Schedule(interval=1, stop=(text + self._unused,))
         return None
 
-    def plan(self, seed: int) -> list[Schedule]:
-        """Return the schedules to run, the most useful first, as a budget may end the sweep."""
-        return list(dict.fromkeys([self.token_by_token, *self._varied(seed)]))
+    def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
+        """Return the schedules to run, the most useful first, as a budget may end the sweep.
+
+        A sampled plan has only some of the hold-backs and random schedules, which are most of the
+        cost. A fault under a hold-back usually shows under its neighbours too.
+        """
+        return list(dict.fromkeys([self.token_by_token, *self._varied(seed, is_sampled)]))
 
     def short_plan(self, seed: int, *, truncates: bool) -> list[Schedule]:
         """Return a few schedules of each kind, for a generated reply. There are many of those."""
@@ -122,13 +128,16 @@ class ScheduleSpace:
             index += chance.randint(1, _LARGEST_RANDOM_STEP)
         return self.with_ends(ends)
 
-    def _varied(self, seed: int) -> Iterator[Schedule]:
+    def _varied(self, seed: int, is_sampled: bool) -> Iterator[Schedule]:
         truncations = (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
         if not self._model.serve_command:  # The engine never puts two tokens in one step.
             yield from truncations
             return
-        hold_backs = range(1, MAX_HOLD_BACK + 1) if self._model.holds_text_back else ()
+        hold_backs = _FEW_HOLD_BACKS if is_sampled else range(1, MAX_HOLD_BACK + 1)
+        hold_backs = hold_backs if self._model.holds_text_back else ()
         first, *others = regular = [self.with_interval(interval) for interval in INTERVALS]
+        if is_sampled:
+            others = [self.with_interval(interval) for interval in _FEW_INTERVALS]
         yield from regular
         yield from (self.with_hold_back(first, hold_back) for hold_back in hold_backs)
         for end in self.boundaries:
@@ -136,7 +145,8 @@ class ScheduleSpace:
         yield from (self.with_ends(self.boundaries[n:]) for n in range(1, _LARGEST_RANDOM_STEP))
         yield from truncations
         chance = random.Random(seed)
-        yield from (self._random_schedule(chance) for _ in range(_RANDOM_SCHEDULES))
+        random_count = _FEW_RANDOM_SCHEDULES if is_sampled else _RANDOM_SCHEDULES
+        yield from (self._random_schedule(chance) for _ in range(random_count))
         yield from (self.with_hold_back(each, n) for n in hold_backs for each in others)
 
     def _schedule(self, ends: Iterable[int], hold_back: int, max_tokens: int | None) -> Schedule:

@@ -21,6 +21,7 @@ from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck_parsers.family_table import FamilyTable
 
 _BATCH_SECONDS = 0.5
+_ALWAYS_IN_FULL = ("answer", "reasoning", "call")
 
 
 class SweepResult(Struct, frozen=True):
@@ -59,16 +60,19 @@ def sweep_input(
     budget: float | None = None,
     progress: Callable[[int, int], None] = lambda done, planned: None,
     replies: ReplySearch | None = None,
+    is_quick: bool = False,
 ) -> SweepResult:
     """Sweep each choice of an input. `budget` is in seconds, and also limits the shrinking.
 
-    Pass the same `replies` for all the inputs of one parser, which saves time.
+    Pass the same `replies` for all the inputs of one parser, which saves time. `is_quick` is for a
+    sweep of all the scenarios: only the plainest of them then get every schedule.
 
     Raises StreamcheckError if the input has no tokens, or if the parser cannot be run.
     """
     deadline = float("inf") if budget is None else time.monotonic() + budget
     runners = [ScheduleRunner(job, parser) for job in prepare_jobs(loaded, parser, families)]
-    plans = [runner.plan(seed) for runner in runners]
+    is_sampled = is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
+    plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0
     for runner, plan in zip(runners, plans, strict=True):
         for batch_size in _run_in_batches(runner, plan, deadline):
@@ -138,10 +142,12 @@ def _faults(runner: ScheduleRunner, deadline: float) -> list[Fault]:
 def _heat_map(runners: Sequence[ScheduleRunner]) -> list[list[int | None]]:
     """With several choices, each cell has the count of the worst."""
     rows: list[list[int | None]] = []
+    tried = {schedule.hold_back for runner in runners for schedule in runner.results}
     for interval in INTERVALS:
         regular = [(runner, runner.space.with_interval(interval)) for runner in runners]
-        rows.append([])
-        for hold_back in range(MAX_HOLD_BACK + 1):
+        rows.append([None] * (MAX_HOLD_BACK + 1))
+        for hold_back in tried:
             results = (r.results.get(r.space.with_hold_back(s, hold_back)) for r, s in regular)
-            rows[-1].append(max((len(each) for each in results if each is not None), default=None))
+            counts = (len(each) for each in results if each is not None)
+            rows[-1][hold_back] = max(counts, default=None)
     return rows

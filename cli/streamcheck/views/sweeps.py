@@ -159,9 +159,15 @@ def _heat_map(reports: Sequence[SweepReport]) -> Iterator[Text]:
     yield Text(f"interval {ruler}", "dim")
     for row, interval in enumerate(INTERVALS):
         line = Text.assemble((f"{interval or 'all':>8} ", "dim"))
-        for fault_counts in zip(*(report.heat_map[row] for report in reports), strict=True):
+        for fault_counts in zip(*(_row(report, row) for report in reports), strict=True):
             line.append(*_heat_map_cell(fault_counts, token_by_token))
         yield line
+
+
+def _row(report: SweepReport, row: int) -> list[int | None]:
+    """A schedule that was never planned for one input leaves its cell to the other inputs."""
+    unplanned = report.heat_map[0][0] if report.schedules == report.planned else None
+    return [unplanned if each is None else each for each in report.heat_map[row]]
 
 
 def _intervals_only(reports: Sequence[SweepReport], token_by_token: Sequence[int]) -> list[Text]:
