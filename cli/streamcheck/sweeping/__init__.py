@@ -2,8 +2,12 @@
 
 A sweep keeps the generated tokens fixed and varies only the schedule. `job.py` prepares one choice
 of an input, and `schedules.py` lists the schedules to try. `runner.py` runs the parser under them
-and checks each output. `search.py` groups the errors into faults, and `shrinking.py` finds the
-simplest schedule for each. `report.py`, `baseline.py` and `export.py` use the result.
+and checks each output. `search.py` drives that, `faults.py` groups the errors into faults, and
+`shrinking.py` finds the simplest schedule for each.
+`report.py`, `baseline.py` and `export.py` use the result.
+
+With no input, `scenarios.py` also chooses generated replies. For those, `reply_search.py` and
+`reply_shrinking.py` first find the simplest reply that shows each fault.
 
 Jobs and results are plain data, with no parser or worker in them, so that they can be pickled.
 

@@ -79,7 +79,13 @@ def group_symptoms(runner: ScheduleRunner) -> dict[tuple[Symptom, Trigger], list
 
 def in_order(faults: Iterable[Fault]) -> list[Fault]:
     triggers = get_args(Trigger)
-    return sorted(faults, key=lambda f: (triggers.index(f.trigger), f.finding.chunk, f.symptom))
+
+    def position(fault: Fault) -> tuple[object, ...]:
+        # A mismatch says less than a rule that names what is wrong, so it comes after that.
+        is_mismatch = fault.symptom.rule == twin_mismatch.RULE.name
+        return triggers.index(fault.trigger), is_mismatch, fault.finding.chunk, fault.symptom
+
+    return sorted(faults, key=position)
 
 
 def make_fault(

@@ -49,7 +49,7 @@ def scenario_jobs(
 def _has_parser_for(reply: IntendedReply, parser: ParserUnderTest) -> bool:
     """A parser that is off passes its markup on, so varying that markup would test nothing."""
     config = parser.declared_config
-    if not config.family:
+    if not (config.family or config.has_no_parser):
         return True
     if reply.calls and not config.calls:
         return False
