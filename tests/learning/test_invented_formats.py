@@ -42,7 +42,7 @@ def read(family, prompt, fragments):
     return reasoning, content, [(name, json.loads(arguments)) for name, arguments in calls]
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(100), 522])
 def test_an_invented_format_is_learned_back(seed):
     invented, rng = invent(seed), random.Random(seed)
     render = renderer(invented.template)
@@ -53,6 +53,8 @@ def test_an_invented_format_is_learned_back(seed):
     assert learned.reasoning_key == invented.reasoning_key
     assert learned.family.stop_tokens == (invented.stop_token,)
     assert learned.family.thinking_on_kwargs == invented.thinking_on
+    for each in learned.family.reasoning:
+        assert {each.start_marker, each.end_marker} <= {*learned.family.marker_tokens}
 
     # The family as its file gives it must read a reply that the learner has never seen.
     family = read_family_file(write_family_file(learned.family), "invented.toml", "")

@@ -165,8 +165,11 @@ def _with_other_types(syntax: Tagged, for_number: str) -> Tagged:
     [for_string] = syntax.templates
     if for_string == for_number:
         return syntax
-    if for_string in (for_number.replace("{value}", f"{q}{{value}}{q}") for q in "\"'"):
-        return syntax._replace(templates=(for_number,), quotes_strings=True)
+    for quoted in ('"{value}"', "'{value}'"):
+        if quoted in for_string and quoted not in for_number:
+            unquoted = for_string.replace(quoted, "{value}")
+            syntax = syntax._replace(templates=(unquoted,), quotes_strings=True)
+            return _with_other_types(syntax, for_number)
     string_words, number_words = (re.findall(r"\w+|\W", each) for each in (for_string, for_number))
     differing = [
         n for n, (a, b) in enumerate(zip(string_words, number_words, strict=False)) if a != b

@@ -336,9 +336,8 @@ class _Learner:
             special = [token for token in tokens if added[token]]
         else:
             # `</function>` is no token if it closes a tag that has a name in it.
-            closers = {
-                re.sub(r"<(\w+).*", r"</\1>", m) for m in markers_in(templates) if ">" not in m
-            }
+            openers = (re.fullmatch(r"<(\w+)[^>]*", marker) for marker in markers_in(templates))
+            closers = {f"</{opener[1]}>" for opener in openers if opener}
             tokens = [m for m in self.markup.markers(text) if NAME not in m and m not in closers]
             edges = [m for each in family.reasoning for m in (each.start_marker, each.end_marker)]
             edges += [m for each in family.calls for m in (each.section_start, each.section_end)]
