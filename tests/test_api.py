@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 
 import streamcheck
@@ -47,3 +49,31 @@ def test_replay_gives_what_the_server_should_have_sent():
 def test_bad_input_raises_our_own_error():
     with pytest.raises(streamcheck.StreamcheckError, match="unknown parser"):
         streamcheck.parse("", parser="nope")
+
+
+@pytest.mark.parametrize("steps", ["1x13,2", [1] * 13 + [2]])
+def test_replay_takes_steps_and_a_token_limit(steps):
+    [replay] = streamcheck.replay("answer", "qwen3", steps=steps, max_tokens=16).replays
+    assert [len(step.token_ids) for step in replay.steps] == [1] * 13 + [2, 1]
+    assert replay.choices[0].finish_reason == "length"
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"steps": [0]}, {"steps": "2", "stream_interval": 2}, {"max_tokens": 0}, {"ignore": "nope"}],
+)
+def test_replay_refuses_what_the_command_does(wrong):
+    with pytest.raises(streamcheck.StreamcheckError):
+        streamcheck.replay("answer", "qwen3", **wrong)
+
+
+def test_check_ignores_rules():
+    report = streamcheck.check("stop-leak", ignore=["desync", "marker-leak"])
+    assert isinstance(report, streamcheck.Report)
+    assert [finding.rule for finding in report.findings] == ["lost-text"]
+
+
+@pytest.mark.parametrize("name", ["load", "check", "replay", "sweep", "parse"])
+def test_a_session_has_the_same_functions(name):
+    method, function = getattr(streamcheck.Session(), name), getattr(streamcheck, name)
+    assert inspect.signature(method) == inspect.signature(function)

@@ -28,7 +28,6 @@ from streamcheck.analysis.report import (
 from streamcheck.detect.family import Clues, detect_family
 from streamcheck.detect.markup import opener_in_prompt
 from streamcheck.engines.parser_under_test import STEP_SECONDS
-from streamcheck.engines.specs import EngineSpec, parse_spec
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.model_family import with_model_family
@@ -41,13 +40,13 @@ from streamcheck.sources.family_options import families_for
 from streamcheck.sources.files import as_tool, read_request
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
-from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
+from streamcheck.sweeping.baseline import apply_baseline, write_baseline
 from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.report import FaultReport, SweepReport, to_sweep_report
-from streamcheck.sweeping.search import sweep_input
+from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck_parsers.boundary import ParserContext, Step, Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.parser_config import REFERENCE, known_config
+from streamcheck_parsers.parser_config import REFERENCE
 
 __all__ = [
     "Choice",
@@ -88,7 +87,7 @@ class Session:
         self._plugins, self._family, self._step_timeout = _paths(plugins), family, step_timeout
         self._cores: dict[tuple[str, ...], core.Session] = {}
         self._cleanup = ExitStack()
-        self._baselines_being_saved: dict[Path, list[SweepReport]] = {}
+        self._baselines_being_saved: dict[Path, list[SweepResult]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -196,11 +195,14 @@ class Session:
         loaded, families = self._loaded(stream, family)
         session = self._core(families, plugins)
         [under_test] = session.parsers([parser])
-        result = sweep_input(loaded, under_test, families, seed=seed, budget=budget)
+        result = sweep_input(
+            loaded, under_test, families, seed=seed, budget=budget, ignored=ignored
+        )
         report = to_sweep_report(result, self._replay_options(loaded, parser, plugins, family))
-        if baseline is not None:
-            report = self._with_baseline(report, Path(baseline).absolute())
-        return replace(report, faults=[f for f in report.faults if f.rule not in ignored])
+        if baseline is None:
+            return report
+        self._save_if_new(path := Path(baseline).absolute(), result, seed)
+        return apply_baseline(path, [result], [report], seed, ignored)[0]
 
     def parse(
         self,
@@ -247,14 +249,10 @@ class Session:
         `patterns`, such as "*call*", choose among them.
         """
         session = self._core(_families(self._family if family is None else family))
-        spec = parse_spec(parser, session.families)
-        if isinstance(spec, EngineSpec) and "+" in spec.parsers and not session.families.given:
-            # The names say which format this is, so collecting tests need not import the engine.
-            known = known_config(spec.parsers, session.families)
-            parser = spec.parsers if known and known.family else parser
         [under_test] = session.parsers([parser])
         names = [SCENARIO_PREFIX + p.removeprefix(SCENARIO_PREFIX) for p in _as_tuple(patterns)]
-        return inputs_for(under_test, names, session.families)
+        inputs = inputs_for(under_test, names, session.families)
+        return [*inputs.names, *inputs.generated]
 
     def _core(self, families: FamilyTable, plugins: Sequence[PathName] = ()) -> core.Session:
         """An engine loads its plugins once, so each set of them needs workers of its own."""
@@ -318,13 +316,15 @@ class Session:
             words += ["--family", os.fspath(family)]
         return words
 
-    def _with_baseline(self, report: SweepReport, path: Path) -> SweepReport:
+    def _save_if_new(self, path: Path, result: SweepResult, seed: int) -> None:
         if not os.path.lexists(path):
             self._baselines_being_saved[path] = []
-        if (saved := self._baselines_being_saved.get(path)) is not None:
-            write_baseline(path, [*saved, report])
-            saved.append(report)
-        return apply_baseline([report], read_baseline(path))[0]
+        if (saved := self._baselines_being_saved.get(path)) is None:
+            return
+        if result.schedules_run < result.schedules_planned:
+            raise StreamcheckError(f"saving {path} needs a whole sweep: leave out the budget")
+        saved.append(result)
+        write_baseline(path, saved, seed)
 
 
 def load(

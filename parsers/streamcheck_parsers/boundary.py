@@ -120,6 +120,10 @@ class TracedLine(NamedTuple):
     text: str
     returned: str | None = None
     """For a `return` statement, a short repr of the value."""
+    call: int = 0
+    """Which call of a function it ran in. The step's calls are numbered as they start."""
+    changed: tuple[tuple[str, str, str], ...] = ()
+    """Each attribute of the parser that the statement changed, with its old and its new repr."""
 
 
 class Trace(NamedTuple):

@@ -1,7 +1,6 @@
 """Captures from official vLLM servers."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -9,7 +8,7 @@ import streamcheck
 from streamcheck.capture.address import parse_address
 from streamcheck.capture.secrets import Secrets
 from streamcheck.capture.server import Server
-from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.export import export_tests
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.search import sweep_input
 from streamcheck.tokens.pretrained import load_tokenizer
@@ -17,6 +16,7 @@ from streamcheck.tokens.server_vocabulary import ServerVocabulary
 from tests.rig import script
 from tests.rig.engines import environment, model, small_environment
 from tests.streams import FAMILIES, WITH_TOOLS, found
+from tests.sweeping.exported import exported_outcomes
 
 pytestmark = pytest.mark.engine
 
@@ -157,16 +157,12 @@ def test_what_a_sweep_finds_is_real_and_its_test_fails(cli, capture, vllm, sessi
         done = cli("capture", prompt, "--url", url, "--extra", fields, "--format", "json")
         assert fault.rule in {finding["rule"] for finding in json.loads(done.stdout)["findings"]}
 
-    tests = exportable(sweep.faults)
     file = tmp_path / "exported.py"
-    file.write_text(export_tests(tests, own.origin, file), encoding="utf-8")
-    each = (
-        "import json, exported as e\nfor name, test in vars(e).items():\n if name[:5] == 'test_':\n"
-    )
-    each += "  try: test()\n  except (AssertionError, json.JSONDecodeError): print('fails', name)"
-    python = environment(release) / "bin/python"
-    ran = subprocess.run([python, "-c", each], cwd=tmp_path, capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout.count("fails test_")) == (0, len(tests)), ran.stderr
+    exported = export_tests(sweep.faults, own, file)
+    file.write_text(exported.source, encoding="utf-8")
+    assert exported.test_count >= len(expected)
+    outcomes = exported_outcomes(environment(release) / "bin/python", file)
+    assert outcomes == ["fails"] * exported.test_count
 
 
 def test_the_endpoints_give_the_same_bytes_as_the_tokenizer(vllm):

@@ -1,8 +1,6 @@
 """Captures from SGLang's own server, in which only the choice of the next token is scripted."""
 
 import json
-import os
-import subprocess
 from collections import defaultdict
 
 import pytest
@@ -12,6 +10,7 @@ from tests.rig import script
 from tests.rig.engines import SGLANG, environment, serving_sglang, sglang, small_environment
 from tests.rig.servers import CACHE
 from tests.streams import EOS, WITH_TOOLS, found
+from tests.sweeping.exported import exported_outcomes
 
 pytestmark = pytest.mark.engine
 
@@ -121,9 +120,5 @@ def test_a_sweep_reports_only_the_faults_that_its_server_has(cli):
 @pytest.mark.parametrize("name", ["deepseek-v3+deepseekv31", "gpt-oss"])
 def test_each_exported_test_fails(name, cli, tmp_path):
     cli("sweep", "-p", f"sglang@{small_environment(SGLANG, 'sglang')}:{name}", "--export", "t.py")
-    each = "import t\nfor name, test in vars(t).items():\n if name.startswith('test_'):\n"
-    each += "  try: test(); print('passes')\n  except AssertionError: print('fails')"
-    command = [environment("0.35.0") / "bin/python", "-c", each]
-    variables = os.environ | {"PYTHONPATH": str(sglang())}
-    ran = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert (ran.returncode, set(ran.stdout.split())) == (0, {"fails"}), ran.stderr
+    outcomes = exported_outcomes(environment("0.35.0") / "bin/python", tmp_path / "t.py", sglang())
+    assert set(outcomes) == {"fails"}

@@ -164,7 +164,7 @@ def test_a_trace_has_the_state_and_ends_at_the_return(cli):
 def test_the_reference_parser_is_traced_too(cli):
     shown = cli("replay", "-p", "qwen3", "--trace", "19").stdout
     assert "_channel = REASONING → CONTENT" in shown
-    assert "return Delta(" in shown.splitlines()[-1]
+    assert "\n  step parser.py:" in shown
 
 
 @pytest.mark.parametrize(

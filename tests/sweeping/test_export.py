@@ -1,100 +1,115 @@
-"""What is in an exported test file: the reply's data, and an assertion of only what is broken."""
+"""What is in an exported test file, and that only tests which fail are written."""
 
 import ast
+import runpy
 
 import pytest
 
 from streamcheck.analysis.session import Session
 from streamcheck.sources.loading import Loader
-from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.export import export_tests
+from streamcheck.sweeping.literals import literal
 from streamcheck.sweeping.search import sweep_input
 from tests.streams import EOS, FAMILIES, end, row, stream
+from tests.sweeping.parsers import WITH_CALLS, write_parser
 
-# The parser is the reference parser, with one fault applied to each of its deltas.
-PARSER = """\
-from streamcheck_parsers.boundary import ParserContext, Step
-from streamcheck.families import builtin_families
-from streamcheck_parsers.parser_config import parse_config
-from streamcheck_parsers.reference.parser import ReferenceDriver
-from streamcheck.wire.chat import encode_delta
 
-class P:
-    setup = "qwen3+hermes"
-
-    def __init__(self, request, prompt):
-        driver = ReferenceDriver(parse_config(self.setup, builtin_families()))
-        self.reference = driver.prepare(ParserContext(request, prompt))()
-
-    def step(self, text, ids, finished):
-        step = Step(tuple(ids), text, "stop" if finished else None)
-        delta = encode_delta(self.reference.step(step))
-        # FAULT
-        return delta
-"""
+@pytest.fixture(scope="module")
+def session():
+    with Session() as session:
+        yield session
 
 
 @pytest.fixture
-def export(tmp_path):
-    def run(source, fault):
-        (tmp_path / "p.py").write_text(PARSER.replace("# FAULT", fault))
+def export(session, tmp_path):
+    def run(source, *faults, code=WITH_CALLS):
         loaded = Loader(FAMILIES).load(source) if isinstance(source, str) else source
-        with Session() as session:
-            [parser] = session.parsers([f"{tmp_path}/p.py:P"])
-            faults = exportable(sweep_input(loaded, parser, FAMILIES, budget=0).faults)
-        return export_tests(faults, parser.origin, tmp_path / "test_p.py")
+        session.pool.forget_parsers()
+        [parser] = session.parsers([write_parser(tmp_path / "p.py", *faults, source=code)])
+        found = sweep_input(loaded, parser, FAMILIES, budget=0).faults
+        exported = export_tests(found, parser, tmp_path / "test_p.py")
+        (tmp_path / "test_p.py").write_text(exported.source)
+        return exported, runpy.run_path(tmp_path / "test_p.py")
 
     return run
 
 
-def first_assertions(text):
-    tests = (n for n in ast.parse(text).body if getattr(n, "name", "").startswith("test_"))
-    return [ast.unparse(node) for node in next(tests).body if isinstance(node, ast.Assert)]
+def expectations(module):
+    """Return the expected values of each test's cases."""
+    tests = {name: test for name, test in module.items() if name.startswith("test_")}
+    return {n: [each.values[1:] for each in t.pytestmark[0].args[1]] for n, t in tests.items()}
 
 
 def test_it_has_the_last_turn_of_the_prompt_and_only_the_tokens_that_it_needs(export):
     turns = ["<|im_start|>", "user\nSECRET", EOS, "<|im_start|>", "user\nHi", EOS]
     prompt = [*turns, "<tool_call>", "<|x|>", "<|im_start|>", "assistant\n"]
     rows = [row("<think>¦a b¦</think>¦c", r="a b", c="c"), end()]
-    text = export(stream(*rows, prompt=prompt), "delta.pop('content', None)")
-    [case] = [
-        ast.literal_eval(n.value) for n in ast.parse(text).body if "CASE_1 =" in ast.unparse(n)
-    ]
-    assert "SECRET" not in text
-    assert case["prompt"] == "<|im_start|>assistant\n"
-    assert set(case["markers"]) == {"<think>", "</think>", "<tool_call>"}
-    assert set(case["special"]) == {"<|im_start|>", EOS}
-    ordinary = set(case["tokens"].values()) - {*case["markers"], *case["special"]}
-    assert ordinary == {"assistantĊ", "aĠb", "c"}
+    exported, module = export(stream(*rows, prompt=prompt), "delta.pop('content', None)")
+    assert "SECRET" not in exported.source
+    assert module["PROMPT_1"] == ["<|im_start|>", "assistant\n"]
+    assert set(module["MARKERS"]) == {"<think>", "</think>", "<tool_call>"}
+    assert set(module["SPECIAL_TOKENS"]) == {"<|im_start|>", EOS}
+    ordinary = set(module["TOKEN_IDS"]) - {*module["MARKERS"], *module["SPECIAL_TOKENS"]}
+    assert ordinary == {"assistant\n", "a b", "c"}
 
 
 @pytest.mark.parametrize(
-    ("scenario", "fault", "assertion"),
+    ("scenario", "fault", "expected"),
     [
-        (
-            "reasoning",
-            "delta.pop('content', None)",
-            "assert got['content'] == 'High tide is at noon.'",
-        ),
+        ("reasoning", "delta.pop('content', None)", {"test_content": [("High tide is at noon.",)]}),
         (
             "reasoning",
             "delta = {}",
-            "assert got['reasoning'] == 'The tide table will know.'",
-        ),
-        (
-            "text-around-call",
-            "delta.pop('content', None)",
-            "assert ''.join(got['content'].split()) == 'Checkingnow.Onemoment.'",
+            {
+                "test_reasoning": [("The tide table will know.",)],
+                "test_content": [("High tide is at noon.",)],
+            },
         ),
         (
             "call",
             "delta.pop('tool_calls', None)",
-            "assert [(name, json.loads(text)) for name, text in got['calls']] "
-            "== [('get_tide', {'port': 'Brest'})]",
+            {"test_tool_calls": [([("get_tide", {"port": "Brest"})],)]},
+        ),
+        ("nested-arguments", "if finished: 1 / 0", {"test_does_not_raise": [()]}),
+        (
+            "parallel-calls",
+            "for call in delta.get('tool_calls', []): call.pop('id', None)",
+            {"test_call_ids": [(2,)]},
+        ),
+        (
+            '{"calls":[{"name":"f","arguments":{"a":"Oslo"}}],"defect":"missing-brace"}',
+            "delta = {}",
+            {"test_nothing_vanishes": [(["Oslo"],)]},
         ),
     ],
-    ids=["one channel", "two channels get a test each", "text around a call", "a call"],
 )
-def test_a_test_asserts_only_what_its_fault_breaks(export, scenario, fault, assertion):
-    text = export(f"scenario:qwen3/{scenario}", fault)
-    assert first_assertions(text) == [assertion]
-    assert ("\nimport json\n" in text) is ("json.loads" in assertion)
+def test_a_test_asserts_only_what_its_fault_breaks(export, scenario, fault, expected):
+    exported, module = export(f"scenario:qwen3/{scenario}", fault)
+    assert (expectations(module), exported.left_out_count) == (expected, 0)
+    assert max(map(len, exported.source.splitlines())) <= 88
+    assert "TOOL_2" not in module
+
+
+def test_text_around_a_call_is_exact_but_for_the_whitespace_at_the_call(export):
+    _, module = export("scenario:qwen3/text-around-call", "delta.pop('content', None)")
+    [[expected], *_] = expectations(module)["test_content"]
+    texts = ["Checking now.\n\nOne moment.", "Checking now.One moment.", "Checkingnow.One moment."]
+    assert [text == expected for text in texts] == [True, True, False]
+
+
+@pytest.mark.parametrize("without_question", ["pass", "delta = {'content': 'x'}", "1 / 0"])
+def test_a_test_that_passes_or_fails_for_another_reason_is_not_written(export, without_question):
+    """The exported request has none of the user's messages."""
+    knows = "self.knows = 'tide' in prompt\n        self.reference ="
+    faults = "if self.knows: delta.pop('content', None)", f"else: {without_question}"
+    code = WITH_CALLS.replace("self.reference =", knows)
+    exported, _ = export("scenario:qwen3/reasoning", *faults, code=code)
+    assert exported == ("", 0, 1)
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["'''\"\"\"\\\n+1/0", "it's", "\ud800\u2028\u202e", b"\xe6'", ("a",), [{"k": "x" * 50}] * 3],
+)
+def test_a_literal_reads_back_as_its_value(value):
+    assert ast.literal_eval(literal(value)) == value

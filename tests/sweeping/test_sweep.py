@@ -1,4 +1,3 @@
-import inspect
 import json
 import pickle
 import re
@@ -7,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from string import Template
 
 import pytest
 
@@ -16,7 +14,6 @@ from benchmarks.long_stream import write_long_recording
 from streamcheck.analysis.session import Session
 from streamcheck.sources.samples import SAMPLES, read_sample
 from streamcheck.sources.scenarios import scenarios_of
-from streamcheck.sweeping.harnesses import ENGINE_HARNESSES, USER_CLASS_HARNESS
 from streamcheck.sweeping.job import prepare_jobs
 from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.runner import ScheduleRunner
@@ -24,6 +21,7 @@ from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import parse_config
 from tests.processes import start
 from tests.streams import FAMILIES, SERVER_ONLY_RULES, end, row, stream
+from tests.sweeping.exported import exported_outcomes
 
 REASONING = "scenario:qwen3/reasoning"
 SCENARIOS = scenarios_of(parse_config("qwen3+hermes", FAMILIES), FAMILIES)
@@ -191,8 +189,8 @@ def test_faults_at_markers_of_one_name_get_a_test_each(cli, tmp_path):
         "test_q.py",
         stdin="<|channel>a<channel|>b",
     )
-    names = re.findall(r"def (test_\w+)", (tmp_path / "test_q.py").read_text())
-    assert len(set(names)) == len(names) > sum(not name.endswith("_2") for name in names)
+    names = re.findall(r'id="(.+)"', (tmp_path / "test_q.py").read_text())
+    assert len(set(names)) == len(names) > sum(not name.endswith("-2") for name in names)
 
 
 def test_a_budget_ends_it_and_says_so(cli):
@@ -218,7 +216,8 @@ def test_the_exported_test_fails_until_the_parser_is_right(cli, parser, tmp_path
         blocked = (
             "import sys, pytest; sys.modules.update(streamcheck=None, streamcheck_parsers=None)"
         )
-        command = [sys.executable, "-B", "-c", f"{blocked}; pytest.main(['-q', 'test_p.py'])"]
+        options = ["-q", "--disable-plugin-autoload", "test_p.py"]
+        command = [sys.executable, "-B", "-c", f"{blocked}; pytest.main({options})"]
         return subprocess.run(
             command, cwd=tmp_path, capture_output=True, text=True
         ).stdout.splitlines()[-1]
@@ -241,18 +240,9 @@ def test_an_export_for_transformers_fails_for_the_fault_that_was_found(cli, tmp_
         "sweep", "scenario:qwen3/quoted-marker", "-p", "hf", "--export", "t.py", "--budget", "0"
     )
     assert "could not parse region as JSON" in done.stdout
-    exported = runpy.run_path(tmp_path / "t.py")
+    test = runpy.run_path(tmp_path / "t.py")["test_does_not_raise"]
     with pytest.raises(ValueError, match="could not parse region as JSON"):
-        exported["test_no_parser_crash_in_valueerror_always"]()
-
-
-@pytest.mark.parametrize("harness", [*ENGINE_HARNESSES.values(), USER_CLASS_HARNESS])
-def test_every_harness_is_python_that_defines_deltas(harness):
-    template = Template(harness.source)
-    source = template.substitute(dict.fromkeys(template.get_identifiers(), "'a'"))
-    defined = {}
-    exec(source, defined)
-    assert inspect.isgeneratorfunction(defined["deltas"])
+        test(*test.pytestmark[0].args[1][0].values)
 
 
 @pytest.mark.parametrize(
@@ -266,10 +256,7 @@ def test_lost_spaces_and_faults_that_read_the_request_are_found_and_exported(
     cli, parser, tmp_path, fault
 ):
     assert cli("sweep", REASONING, "-p", parser(fault), "--export", "t.py").returncode == 1
-    each = "import t\nfor n, test in vars(t).items():\n if n[:5] == 'test_':\n"
-    each += "  try: test(); print('passes')\n  except AssertionError: print('fails')"
-    ran = subprocess.run([sys.executable, "-c", each], cwd=tmp_path, capture_output=True, text=True)
-    assert set(ran.stdout.split()) == {"fails"}, ran.stderr
+    assert set(exported_outcomes(sys.executable, tmp_path / "t.py")) == {"fails"}
 
 
 def test_a_sweep_that_its_budget_ended_saves_no_baseline(cli, parser, tmp_path):

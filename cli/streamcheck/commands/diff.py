@@ -1,6 +1,5 @@
 """The `diff` command: says what changed between two parsers, or between two recordings."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -11,11 +10,11 @@ from streamcheck.commands import each_input, options
 from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.errors import StreamcheckError
 from streamcheck.rules import find_rules
-from streamcheck.sweeping.comparing import diff_input
+from streamcheck.sweeping.comparing import SPACING, diff_input, with_replies_shrunk, without
 from streamcheck.sweeping.diff_report import to_diff_report
-from streamcheck.sweeping.inputs import inputs_for, list_files
+from streamcheck.sweeping.inputs import in_one_format, inputs_for_both, list_files
 from streamcheck.views.changes import show_changes
-from streamcheck.views.console import Terminal, working
+from streamcheck.views.console import Terminal, progress_bar, working
 from streamcheck.views.json_lines import show_json
 
 
@@ -32,7 +31,14 @@ def diff(
     ] = None,
     seed: each_input.Seed = 0,
     budget: each_input.Budget = None,
-    ignore: each_input.Ignore = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RULE",
+            help="Ignore the changes in this rule's faults or, with 'spacing', those only in "
+            "whitespace. Repeatable.",
+        ),
+    ] = None,
     show_all: Annotated[
         bool,
         typer.Option(
@@ -73,27 +79,25 @@ def diff(
         raise typer.Exit(diff_recordings(files, loader, ignored, output, show_all=show_all))
     if len(specs) != 2:
         raise StreamcheckError("give two parsers, as -p OLD -p NEW, or two recordings or folders")
-    names, ignored = list_files(files or ()), find_rules(ignore or ())
+    names, typed = list_files(files or ()), {n for each in ignore or () for n in each.split(",")}
+    ignored = find_rules(typed - {SPACING}) | (typed & {SPACING})
     replay_options = options.as_arguments({"-p": specs})
     replay_options += each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
         loader = options.build_loader(families, files, request, tokenizer, raw, specs, stream)
-        old, new = session.parsers(specs)
-        # The replies are in the old parser's format, since the new one must still read those.
-        names = inputs_for(old if old.declared_config.family else new, names, families)
+        old, new = in_one_format(session.parsers(specs))
+        inputs = inputs_for_both(old, new, names, families, seed, tokenizer)
         work = partial(diff_input, old=old, new=new, families=families, seed=seed)
-        results, failure_count = each_input.for_each_input(
-            names, loader.load_all, work, budget, "comparing on"
-        )
+        finished = each_input.for_each_input(inputs, loader.load_all, work, budget, "comparing on")
+        results = [without(ignored, each) for each in [*finished.results, *finished.further]]
+        with progress_bar("shrinking the replies") as progress:
+            results = with_replies_shrunk(results, old, new, loader, seed, progress)
     reports = [to_diff_report(result, replay_options) for result in results]
-    reports = [
-        replace(each, changes=[c for c in each.changes if c.rule not in ignored])
-        for each in reports
-    ]
     if output is options.Format.JSON:
         for report in reports:
             show_json(Terminal(), report)
     elif reports:
         show_changes(Terminal(), reports, show_all=show_all)
-    raise typer.Exit(2 if failure_count else int(any(each.needs_review for each in reports)))
+    needs_review = any(each.needs_review for each in reports)
+    raise typer.Exit(2 if finished.failure_count else int(needs_review))

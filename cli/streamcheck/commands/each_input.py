@@ -2,15 +2,22 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Protocol, TypeVar
+from contextlib import contextmanager
+from itertools import chain
+from typing import Annotated, Generic, NamedTuple, Protocol, TypeVar
 
 import typer
 
 from streamcheck.commands import options
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
-from streamcheck.sources.scenarios import is_generated
-from streamcheck.views.console import print_error, progress_bar
+from streamcheck.sweeping.inputs import Inputs
+from streamcheck.views.console import Terminal, print_error, progress_bar
+
+_SHARES_OF_GENERATED = 6
+"""All the generated replies together get as much of a budget as this many other inputs."""
+_MOST_FAILURES = 5
+"""A parser that fails on more inputs than this is not given the rest of the generated replies."""
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -24,18 +31,16 @@ Files = Annotated[
     ),
 ]
 Seed = Annotated[
-    int, typer.Option(metavar="N", help="The seed for the random replies and step sizes.")
+    int, typer.Option(metavar="N", help="The seed for the random schedules and the random replies.")
 ]
 Budget = Annotated[
     float | None,
     typer.Option(
         metavar="SECONDS",
         min=0,
-        help="Stop after this many seconds. With no FILE, use them all on more random replies.",
+        help="Stop after this many seconds. With no FILE, spend any time that is left on more "
+        "random replies.",
     ),
-]
-Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="RULE", help="Ignore this rule's faults. Repeatable.")
 ]
 
 
@@ -45,62 +50,71 @@ class Work(Protocol[Result_co]):
     ) -> Result_co: ...
 
 
+class Finished(NamedTuple, Generic[Result]):
+    results: list[Result]
+    failure_count: int
+    skipped_count: int
+    """How many generated replies were not tried, as the budget had run out."""
+    further: list[Result]
+    """The results for the random replies on which the rest of the budget was spent."""
+
+
 def for_each_input(
-    names: Sequence[str],
+    inputs: Inputs,
     load: Callable[[str], list[LoadedInput]],
     work: Work[Result],
     budget: float | None,
     doing: str,
-) -> tuple[list[Result], int]:
-    """Return the results, and the number of inputs that failed. A failure is reported at once.
+) -> Finished[Result]:
+    """Do the work on each input. A failure is reported at once, and does not end the loop.
 
-    Each input gets a share of what is left of the budget.
+    Each file or fixed scenario gets an equal share of what is left of the budget.
     """
-    results, failure_count, started = [], 0, time.monotonic()
-    # A file's name is replaced by its streams when its turn comes.
-    waiting: list[str | LoadedInput] = [*reversed(names)]
-    while waiting:
-        loaded = waiting.pop()
+    results: list[Result] = []
+    further: list[Result] = []
+    failure_count, started = 0, time.monotonic()
+
+    def left(shares: int = 1) -> float | None:
+        return None if budget is None else max(budget - (time.monotonic() - started), 0) / shares
+
+    @contextmanager
+    def reporting_failure() -> Iterator[None]:
+        nonlocal failure_count
         try:
-            if isinstance(loaded, str):
-                waiting += reversed(load(loaded))
-                continue
-            left = None if budget is None else budget - (time.monotonic() - started)
-            share = None if left is None else left * _share(loaded, waiting)
-            with progress_bar(f"{doing} {loaded.source}{loaded.position}") as progress:
-                results.append(work(loaded, budget=share, progress=progress))
+            yield
         except StreamcheckError as error:
             print_error(str(error))
             failure_count += 1
-    return results, failure_count
 
-
-def _share(loaded: LoadedInput, waiting: Sequence[str | LoadedInput]) -> float:
-    """The shares are equal, except that a generated reply needs only a small one."""
-    names = [each if isinstance(each, str) else each.source for each in (loaded, *waiting)]
-    weights = [1 / 20 if is_generated(name) else 1 for name in names]
-    return weights[0] / sum(weights)
-
-
-def spend_budget(
-    names: Iterator[str],
-    load: Callable[[str], list[LoadedInput]],
-    work: Work[Result],
-    deadline: float,
-) -> tuple[list[Result], int]:
-    """Like `for_each_input`, for endless names. It stops at the deadline, or at a failure."""
-    results: list[Result] = []
-    started = time.monotonic()
-    with progress_bar("trying more random replies") as progress:
-        while (now := time.monotonic()) < deadline and (name := next(names, None)):
-            progress(round(now - started), round(deadline - started) or 1)
-            try:
-                [loaded] = load(name)
-                results.append(work(loaded, budget=None, progress=lambda done, planned: None))
-            except StreamcheckError as error:
-                print_error(str(error))
-                return results, 1
-    return results, 0
+    # A file's name is replaced by its streams when its turn comes.
+    waiting: list[str | LoadedInput] = [*reversed(inputs.names)]
+    while waiting:
+        loaded = waiting.pop()
+        with reporting_failure():
+            if isinstance(loaded, str):
+                waiting += reversed(load(loaded))
+                continue
+            share = left(len(waiting) + 1 + _SHARES_OF_GENERATED * bool(inputs.generated))
+            with progress_bar(f"{doing} {loaded.source}{loaded.position}") as progress:
+                results.append(work(loaded, budget=share, progress=progress))
+    if not inputs.generated or (failure_count and not results):
+        return Finished(results, failure_count, 0, [])
+    planned, done = len(inputs.generated), 0
+    names = chain(inputs.generated, () if budget is None else inputs.further)
+    with progress_bar(f"{doing} generated replies") as progress:
+        for name in names:
+            if left() == 0 or failure_count > _MOST_FAILURES:
+                break
+            with reporting_failure():
+                result = work(load(name)[0], budget=left(), progress=lambda *_: None)
+                (results if done < planned else further).append(result)
+            done += 1
+            progress(done, max(done, planned))
+    if (skipped_count := max(planned - done, 0)) and left() == 0:
+        Terminal(stderr=True).paragraph(
+            f"the budget ran out before {skipped_count:,} of the {planned:,} generated replies"
+        )
+    return Finished(results, failure_count, skipped_count, further)
 
 
 def replay_options(

@@ -9,6 +9,7 @@ import typer
 
 from streamcheck.analysis.result import Analysis
 from streamcheck.analysis.session import Session
+from streamcheck.analysis.traces import with_traces_limited
 from streamcheck.commands import options
 from streamcheck.commands.each_file import for_each_file
 from streamcheck.engines.parser_under_test import STEP_SECONDS
@@ -46,7 +47,15 @@ def replay(
         int | None,
         typer.Option(
             metavar="CHUNK",
-            help="Show each parser's state at this chunk, and the source lines that it ran.",
+            help="Show the calls that each parser made at this chunk, and the state that changed.",
+        ),
+    ] = None,
+    trace_in: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Trace only the files whose path has this name or pattern in it, and show every "
+            "line that ran there. Repeatable.",
         ),
     ] = None,
     fail_on: Annotated[
@@ -72,6 +81,8 @@ def replay(
     """
     if trace is not None and not parser:
         raise StreamcheckError("--trace needs a --parser to trace")
+    if trace_in and trace is None:
+        raise StreamcheckError("--trace-in needs the chunk to trace: add --trace CHUNK")
     what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
@@ -85,7 +96,8 @@ def replay(
             parsers = named_parsers
             if not parsers and isinstance(loaded, RawText):
                 parsers = session.parsers([loaded.default_parser])
-            return session.analyse(loaded, server_config, parsers, what_if, trace)
+            analysis = session.analyse(loaded, server_config, parsers, what_if, trace)
+            return with_traces_limited(analysis, trace_in) if trace_in else analysis
 
         out, shown_count = Terminal(), itertools.count()
 
@@ -99,7 +111,14 @@ def replay(
                 return
             if next(shown_count):
                 out.line()
-            show_replay(out, analysis, fold=not show_all, trace=trace, with_request=messages)
+            show_replay(
+                out,
+                analysis,
+                fold=not show_all,
+                trace=trace,
+                with_request=messages,
+                every_line=bool(trace_in),
+            )
 
         for_each_file(
             files or [DEFAULT],

@@ -1,7 +1,6 @@
 """The `sweep` command: tests a parser under many schedules, once or after each edit."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,15 +15,16 @@ from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import count
+from streamcheck.rules import find_rules
 from streamcheck.sources.files import STDIN, write_new
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.watching import watch_python_source
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
-from streamcheck.sweeping.export import export_tests, exportable
+from streamcheck.sweeping.causes import rarity
+from streamcheck.sweeping.export import export_tests, harness_for
 from streamcheck.sweeping.inputs import inputs_for, list_files
 from streamcheck.sweeping.reply_search import ReplySearch
-from streamcheck.sweeping.report import to_sweep_report
-from streamcheck.sweeping.scenarios import further_scenario_names
+from streamcheck.sweeping.report import to_sweep_reports
 from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck.views.console import Terminal, print_error, working
 from streamcheck.views.json_lines import show_json
@@ -45,6 +45,10 @@ def sweep(
     files: each_input.Files = None,
     seed: each_input.Seed = 0,
     budget: each_input.Budget = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help="Ignore this rule's faults. Repeatable."),
+    ] = None,
     export: Annotated[
         Path | None,
         typer.Option(metavar="TEST.py", help="Write a pytest file with a test for each fault."),
@@ -53,8 +57,8 @@ def sweep(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Fail only on faults that FILE does not list. If FILE does not exist, save this "
-            "run's faults in it.",
+            help="Fail only on faults that FILE does not list, or that have got worse. If FILE "
+            "does not exist, save this run's faults in it.",
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite TEST.py if it exists.")] = False,
@@ -84,7 +88,7 @@ def sweep(
     specs = list(dict.fromkeys(parser))
     if len(specs) > 1 and (export or baseline):
         raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
-    names = list_files(files or ())
+    names, ignored = list_files(files or ()), find_rules(ignore or ())
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
@@ -97,6 +101,7 @@ def sweep(
             loader=loader,
             seed=seed,
             budget=budget,
+            ignored=ignored,
             export=export,
             baseline=baseline,
             replay_options=replay_options,
@@ -104,6 +109,10 @@ def sweep(
         )
         parsers = session.parsers(specs)
         for each in parsers:
+            if export and each.origin and not harness_for(each):
+                raise StreamcheckError(
+                    f"--export cannot write Python tests for {each.name}: use --baseline instead"
+                )
             if role := each.untested_role:
                 Terminal(stderr=True).paragraph(
                     f"{each.name} sends no {role}, so it is not expected to. To expect that, give "
@@ -129,6 +138,7 @@ class _SweepCommand:
     loader: Loader
     seed: int
     budget: float | None
+    ignored: frozenset[str]
     export: Path | None
     baseline: Path | None
     replay_options: list[str]
@@ -137,68 +147,76 @@ class _SweepCommand:
 
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
-        inputs = [inputs_for(each, self.names, self.loader.families, self.seed) for each in parsers]
+        families, tokenizer = self.loader.families, self.loader.tokenizer
+        inputs = [inputs_for(each, self.names, families, self.seed, tokenizer) for each in parsers]
         load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
+        budget = None if self.budget is None else self.budget / len(self.specs)
         exit_codes: list[int] = []
-        for spec, parser, names in zip(self.specs, parsers, inputs, strict=True):
+        for spec, parser, own_inputs in zip(self.specs, parsers, inputs, strict=True):
             if exit_codes and self.output is options.Format.TEXT:
                 Terminal().line()
             work = partial(
                 sweep_input,
                 parser=parser,
-                families=self.loader.families,
+                families=families,
                 seed=self.seed,
-                replies=ReplySearch(parser, self.loader.families, self.seed),
+                ignored=self.ignored,
+                replies=ReplySearch(parser, families, self.seed),
                 is_quick=not (self.names or self.baseline) and self.budget is None,
             )
-            budget = None if self.budget is None else self.budget / len(self.specs)
-            started = time.monotonic()
-            results, failure_count = each_input.for_each_input(
-                names, load, work, budget, "sweeping"
-            )
-            if budget and not (self.names or failure_count):
-                further = further_scenario_names(parser, self.loader.families, self.seed)
-                more, failure_count = each_input.spend_budget(further, load, work, started + budget)
-                results += more
-            exit_codes.append(self._finish(spec, parser, results, len(results) + failure_count))
+            finished = each_input.for_each_input(own_inputs, load, work, budget, "sweeping")
+            exit_codes.append(self._finish(spec, parser, finished))
         return max(exit_codes)
 
     def _finish(
-        self, spec: str, parser: ParserUnderTest, results: Sequence[SweepResult], input_count: int
+        self, spec: str, parser: ParserUnderTest, finished: each_input.Finished[SweepResult]
     ) -> int:
         """Show one parser's results, write its files, and return its exit code."""
-        out, stderr = Terminal(), Terminal(stderr=True)
-        has_baseline = self.baseline and os.path.lexists(self.baseline)
-        known = read_baseline(self.baseline) if self.baseline and has_baseline else set()
-        replay_options = ["--parser", spec, *self.replay_options]
-        reports = [to_sweep_report(result, replay_options) for result in results]
-        is_complete = len(reports) == input_count and all(r.schedules == r.planned for r in reports)
-        if self.baseline and not has_baseline and not is_complete:
-            stderr.paragraph(
-                f"{self.baseline} was not written: a baseline needs a whole sweep, "
-                "but an input failed or the budget ran out"
-            )
-        elif self.baseline and not has_baseline:
-            known = write_baseline(self.baseline, reports)
-            stderr.paragraph(f"saved {count(len(known), 'known fault')} in {self.baseline}")
-        reports = apply_baseline(reports, known)
+        out, results = Terminal(), [*finished.results, *finished.further]
+        reports = to_sweep_reports(results, ["--parser", spec, *self.replay_options])
+        if self.baseline and not os.path.lexists(self.baseline):
+            self._save_baseline(self.baseline, finished)
+        if self.baseline and os.path.lexists(self.baseline):
+            reports = apply_baseline(self.baseline, results, reports, self.seed, self.ignored)
         if self.output is options.Format.JSON:
             for report in reports:
                 show_json(out, report)
         elif reports:
             show_sweeps(out, reports)
-        faults = exportable([fault for result in results for fault in result.faults])
-        if self.export and faults and parser.origin:
-            write_new(self.export, export_tests(faults, parser.origin, self.export), force=True)
-            stderr.paragraph(f"wrote {count(len(faults), 'test')} in {self.export}")
-        elif self.export:
-            stderr.paragraph(
-                f"{self.export} was not written: there is no fault that a test can reproduce"
-            )
-        if len(results) < input_count:
+        if self.export:
+            _export(self.export, parser, results)
+        if finished.failure_count:
             return 2
         has_new_fault = any(not fault.known for report in reports for fault in report.faults)
         return 1 if has_new_fault else 0
+
+    def _save_baseline(self, path: Path, finished: each_input.Finished[SweepResult]) -> None:
+        stderr, results = Terminal(stderr=True), finished.results
+        is_cut_short = any(each.schedules_run < each.schedules_planned for each in results)
+        if is_cut_short or finished.failure_count or finished.skipped_count:
+            stderr.paragraph(
+                f"{path} was not written: a baseline needs a whole sweep, "
+                "but an input failed or the budget ran out"
+            )
+            return
+        saved = write_baseline(path, [*results, *finished.further], self.seed)
+        stderr.paragraph(f"saved {count(len(saved.faults), 'known fault')} in {path}")
+
+
+def _export(path: Path, parser: ParserUnderTest, results: Sequence[SweepResult]) -> None:
+    found = [(result, fault) for result in results for fault in result.faults]
+    faults = [fault for _, fault in sorted(found, key=lambda each: rarity(*each))]
+    source, test_count, left_out_count = export_tests(faults, parser, path)
+    outcome = f"{path} was not written: there is no fault that a test can reproduce"
+    if test_count:
+        write_new(path, source, force=True)
+        outcome = f"wrote {count(test_count, 'test')} in {path}, each of which was run and fails"
+    if left_out_count:
+        outcome += (
+            f"; left out {count(left_out_count, 'test')} that did not show the fault when the "
+            "parser was called directly"
+        )
+    Terminal(stderr=True).paragraph(outcome)
 
 
 def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> None:

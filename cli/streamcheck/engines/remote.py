@@ -13,6 +13,7 @@ from streamcheck_parsers.boundary import (
     Step,
     StepPosition,
 )
+from streamcheck_parsers.exported import Outcome
 
 
 class RemoteParser:
@@ -46,6 +47,10 @@ class RemoteParser:
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
         run: ParserRun | None = self._call("run_whole", context, reply)
         return run
+
+    def run_exported(self, source: str, path: str) -> dict[str, Outcome]:
+        """Run the tests of an exported file where this parser's engine is loaded."""
+        return dict(self._call("run_exported", source, path))
 
     def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
         form: ForcedCallForm = self._call("forced_call_form", context)

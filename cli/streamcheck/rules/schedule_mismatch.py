@@ -1,6 +1,8 @@
 """The rule for a parser whose output depends on how the tokens are divided into steps."""
 
+from streamcheck.diff.differences import differences
 from streamcheck.diff.outputs import divergent_chunks
+from streamcheck.model.message import message
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
 
@@ -10,7 +12,13 @@ def check(evidence: Evidence) -> Results:
     if not token_by_token:
         yield RULE.skipped("it compares several schedules: run sweep")
     elif chunks := list(divergent_chunks(token_by_token, evidence.output)):
-        text = "the reply differs from this parser's own output at one token a step"
+        found = differences(evidence.output, token_by_token)
+        part, sent, own, _ = next(each for each in found if each.part != "exception")
+        text = message(
+            f'the parser sent the {part} "$sent", but at one token a step it sends "$own"',
+            sent=sent,
+            own=own,
+        )
         yield RULE.error(min(chunks), text)
 
 

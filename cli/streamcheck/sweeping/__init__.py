@@ -9,6 +9,9 @@ and checks each output. `search.py` drives that, `faults.py` groups the errors i
 With no input, `scenarios.py` also chooses generated replies. For those, `reply_search.py` and
 `reply_shrinking.py` first find the simplest reply that shows each fault.
 
+`origins.py` finds where each fault first goes wrong, and `causes.py` groups the faults by that.
+`damage.py` measures a fault for the baseline. `comparing.py` runs two parsers in step, for `diff`.
+
 Jobs and results are plain data, with no parser or worker in them, so that they can be pickled.
 
 The package is not called `sweep`, because importing it would then replace the public function

@@ -7,21 +7,26 @@ new, and any other difference is merely a change. Each is then shrunk, as a swee
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from streamcheck.diff.differences import Difference, Part, differences
+from streamcheck.diff.differences import Difference, Part, differences, excerpts
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
-from streamcheck.model.finding import Finding
-from streamcheck.model.inputs import LoadedInput
+from streamcheck.model.finding import CHANNELS, Finding
+from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.stream import Position
-from streamcheck.rules import RULES, lost_text, misrouted_text, parser_crash
+from streamcheck.rules import RULES, lost_text, misrouted_text, parser_crash, twin_mismatch
+from streamcheck.rules.evidence import Evidence
+from streamcheck.sources.loading import Loader
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
+from streamcheck.sweeping.reply_shrinking import shrink_reply
 from streamcheck.sweeping.runner import ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import complexity
 from streamcheck.sweeping.shrinking import shrink
@@ -32,7 +37,10 @@ ChangeKind = Literal["new", "changed", "fixed"]
 CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
 """What a reviewer must look at comes first."""
 
+SPACING = "spacing"
+
 _BATCH_SECONDS = 0.5
+_LEAD_IN = 12
 
 
 class ChangeKey(NamedTuple):
@@ -42,6 +50,8 @@ class ChangeKey(NamedTuple):
     rule: str | None
     """None if no rule objects to either output."""
     place: str
+    is_streamed: bool = True
+    """False if it is on the path that parses a whole reply at once."""
 
 
 class _Observation(NamedTuple):
@@ -111,7 +121,7 @@ def diff_input(
         for batch_size in pair.run_until(plan, deadline):
             done += batch_size
             progress(done, planned)
-    skipped = (each for pair in pairs for each in pair.new.skipped)
+    skipped = (each for pair in pairs if not pair.new.job.intended for each in pair.new.skipped)
     return DiffResult(
         source=loaded.source,
         position=loaded.position,
@@ -124,6 +134,61 @@ def diff_input(
         unjudged_reason=next((str(why) for r, why in skipped if r == lost_text.RULE.name), None),
         changes=[change for pair in pairs for change in pair.shrunk_changes(deadline)],
     )
+
+
+def without(ignored: Collection[str], result: DiffResult) -> DiffResult:
+    """Leave out the changes of these rules. `SPACING` may be among them."""
+
+    def name(key: ChangeKey) -> str | None:
+        return key.rule or (SPACING if key.place.startswith(f"the {SPACING} ") else None)
+
+    return replace(result, changes=[c for c in result.changes if name(c.key) not in ignored])
+
+
+def with_replies_shrunk(
+    results: Sequence[DiffResult],
+    old: ParserUnderTest,
+    new: ParserUnderTest,
+    loader: Loader,
+    seed: int = 0,
+    progress: Callable[[int, int], None] = lambda done, planned: None,
+) -> list[DiffResult]:
+    """Shrink the reply of each change that only generated replies show.
+
+    One change may show in a hundred replies, so only the simplest of them is shrunk.
+    """
+    simplest: dict[ChangeKey, Change] = {}
+    for change in sorted((c for result in results for c in result.changes), key=size_of):
+        simplest.setdefault(change.key, change)
+
+    started = count()
+
+    def shrunk(change: Change) -> Change:
+        if simplest[change.key] is not change or not change.job.intended:
+            return change
+        progress(next(started), sum(bool(each.job.intended) for each in simplest.values()))
+        found: dict[str, Change] = {}
+
+        def still_changed(loaded: RawText) -> bool:
+            changes = diff_input(loaded, old, new, loader.families, seed=seed).changes
+            for each in changes:
+                if each.key == change.key and size_of(each)[:3] <= size_of(change)[:3]:
+                    found[loaded.source] = replace(each, count=change.count)
+            return loaded.source in found
+
+        loaded = loader.load(change.job.source)
+        assert isinstance(loaded, RawText)
+        return found.get(shrink_reply(loaded, loader.families, still_changed).source, change)
+
+    return [replace(each, changes=list(map(shrunk, each.changes))) for each in results]
+
+
+def size_of(change: Change) -> tuple[int, ...]:
+    """Return the key by which the smallest and most ordinary example sorts first."""
+    schedule, intended = change.schedule, change.job.intended
+    needs = bool(schedule.max_tokens), bool(schedule.hold_back), bool(complexity(schedule)[1])
+    is_malformed = bool(intended and intended.defect)
+    return *needs, is_malformed, bool(intended), len(change.job.generation.token_ids)
 
 
 class RunnerPair:
@@ -193,7 +258,12 @@ class RunnerPair:
                 difference=difference,
             )
             found.append(change)
-        found += self._grammar_change()
+        found += self._changes_without_streaming()
+        # Compiling a grammar is slow, so a generated reply is put to it only if it shows a change.
+        if found or not self.new.job.intended:
+            found += self._grammar_change()
+        if found and self.new.job.intended and not self._either_grammar_allows_reply:
+            return []
         return sorted(found, key=lambda each: CHANGE_KINDS.index(each.key.kind))
 
     def _with_change(
@@ -202,6 +272,23 @@ class RunnerPair:
         if time.monotonic() < deadline:
             self.run(schedules)
         return [each for each in schedules if key in self.changes.get(each, ())]
+
+    def _changes_without_streaming(self) -> Iterator[Change]:
+        """A change that the stream shows too, at one token a step, is not given again."""
+        before, after, schedule = self.old.twin, self.new.twin, self.new.space.token_by_token
+        if not (before and after and after.steps):
+            return
+        found = differences(before.output, after.output)
+        streamed = differences(self.old.token_by_token.output, self.new.token_by_token.output)
+        if found and found != streamed:
+            old, new = (_errors_without_streaming(each) for each in (self.old, self.new))
+            for key, seen in classify(old, new, found).items():
+                own_key = key._replace(is_streamed=False)
+                yield Change(self.new.job, own_key, 1, 0, schedule, after.steps.items, *seen)
+
+    @property
+    def _either_grammar_allows_reply(self) -> bool:
+        return self.old.grammar_allows_reply or self.new.grammar_allows_reply
 
     def _grammar_change(self) -> Iterator[Change]:
         """A parser also decides which replies its engine lets a model write."""
@@ -220,8 +307,22 @@ class RunnerPair:
 
     def _examine(self, schedule: Schedule) -> dict[ChangeKey, _Observation]:
         before, after = self.old.examine(schedule), self.new.examine(schedule)
-        found = differences(before.output, after.output)
-        return classify(self.old.parser_errors(before), self.new.parser_errors(after), found)
+        old, new = self.old.parser_errors(before), self.new.parser_errors(after)
+        changes = classify(old, new, differences(before.output, after.output))
+        for key, (finding, difference) in changes.items():
+            if finding and finding.span and difference and difference.part in CHANNELS:
+                quoted = _around(finding.span[0], difference, before, after)
+                changes[key] = _Observation(finding, quoted)
+        return changes
+
+
+def _errors_without_streaming(runner: ScheduleRunner) -> dict[Symptom, Finding]:
+    """Return the errors of the whole reply, with those that it shares with the stream."""
+    assert runner.twin
+    if not differences(runner.twin.output, runner.token_by_token.output):
+        return runner.parser_errors(runner.token_by_token)
+    # A mismatch comes and goes with the stream's own faults, so it says nothing about this path.
+    return {s: f for s, f in runner.twin_errors.items() if s.rule != twin_mismatch.RULE.name}
 
 
 def classify(
@@ -241,24 +342,35 @@ def classify(
     has_crashed = any(each.rule == parser_crash.RULE.name for each in added)
     hidden = {each.place for each in added}
     gone = [each for each in old if each not in new]
-    changes = {ChangeKey("new", *each): observation(new[each]) for each in added}
+    changes = {ChangeKey("new", each.rule, each.place): observation(new[each]) for each in added}
     for each in gone:
         if not has_crashed and each.place not in hidden:
-            changes[ChangeKey("fixed", *each)] = observation(old[each])
+            changes[ChangeKey("fixed", each.rule, each.place)] = observation(old[each])
     judged = [*(new[each] for each in added), *(old[each] for each in gone)]
     for each in new:
         if each in old and old[each].description != new[each].description:
             seen = observation(new[each])
             if seen.difference and not (judged and each.rule == parser_crash.RULE.name):
-                changes[ChangeKey("changed", *each)] = seen
+                changes[ChangeKey("changed", each.rule, each.place)] = seen
                 judged.append(new[each])
     explained = {part for finding in judged for part in _parts_damaged(finding)}
     for difference in found:
         if difference.part not in explained and not (judged and difference.is_cosmetic):
-            spacing = "spacing of the " if difference.is_cosmetic else ""
+            spacing = f"{SPACING} of the " if difference.is_cosmetic else ""
             key = ChangeKey("changed", None, f"the {spacing}{difference.part}")
             changes[key] = _Observation(None, difference)
     return changes
+
+
+def _around(offset: int, difference: Difference, old: Evidence, new: Evidence) -> Difference:
+    """Quote the channel at this offset of the generated text, as it may differ earlier too."""
+    assert new.steps
+    lead_in = new.steps.generation.text[max(offset - _LEAD_IN, 0) : offset]
+    texts = [getattr(each.output, difference.part) for each in (old, new)]
+    if len(lead_in) < _LEAD_IN or not all(text.count(lead_in) == 1 for text in texts):
+        return difference
+    one, other = excerpts(*(f"…{text[text.index(lead_in) :]}" for text in texts))
+    return difference if one == other else difference._replace(one=one, other=other)
 
 
 def _parts_damaged(finding: Finding) -> tuple[Part, ...]:

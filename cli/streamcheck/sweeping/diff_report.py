@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamcheck.model.wording import visible
-from streamcheck.sweeping.comparing import Change, DiffResult
-from streamcheck.sweeping.report import StepReport, replay_command
+from streamcheck.sweeping.comparing import Change, DiffResult, size_of
+from streamcheck.sweeping.report import StepReport, generated_text, replay_command
 
 
 @dataclass
@@ -26,6 +26,11 @@ class ChangeReport:
     old: str | None
     new: str | None
     command: str
+    streamed: bool
+    reply: str | None
+    """For a generated reply, its text."""
+    rank: list[int]
+    """The smallest and most ordinary example of a change has the lowest."""
 
 
 @dataclass
@@ -82,4 +87,7 @@ def _change(change: Change, replay_options: Sequence[str]) -> ChangeReport:
         old=old,
         new=new,
         command=replay_command(change.job, change.schedule, replay_options),
+        streamed=change.key.is_streamed,
+        reply=generated_text(change.job),
+        rank=list(map(int, size_of(change))),
     )

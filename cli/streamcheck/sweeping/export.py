@@ -1,185 +1,277 @@
 """Writes a sweep's faults as a pytest file that needs only the parser's engine.
 
-Everything that comes from a stream enters the file through `repr`, so none of it can run as code.
+A test calls the parser without the server's code around it, and with less of the request. So the
+file is first run where the engine is, and only the tests that fail as the sweep saw are kept.
 """
 
-import json
 import os
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from pprint import pformat
 from string import Template
+from typing import Any, NamedTuple
 
-from streamcheck.engines.parser_under_test import EngineParsers
+from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
+from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import UserSpec
-from streamcheck.model.arguments import json_object
-from streamcheck.model.finding import CHANNELS, Channel
-from streamcheck.model.output import Output
-from streamcheck.rules import RULES, call_identity, parser_crash
-from streamcheck.sweeping.harnesses import ASSEMBLE_REPLY, ENGINE_HARNESSES, USER_CLASS_HARNESS
+from streamcheck.errors import StreamcheckError
+from streamcheck.sweeping import harnesses
+from streamcheck.sweeping.expectations import Case, as_parsed, cases_for
+from streamcheck.sweeping.faults import Fault
+from streamcheck.sweeping.harnesses import Harness
 from streamcheck.sweeping.job import SweepJob
+from streamcheck.sweeping.literals import Call, Name, literal
 from streamcheck.sweeping.schedules import request_fields
-from streamcheck.sweeping.search import Fault
-from streamcheck_parsers.token_bytes import BYTE_TO_UNICODE
+from streamcheck_parsers.boundary import Token, Unreplayable
+from streamcheck_parsers.exported import Outcome
 
 _PROMPT_TOKENS = 12
+_MOST_OTHER_MARKERS = 24
 _REQUEST_FIELDS = (
-    "tools",
     "tool_choice",
     "chat_template_kwargs",
     "parallel_tool_calls",
     "reasoning_effort",
+    "include_reasoning",
+    "response_format",
 )
-_LINE_WIDTH = 100
-_DOCSTRING = '"""Each test gives the parser one reply in steps that an engine can produce."""'
+_DOCSTRING = '"""Each case gives the parser one reply, in steps that an engine can produce."""'
+_NUMBER_THE_TOKENS = """\
+TOKEN_IDS = {token: number for number, token in enumerate(TOKENS)}"""
 
 
-def exportable(faults: Sequence[Fault]) -> list[Fault]:
-    """Keep the first fault of each symptom and trigger that a test of the parser can show."""
-    first: dict[object, Fault] = {}
-    for fault in faults:
-        is_testable = RULES[fault.symptom.rule].is_about_parser and fault.trigger != "non-streaming"
-        if is_testable and _right_result_is_known(fault):
-            first.setdefault((fault.symptom, fault.trigger), fault)
-    return list(first.values())
+class Export(NamedTuple):
+    source: str
+    test_count: int
+    left_out_count: int
+    """How many tests were dropped, as they did not fail in the way that the sweep saw."""
 
 
-def _right_result_is_known(fault: Fault) -> bool:
-    """In an unknown format, the right reply is known only if one token a step gives it."""
-    needs_no_reply = fault.symptom.rule in (parser_crash.RULE.name, call_identity.RULE.name)
-    return bool(fault.expected) or fault.trigger in ("shared-step", "hold-back") or needs_no_reply
+def harness_for(parser: ParserUnderTest) -> Harness | None:
+    if isinstance(parser.origin, UserSpec):
+        return harnesses.USER_CLASS_HARNESS
+    return harnesses.ENGINE_HARNESSES.get(parser.engine or "")
 
 
-def export_tests(faults: Sequence[Fault], origin: EngineParsers | UserSpec, path: Path) -> str:
-    """Return the source of a test file for `path`. It refers to other files by relative paths."""
-
-    def relative(file: str | Path) -> Path:
-        return Path(os.path.relpath(file, path.absolute().parent))
-
-    values: dict[str, object]
-    if isinstance(origin, UserSpec):
-        harness, plugins = USER_CLASS_HARNESS, []
-        values = {"path": relative(origin.path).as_posix(), "class_name": origin.class_name}
-    else:
-        harness, plugins = ENGINE_HARNESSES[origin.engine], list(map(relative, origin.plugins))
-        values = {**origin.names._asdict(), "family": faults[0].job.context.family}
-    run_parser = Template(harness.source).substitute({k: repr(v) for k, v in values.items()})
-
-    jobs = dict.fromkeys(fault.job for fault in faults)
-    case_names = {job: f"CASE_{number}" for number, job in enumerate(jobs, 1)}
-    used_names: Counter[str] = Counter()
-    tests = [_test(fault, case_names[fault.job], used_names) for fault in faults]
-    standard_imports = set(harness.standard_imports)
-    if any("json.loads(" in test for test in tests):
-        standard_imports.add("import json")
-    if plugins:
-        standard_imports |= {"import importlib", "import sys", "from pathlib import Path"}
-    head = [
-        _DOCSTRING,
-        "\n".join(sorted(standard_imports, key=lambda line: (line.startswith("from"), line))),
-        "\n".join(harness.imports),
-        "\n".join(map(_import_plugin, plugins)),
-        *(f"{name} = {{\n{''.join(_case(job))}}}" for job, name in case_names.items()),
-    ]
-    blocks = ["\n\n".join(filter(None, head)), run_parser.rstrip(), ASSEMBLE_REPLY.rstrip(), *tests]
-    return "\n\n\n".join(blocks) + "\n"
+def export_tests(faults: Sequence[Fault], parser: ParserUnderTest, path: Path) -> Export:
+    """Return a test file for `path`. It refers to other files by relative paths."""
+    cases, runner = cases_for(faults), parser.runner
+    if not (cases and harness_for(parser) and isinstance(runner, RemoteParser)):
+        return Export("", 0, 0)
+    kept = cases
+    while kept:  # Fewer cases have fewer tokens, so the file that is written is run too.
+        source, names = _TestFile(kept, parser, path).source()
+        try:
+            outcomes = runner.run_exported(source, str(path.absolute()))
+        except Unreplayable as error:
+            raise StreamcheckError(
+                f"{path} was not written, as its tests cannot be run ({error}): "
+                "use each fault's replay command instead"
+            ) from error
+        failing = [c for c, n in zip(kept, names, strict=True) if _shows_fault(c, outcomes[n])]
+        if len(failing) == len(kept):
+            return Export(source, len(kept), len(cases) - len(kept))
+        kept = failing
+    return Export("", 0, len(cases))
 
 
-def _import_plugin(plugin: Path) -> str:
-    folder = f"Path(__file__).parent / {plugin.parent.as_posix()!r}"
-    return f"sys.path.append(str({folder}))\nimportlib.import_module({plugin.stem!r})"
+def _shows_fault(case: Case, outcome: Outcome) -> bool:
+    """A test that fails for a reason of its own would still fail once the parser is right."""
+    if crash := case.fault.output.crash:
+        return outcome.raised == crash.details.exception_type
+    if outcome.raised != AssertionError.__name__ or outcome.parsed is None:
+        return False
+    part = "tool_calls" if case.test == "calls_before_the_limit" else case.test
+    seen = as_parsed(case.fault.output)
+    return part not in seen or repr(outcome.parsed[part]) == repr(seen[part])
 
 
-def _case(job: SweepJob) -> Iterator[str]:
-    """Yield the lines of a dict with the request, the prompt and the vocabulary of one reply.
+class _TestFile:
+    """Collects what the cases share as constants, while it writes them."""
 
-    Only the prompt's last turn is kept. A parser reads no more, and the rest may be private.
-    """
-    table, context, family = job.generation.table, job.context, job.family
-    prompt_ids = list(context.prompt_ids)
-    turns = [n for n, i in enumerate(prompt_ids) if family and table[i].text == family.turn_start]
-    prompt_ids = prompt_ids[turns[-1] if turns else -_PROMPT_TOKENS :]
-    used = {*prompt_ids, *job.generation.token_ids}
-    tokens = sorted(
-        token
-        for token in table.by_id.values()
-        if token.id in used or (token.added and (not family or token.text in family.marker_tokens))
+    def __init__(self, cases: Sequence[Case], parser: ParserUnderTest, path: Path) -> None:
+        self._cases, self._parser, self._folder = cases, parser, path.absolute().parent
+        self._constants: dict[str, object] = {}
+        self._tokens: dict[str | bytes, Token] = {}
+        self._used_names: Counter[str] = Counter()
+
+    def source(self) -> tuple[str, list[str]]:
+        """Return the file, and the ID of each case in it."""
+        cases, harness = self._cases, harness_for(self._parser)
+        assert harness
+        names = [self._case_name(each.fault) for each in cases]
+        parameters = [self._parameters(*each) for each in zip(cases, names, strict=True)]
+        tests = [
+            _test(test, [p for c, p in zip(cases, parameters, strict=True) if c.test == test])
+            for test in dict.fromkeys(each.test for each in cases)
+        ]
+        imports = {*harness.imports, *harnesses.PARSE_IMPORTS}
+        code = [harness.stream]
+        if any(each.fault.trigger == "non-streaming" for each in cases):
+            code.append(harness.whole or "whole = stream")
+        if "decode(prompt)" in harness.stream:
+            code.insert(0, harnesses.DECODE)
+        if "load_tokenizer()" in harness.stream:
+            is_real = self._real_tokenizer()
+            code.insert(0, harnesses.REAL_TOKENIZER if is_real else harnesses.STAND_IN_TOKENIZER)
+            imports.update(harnesses.REAL_IMPORTS if is_real else harnesses.STAND_IN_IMPORTS)
+        code.append(harnesses.PARSE)
+        if any(isinstance(each.expected, Call) for each in cases):
+            code.append(harnesses.PIECES)
+            imports.add("import re")
+        values = self._harness_values()
+        code = [Template(each).substitute(values).rstrip() for each in code]
+        plugins = "\n".join(self._plugin_lines())
+        if plugins or "Path(" in values.get("tokenizer", ""):
+            imports.add("from pathlib import Path")
+        imports.update(["import importlib", "import sys"] if plugins else [])
+        constants = [_assignment(*each) for each in self._constants.items()]
+        data = "\n".join(["# fmt: off", *constants, *self._vocabulary(), "# fmt: on"])
+        head = [harness.header + _DOCSTRING, _import_block(imports), plugins, data]
+        tests = [f"# fmt: off\n{tests[0]}", *tests[1:]]
+        return "\n\n\n".join(["\n\n".join(filter(None, head)), *code, *tests]) + "\n", names
+
+    def _case_name(self, fault: Fault) -> str:
+        rule, place = fault.symptom
+        name = f"{rule}-in-{place.replace('</', 'end of ')}-{fault.trigger}"
+        name = re.sub(r"[^a-z0-9]+", "-", name.lower())
+        self._used_names[name] += 1  # Two markers may differ only in their punctuation.
+        return name + (f"-{self._used_names[name]}" if self._used_names[name] > 1 else "")
+
+    def _parameters(self, case: Case, name: str) -> Call:
+        fault, job = case.fault, case.fault.job
+        table, request = job.generation.table, job.context.request
+        steps: list[object] = []
+        for step in fault.steps.items:
+            tokens = [self._token(table[each]) for each in step.token_ids]
+            steps.append(step.text if tokens == [step.text] else (step.text, *tokens))
+        reply: dict[str, object] = {"steps": steps}
+        if prompt := [self._token(table[each]) for each in _last_turn(job)]:
+            reply["prompt"] = self._constant("PROMPT", prompt)
+        if fault.trigger == "non-streaming":
+            reply["path"] = Name("whole")
+        if tools := _tools_needed(job):
+            reply["tools"] = [self._constant("TOOL", each) for each in tools]
+        reply |= {each: request[each] for each in _REQUEST_FIELDS if each in request}
+        reply |= request_fields(fault.schedule)
+        expected = () if case.expected is None else (case.expected,)
+        return Call("pytest.param", (Call("dict", (), reply), *expected), {"id": name})
+
+    def _constant(self, stem: str, value: object) -> Name:
+        same_kind = [name for name in self._constants if name.startswith(stem)]
+        known = (name for name in same_kind if self._constants[name] == value)
+        name = next(known, f"{stem}_{len(same_kind) + 1}")
+        self._constants[name] = value
+        return Name(name)
+
+    def _token(self, token: Token) -> str | bytes:
+        """A token that is only part of a character is written as its bytes."""
+        data = token.data or b""
+        written = token.text if token.text.encode() == data else data
+        self._tokens.setdefault(written, token)
+        return written
+
+    def _vocabulary(self) -> list[str]:
+        """The tokens keep their IDs if those are a model's own, since a parser may know them."""
+        jobs = list(dict.fromkeys(each.fault.job for each in self._cases))
+        for job in jobs:
+            own = job.family.marker_tokens if job.family else None
+            for token in job.generation.table.by_id.values():
+                if token.added and (own is None or token.text in own):
+                    self._token(token)
+        added = [each for each in self._tokens.values() if each.added]
+        markers = [each.text for each in added if not each.special]
+        if self._parser.engine and not self._real_tokenizer():
+            markers += [m for job in jobs for m in _other_markers(job) if m not in self._tokens]
+        markers = list(dict.fromkeys(markers))
+        special = [each.text for each in added if each.special]
+        lines = [_assignment("MARKERS", markers), _assignment("SPECIAL_TOKENS", special)]
+        ids = {written: token.id for written, token in self._tokens.items()}
+        are_real = all(j.context.tokenizer or j.generation.origin.has_recorded_ids for j in jobs)
+        if not (are_real and len(set(ids.values())) == len(ids)):
+            tokens = list(dict.fromkeys([*ids, *markers]))
+            return [*lines, _assignment("TOKENS", tokens), _NUMBER_THE_TOKENS]
+        unknown = [each for each in markers if each not in ids]
+        ids |= {each: n for n, each in enumerate(unknown, max(ids.values()) + 1)}
+        return [*lines, _assignment("TOKEN_IDS", ids)]
+
+    def _real_tokenizer(self) -> str | None:
+        return self._cases[0].fault.job.context.tokenizer
+
+    def _relative(self, file: str | Path) -> Path:
+        return Path(os.path.relpath(file, self._folder))
+
+    def _harness_values(self) -> dict[str, str]:
+        origin = self._parser.origin
+        if isinstance(origin, UserSpec):
+            path = self._relative(origin.path).as_posix()
+            return {"path": literal(path), "class_name": literal(origin.class_name)}
+        assert origin
+        values = {**origin.names._asdict(), "family": self._cases[0].fault.job.context.family}
+        sources = {name: literal(value) for name, value in values.items()}
+        is_harmony = not {"openai", "openai_gptoss"}.isdisjoint(origin.names)
+        sources["more_arguments"] = "\n        is_harmony=True," if is_harmony else ""
+        tokenizer = self._real_tokenizer()
+        sources["tokenizer"] = literal(tokenizer)
+        if tokenizer and Path(tokenizer).exists():
+            folder = literal(self._relative(tokenizer).as_posix())
+            sources["tokenizer"] = f"str(Path(__file__).parent / {folder})"
+        return sources
+
+    def _plugin_lines(self) -> Iterable[str]:
+        origin = self._parser.origin
+        for plugin in origin.plugins if isinstance(origin, EngineParsers) else ():
+            folder = literal(self._relative(plugin).parent.as_posix())
+            yield f"sys.path.append(str(Path(__file__).parent / {folder}))"
+            yield f"importlib.import_module({literal(Path(plugin).stem)})"
+
+
+def _test(name: str, parameters: Sequence[Call]) -> str:
+    has_expected = len(parameters[0].arguments) > 1
+    names = ("reply", "expected") if has_expected else "reply"
+    listed = "".join(f"    {literal(each, '    ')},\n" for each in parameters)
+    return (
+        f"@pytest.mark.parametrize({literal(names)}, [\n{listed}])\n"
+        f"def test_{name}(reply{', expected' if has_expected else ''}):\n"
+        f"    {harnesses.TEST_BODIES[name]}"
     )
-    request = {name: context.request[name] for name in _REQUEST_FIELDS if name in context.request}
-    fields = {
-        "request": {"model": "model", "messages": [{"role": "user", "content": ""}], **request},
-        "prompt": table.decode(prompt_ids),
-        "prompt_ids": prompt_ids,
-        "markers": [token.text for token in tokens if token.added and not token.special],
-        "special": [token.text for token in tokens if token.special],
-    }
-    for name, value in fields.items():
-        text = pformat(value, width=_LINE_WIDTH - 20, compact=True, sort_dicts=False)
-        yield f"    {name!r}: {text},\n".replace("\n ", "\n" + " " * (len(name) + 9))
-    entries = {
-        t.id: t.text if t.added else "".join(BYTE_TO_UNICODE[b] for b in t.data or b"")
-        for t in tokens
-    }
-    yield f"    'tokens': {{\n{_fill([f'{i}: {text!r}' for i, text in entries.items()])}    }},\n"
 
 
-def _fill(items: Sequence[str]) -> str:
-    """Put as many items on each indented line as fit."""
-    lines = [" " * 7]
-    for item in items:
-        if len(lines[-1]) + len(item) + 2 > _LINE_WIDTH and lines[-1].strip():
-            lines.append(" " * 7)
-        lines[-1] += f" {item},"
-    return "".join(f"{line}\n" for line in lines)
+def _assignment(name: str, value: object) -> str:
+    return f"{name} = {literal(value, '', len(name) + 3)}"
 
 
-def _test(fault: Fault, case_name: str, used_names: Counter[str]) -> str:
-    rule, place = fault.symptom
-    name = f"test_no_{rule}_in_{place.replace('</', 'end of ')}_{fault.trigger}"
-    name = re.sub(r"[^a-z0-9]+", "_", name.lower())
-    used_names[name] += 1  # Two markers may differ only in their punctuation.
-    name += f"_{used_names[name]}" if used_names[name] > 1 else ""
-    steps = [repr((list(step.token_ids), step.text)) for step in fault.steps.items]
-    settings = "".join(f", {k}={v!r}" for k, v in request_fields(fault.schedule).items())
-    lines = [
-        f"def {name}():",
-        f"    {f'The fault: {fault.finding.message}.'!r}",
-        f"    steps = [\n{_fill(steps)}    ]",
-        f"    got = reply({case_name}, steps{settings})",
-        *(f"    {assertion}" for assertion in _assertions(fault)),
-    ]
-    return "\n".join(lines)
+def _import_block(imports: Iterable[str]) -> str:
+    """Sort the imports as isort does: the standard library, other packages, and then vLLM."""
+    sections: dict[int, list[str]] = {0: [], 1: [], 2: []}
+    for line in sorted(imports, key=lambda line: (line.startswith("from"), line)):
+        package = line.split()[1].partition(".")[0]
+        section = 0 if package in sys.stdlib_module_names else 2 if package == "vllm" else 1
+        sections[section].append(line)
+    return "\n\n".join("\n".join(each) for each in sections.values() if each)
 
 
-def _assertions(fault: Fault) -> Iterator[str]:
-    """Assert only what this fault breaks, so that fixing it is enough to pass the test."""
-    rule, correct = RULES[fault.symptom.rule], fault.correct_output
-    if rule is parser_crash.RULE and not fault.expected:
-        yield "assert any(got.values())"
-        return
-    if rule is call_identity.RULE:
-        yield "assert all(name for name, _ in got['calls'])"
-        yield "assert [len(ids) for ids in got['ids']] == [1] * len(got['calls'])"
-        yield "assert len(set().union(*got['ids'])) == len(got['calls'])"
-        return
-    # Where a call or a stray marker interrupts a channel, the whitespace beside it may differ.
-    channels = [span.channel for span in fault.expected.spans] if fault.expected else []
-    ignores_space = {each for each in CHANNELS if not fault.expected or channels.count(each) > 1}
+def _last_turn(job: SweepJob) -> Sequence[int]:
+    """A parser reads no more of the prompt than this, and the rest may be private."""
+    table, family, ids = job.generation.table, job.family, job.context.prompt_ids
+    turns = [n for n, i in enumerate(ids) if family and table[i].text == family.turn_start]
+    return ids[turns[-1] if turns else -_PROMPT_TOKENS :]
 
-    def text_of(output: Output, channel: Channel) -> str:
-        text = output.channels[channel].text
-        return "".join(text.split()) if channel in ignores_space else text.strip()
 
-    wrong = [each for each in CHANNELS if text_of(fault.output, each) != text_of(correct, each)]
-    if wrong and not rule.is_about_calls:
-        for channel in [each for each in wrong if each == fault.finding.channel] or wrong:
-            sent = f"got[{channel!r}]"
-            sent = f"''.join({sent}.split())" if channel in ignores_space else sent
-            yield f"assert {sent} == {text_of(correct, channel)!r}"
-        return
-    complete = [call for call in correct.calls if json_object(call.arguments.text) is not None]
-    expected = [(call.name, json.loads(call.arguments.text)) for call in complete]
-    calls = "got['calls']" + (f"[:{len(complete)}]" if len(complete) < len(correct.calls) else "")
-    yield f"assert [(name, json.loads(text)) for name, text in {calls}] == {expected!r}"
+def _tools_needed(job: SweepJob) -> list[Any]:
+    """Return the tools that the reply names. A parser may need one even if it names none."""
+    tools = job.context.request.get("tools")
+    if not isinstance(tools, list):
+        return []
+    named = [name for name in job.request.tools if name in job.generation.text]
+    return [tool for tool in tools if any(repr(name) in repr(tool) for name in named)] or tools[:1]
+
+
+def _other_markers(job: SweepJob) -> Sequence[str]:
+    """Return the markers that the parser looks up when it starts, whatever the reply has."""
+    markers = job.context.extra_markers
+    if job.family and len(markers) > _MOST_OTHER_MARKERS:
+        return [each for each in markers if each in job.family.marker_tokens]
+    return markers

@@ -16,7 +16,9 @@ from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules import RULES, schedule_mismatch, twin_mismatch
 from streamcheck.steps.models import SGLANG
+from streamcheck.sweeping.damage import Damage, measure_damage
 from streamcheck.sweeping.job import SweepJob
+from streamcheck.sweeping.origins import Origin, find_origin
 from streamcheck.sweeping.runner import ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK, complexity
 from streamcheck.sweeping.shrinking import shrink
@@ -49,6 +51,8 @@ class Fault(Struct, frozen=True):
     parser's own output at one token a step."""
     expected: ExpectedReply | None
     """None if `correct_output` is the parser's own."""
+    origin: Origin
+    damage: Damage
 
     @property
     def is_from_new_check(self) -> bool:
@@ -118,6 +122,8 @@ def make_fault(
         output=evidence.output,
         correct_output=runner.reference_output(simplest) if diff else runner.token_by_token.output,
         expected=diff.expected if diff else None,
+        origin=find_origin(runner, symptom, trigger, simplest),
+        damage=measure_damage(runner, symptom, trigger, schedules),
     )
 
 
@@ -140,6 +146,8 @@ def _twin_fault(runner: ScheduleRunner, symptom: Symptom) -> Fault:
         output=twin.output,
         correct_output=runner.reference_output(schedule) if diff else runner.token_by_token.output,
         expected=diff.expected if diff else None,
+        origin=find_origin(runner, symptom, "non-streaming", schedule),
+        damage=measure_damage(runner, symptom, "non-streaming", [schedule]),
     )
 
 

@@ -1,16 +1,33 @@
 """Chooses what to sweep: the user's files, the scenarios that a pattern matches, or all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.folders import list_streams
-from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_configs, scenarios_of
-from streamcheck.sweeping.scenarios import scenario_names
+from streamcheck.sources.scenarios import (
+    SCENARIO_PREFIX,
+    generated_replies,
+    is_generated,
+    scenario_configs,
+    scenarios_of,
+)
+from streamcheck.sweeping.scenarios import further_scenario_names, scenario_names
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
-from streamcheck_parsers.parser_config import ParserConfig
+
+
+class Inputs(NamedTuple):
+    names: list[str]
+    """Files, samples and fixed scenarios, each of which gets about a thousand schedules."""
+    generated: list[str]
+    """Generated replies. There are many, and each gets only a few schedules."""
+    further: Iterable[str] = ()
+    """Random replies without end, for what is left of a budget."""
 
 
 def list_files(files: Sequence[str]) -> list[str]:
@@ -22,18 +39,33 @@ def list_files(files: Sequence[str]) -> list[str]:
 
 
 def inputs_for(
-    parser: ParserUnderTest, names: Sequence[str], families: FamilyTable, seed: int = 0
-) -> list[str]:
+    parser: ParserUnderTest,
+    names: Sequence[str],
+    families: FamilyTable,
+    seed: int = 0,
+    tokenizer: str | None = None,
+) -> Inputs:
     """Expand the patterns among `names`. With no names, return all the parser's scenarios."""
-    if not names:
-        return _own_scenarios(parser, families, seed)
-    expanded = []
+    needs_own = not names or any(map(_is_pattern, names))
+    has_own = needs_own and _has_scenarios(parser)
+    own = scenario_names(parser, families, seed, tokenizer) if has_own else []
+    if not (names or own):
+        raise StreamcheckError(
+            f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
+        )
+    chosen = [] if names else own
     for name in names:
-        expanded += _matching(name, parser, families, seed) if _is_pattern(name) else [name]
-    return list(dict.fromkeys(expanded))
+        matching = _matching(name, own, families, seed) if _is_pattern(name) else [name]
+        chosen += [each for each in matching if each not in chosen]
+    return Inputs(
+        [each for each in chosen if not is_generated(each) or each in names],
+        [each for each in chosen if is_generated(each) and each not in names],
+        () if names else further_scenario_names(parser, families, seed),
+    )
 
 
 def _is_pattern(name: str) -> bool:
+    """A scenario's name may be a whole reply as JSON, whose brackets are no wildcards."""
     is_full_name = "/{" in name or ("/" in name and not set(name) & set("*?["))
     return name.startswith(SCENARIO_PREFIX) and not is_full_name
 
@@ -44,32 +76,48 @@ def _has_scenarios(parser: ParserUnderTest) -> bool:
     return bool(parser.declared_config.family) or not is_named
 
 
-def _own_scenarios(parser: ParserUnderTest, families: FamilyTable, seed: int) -> list[str]:
-    if not _has_scenarios(parser):
-        raise StreamcheckError(
-            f"there are no built-in scenarios in the format of {parser.name}: give a FILE"
-        )
-    return scenario_names(parser, families, seed)
+def _matching(name: str, own: Sequence[str], families: FamilyTable, seed: int) -> list[str]:
+    """A pattern is for the parser's own scenarios, unless it names a set that is not among them."""
+    pattern, configs = name.removeprefix(SCENARIO_PREFIX), scenario_configs(families)
+    if "/" not in pattern:
+        pattern = f"{pattern}/*" if pattern in configs else f"*/{pattern}"
+    set_pattern, pattern = pattern.partition("/")[0], SCENARIO_PREFIX + pattern
+    known = list(own)
+    if set_pattern != "*" and not any(fnmatchcase(each, pattern) for each in own):
+        for config in (each for key, each in configs.items() if fnmatchcase(key, set_pattern)):
+            known += [*scenarios_of(config, families), *generated_replies(config, families, seed)]
+    if found := [each for each in known if fnmatchcase(each, pattern)]:
+        return found
+    short_names = [each.partition("/")[2] for each in known]
+    hint = "name a set too, as in 'scenario:qwen3/*'"
+    if short_names:
+        hint = suggest(pattern.partition("/")[2].strip("*"), short_names)
+    raise StreamcheckError(f"no scenario matches {name}: {hint}")
 
 
-def _matching(name: str, parser: ParserUnderTest, families: FamilyTable, seed: int) -> list[str]:
-    """A pattern is for the parser's own scenarios, unless it matches only those of other sets."""
-    pattern = name.removeprefix(SCENARIO_PREFIX)
-    if "/" not in pattern and pattern in scenario_configs(families):
-        pattern += "/*"
-    has_own = "/" not in pattern or _has_scenarios(parser)
-    own = _own_scenarios(parser, families, seed) if has_own else []
-    pattern = SCENARIO_PREFIX + (pattern if "/" in pattern else f"*/{pattern}")
-    found = [each for each in own if fnmatchcase(each, pattern)]
-    if not found and not pattern.startswith(f"{SCENARIO_PREFIX}*/"):
-        every = _scenario_names(list(scenario_configs(families).values()), families)
-        found = [each for each in every if fnmatchcase(each, pattern)]
-    if not found:
-        hint = suggest(name, own) if own else "`streamcheck samples` lists them"
-        raise StreamcheckError(f"no scenario matches {name}: {hint}")
-    return found
+def in_one_format(parsers: Sequence[ParserUnderTest]) -> list[ParserUnderTest]:
+    """A copy of an engine's parser has a name of its own, so it gets the format of the other."""
+    known = next((p.declared_config for p in parsers if p.declared_config.family), None)
+    return [
+        replace(each, declared_config=known) if known and not _has_scenarios(each) else each
+        for each in parsers
+    ]
 
 
-def _scenario_names(configs: Sequence[ParserConfig], families: FamilyTable) -> Iterator[str]:
-    for config in configs:
-        yield from scenarios_of(config, families)
+def inputs_for_both(
+    old: ParserUnderTest,
+    new: ParserUnderTest,
+    names: Sequence[str],
+    families: FamilyTable,
+    seed: int = 0,
+    tokenizer: str | None = None,
+) -> Inputs:
+    """The scenarios are in the old parser's format, since the new one must still read those."""
+    first, other = (old, new) if old.declared_config.family else (new, old)
+    inputs = inputs_for(first, names, families, seed, tokenizer)
+    if not inputs.generated:
+        return inputs
+    # One engine may force a call in a form that the other's server never produces.
+    other = replace(other, declared_config=first.declared_config)
+    own, possible = (set(scenario_names(p, families, seed, tokenizer)) for p in (first, other))
+    return inputs._replace(generated=[n for n in inputs.generated if n not in own - possible])

@@ -10,6 +10,7 @@ from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.inputs import RawText
 from streamcheck.model.message import Message
 from streamcheck.model.schedule import Schedule
+from streamcheck.sweeping.damage import measure_damage
 from streamcheck.sweeping.faults import Fault, Trigger, group_symptoms, in_order, make_fault
 from streamcheck.sweeping.job import prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
@@ -40,7 +41,8 @@ class ReplySearch:
                 shrunk, found = runner, schedules
             if (known := (shrunk.job.source, key)) not in self._faults:
                 self._faults[known] = make_fault(shrunk, *key, found, deadline)
-            faults.append(replace(self._faults[known], count=len(schedules)))
+            damage = measure_damage(runner, *key, schedules)
+            faults.append(replace(self._faults[known], count=len(schedules), damage=damage))
         return in_order(faults)
 
     def _shows(self, key: _Key, wording: Hashable, deadline: float, loaded: RawText) -> bool:

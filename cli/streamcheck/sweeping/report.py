@@ -6,9 +6,10 @@ The fields of these classes are the JSON keys. They are public, so they keep the
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from streamcheck.model.schedule import Schedule, format_sizes
+from streamcheck.sweeping.causes import number_causes
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import request_fields
 from streamcheck.sweeping.search import Fault, SweepResult
@@ -43,10 +44,22 @@ class FaultReport:
     """The index of the step in which the fault shows."""
     command: str
     server: ServerReport | None
+    cause: int
+    """Faults that first go wrong at the same place share a number. The first to fix has 1."""
+    trace_chunk: int | None
+    """The chunk at which it first goes wrong under `command`, for `--trace`."""
+    location: str | None
+    """The parser's line that raised, or that first returned the wrong text."""
+    reply: str | None
+    """For a generated reply, its text after shrinking."""
+    damage: int
+    """The most characters that it loses or adds under one schedule."""
     known: bool = False
-    """It is in the baseline."""
-    reply: str | None = None
-    """For a generated reply, what the model writes in the simplest one that shows the fault."""
+    """With the baseline, it does not fail the sweep."""
+    baseline: Literal["known", "worse", "new", "unchecked"] | None = None
+    """A fault is "unchecked" if the release that saved the baseline did not look for it."""
+    worse: str | None = None
+    """How it is worse than in the baseline."""
 
 
 @dataclass
@@ -65,16 +78,30 @@ class SweepReport:
     reply_can_occur: bool
     stream: int
     """Which of its file's streams this is, counted from 1."""
+    generated: bool
+    warnings: list[dict[str, str]]
+    notes: list[str]
+    ignored: int
+    """How many faults `--ignore` has left out."""
     fixed: list[dict[str, str]] = field(default_factory=list)
     """The faults of the baseline that were not found again."""
-    generated: bool = False
-    """The source is a generated reply."""
-    warnings: list[dict[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+
+
+def to_sweep_reports(
+    results: Sequence[SweepResult], replay_options: Sequence[str]
+) -> list[SweepReport]:
+    """`replay_options` are the options with which `replay` opens the same inputs and parser."""
+    causes = number_causes(results)
+    return [_report(*each, replay_options) for each in zip(results, causes, strict=True)]
 
 
 def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> SweepReport:
-    """`replay_options` are the options with which `replay` opens the same input and parser."""
+    return to_sweep_reports([result], replay_options)[0]
+
+
+def _report(
+    result: SweepResult, causes: Sequence[int], replay_options: Sequence[str]
+) -> SweepReport:
     if result.position.total > 1:
         replay_options = [*replay_options, "--stream", str(result.position.number)]
     return SweepReport(
@@ -85,7 +112,7 @@ def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> Sweep
         planned=result.schedules_planned,
         tokens=result.token_count,
         tokens_covered=result.boundary_count,
-        faults=[_fault(fault, replay_options) for fault in result.faults],
+        faults=[_fault(*each, replay_options) for each in zip(result.faults, causes, strict=True)],
         heat_map=result.heat_map,
         skipped=[{"rule": rule, "why": str(why)} for rule, why in result.skipped],
         step_model=result.step_model.name,
@@ -94,10 +121,11 @@ def to_sweep_report(result: SweepResult, replay_options: Sequence[str]) -> Sweep
         generated=result.is_generated,
         warnings=[{"rule": each.rule, "message": each.message} for each in result.warnings],
         notes=list(result.notes),
+        ignored=result.ignored_count,
     )
 
 
-def _fault(fault: Fault, replay_options: Sequence[str]) -> FaultReport:
+def _fault(fault: Fault, cause: int, replay_options: Sequence[str]) -> FaultReport:
     chunks, chunk = fault.steps.chunks, fault.finding.chunk
     return FaultReport(
         rule=fault.symptom.rule,
@@ -112,13 +140,19 @@ def _fault(fault: Fault, replay_options: Sequence[str]) -> FaultReport:
         step=chunks.index(chunk) if chunk in chunks else 0,
         command=replay_command(fault.job, fault.schedule, replay_options),
         server=_server(fault.server_setting, fault.trigger) if fault.server_setting else None,
-        reply=_reply_text(fault) if fault.job.intended else None,
+        cause=cause,
+        trace_chunk=fault.origin.chunk,
+        location=fault.origin.location,
+        reply=generated_text(fault.job),
+        damage=fault.damage.worst,
     )
 
 
-def _reply_text(fault: Fault) -> str:
-    generation = fault.job.generation
-    return generation.text.removesuffix(generation.stop_token.text if generation.stop_token else "")
+def generated_text(job: SweepJob) -> str | None:
+    """Return what a generated reply says, without its stop token. None for any other reply."""
+    generation = job.generation
+    stop_text = generation.stop_token.text if generation.stop_token else ""
+    return generation.text.removesuffix(stop_text) if job.intended else None
 
 
 def replay_command(job: SweepJob, schedule: Schedule, replay_options: Sequence[str]) -> str:

@@ -28,7 +28,7 @@ from streamcheck.rules.schemas.checker import SchemaChecker
 from streamcheck.steps.simulate import simulate
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
-from streamcheck_parsers.boundary import ParserRun, Unreplayable
+from streamcheck_parsers.boundary import ParserRun, StepPosition, Trace, Unreplayable
 
 
 class Symptom(NamedTuple):
@@ -152,6 +152,17 @@ class ScheduleRunner:
         """Run one schedule again, and return all the evidence about it."""
         [ran] = self._run_parser(self._parser, [schedule])
         return self._evidence_of_run(*ran)
+
+    def examine_steps(
+        self, schedule: Schedule, steps: Steps, trace_step: int | None = None
+    ) -> tuple[Evidence, Trace | None]:
+        """Run these steps with the schedule's request, and perhaps trace one of them."""
+        request = {**self.job.context.request, **request_fields(schedule)}
+        context = dataclasses.replace(self.job.context, request=request)
+        trace_at = None if trace_step is None else StepPosition(0, trace_step)
+        with self._reporting_failure([schedule]):
+            [run] = self._parser.runner.run(context, [steps.items], trace_at)
+        return self._evidence_of_run(schedule, steps, run), run.trace
 
     def reference_output(self, schedule: Schedule) -> Output:
         [(_, steps, run)] = self._run_parser(self._reference, [schedule])

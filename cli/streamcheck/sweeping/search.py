@@ -1,7 +1,9 @@
 """One sweep: runs the schedules, groups what goes wrong, and shrinks each group to one example."""
 
+import hashlib
+import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -49,6 +51,10 @@ class SweepResult(Struct, frozen=True):
     warnings: Sequence[Finding] = ()
     notes: Sequence[str] = ()
     """What the user should know about how far this sweep stands for their server."""
+    ignored_count: int = 0
+    """How many faults were left out of `faults`, for their rule."""
+    fingerprint: str = ""
+    """A hash of the tokens and the request, by which a baseline knows the input."""
 
 
 def sweep_input(
@@ -61,6 +67,7 @@ def sweep_input(
     progress: Callable[[int, int], None] = lambda done, planned: None,
     replies: ReplySearch | None = None,
     is_quick: bool = False,
+    ignored: Collection[str] = (),
 ) -> SweepResult:
     """Sweep each choice of an input. `budget` is in seconds, and also limits the shrinking.
 
@@ -78,7 +85,7 @@ def sweep_input(
         for batch_size in _run_in_batches(runner, plan, deadline):
             done += batch_size
             progress(done, planned)
-    heat_map = _heat_map(runners)  # Before shrinking adds its own schedules to the results.
+    heat_map = _heat_map(runners, ignored)  # Before shrinking adds its own schedules.
     is_generated = runners[0].job.intended is not None
     if is_generated:
         assert isinstance(loaded, RawText)
@@ -93,7 +100,7 @@ def sweep_input(
         source=loaded.source,
         position=loaded.position,
         parser=parser.name,
-        faults=faults,
+        faults=[each for each in faults if each.symptom.rule not in ignored],
         schedules_run=done,
         schedules_planned=planned,
         token_count=sum(runner.space.token_count for runner in runners),
@@ -105,9 +112,16 @@ def sweep_input(
         reply_can_occur=can_occur,
         parser_seconds=sum(runner.parser_seconds for runner in runners),
         is_generated=is_generated,
-        warnings=[each for runner in runners for each in runner.warnings][:1],
+        warnings=[w for runner in runners for w in runner.warnings if w.rule not in ignored][:1],
         notes=_notes(runners[0].job, parser),
+        ignored_count=sum(each.symptom.rule in ignored for each in faults),
+        fingerprint=_fingerprint([runner.job for runner in runners]),
     )
+
+
+def _fingerprint(jobs: Sequence[SweepJob]) -> str:
+    swept = [(job.generation.decoded.texts, job.request.body) for job in jobs]
+    return hashlib.sha256(json.dumps(swept, sort_keys=True, default=repr).encode()).hexdigest()[:16]
 
 
 def _notes(job: SweepJob, parser: ParserUnderTest) -> list[str]:
@@ -139,7 +153,9 @@ def _faults(runner: ScheduleRunner, deadline: float) -> list[Fault]:
     return in_order(make_fault(runner, *key, each, deadline) for key, each in groups.items())
 
 
-def _heat_map(runners: Sequence[ScheduleRunner]) -> list[list[int | None]]:
+def _heat_map(
+    runners: Sequence[ScheduleRunner], ignored: Collection[str]
+) -> list[list[int | None]]:
     """With several choices, each cell has the count of the worst."""
     rows: list[list[int | None]] = []
     tried = {schedule.hold_back for runner in runners for schedule in runner.results}
@@ -148,6 +164,7 @@ def _heat_map(runners: Sequence[ScheduleRunner]) -> list[list[int | None]]:
         rows.append([None] * (MAX_HOLD_BACK + 1))
         for hold_back in tried:
             results = (r.results.get(r.space.with_hold_back(s, hold_back)) for r, s in regular)
-            counts = (len(each) for each in results if each is not None)
+            ran = (each for each in results if each is not None)
+            counts = (sum(symptom.rule not in ignored for symptom in each) for each in ran)
             rows[-1][hold_back] = max(counts, default=None)
     return rows

@@ -6,25 +6,26 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from streamcheck.model.wording import count, shorten, visible
+from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.sweeping.comparing import CHANGE_KINDS
 from streamcheck.sweeping.diff_report import ChangeReport, DiffReport
 from streamcheck.views.console import Terminal
-from streamcheck.views.sweeps import describe_schedule
+from streamcheck.views.sweeps import describe_schedule, listed
 
 _STYLES = {"new": "bold red", "changed": "bold yellow", "fixed": "bold green"}
-_INDENT = Text(" " * 9)
-_SHOWN_IN_FULL = 3
-"""With more changes than this, only the first is shown in full."""
-_SHOWN_BRIEFLY = 7
+_INDENT = " " * 9
+_MOST_SHOWN_IN_FULL = 2
+_LINES_FOR_CHANGES = 18
+"""With the lines above and below them, that fills a screen of 24."""
+_LONGEST_REPLY = 240
 
 
 class _Group(NamedTuple):
     """One change, as it was found in all the inputs."""
 
-    source: str
     example: ChangeReport
-    input_count: int
+    sources: list[str]
+    """The first is that of the example."""
     is_partial: bool
     """Under some schedules, both parsers have the fault."""
 
@@ -33,22 +34,18 @@ def show_changes(out: Terminal, reports: Sequence[DiffReport], *, show_all: bool
     groups = _grouped(reports)
     out.paragraph(f"{reports[0].old} → {reports[0].new}", "bold")
     out.paragraph(_verdict(reports, groups))
-    in_full = len(groups) if show_all or len(groups) <= _SHOWN_IN_FULL else 1
-    for group in groups[:in_full]:
-        out.line()
-        _show_in_full(out, group)
-    brief = groups[in_full:]
-    if brief:
-        out.line()
-    for group in brief[:_SHOWN_BRIEFLY]:
-        _show_briefly(out, group)
     notes = list(_notes(reports, groups))
-    if brief:
-        hidden = len(brief) - _SHOWN_BRIEFLY
-        more = f"{hidden:,} more, and " if hidden > 0 else ""
+    if show_all or len(groups) <= _MOST_SHOWN_IN_FULL:
+        for group in groups:
+            out.line()
+            _show_in_full(out, group)
+    else:
+        out.line()
+        hidden = _show_briefly(out, groups)
+        more = f"{hidden:,} more, and " if hidden else ""
         notes.append(f"--all shows {more}each example in full, with its command.")
-    if notes:
-        out.paragraph(" ".join(notes), "dim")
+    for note in notes:
+        out.paragraph(note, "dim")
 
 
 def _grouped(reports: Sequence[DiffReport]) -> list[_Group]:
@@ -57,42 +54,33 @@ def _grouped(reports: Sequence[DiffReport]) -> list[_Group]:
     for report in reports:
         for change in report.changes:
             source = report.source + (f" (choice {change.choice})" if change.choice else "")
-            found[change.change, change.rule, change.place].append((source, change))
+            found[change.change, change.rule, change.place, change.streamed] += [(source, change)]
     shared = {(each["rule"], each["place"]) for report in reports for each in report.shared}
     groups = []
     for occurrences in found.values():
-        source, example = min(occurrences, key=lambda each: _size(each[1]))
-        is_partial = (example.rule, example.place) in shared
-        groups.append(_Group(source, example, len(occurrences), is_partial))
-
-    def rank(group: _Group) -> tuple[int, ...]:
-        kind = [*map(str, CHANGE_KINDS)].index(group.example.change)
-        return kind, *_size(group.example)[:3], -group.input_count
-
-    return sorted(groups, key=rank)
-
-
-def _size(change: ChangeReport) -> tuple[int, ...]:
-    tokens = sum(len(step.token_ids) for step in change.steps)
-    merged = tokens - len(change.steps)
-    return bool(change.max_tokens), bool(change.hold_back), bool(merged), merged, tokens
+        sources, [example, *_] = zip(*sorted(occurrences, key=lambda o: o[1].rank), strict=True)
+        is_partial = example.streamed and (example.rule, example.place) in shared
+        groups.append(_Group(example, list(sources), is_partial))
+    kinds: Sequence[str] = CHANGE_KINDS
+    return sorted(groups, key=lambda each: (kinds.index(each.example.change), each.example.rank))
 
 
 def _verdict(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Text:
     counts = Counter(group.example.change for group in groups)
     kinds = [Text(f"{counts[kind]} {kind}", _STYLES[kind]) for kind in CHANGE_KINDS if counts[kind]]
     verdict = Text(", ").join(kinds) or Text("no changes", "green")
-    run, planned = (
-        sum(each) for each in zip(*((r.schedules, r.planned) for r in reports), strict=True)
-    )
-    replies = "1 reply" if len(reports) == 1 else f"{len(reports):,} replies"
-    verdict.append(f" in {replies} under {count(run, 'schedule')}")
+    run, planned = sum(r.schedules for r in reports), sum(r.planned for r in reports)
+    verdict.append(f" in {_replies(len(reports))} under {count(run, 'schedule')}")
     if run < planned:
         verdict.append(f" of {planned:,}, as the budget ran out", "yellow")
     if reasons := [each.unjudged for each in reports if each.unjudged]:
-        caveat = f"; for {len(reasons):,} of the replies, lost text is only a change: {reasons[0]}"
+        caveat = f"; in {_replies(len(reasons))}, lost text counts only as changed: {reasons[0]}"
         verdict.append(visible(caveat), "yellow")
     return verdict
+
+
+def _replies(number: int) -> str:
+    return "1 reply" if number == 1 else f"{number:,} replies"
 
 
 def _notes(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Iterator[str]:
@@ -102,39 +90,74 @@ def _notes(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Iterator[
         yield f"Under {count(retimed, 'schedule')}, the same reply is sent in other deltas."
 
 
-def _show_title(out: Terminal, group: _Group) -> None:
+def _title(group: _Group) -> Text:
     change = group.example
     title = f"{change.rule} at {change.place}" if change.rule else change.place
-    remarks = [f"{group.input_count:,} replies"] if group.input_count > 1 else []
+    remark = ""
     if group.is_partial and change.change != "changed":
-        remarks.append("in part" if change.change == "fixed" else "under more schedules")
-    remark = f" ({', '.join(remarks)})" if remarks else ""
-    text = Text.assemble((visible(title), "bold"), (remark, "dim"))
-    out.paragraph(text, prefix=Text(change.change.ljust(9), _STYLES[change.change]))
+        remark = ", in part" if change.change == "fixed" else ", in more cases"
+    return Text.assemble(_kind(change), (visible(title), "bold"), remark)
+
+
+def _kind(change: ChangeReport) -> Text:
+    return Text(change.change.ljust(len(_INDENT)), _STYLES[change.change])
 
 
 def _example(group: _Group) -> str:
     change = group.example
-    schedule = describe_schedule(
-        change.steps, len(change.steps), change.hold_back, change.max_tokens
-    )
-    return f"{group.source}, {schedule or 'one token a step'}"
+    steps = change.steps
+    schedule = describe_schedule(steps, len(steps), change.hold_back, change.max_tokens)
+    how = (schedule or "one token a step") if change.streamed else "without streaming"
+    return f"{group.sources[0]}, {how}"
 
 
 def _show_in_full(out: Terminal, group: _Group) -> None:
     change = group.example
-    _show_title(out, group)
+
+    def row(label: str, text: str) -> None:
+        out.paragraph(text, prefix=Text(f"  {label}".ljust(len(_INDENT)), "dim"))
+
+    out.paragraph(_title(group))
     if change.rule:
-        out.paragraph(change.message, prefix=_INDENT)
-    out.paragraph(_example(group), prefix=Text("  on     ", "dim"))
+        row("", change.message)
+    row("on", _example(group))
+    if change.reply is not None:
+        row("reply", shorten(change.reply, _LONGEST_REPLY))
     if change.part:
         for label, text in (("old", change.old), ("new", change.new)):
-            shown = f'{change.part} "{text}"' if text else f"no {change.part}"
-            out.paragraph(shown, prefix=Text(f"  {label}    ", "dim"))
+            row(label, f'{change.part} "{text}"' if text else f"no {change.part}")
     # The command is not wrapped, so that it can be copied.
     out.put(Text.assemble(("  run    ", "dim"), visible(change.command)))
+    if others := group.sources[1:]:
+        row("also", listed(others))
 
 
-def _show_briefly(out: Terminal, group: _Group) -> None:
-    _show_title(out, group)
-    out.put(Text.assemble(_INDENT, (shorten(_example(group), 80 - len(_INDENT)), "dim")))
+def _show_briefly(out: Terminal, groups: Sequence[_Group]) -> int:
+    """Give the first changes two lines and the others one. Return how many did not fit."""
+    shown = _fair_share(groups)
+    for number, group in enumerate(shown):
+        change = group.example
+        old, new = (quote(each or "") for each in (change.old, change.new))
+        what = change.message if change.rule else f"{old} → {new}"
+        example = _example(group).removeprefix("scenario:")
+        lines = [
+            Text.assemble(_title(group), (visible(f": {example}"), "dim")),
+            Text(_INDENT + what),
+        ]
+        if number >= _LINES_FOR_CHANGES - len(shown):
+            name = Text(visible(change.rule or change.place), "bold")
+            lines = [Text.assemble(_kind(change), name, ": ", what)]
+        for line in lines:
+            line.truncate(out.width, overflow="ellipsis")
+            out.put(line)
+    return len(groups) - len(shown)
+
+
+def _fair_share(groups: Sequence[_Group]) -> list[_Group]:
+    """If there are too many, keep the first of each kind, so that one kind hides no other."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for index, group in enumerate(groups):
+        seen[group.example.change] += 1
+        turns.append((seen[group.example.change], index))
+    return [groups[i] for i in sorted(index for _, index in sorted(turns)[:_LINES_FOR_CHANGES])]

@@ -60,6 +60,7 @@ def show_replay(
     fold: bool,
     trace: int | None = None,
     with_request: bool = False,
+    every_line: bool = False,
 ) -> None:
     _show_header(out, analysis)
     out.line()
@@ -85,7 +86,7 @@ def show_replay(
     for replay in analysis.replays:
         if trace is not None and not replay.not_replayed:
             out.line()
-            show_trace(out, replay, trace)
+            show_trace(out, replay, trace, every_line=every_line)
 
 
 def show_replay_verdicts(out: Terminal, analysis: Analysis) -> None:

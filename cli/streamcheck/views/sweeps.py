@@ -1,4 +1,4 @@
-"""Prints a sweep: a line for each input, one heat map for all of them, and each fault once."""
+"""Prints a sweep: a line for each input, one heat map for all of them, and each cause once."""
 
 import io
 import json
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from streamcheck.model.wording import count, quote, visible
+from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.rules import lost_text
 from streamcheck.steps.models import STEP_MODELS
 from streamcheck.steps.step_model import StepModel
@@ -18,10 +18,10 @@ from streamcheck.views.console import Terminal
 
 _TRIGGER_PHRASES = {
     "always": "even token by token",
+    "non-streaming": "when the request is not streamed",
     "shared-step": "when tokens share a step",
     "hold-back": "when a stop string holds text back",
     "cut": "when the token limit truncates the reply",
-    "non-streaming": "when the request is not streamed",
 }
 _HEAT_STYLES = ("green", "yellow", "red", "bold red")
 """For a cell of the heat map with no faults, and with 1, 2, and 3 or more extra faults."""
@@ -34,6 +34,8 @@ _STAND_IN_CAVEAT = (
     "settings are exact for that model."
 )
 _SHARED_STEPS_SHOWN = 3
+_SOURCES_SHOWN = 3
+_LONGEST_REPLY = 240
 
 
 class _Occurrence(NamedTuple):
@@ -47,101 +49,130 @@ class _Occurrence(NamedTuple):
 def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
     """Print the reports of one parser. The baseline's known and fixed faults get one line each."""
     out.paragraph(visible(reports[0].parser), "bold")
-    listed = [each for each in reports if not each.generated or len(reports) == 1]
-    for report in listed:
-        out.paragraph(_summary(report), prefix=Text("  "))
-    if len(listed) < len(reports):
-        out.paragraph(_summary_of_generated(reports), prefix=Text("  "))
-    for note in dict.fromkeys(note for report in reports for note in report.notes):
-        out.paragraph(note, "yellow", prefix=Text("  "))
-    for each in [each for report in reports for each in report.warnings][:1]:
-        out.paragraph(f"{each['rule']}: {each['message']}", prefix=Text("  warning  ", "yellow"))
+    in_full = [each for each in reports if not each.generated or len(reports) == 1]
+    for report in in_full:
+        out.paragraph(_summary(report.source, [report]), prefix=Text("  "))
+    if generated := [each for each in reports if each.generated and len(reports) > 1]:
+        name = f"{len(generated):,} generated {'reply' if len(generated) == 1 else 'replies'}"
+        out.paragraph(_summary(name, generated), prefix=Text("  "))
     if any(report.tokenizer == "stand-in" for report in reports):
         out.paragraph(_STAND_IN_CAVEAT, "dim", prefix=Text("  "))
-    if with_intervals := [r for r in reports if _model_of(r).serve_command and not r.generated]:
+    for note in dict.fromkeys(note for report in reports for note in report.notes):
+        out.paragraph(note, prefix=Text("  note: ", "dim"))
+    warnings = {each["rule"]: each for report in reversed(reports) for each in report.warnings}
+    for rule, warning in warnings.items():
+        out.paragraph(f"{rule}: {warning['message']}", prefix=Text("  warning: ", "yellow"))
+    if mapped := [each for each in reports if _model_of(each).serve_command and not each.generated]:
         out.line()
-        for line in _heat_map(with_intervals):
+        for line in _heat_map(mapped):
             out.put(line)
         for legend_line in _HEAT_MAP_LEGEND:
             out.paragraph(legend_line, "dim")
-    for occurrences in _group_faults(reports):
-        fault = occurrences[0].fault
-        if fault.known:
-            out.paragraph(_title(fault), "dim", prefix=Text("known  ", "dim"))
-        else:
-            out.line()
-            _show_fault(out, occurrences)
-    for report in reports:
-        for fixed in report.fixed:
-            trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
-            description = f"{fixed['rule']} at {fixed['place']}, {trigger}: {report.source}"
-            out.paragraph(description, prefix=Text("fixed  ", "green"))
+    _show_causes(out, reports)
+    _show_baseline(out, reports)
 
 
 def faults_as_text(reports: Sequence[SweepReport]) -> str:
     """Return the faults that are not in the baseline as plain text, for a failing test."""
     out, text = Terminal(), io.StringIO()
     out.file, out.wraps_prose = text, False
-    for report in reports:
-        out.paragraph(_summary(report), prefix=Text(f"{visible(report.parser)} on "))
-    for occurrences in _group_faults(reports):
-        if not occurrences[0].fault.known:
-            out.line()
-            _show_fault(out, occurrences)
+    for report in (each for each in reports if any(not fault.known for fault in each.faults)):
+        out.paragraph(_summary(f"{report.parser} on {report.source}", [report]))
+        _show_causes(out, [report])
     return Text.from_ansi(text.getvalue()).plain.rstrip()
 
 
-def _group_faults(reports: Sequence[SweepReport]) -> list[list[_Occurrence]]:
-    """Group the occurrences of each fault across the inputs. New faults come before known ones."""
-    groups: dict[tuple[bool, str, str, str, str | None], list[_Occurrence]] = defaultdict(list)
+def _occurrences(reports: Sequence[SweepReport]) -> Iterator[_Occurrence]:
     for report in reports:
         for fault in report.faults:
             source = report.source + (f" (choice {fault.choice})" if fault.choice else "")
-            key = fault.known, fault.rule, fault.place, fault.trigger, fault.reply
-            groups[key].append(_Occurrence(source, fault, report))
-    for occurrences in groups.values():  # The first is shown in full, so it should be a real one.
-        occurrences.sort(key=lambda each: not each.report.reply_can_occur)
-    return sorted(groups.values(), key=lambda occurrences: occurrences[0].fault.known)
+            yield _Occurrence(source, fault, report)
 
 
-def _summary(report: SweepReport) -> Text:
-    new = sum(not fault.known for fault in report.faults)
-    known = len(report.faults) - new
+def _show_causes(out: Terminal, reports: Sequence[SweepReport]) -> None:
+    causes: dict[int, list[_Occurrence]] = defaultdict(list)
+    for each in _occurrences(reports):
+        if not each.fault.known:
+            causes[each.fault.cause].append(each)
+    for _, occurrences in sorted(causes.items()):
+        out.line()
+        _show_cause(out, sorted(occurrences, key=_simplicity))
+
+
+def _simplicity(occurrence: _Occurrence) -> tuple[int, ...]:
+    """The first of a cause's faults is shown in full, so it should be a real and ordinary one."""
+    _, fault, report = occurrence
+    return (
+        not report.reply_can_occur,
+        fault.baseline != "worse",
+        list(_TRIGGER_PHRASES).index(fault.trigger),
+        fault.server is None,
+        fault.rule.endswith("-mismatch"),
+        report.generated,
+        fault.hold_back,
+    )
+
+
+def _show_baseline(out: Terminal, reports: Sequence[SweepReport]) -> None:
+    titles: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for source, fault, _ in _occurrences(reports):
+        if fault.known:
+            titles["unchecked" if fault.baseline == "unchecked" else "known", _title(fault)] += [
+                source
+            ]
+    for report in reports:
+        for fixed in report.fixed:
+            trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
+            titles["fixed", f"{fixed['rule']} at {fixed['place']}, {trigger}"] += [report.source]
+    for label, style in (("known", "dim"), ("unchecked", "yellow"), ("fixed", "green")):
+        for (_, title), sources in (each for each in titles.items() if each[0][0] == label):
+            where = "" if label == "known" else f": {listed(sources)}"
+            out.paragraph(
+                title + where, style * (label == "known"), prefix=Text(f"{label}  ", style)
+            )
+    if any(label == "unchecked" for label, _ in titles):
+        out.paragraph(
+            "An earlier release saved the baseline, and did not look for the unchecked faults. "
+            "They count once you delete the baseline and save it anew.",
+            "yellow",
+        )
+
+
+def listed(sources: Sequence[str]) -> str:
+    names = list(dict.fromkeys(sources))
+    more = len(names) - _SOURCES_SHOWN
+    return ", ".join(names[:_SOURCES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _summary(name: str, reports: Sequence[SweepReport]) -> Text:
+    """Summarise one input, or all the generated replies together."""
+    faults = [fault for report in reports for fault in report.faults]
+    new = sum(not fault.known for fault in faults)
     if new:
         verdict = Text(count(new, "fault"), "bold red")
     else:
-        verdict = Text("no new faults" if known else "no faults found", "green")
-    details = f" and {known} known" if known else ""
-    details += f" in {count(report.schedules, 'schedule')}"
-    if report.schedules < report.planned:
-        details += f" of {report.planned:,}, as the budget ran out"
-    if report.tokens_covered < report.tokens:
+        verdict = Text("no new faults" if faults else "no faults found", "green")
+    details = f" and {len(faults) - new} known" if new < len(faults) else ""
+    if ignored := sum(report.ignored for report in reports):
+        details += f" and {ignored} ignored"
+    run, planned = sum(r.schedules for r in reports), sum(r.planned for r in reports)
+    details += f" in {count(run, 'schedule')}"
+    if run < planned:
+        details += f" of {planned:,}, as the budget ran out"
+    report, caveats = reports[0], ""
+    if report.tokens_covered < report.tokens and len(reports) == 1:
         details += f"; step boundaries were tried at {report.tokens_covered:,} of {report.tokens:,}"
         details += " tokens, near the markers and at both ends of the reply"
-    caveats = ""
     for skip in report.skipped:
         if skip["rule"] == lost_text.RULE.name:
             caveats += ", but the output was compared only with the parser's own at one token a "
             caveats += f"step: {skip['why']}"
-    if not report.reply_can_occur:
-        caveats += "; this reply cannot occur on a real server, as the parser's grammar forbids it"
+    if forbidden := sum(not each.reply_can_occur for each in reports):
+        which = "this reply" if len(reports) == 1 else f"{forbidden:,} of them"
+        caveats += f"; {which} cannot occur on a real server, as the parser's grammar forbids it"
     return Text.assemble(
-        visible(report.source), ": ", verdict, visible(details), (visible(caveats), "yellow")
+        visible(name), ": ", verdict, visible(details), (visible(caveats), "yellow")
     )
-
-
-def _summary_of_generated(reports: Sequence[SweepReport]) -> Text:
-    generated = [report for report in reports if report.generated]
-    failing = sum(any(not fault.known for fault in each.faults) for each in generated)
-    verdict = Text(f"faults in {failing:,}", "bold red")
-    if not failing:
-        has_known = any(each.faults for each in generated)
-        verdict = Text("no new faults" if has_known else "no faults found", "green")
-    details = f", in {count(sum(each.schedules for each in generated), 'schedule')}"
-    if any(each.schedules < each.planned for each in generated):
-        details += f" of {sum(each.planned for each in generated):,}, as the budget ran out"
-    replies = "reply" if len(generated) == 1 else "replies"
-    return Text.assemble(f"{len(generated):,} generated {replies}: ", verdict, details)
 
 
 def _model_of(report: SweepReport) -> StepModel:
@@ -200,24 +231,38 @@ def _title(fault: FaultReport) -> str:
     return f"{fault.rule} at {fault.place}, {_TRIGGER_PHRASES[fault.trigger]}"
 
 
-def _show_fault(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
-    """Print the first occurrence of a fault in full, and only the sources of the others."""
+def _show_cause(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
+    """Print the first fault of a cause in full, and only the titles and sources of the others."""
     fault = occurrences[0].fault
-    schedules = count(sum(each.fault.count for each in occurrences), "schedule")
+    schedules = count(
+        sum(each.fault.count for each in occurrences if _title(each.fault) == _title(fault)),
+        "schedule",
+    )
     out.paragraph(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
     choice = f"choice {fault.choice}: " if fault.choice else ""
     out.paragraph(choice + fault.message, prefix=Text("  "))
+    if fault.worse:
+        out.paragraph(fault.worse, "bold red", prefix=_label("known, but worse"))
     if fault.reply is not None:
-        out.paragraph(visible(fault.reply), prefix=_label("simplest reply"))
-    if fault.trigger != "non-streaming" and (
-        schedule := describe_schedule(fault.steps, fault.step, fault.hold_back, fault.max_tokens)
-    ):
+        out.paragraph(shorten(fault.reply, _LONGEST_REPLY), prefix=_label("simplest reply"))
+    schedule = describe_schedule(fault.steps, fault.step, fault.hold_back, fault.max_tokens)
+    if schedule and fault.trigger != "non-streaming":
         out.paragraph(schedule, prefix=_label("simplest schedule"))
     out.paragraph(_describe_server_setting(occurrences[0]), prefix=_label("on a real server"))
+    trace = f"see --trace {fault.trace_chunk}" if fault.trace_chunk else None
+    if where := ": ".join(filter(None, [fault.location, trace])):
+        out.paragraph(where, prefix=_label("first goes wrong"))
     # The command is not wrapped, so that it can be copied.
     out.put(Text.assemble(_label("to reproduce"), visible(fault.command)))
-    if other_sources := [each.source for each in occurrences[1:]]:
-        out.paragraph(", ".join(other_sources), "dim", prefix=_label("also found in"))
+    titles = dict.fromkeys(_title(each.fault) for each in occurrences)
+    for number, title in enumerate(list(titles)[1:]):
+        out.paragraph(title, prefix=_label("" if number else "same cause"))
+    sources = [each.source for each in occurrences]
+    if fault.reply is None:
+        sources = [each for each in sources if each != sources[0]]
+    if sources:
+        label = "also found in" if fault.reply is None else "found in"
+        out.paragraph(listed(sources), "dim", prefix=_label(label))
 
 
 def _label(text: str) -> Text:

@@ -22,6 +22,7 @@ from streamcheck_parsers.boundary import (
 )
 from streamcheck_parsers.drivers import harmony_vocabulary, hf_parser, sglang_parsers, vllm_parsers
 from streamcheck_parsers.drivers.user_class import UserDriver
+from streamcheck_parsers.exported import Outcome, run_exported
 from streamcheck_parsers.in_process import BeforeStep, InProcessParser
 from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
 
@@ -95,6 +96,9 @@ class Service:
 
     def run_whole(self, parser: int, context: ParserContext, reply: Step) -> ParserRun | None:
         return self._parsers[parser].run_whole(context, reply)
+
+    def run_exported(self, parser: int, source: str, path: str) -> dict[str, Outcome]:
+        return run_exported(source, path)
 
     def forced_call_form(self, parser: int, context: ParserContext) -> ForcedCallForm:
         return self._parsers[parser].forced_call_form(context)
