@@ -1,0 +1,211 @@
+"""Runs the parser that llama.cpp's server makes from a chat template.
+
+The server is started with a model that generates the reply, token by token. So its detokenizer, its
+stop strings and its grammar are all its own. It is started again for each new reply.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamcheck.detect.markup import call_format_in
+from streamcheck.engines.servers.process import PrivateServer, find_binary
+from streamcheck.engines.servers.scripted_model import MAX_VOCABULARY, write_model
+from streamcheck.engines.servers.server_parser import Opening, ServerParser, last_turn
+from streamcheck.engines.specs import EngineName
+from streamcheck.learning.fitting import fitting_family, try_learning
+from streamcheck.model.request import Request
+from streamcheck.model.stream import Chunk
+from streamcheck.model.wording import common_prefix_length, shorten
+from streamcheck.sources.chat_templates import model_name, open_template, read_text
+from streamcheck.wire import DIALECTS, Reader, error_message
+from streamcheck_parsers.boundary import ForbiddenReply, ParserContext, Step, Token, Unreplayable
+from streamcheck_parsers.family_table import FamilyTable
+from streamcheck_parsers.parser_config import ParserConfig
+
+_FIELDS_THAT_PARSERS_READ = (
+    *("tools", "tool_choice", "parallel_tool_calls", "response_format", "stop"),
+    *("reasoning_format", "reasoning_effort"),
+)
+_VARIABLES = {
+    # Unlike a flag, a variable that some release does not know is no error.
+    "LLAMA_ARG_HOST": "127.0.0.1",
+    "LLAMA_ARG_PORT": "{port}",
+    "LLAMA_ARG_CTX_SIZE": "0",
+    "LLAMA_ARG_DEVICE": "none",
+    "LLAMA_ARG_N_GPU_LAYERS": "0",
+    "LLAMA_ARG_FIT": "off",
+    "LLAMA_ARG_THREADS": "1",
+    "LLAMA_ARG_THREADS_HTTP": "2",
+    "LLAMA_ARG_N_PARALLEL": "1",
+    "LLAMA_ARG_CACHE_RAM": "0",
+    "LLAMA_ARG_ENDPOINT_SLOTS": "1",
+    "LLAMA_SERVER_SLOTS_DEBUG": "1",  # With this, /slots shows what was generated.
+    "LLAMA_OFFLINE": "1",
+}
+
+
+class LlamaCppParser(ServerParser):
+    def __init__(
+        self, server: PrivateServer, name: EngineName, parser: str, families: FamilyTable
+    ) -> None:
+        self._server, self._binary = server, find_binary(name, "llama-server")
+        template = open_template(parser, read_text(parser))
+        (server.folder / "template.jinja").write_text(template.text, encoding="utf-8")
+        self.label = Path(parser).name if Path(parser).exists() else parser
+        learned = try_learning(template, model_name(parser))
+        family = families.given or (learned and fitting_family(learned, families))
+        self.config = ParserConfig()
+        if family:
+            written = "\n".join(proof.text for proof in learned.proofs) if learned else ""
+            calls = call_format_in(family, written)
+            reasons = bool(families.given or (learned and learned.family.reasoning))
+            self.config = ParserConfig(
+                family, family.reasoning if reasons else (), (calls,) if calls else family.calls
+            )
+        own = learned.family if learned else family
+        self._switches = (own.thinking_off_kwargs, own.thinking_on_kwargs) if own else ({}, {})
+        special = {
+            text: each.is_special_token(text)
+            for each in filter(None, (own, family))
+            for text in (*each.chat_template_tokens, *each.marker_tokens)
+        } | dict(template.added_tokens or {})
+        self._added = {text: Token(0, text.encode(), True, flag) for text, flag in special.items()}
+        end = template.eos_token or (own.stop_tokens[0] if own else "</s>")
+        self._start_token, self._end_token = (
+            Token(0, text.encode(), True, True) for text in (template.bos_token or "<s>", end)
+        )
+        self._script: tuple[Sequence[Token], int] = (), 1
+        self._start()
+        self.version = server.json("/props")["build_info"].partition("-")[0].removeprefix("b")
+
+    def prompt_opens_reasoning(self, context: ParserContext, *, thinks: bool) -> bool | None:
+        family = self.config.family
+        return family and family.opens_reasoning(self._prompt(self._body(context, thinks)))
+
+    def exchange(
+        self, context: ParserContext, steps: Sequence[Step], opening: Opening, *, stream: bool
+    ) -> Iterator[tuple[int, Chunk]]:
+        body = self._body(context, opening.thinks)
+        tokens, step_indexes = self._tokens(context, steps, opening)
+        if not tokens:
+            return
+        # The model must not end at a marker that only happens to be the last before the limit.
+        is_ended = steps[-1].finish_reason == "stop"
+        has_end_token = is_ended and tokens[-1].added and not steps[-1].text.endswith(tokens[-1].text)
+        reply = tokens[:-1] if has_end_token else tokens
+        end = tokens[-1] if has_end_token else self._end_token
+        self._serve(body, [*reply, end], may_go_on=not is_ended)
+        body |= {"max_tokens": len(reply) + is_ended, "stream": stream, "timings_per_token": True}
+        response = self._server.request("/v1/chat/completions", body)
+        if response.is_client_error:
+            raise ForbiddenReply(f"llama.cpp refused the request: {error_message(response.content)}")
+        self._require_generated(reply)
+        if not (stream and response.is_success):
+            error = Chunk(0, error=error_message(response.content))
+            whole = DIALECTS["chat"].decode_reply(response.content) if response.is_success else error
+            yield len(steps) - 1, whole
+            return
+        # One token can give several chunks, of which only the last has the count of tokens so far.
+        count, reader, counted = len(tokens), Reader(), []
+        for chunk in reversed([*reader.feed(response.content), *reader.finish()]):
+            timings = json.loads(chunk.raw.decode(errors="replace")).get("timings") or {}
+            count = min(timings.get("predicted_n", count), len(tokens))
+            is_end = chunk.error is not None or any(sent.finish_reason for sent in chunk.choices)
+            counted.append((len(steps) - 1 if is_end else step_indexes[count - 1], chunk))
+        yield from reversed(counted)
+
+    def _body(self, context: ParserContext, thinks: bool) -> dict[str, Any]:
+        request = context.request
+        body = {name: request[name] for name in _FIELDS_THAT_PARSERS_READ if request.get(name) is not None}
+        if name := Request(request).named_tool:
+            # llama.cpp takes no named choice, so its users require a call and offer just that tool.
+            tools = [t for t in Request(request).items("tools") if t["function"]["name"] == name]
+            body |= {"tools": tools, "tool_choice": "required"}
+        given = request.get("chat_template_kwargs")
+        switches = {**(given if isinstance(given, dict) else {})}
+        if self.config.reasoning:
+            switches |= {"enable_thinking": thinks, **self._switches[thinks]}
+        messages = last_turn(request)
+        for call in (call for message in messages for call in message.get("tool_calls", ())):
+            call["function"]["arguments"] = "{}"
+        return body | {"messages": messages, "chat_template_kwargs": switches, "temperature": 0}
+
+    def _tokens(
+        self, context: ParserContext, steps: Sequence[Step], opening: Opening
+    ) -> tuple[list[Token], list[int]]:
+        """Return the tokens to generate, and the index of each one's step."""
+        known = {token.id: token._replace(id=0) for token in context.vocabulary}
+        tokens, indexes, to_skip = [], [], opening.skipped
+        if marker := opening.added.strip():
+            tokens, indexes = [self._added.get(marker, Token(0, marker.encode()))], [0]
+        for index, step in enumerate(steps):
+            for token in map(known.__getitem__, step.token_ids):
+                data, to_skip = (token.data or b"")[to_skip:], max(to_skip - len(token.text), 0)
+                if data:
+                    whole = token if token.added else self._added.get(token.text, token)
+                    tokens.append(whole if data == token.data else Token(0, data))
+                    indexes.append(index)
+        if len(set(tokens)) > MAX_VOCABULARY // 2:
+            raise Unreplayable(f"it is limited to {MAX_VOCABULARY // 2:,} different tokens a reply")
+        return tokens, indexes
+
+    def _serve(self, body: Mapping[str, Any], script: Sequence[Token], *, may_go_on: bool) -> None:
+        """See that the running model generates this script after this request's prompt."""
+        # New added tokens may change the prompt's length, so that is measured until it stays.
+        while True:
+            length = len(self._server.json("/tokenize", self._to_tokenize(body))["tokens"])
+            running, running_length = self._script
+            needed = len(script) - may_go_on
+            fits = running[:needed] == script[:needed] and (len(running) > needed) == may_go_on
+            if fits and length == running_length:
+                return
+            self._added |= {token.text: token for token in script if token.added}
+            self._script = script, length
+            self._start()
+
+    def _to_tokenize(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        return {"content": self._prompt(body), "add_special": True, "parse_special": True}
+
+    def _prompt(self, body: Mapping[str, Any]) -> str:
+        if not self._server.is_running:
+            self._start()
+        response = self._server.request("/apply-template", body)
+        if not response.is_success:
+            raise ForbiddenReply(f"llama.cpp refused the request: {error_message(response.content)}")
+        return str(response.json()["prompt"])
+
+    def _start(self) -> None:
+        folder, (reply, prompt_length) = self._server.folder, self._script
+        self._server.stop()
+        write_model(
+            folder / "model.gguf",
+            start=self._start_token,
+            end=self._end_token,
+            added=list(self._added.values()),
+            reply=reply,
+            prompt_length=prompt_length,
+        )
+        command = [str(self._binary), "--model", str(folder / "model.gguf"), "--no-warmup"]
+        command += ["--jinja", "--chat-template-file", str(folder / "template.jinja")]
+        self._server.start(command, _VARIABLES, "/health")
+
+    def _require_generated(self, reply: Sequence[Token]) -> None:
+        """Where the server's grammar forbids a token, the model writes another reply."""
+        [slot] = self._server.json("/slots")
+        if "generated" not in slot:
+            raise Unreplayable(
+                f"llama.cpp {self.version} does not show what it generated: use 9222 or later"
+            )
+        # The server leaves out those special tokens that its parser does not need.
+        wanted, generated = b"".join(t.data or b"" for t in reply).decode(errors="ignore"), slot["generated"]
+        for token in sorted({t.text for t in self._added.values()}, key=len, reverse=True):
+            wanted, generated = wanted.replace(token, ""), generated.replace(token, "")
+        same = common_prefix_length(wanted, generated.replace("\ufffd", ""))
+        if same < len(generated.replace("\ufffd", "")):
+            before, after = shorten(wanted[:same][-20:]), shorten(wanted[same:][:20])
+            what = f'"{after}"' if after else "the end of its turn"
+            raise ForbiddenReply(
+                f"""llama.cpp's grammar does not let a model write {what} after "{before}\""""
+            )
