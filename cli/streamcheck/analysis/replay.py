@@ -19,6 +19,7 @@ from streamcheck.analysis.twin import run_twin, twin_findings
 from streamcheck.diff.outputs import compare_with_server, first_divergence
 from streamcheck.diff.reliability import INCOMPLETE_LOGPROBS
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest, WorkerFailed
+from streamcheck.engines.specs import SERVERS
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import RawText, StepRecording
@@ -226,7 +227,11 @@ def _steps_for_parser(
     loaded, model = analysis.loaded, analysis.step_model(parser)
     if analysis.engine and not (parser.engine or analysis.has_what_if):
         model = STEP_MODELS[analysis.engine]  # Nothing is varied, so it gets the server's steps.
-    steps = simulate_choices(analysis.tokens, loaded.request, model, detokenizer, analysis.what_if)
+    tokens = analysis.tokens
+    if parser.engine in SERVERS and not analysis.what_if.changes_step_sizes:
+        # However a stream was chunked, these servers' parsers would have got one token at a time.
+        tokens = replace(tokens, choices={n: c.token_by_token() for n, c in tokens.choices.items()})
+    steps = simulate_choices(tokens, loaded.request, model, detokenizer, analysis.what_if)
     if analysis.has_what_if or not isinstance(loaded, StepRecording) or model is not VLLM:
         return steps
     has_special_tokens = any(

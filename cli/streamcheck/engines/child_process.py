@@ -26,6 +26,7 @@ class ChildProcess:
         command: Sequence[str],
         stderr: IO[bytes] | int = subprocess.DEVNULL,
         env: Mapping[str, str] | None = None,
+        stdout: IO[bytes] | int = subprocess.PIPE,
     ) -> None:
         self._killing = threading.Lock()
         self._killed = False
@@ -36,16 +37,14 @@ class ChildProcess:
         self.popen = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=stderr,
             env=env,
             start_new_session=True,
             creationflags=creation_flags,
         )
         assert self.popen.stdin
-        assert self.popen.stdout
         self.stdin: IO[bytes] = self.popen.stdin
-        self.stdout: IO[bytes] = self.popen.stdout
         if sys.platform != "win32":
             try:
                 self._guard = subprocess.Popen(
@@ -59,6 +58,11 @@ class ChildProcess:
             except BaseException:
                 self.kill()
                 raise
+
+    @property
+    def stdout(self) -> IO[bytes]:
+        assert self.popen.stdout, "its output goes to a file"
+        return self.popen.stdout
 
     @property
     def alive(self) -> bool:

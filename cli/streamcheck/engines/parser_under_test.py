@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from streamcheck.engines.specs import OF_ANY_REPLY, UserSpec
+from streamcheck.engines.specs import OF_ANY_REPLY, SERVERS, UserSpec
 from streamcheck_parsers.boundary import Parser, ParserContext, ParserNames, Unreplayable
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.in_process import InProcessParser
@@ -54,6 +54,8 @@ class ParserUnderTest(Struct, frozen=True):
 
     def tokenizer_kind(self, context: ParserContext) -> str | None:
         """Say which tokenizer an engine's parser gets. Other parsers get none."""
+        if self.engine in SERVERS:
+            return None
         return self.engine and ("real" if context.tokenizer else "stand-in")
 
     def family_for(self, family: Family | None) -> Family | None:

@@ -13,7 +13,7 @@ from streamcheck.engines.cache import Progress, cache_folder
 from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
-from streamcheck.engines.specs import PACKAGES, EngineName, EngineSpec, UserSpec, parse_config_spec
+from streamcheck.engines.specs import PACKAGES, SERVERS, EngineName, EngineSpec, UserSpec, parse_config_spec
 from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
@@ -49,6 +49,7 @@ class WorkerPool:
             if isinstance(spec, UserSpec):
                 _existing_file(spec.path)
         names = [spec.name for spec in specs if isinstance(spec, EngineSpec)]
+        names = [name for name in names if name.engine not in SERVERS]
         for name in names:
             self._environment(name)
         for name in names:
@@ -59,6 +60,11 @@ class WorkerPool:
         if isinstance(spec, UserSpec):
             return self._open_user_parser(spec, families)
         engine = spec.name.engine
+        if engine in SERVERS:
+            from streamcheck.engines.servers.opening import open_server_parser
+
+            with self.progress(f"starting a private {engine} server"):
+                return open_server_parser(spec, families, self._cleanup)
         release = f"{engine}@{self.engine_info(spec.name).version}"
         open_call = "open_engine_parser", engine, spec.parsers, self.plugins
         parser = RemoteParser(partial(self.worker, spec.name), open_call, _IMPORT_SECONDS)

@@ -13,6 +13,11 @@ from streamcheck_parsers.parser_config import REFERENCE, ParserConfig, SpecError
 PACKAGES = {"vllm": "vllm", "sglang": "sglang", "hf": "transformers"}
 """The Python package of each engine."""
 RELEASE_RANGE = re.compile(r"v?(\d+(?:\.\w+)+)\.\.\.?v?(\d+(?:\.\w+)+)")
+SERVERS = {
+    "llama.cpp": ("llama_cpp.LlamaCppParser", "model.gguf"),
+    "ollama": ("ollama.OllamaParser", "qwen3.5"),
+}
+"""For each engine that is a binary, its class in `servers/`, and an example of a parser for it."""
 OF_ANY_REPLY = ParserConfig()
 """What the spec `reference` gives. Its family is known only once there is a reply."""
 
@@ -45,6 +50,11 @@ def parse_spec(spec: str, families: FamilyTable) -> ParserConfig | EngineSpec | 
     if spec.endswith(".py"):
         raise StreamcheckError(f"name the class too, as in {spec}:MyParser")
     head = spec.partition("@")[0]
+    if (server := re.split("[@:]", spec)[0].lower()) in SERVERS:
+        engine, _, parser = spec.partition(":")
+        if not parser:
+            raise StreamcheckError(f"name the parser too, as in {engine}:{SERVERS[server][1]}")
+        return EngineSpec(EngineName(server, engine.partition("@")[2]), parser)
     if head == "hf":
         return EngineSpec(parse_engine_name(spec), "")
     if head in PACKAGES and not spec.rpartition(":")[0]:
@@ -68,8 +78,12 @@ def is_pattern(spec: str) -> bool:
 
 def parse_engine_name(text: str) -> EngineName:
     engine, _, where = text.strip().removesuffix(":").partition("@")
+    if engine.lower() in SERVERS:
+        example = f"{engine}:{SERVERS[engine.lower()][1]}"
+        raise StreamcheckError(f"{engine} can only be given to --parser, as in -p {example}")
     if engine.lower() not in PACKAGES:
-        raise StreamcheckError(f"unknown engine {engine!r}: {suggest(engine, PACKAGES)}")
+        advice = suggest(engine, [*PACKAGES, *SERVERS])
+        raise StreamcheckError(f"unknown engine {engine!r}: {advice}")
     if RELEASE_RANGE.fullmatch(where):
         raise StreamcheckError(
             f"{text}: only diff takes a range of releases, as its one --parser. Name one release"

@@ -26,6 +26,16 @@ class RecoveredChoice(NamedTuple):
         ranges = pairwise([0, *ends.values()])
         return {n: ids[start:end] for n, (start, end) in zip(ends, ranges, strict=True)}
 
+    def token_by_token(self) -> "RecoveredChoice":
+        """Return it with a step for each token. The steps stay in the chunks that had them."""
+        steps = [
+            (min(len(ids), 1), chunk)
+            for chunk, ids in self.ids_by_chunk().items()
+            for _ in range(max(len(ids), 1))
+        ]
+        sizes, chunks = zip(*steps, strict=True)
+        return RecoveredChoice(self.generation, Schedule(sizes=sizes), chunks)
+
 
 class RecoveredTokens(Struct, frozen=True):
     choices: Mapping[int, RecoveredChoice]

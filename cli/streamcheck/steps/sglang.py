@@ -20,21 +20,11 @@ from streamcheck_parsers.parser_config import ParserConfig
 class SglangSteps(StepModel):
     name = "sglang"
     serve_command = "sglang serve"
+    delays_steps = True
 
     def server_detokenizer(self, request: Request, config: ParserConfig, sent: str) -> Detokenizer:
         usual = super().server_detokenizer(request, config, sent)
         return usual._replace(kept_stop_tokens=(HARMONY_CALL,) if config.calls else ())
-
-    def delayed_ends(self, generation: Generation, request: Request) -> Collection[int]:
-        """The scheduler compares stop strings with all the text, special tokens included."""
-        stops, text = request.stop_strings, generation.text
-        prefixes = tuple(stop[:length] for stop in stops for length in range(1, len(stop) + 1))
-        ends = enumerate(generation.decoded.ends if stops else (), 1)
-        return {
-            count
-            for count, end in ends
-            if text.endswith(prefixes, 0, end) and not generation.decoded.splits_character(count)
-        }
 
     def text_ends(
         self, generation: Generation, detokenized: FilteredText, token_ends: Sequence[int]

@@ -19,9 +19,11 @@ class StepModel:
     name = "plain"
     """The engine's name in a parser spec, and in a sweep's JSON."""
     serve_command: str | None = None
-    """The command that takes `--stream-interval`. None if every step has exactly one token."""
+    """The command that takes `--stream-interval`. None if the engine has no such setting."""
     holds_text_back = False
     """A stop string makes the text of each step lag its IDs."""
+    delays_steps = False
+    """No step ends while the text could be the start of a stop string, so tokens share a step."""
 
     def server_detokenizer(self, request: Request, config: ParserConfig, sent: str) -> Detokenizer:
         """Say how a server with these parsers detokenized. `sent` is all the text that it sent.
@@ -35,8 +37,18 @@ class StepModel:
         return Detokenizer(skips_special_tokens=not is_off)
 
     def delayed_ends(self, generation: Generation, request: Request) -> Collection[int]:
-        """Return the token counts at which the engine would not end a step, but wait for more."""
-        return ()
+        """Return the token counts at which the engine would not end a step, but wait for more.
+
+        It compares stop strings with all the text, special tokens included.
+        """
+        stops, text = request.stop_strings if self.delays_steps else (), generation.text
+        prefixes = tuple(stop[:length] for stop in stops for length in range(1, len(stop) + 1))
+        ends = enumerate(generation.decoded.ends if stops else (), 1)
+        return {
+            count
+            for count, end in ends
+            if text.endswith(prefixes, 0, end) and not generation.decoded.splits_character(count)
+        }
 
     def text_ends(
         self, generation: Generation, detokenized: FilteredText, token_ends: Sequence[int]

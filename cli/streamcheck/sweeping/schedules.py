@@ -130,7 +130,7 @@ class ScheduleSpace:
 
     def _varied(self, seed: int, is_sampled: bool) -> Iterator[Schedule]:
         truncations = (self.with_ends(self.boundaries, 0, end) for end in self.boundaries[:-1])
-        if not self._model.serve_command:  # The engine never puts two tokens in one step.
+        if not (self._model.serve_command or self._model.delays_steps):  # A step has one token.
             yield from truncations
             return
         hold_backs = _FEW_HOLD_BACKS if is_sampled else range(1, MAX_HOLD_BACK + 1)

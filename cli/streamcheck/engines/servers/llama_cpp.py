@@ -18,7 +18,7 @@ from streamcheck.learning.fitting import fitting_family, try_learning
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk
 from streamcheck.model.wording import common_prefix_length, shorten
-from streamcheck.sources.chat_templates import model_name, open_template, read_text
+from streamcheck.sources.chat_templates import is_hub_name, model_name, open_template, read_text
 from streamcheck.wire import DIALECTS, Reader, error_message
 from streamcheck_parsers.boundary import ForbiddenReply, ParserContext, Step, Token, Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
@@ -26,8 +26,10 @@ from streamcheck_parsers.parser_config import ParserConfig
 
 _FIELDS_THAT_PARSERS_READ = (
     *("tools", "tool_choice", "parallel_tool_calls", "response_format", "stop"),
-    *("reasoning_format", "reasoning_effort"),
+    "reasoning_effort",
 )
+_NO_REASONING = "none+"
+"""Before the template, it stands for `--reasoning-format none`."""
 _VARIABLES = {
     # Unlike a flag, a variable that some release does not know is no error.
     "LLAMA_ARG_HOST": "127.0.0.1",
@@ -51,16 +53,19 @@ class LlamaCppParser(ServerParser):
         self, server: PrivateServer, name: EngineName, parser: str, families: FamilyTable
     ) -> None:
         self._server, self._binary = server, find_binary(name, "llama-server")
+        self._parses_reasoning = not parser.startswith(_NO_REASONING)
+        parser = parser.removeprefix(_NO_REASONING)
         template = open_template(parser, read_text(parser))
         (server.folder / "template.jinja").write_text(template.text, encoding="utf-8")
-        self.label = Path(parser).name if Path(parser).exists() else parser
+        self.label = _NO_REASONING * (not self._parses_reasoning)
+        self.label += parser if is_hub_name(parser) else Path(parser).name
         learned = try_learning(template, model_name(parser))
         family = families.given or (learned and fitting_family(learned, families))
         self.config = ParserConfig()
         if family:
             written = "\n".join(proof.text for proof in learned.proofs) if learned else ""
             calls = call_format_in(family, written)
-            reasons = bool(families.given or (learned and learned.family.reasoning))
+            reasons = self._parses_reasoning and (families.given or (learned and learned.family.reasoning))
             self.config = ParserConfig(
                 family, family.reasoning if reasons else (), (calls,) if calls else family.calls
             )
@@ -78,7 +83,9 @@ class LlamaCppParser(ServerParser):
         )
         self._script: tuple[Sequence[Token], int] = (), 1
         self._start()
-        self.version = server.json("/props")["build_info"].partition("-")[0].removeprefix("b")
+        # A build from an archive has no number of its own, and reports 0 or 1.
+        number, _, commit = server.json("/props")["build_info"].removeprefix("b").partition("-")
+        self.version = commit if number in ("0", "1") else number
 
     def prompt_opens_reasoning(self, context: ParserContext, *, thinks: bool) -> bool | None:
         family = self.config.family
@@ -127,6 +134,8 @@ class LlamaCppParser(ServerParser):
         switches = {**(given if isinstance(given, dict) else {})}
         if self.config.reasoning:
             switches |= {"enable_thinking": thinks, **self._switches[thinks]}
+        if not self._parses_reasoning:
+            body["reasoning_format"] = "none"
         messages = last_turn(request)
         for call in (call for message in messages for call in message.get("tool_calls", ())):
             call["function"]["arguments"] = "{}"

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from streamcheck.engines.servers.process import PrivateServer, find_binary
 from streamcheck.engines.servers.scripted_model import write_model
@@ -118,7 +119,7 @@ class OllamaParser(ServerParser):
         chunks = [*reader.feed(response.content), *reader.finish()]
         if not stream and response.is_success:
             chunks = [DIALECTS["ollama"].decode_reply(response.content)]
-        index = -1
+        index, has_calls = -1, False
         for chunk in chunks:
             if chunk.error is not None:
                 self._failures += 1
@@ -132,7 +133,11 @@ class OllamaParser(ServerParser):
             # Each line's logprob has its step's index as the token.
             names = chunk.choices[0].logprobs or ()
             index = int(names[-1].text) if names and names[-1].text.isdecimal() else len(steps) - 1
-            yield index, chunk
+            # Ollama's own API finishes a call with "stop", which its chat completions rename.
+            has_calls = has_calls or bool(chunk.choices[0].delta.tool_calls)
+            is_renamed = has_calls and chunk.choices[0].finish_reason == "stop"
+            renamed = (replace(chunk.choices[0], finish_reason="tool_calls"),)
+            yield index, replace(chunk, choices=renamed) if is_renamed else chunk
 
     def _body(self, context: ParserContext, thinks: bool) -> dict[str, Any]:
         return {

@@ -49,7 +49,10 @@ class PrivateServer:
         self.folder = Path(self._folder.name)
         self.port = 0
         self._process: ChildProcess | None = None
-        self._client = httpx.Client(trust_env=False, timeout=_REPLY_SECONDS, verify=False)
+        # A connection that is kept open may be closed by the server just as it is used again.
+        self._client = httpx.Client(
+            trust_env=False, timeout=_REPLY_SECONDS, headers={"Connection": "close"}
+        )
 
     @property
     def is_running(self) -> bool:
@@ -81,8 +84,9 @@ class PrivateServer:
         try:
             return self._client.request(method, url, json=body, content=content)
         except httpx.HTTPError as error:
-            reason = "it hangs" if self.is_running else self._last_complaint()
             self.stop()
+            hangs = isinstance(error, httpx.TimeoutException)
+            reason = "it hangs" if hangs else self._last_complaint()
             raise Unreplayable(f"the server did not answer: {reason}") from error
 
     def json(self, path: str, body: object = None) -> Any:
