@@ -13,7 +13,14 @@ from streamcheck.engines.cache import Progress, cache_folder
 from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
-from streamcheck.engines.specs import PACKAGES, SERVERS, EngineName, EngineSpec, UserSpec, parse_config_spec
+from streamcheck.engines.specs import (
+    PACKAGES,
+    SERVERS,
+    EngineName,
+    EngineSpec,
+    UserSpec,
+    parse_config_spec,
+)
 from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path

@@ -6,7 +6,7 @@ step, and never makes text lag its IDs.
 """
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from streamcheck.model.decoded_tokens import FilteredText
 from streamcheck.model.generation import Generation

@@ -25,9 +25,10 @@ from streamcheck.model.stream import Position
 from streamcheck.rules import RULES, lost_text, misrouted_text, parser_crash, twin_mismatch
 from streamcheck.rules.evidence import Evidence
 from streamcheck.sources.loading import Loader
+from streamcheck.sources.scenarios import SCENARIO_PREFIX
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
-from streamcheck.sweeping.runner import ScheduleRunner, Symptom
+from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import complexity
 from streamcheck.sweeping.shrinking import shrink
 from streamcheck_parsers.boundary import ParserRun, Step
@@ -111,10 +112,15 @@ def diff_input(
             f"{loaded.source}: it has no tokens, and the two parsers need it written in different "
             "formats: pass --family, or record it with token IDs"
         )
-    pairs = [
-        RunnerPair(ScheduleRunner(old_job, old), ScheduleRunner(new_job, new))
-        for old_job, new_job in zip(old_jobs, new_jobs, strict=True)
-    ]
+    try:
+        pairs = [
+            RunnerPair(ScheduleRunner(old_job, old), ScheduleRunner(new_job, new))
+            for old_job, new_job in zip(old_jobs, new_jobs, strict=True)
+        ]
+    except ReplyCannotOccur:
+        if not loaded.source.startswith(SCENARIO_PREFIX):
+            raise
+        pairs = []  # A built-in reply that one of the servers cannot get is left out.
     plans = [pair.plan(seed) for pair in pairs]
     planned, done = sum(map(len, plans)), 0
     for pair, plan in zip(pairs, plans, strict=True):

@@ -15,7 +15,6 @@ from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.rules import RULES, schedule_mismatch, twin_mismatch
-from streamcheck.steps.models import SGLANG
 from streamcheck.sweeping.damage import Damage, measure_damage
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.origins import Origin, find_origin
@@ -181,9 +180,11 @@ def _server_setting(
         if space.with_hold_back(regular, hold_back) in failing
     )
     settings = list(islice(regular_settings, _SERVER_SETTINGS_TRIED))
+    if not model.serve_command:  # It has no stream interval.
+        settings = [each for each in settings if each.interval == 1]
     if simplest.max_tokens:
         settings = [space.server_setting(1, 0, simplest.max_tokens)]
-    elif model is SGLANG and (merging := space.stop_string_that_merges(simplest)):
+    elif model.delays_steps and (merging := space.stop_string_that_merges(simplest)):
         settings.append(merging)
     for setting in settings:
         runner.run([setting])

@@ -14,7 +14,7 @@ from streamcheck.sweeping.damage import measure_damage
 from streamcheck.sweeping.faults import Fault, Trigger, group_symptoms, in_order, make_fault
 from streamcheck.sweeping.job import prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
-from streamcheck.sweeping.runner import ScheduleRunner, Symptom
+from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
 from streamcheck_parsers.family_table import FamilyTable
 
 _Key = tuple[Symptom, Trigger]
@@ -48,7 +48,10 @@ class ReplySearch:
     def _shows(self, key: _Key, wording: Hashable, deadline: float, loaded: RawText) -> bool:
         if time.monotonic() >= deadline:
             return False
-        runner = self._runner(loaded, key[1])
+        try:
+            runner = self._runner(loaded, key[1])
+        except ReplyCannotOccur:
+            return False
         schedules = group_symptoms(runner).get(key, ())
         return any(_wording(runner, key, each) == wording for each in schedules)
 

@@ -28,7 +28,13 @@ from streamcheck.rules.schemas.checker import SchemaChecker
 from streamcheck.steps.simulate import simulate
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
-from streamcheck_parsers.boundary import ParserRun, StepPosition, Trace, Unreplayable
+from streamcheck_parsers.boundary import (
+    ForbiddenReply,
+    ParserRun,
+    StepPosition,
+    Trace,
+    Unreplayable,
+)
 
 
 class Symptom(NamedTuple):
@@ -37,6 +43,10 @@ class Symptom(NamedTuple):
     rule: str
     place: str
     """Such as "the reasoning", "a call" or "</think>". Baseline files hold these words."""
+
+
+class ReplyCannotOccur(StreamcheckError):
+    """The parser runs in a real server, which did not let its model write this reply."""
 
 
 class ScheduleRunner:
@@ -227,6 +237,8 @@ class ScheduleRunner:
     def _reporting_failure(self, batch: Sequence[Schedule]) -> Iterator[None]:
         try:
             yield
+        except ForbiddenReply as error:
+            raise ReplyCannotOccur(str(error)) from error
         except Unreplayable as error:
             under = ""
             if isinstance(error, WorkerFailed) and error.step_list >= 0:

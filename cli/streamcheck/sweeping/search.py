@@ -18,7 +18,7 @@ from streamcheck.sweeping.faults import Trigger as Trigger
 from streamcheck.sweeping.faults import group_symptoms, in_order, make_fault
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_search import ReplySearch
-from streamcheck.sweeping.runner import ScheduleRunner
+from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner
 from streamcheck.sweeping.schedules import INTERVALS, MAX_HOLD_BACK
 from streamcheck_parsers.family_table import FamilyTable
 
@@ -77,7 +77,11 @@ def sweep_input(
     Raises StreamcheckError if the input has no tokens, or if the parser cannot be run.
     """
     deadline = float("inf") if budget is None else time.monotonic() + budget
-    runners = [ScheduleRunner(job, parser) for job in prepare_jobs(loaded, parser, families)]
+    jobs = prepare_jobs(loaded, parser, families)
+    try:
+        runners = [ScheduleRunner(job, parser) for job in jobs]
+    except ReplyCannotOccur as error:
+        return _not_swept(loaded, jobs[0], parser, f"not swept: {error}")
     is_sampled = is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
     plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0
@@ -122,6 +126,29 @@ def sweep_input(
 def _fingerprint(jobs: Sequence[SweepJob]) -> str:
     swept = [(job.generation.decoded.texts, job.request.body) for job in jobs]
     return hashlib.sha256(json.dumps(swept, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+
+
+def _not_swept(
+    loaded: LoadedInput, job: SweepJob, parser: ParserUnderTest, note: str
+) -> SweepResult:
+    return SweepResult(
+        source=loaded.source,
+        position=loaded.position,
+        parser=parser.name,
+        faults=(),
+        schedules_run=0,
+        schedules_planned=0,
+        token_count=len(job.generation.token_ids),
+        boundary_count=len(job.generation.token_ids),
+        heat_map=_heat_map(()),
+        skipped=(),
+        step_model=job.step_model,
+        tokenizer=None,
+        reply_can_occur=False,
+        parser_seconds=0,
+        is_generated=job.intended is not None,
+        notes=[note],
+    )
 
 
 def _notes(job: SweepJob, parser: ParserUnderTest) -> list[str]:

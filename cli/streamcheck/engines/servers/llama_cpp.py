@@ -65,7 +65,9 @@ class LlamaCppParser(ServerParser):
         if family:
             written = "\n".join(proof.text for proof in learned.proofs) if learned else ""
             calls = call_format_in(family, written)
-            reasons = self._parses_reasoning and (families.given or (learned and learned.family.reasoning))
+            reasons = self._parses_reasoning and (
+                families.given or (learned and learned.family.reasoning)
+            )
             self.config = ParserConfig(
                 family, family.reasoning if reasons else (), (calls,) if calls else family.calls
             )
@@ -100,18 +102,24 @@ class LlamaCppParser(ServerParser):
             return
         # The model must not end at a marker that only happens to be the last before the limit.
         is_ended = steps[-1].finish_reason == "stop"
-        has_end_token = is_ended and tokens[-1].added and not steps[-1].text.endswith(tokens[-1].text)
+        has_end_token = (
+            is_ended and tokens[-1].added and not steps[-1].text.endswith(tokens[-1].text)
+        )
         reply = tokens[:-1] if has_end_token else tokens
         end = tokens[-1] if has_end_token else self._end_token
         self._serve(body, [*reply, end], may_go_on=not is_ended)
         body |= {"max_tokens": len(reply) + is_ended, "stream": stream, "timings_per_token": True}
         response = self._server.request("/v1/chat/completions", body)
         if response.is_client_error:
-            raise ForbiddenReply(f"llama.cpp refused the request: {error_message(response.content)}")
+            raise ForbiddenReply(
+                f"llama.cpp refused the request: {error_message(response.content)}"
+            )
         self._require_generated(reply)
         if not (stream and response.is_success):
             error = Chunk(0, error=error_message(response.content))
-            whole = DIALECTS["chat"].decode_reply(response.content) if response.is_success else error
+            whole = (
+                DIALECTS["chat"].decode_reply(response.content) if response.is_success else error
+            )
             yield len(steps) - 1, whole
             return
         # One token can give several chunks, of which only the last has the count of tokens so far.
@@ -125,7 +133,11 @@ class LlamaCppParser(ServerParser):
 
     def _body(self, context: ParserContext, thinks: bool) -> dict[str, Any]:
         request = context.request
-        body = {name: request[name] for name in _FIELDS_THAT_PARSERS_READ if request.get(name) is not None}
+        body = {
+            name: request[name]
+            for name in _FIELDS_THAT_PARSERS_READ
+            if request.get(name) is not None
+        }
         if name := Request(request).named_tool:
             # llama.cpp takes no named choice, so its users require a call and offer just that tool.
             tools = [t for t in Request(request).items("tools") if t["function"]["name"] == name]
@@ -182,7 +194,9 @@ class LlamaCppParser(ServerParser):
             self._start()
         response = self._server.request("/apply-template", body)
         if not response.is_success:
-            raise ForbiddenReply(f"llama.cpp refused the request: {error_message(response.content)}")
+            raise ForbiddenReply(
+                f"llama.cpp refused the request: {error_message(response.content)}"
+            )
         return str(response.json()["prompt"])
 
     def _start(self) -> None:
@@ -208,7 +222,10 @@ class LlamaCppParser(ServerParser):
                 f"llama.cpp {self.version} does not show what it generated: use 9222 or later"
             )
         # The server leaves out those special tokens that its parser does not need.
-        wanted, generated = b"".join(t.data or b"" for t in reply).decode(errors="ignore"), slot["generated"]
+        wanted, generated = (
+            b"".join(t.data or b"" for t in reply).decode(errors="ignore"),
+            slot["generated"],
+        )
         for token in sorted({t.text for t in self._added.values()}, key=len, reverse=True):
             wanted, generated = wanted.replace(token, ""), generated.replace(token, "")
         same = common_prefix_length(wanted, generated.replace("\ufffd", ""))

@@ -180,7 +180,9 @@ class OllamaParser(ServerParser):
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
         self._server.request(f"/api/blobs/{digest}", content=data)
         recipe = {"model": _MODEL, "files": {path.name: digest}, "stream": False}
-        self._server.json("/api/create", recipe | {"parser": self._parser, "template": self._template})
+        self._server.json(
+            "/api/create", recipe | {"parser": self._parser, "template": self._template}
+        )
 
     def _formats(self, families: FamilyTable) -> ParserConfig:
         if families.given:

@@ -63,7 +63,9 @@ class PrivateServer:
         self.stop()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+        environment = {
+            name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ
+        }
         environment |= {"HOME": str(self.folder), "USERPROFILE": str(self.folder)}
         environment |= {k: v.replace("{port}", str(self.port)) for k, v in variables.items()}
         with (self.folder / "log").open("wb") as log:
@@ -77,7 +79,9 @@ class PrivateServer:
                 raise Unreplayable(f"the server did not start: {self._last_complaint()}")
             time.sleep(0.005)
 
-    def request(self, path: str, body: object = None, content: bytes | None = None) -> httpx.Response:
+    def request(
+        self, path: str, body: object = None, content: bytes | None = None
+    ) -> httpx.Response:
         """Send a POST if there is a body or content, and otherwise a GET."""
         method = "GET" if body is None and content is None else "POST"
         url = f"http://127.0.0.1:{self.port}{path}"

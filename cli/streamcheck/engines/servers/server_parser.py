@@ -125,7 +125,11 @@ def last_turn(request: Mapping[str, Any]) -> list[dict[str, Any]]:
         case [*_, {"role": "assistant", "content": str(prefill)}]:
             return [question, {"role": "assistant", "content": prefill}]
         case [*_, {"role": "tool"}]:
-            call = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {}}}
+            call = {
+                "id": "call00001",
+                "type": "function",
+                "function": {"name": "f", "arguments": {}},
+            }
             answer = {"role": "tool", "tool_call_id": call["id"], "content": "."}
             return [question, {"role": "assistant", "content": "", "tool_calls": [call]}, answer]
     return [question]
