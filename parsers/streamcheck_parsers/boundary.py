@@ -176,6 +176,10 @@ class Unreplayable(Exception):
     """
 
 
+class ForbiddenReply(Unreplayable):
+    """No model can write this reply on this server, because of its grammar or its prompt."""
+
+
 ForcedCallForm = Literal["markup", "list", "arguments"]
 """What a server makes the model write under a named or required `tool_choice`: its own markup, a
 JSON list of calls, or the JSON arguments alone."""

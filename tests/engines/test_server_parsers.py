@@ -1,13 +1,11 @@
 """llama.cpp's and Ollama's own parsers, run on private servers."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 import streamcheck
 from streamcheck.analysis.session import Session
-from streamcheck.model.schedule import Schedule
 from tests.rig.gguf_model import HERE
 from tests.rig.gguf_servers import programs, serving_llama_cpp, serving_ollama
 from tests.streams import TOOLS
@@ -28,8 +26,8 @@ def reply(output):
     return output.reasoning.strip(), output.content.strip(), calls, output.finish_reason
 
 
-def replayed(session, source, spec, what_if=Schedule()):
-    analysis = session.analyse(streamcheck.load(source), None, session.parsers([spec]), what_if)
+def replayed(session, source, spec):
+    analysis = session.analyse(streamcheck.load(source), None, session.parsers([spec]))
     return analysis.result, analysis.replays[0]
 
 
@@ -90,8 +88,9 @@ def test_ollama_goes_on_after_its_parser_has_failed(cli, tmp_path):
     assert [call.name for call in good.result.outputs[0].calls] == ["f"]
 
 
-def test_an_unknown_parser_is_refused(refused):
-    assert "did you mean" in refused("replay", "answer", "-p", ollama("qwen35")).lower()
+def test_an_unknown_parser_is_refused(cli):
+    done = cli("replay", "answer", "-p", ollama("qwen35"))
+    assert (done.returncode, "did you mean" in done.stderr.lower()) == (2, True)
 
 
 def test_nothing_of_the_users_is_touched_or_left_behind(cli, tmp_path, monkeypatch):
@@ -102,6 +101,6 @@ def test_nothing_of_the_users_is_touched_or_left_behind(cli, tmp_path, monkeypat
         monkeypatch.setenv(name, str(tmp_path / name))
     assert cli("replay", "answer", "-p", ollama("qwen3.5"), "-p", llama_cpp()).returncode == 0
     assert binary.stat().st_mtime_ns == before
-    assert not any(os.listdir(tmp_path / name) for name in ("HOME", "OLLAMA_MODELS", "TMPDIR"))
+    assert not any(any((tmp_path / name).iterdir()) for name in ("HOME", "OLLAMA_MODELS", "TMPDIR"))
     commands = (path.read_bytes() for path in Path("/proc").glob("*/cmdline") if path.exists())
     assert not any(bytes(tmp_path / "TMPDIR") in command for command in commands)

@@ -109,7 +109,7 @@ class OllamaParser(ServerParser):
             self._start()
         lines = list(_runner_lines(steps if stream else _by_token(context, steps[0]), opening))
         (self._server.folder / "reply").write_bytes(msgspec.json.Encoder().encode_lines(lines))
-        # With an unknown format it is not known whether the reply thinks, so Ollama's default holds.
+        # In an unknown format it is not known whether the reply thinks, so the default holds.
         thinks = opening.thinks or not self.config.family
         body = self._body(context, thinks) | {"stream": stream, "logprobs": stream}
         response = self._server.request("/api/chat", body)
@@ -132,7 +132,7 @@ class OllamaParser(ServerParser):
                 )
             # Each line's logprob has its step's index as the token.
             names = chunk.choices[0].logprobs or ()
-            index = int(names[-1].text) if names and names[-1].text.isdecimal() else len(steps) - 1
+            index = int(names[-1].text) if names and stream else len(steps) - 1
             # Ollama's own API finishes a call with "stop", which its chat completions rename.
             has_calls = has_calls or bool(chunk.choices[0].delta.tool_calls)
             is_renamed = has_calls and chunk.choices[0].finish_reason == "stop"
@@ -204,7 +204,7 @@ class OllamaParser(ServerParser):
 
 
 def _read_parser(parser: str) -> tuple[str, str]:
-    """Return a parser's name and a template. The argument is that name, a Modelfile or a template."""
+    """Return a parser's name and a template, given that name, a Modelfile or a template."""
     if not os.path.isfile(user_path(parser)):  # noqa: PTH113 - pathlib can raise for an odd name.
         return parser, ""
     text = read_utf8(parser).decode(errors="replace").replace("\r\n", "\n")

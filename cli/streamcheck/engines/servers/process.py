@@ -23,7 +23,7 @@ _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMR
 
 
 def find_binary(name: EngineName, program: str) -> Path:
-    """`name.where` is the binary or a folder that has it. Otherwise it is looked for on the PATH."""
+    """`name.where` may be the binary or a folder with it. Otherwise the PATH is searched."""
     where = user_path(name.where)
     if not name.where or (is_version(name.where) and not os.path.lexists(where)):
         found = shutil.which(program)
@@ -59,7 +59,7 @@ class PrivateServer:
         return bool(self._process and self._process.alive)
 
     def start(self, command: Sequence[str], variables: Mapping[str, str], ready_path: str) -> None:
-        """End any earlier instance, and wait for the new one. `{port}` in a variable is filled in."""
+        """Replace any earlier instance, and wait until it is up. A variable can have `{port}`."""
         self.stop()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
