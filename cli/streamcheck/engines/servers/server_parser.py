@@ -90,7 +90,7 @@ class ServerParser(ABC):
         for index, chunk in self.exchange(context, steps, opening, stream=stream):
             if chunk.error is not None:
                 if is_finished or index < len(steps) - 1:
-                    run.crash = Crash(index, "error", f"the server's error: {chunk.error}", "")
+                    run.crash = Crash(index, "an error event", f"an error: {chunk.error}", "")
                     del run.deltas[index:]
                 break
             for sent in chunk.choices:
