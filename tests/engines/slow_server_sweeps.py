@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.engines.test_server_parsers import llama_cpp, ollama
-from tests.rig.family_models import llama_cpp_template
+from tests.rig.family_models import llama_cpp_models
 
 pytestmark = pytest.mark.engine
 
@@ -26,7 +26,9 @@ def assert_ordinary_replies_parse(cli, spec):
 
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_llama_cpp(cli, template):
-    assert_ordinary_replies_parse(cli, llama_cpp(llama_cpp_template(template)))
+    assert_ordinary_replies_parse(
+        cli, llama_cpp(llama_cpp_models() / "templates" / f"{template}.jinja")
+    )
 
 
 @pytest.mark.parametrize("parser", PARSERS)

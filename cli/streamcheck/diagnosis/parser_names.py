@@ -73,7 +73,9 @@ def parser_flags(
 
 def _vllm_name(format_: ReasoningFormat | CallFormat | None) -> str:
     """A learned format is named after its template, and no server has a parser of that name."""
-    builtin = (each for f in builtin_families() for each in (*f.reasoning, *f.calls))
+    builtin: list[ReasoningFormat | CallFormat] = [
+        each for f in builtin_families() for each in (*f.reasoning, *f.calls)
+    ]
     names = (each.names[0] for each in builtin if type(each) is type(format_))
     name = format_.names[0] if format_ else ""
     return name if name in names else ""

@@ -83,6 +83,7 @@ class LlamaCppParser(ServerParser):
         self._start_token, self._end_token = (
             Token(0, text.encode(), True, True) for text in (template.bos_token or "<s>", end)
         )
+        self._prompts: dict[str, str] = {}
         self._script: tuple[Sequence[Token], int] = (), 1
         self._start()
         # A build from an archive has no number of its own, and reports 0 or 1.
@@ -91,7 +92,8 @@ class LlamaCppParser(ServerParser):
 
     def prompt_opens_reasoning(self, context: ParserContext, *, thinks: bool) -> bool | None:
         family = self.config.family
-        return family and family.opens_reasoning(self._prompt(self._body(context, thinks)))
+        prompt = self._prompt(self._body(context, thinks))
+        return family.opens_reasoning(prompt) if family else None
 
     def exchange(
         self, context: ParserContext, steps: Sequence[Step], opening: Opening, *, stream: bool
@@ -190,14 +192,17 @@ class LlamaCppParser(ServerParser):
         return {"content": self._prompt(body), "add_special": True, "parse_special": True}
 
     def _prompt(self, body: Mapping[str, Any]) -> str:
+        """The server analyses its template anew for each request, so its answers are kept."""
         if not self._server.is_running:
             self._start()
+        if (key := json.dumps(body)) in self._prompts:
+            return self._prompts[key]
         response = self._server.request("/apply-template", body)
         if not response.is_success:
             raise ForbiddenReply(
                 f"llama.cpp refused the request: {error_message(response.content)}"
             )
-        return str(response.json()["prompt"])
+        return self._prompts.setdefault(key, response.json()["prompt"])
 
     def _start(self) -> None:
         folder, (reply, prompt_length) = self._server.folder, self._script

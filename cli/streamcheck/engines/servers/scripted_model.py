@@ -32,7 +32,7 @@ def write_model(
 
     A prompt is tokenized into the `added` tokens and single bytes.
     """
-    letters = gguf.vocab.bytes_to_unicode()  # type: ignore[no-untyped-call]
+    letters = gguf.vocab.bytes_to_unicode()
 
     def spelling(token: Token) -> str:
         return token.text if token.added else "".join(letters[byte] for byte in token.data or b"")
