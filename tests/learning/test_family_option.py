@@ -199,6 +199,17 @@ def test_capture_records_the_family_and_the_recording_needs_nothing_else(
     assert "learning" not in done.stderr
 
 
+def test_doctor_learns_once_and_checks_each_probe_in_that_format(cli, new_server):
+    serve_as(new_server, "vllm")
+    [report] = json_of(cli("doctor", new_server.url, "--format", "json"))
+    assert report["family"] == "pier"
+    # This server has no parsers, and only the learned format shows that.
+    assert any("the reasoning is in the answer" in d["summary"] for d in report["diagnoses"])
+    bodies = [json.dumps(each.body) for each in new_server.requests if each.path == "/tokenize"]
+    rendered = [body for body in bodies if "messages" in body]
+    assert len(rendered) == len(set(rendered))
+
+
 @pytest.mark.parametrize("options", [[], ["--family", EXAMPLE]])
 def test_the_proxy_learns_once_and_records_the_family_each_time(tmp_path, new_server, options):
     serve_as(new_server, "vllm")
