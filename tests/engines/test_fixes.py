@@ -4,12 +4,14 @@ The fixes that need a vLLM or an SGLang of their own are in `slow_fixes.py`.
 """
 
 import re
+import shutil
 
 import httpx
 import pytest
 
 import streamcheck
 from streamcheck.diagnosis.parser_names import parser_flags
+from streamcheck.doctor.translation import merged
 from streamcheck.engines.specs import parse_spec
 from tests.engines.doctoring import BOTH_WRONG
 from tests.rig import script
@@ -29,23 +31,34 @@ THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 GREEDY_WITH_TOOLS = {**WITH_TOOLS, "temperature": 0}
 
 
-@pytest.mark.parametrize(
-    ("kind", "prompt", "fields"),
-    [
-        ("hold-back", script.TIDE, {**WITH_TOOLS, "stop": "Question:"}),
-        ("stop-string", script.SUM, {"stop": "three more", "include_stop_str_in_output": True}),
-        ("token-limit", script.SUM, {"max_tokens": 5}),
-        ("tools-not-offered", script.TIDE, {**WITH_TOOLS, "tool_choice": "none"}),
-        ("thinking-not-off", script.SUM, THINKING_OFF),
-    ],
-)
-def test_a_change_to_the_request(shared_vllm, diagnose, kind, prompt, fields):
-    url = shared_vllm("0.20.0", *BOTH_PARSERS)
-    [diagnosis] = diagnose(url, prompt, fields)
-    changes = [fix.request for fix in diagnosis.fixes if fix.request]
-    assert (diagnosis.kind, bool(changes)) == (kind, True)
-    for change in changes:
-        assert diagnose(url, prompt, fields | change) == []
+FAULTY_REQUESTS = {
+    "0.20.0": {
+        "hold-back": (script.TIDE, {**WITH_TOOLS, "stop": "Question:"}),
+        "stop-string": (script.SUM, {"stop": "three more", "include_stop_str_in_output": True}),
+        "token-limit": (script.SUM, {"max_tokens": 5}),
+        "thinking-not-off": (script.SUM, THINKING_OFF),
+    },
+    # The older release ignores this `tool_choice`, and parses the call.
+    "0.35.0": {"tools-not-offered": (script.TIDE, {**WITH_TOOLS, "tool_choice": "none"})},
+}
+
+
+@pytest.mark.parametrize("version", FAULTY_REQUESTS)
+def test_changes_to_the_request(shared_vllm, capture_all, session, version):
+    def diagnose_all(requests):
+        paths = capture_all(shared_vllm(version, *BOTH_PARSERS), requests)
+        found = [session.analyse(streamcheck.load(path)).diagnoses for path in paths]
+        shutil.rmtree(paths[0].parent)
+        return found
+
+    faulty, fixed = FAULTY_REQUESTS[version], []
+    for kind, found in zip(faulty, diagnose_all(faulty.values()), strict=True):
+        assert [each.kind for each in found] == [kind]
+        changes = [fix.request for fix in found[0].fixes if fix.request]
+        assert changes, kind
+        prompt, fields = faulty[kind]
+        fixed += [(prompt, merged(fields, change)) for change in changes]
+    assert diagnose_all(fixed) == [[]] * len(fixed)
 
 
 def test_a_reply_that_is_not_streamed(shared_vllm, diagnose, session, tmp_path):
