@@ -148,5 +148,6 @@ def _serving(name, command, folder, variables):
     with running(name, command, variables, f"{url}/v1/models"):
         # The first request is slow enough for its steps to merge.
         warm_up = {"messages": [{"role": "user", "content": "Hello"}], "stream": True}
+        warm_up["max_tokens"] = 32  # A real model may go on to the end of its context.
         httpx.post(f"{url}/v1/chat/completions", json=warm_up, timeout=60).raise_for_status()
         yield url

@@ -1,9 +1,17 @@
 """Runs a real model's weights with transformers, greedily, in place of the scripted replies."""
 
+import inspect
+
 import numpy as np
 import torch
 from scripted_worker import ScriptedWorker
 from transformers import AutoModelForCausalLM
+
+
+def _empty_cache(model):
+    """In transformers 4, which vLLM 0.20.0 has, Granite keeps no cache unless it is given one."""
+    cache_class = getattr(inspect.getmodule(type(model)), "HybridMambaAttentionDynamicCache", None)
+    return cache_class(model.config, 1, model.dtype) if cache_class else None
 
 
 class ModelSpeaker:
@@ -12,7 +20,7 @@ class ModelSpeaker:
         self.logprobs = logprobs
         self.model = model
         self.next_input = list(prompt_ids)
-        self.cache = None
+        self.cache = _empty_cache(model)
 
     @torch.no_grad()
     def next_token(self, mask):
