@@ -32,7 +32,7 @@ def test_the_broken_turn_is_found_among_300(cli, url, tmp_path):
     conversations = list(islice(cycle(HEALTHY), 99))
     conversations.insert(61, ("pydantic-ai", [(SUM, None), (TIDE, "Question:")]))
     with proxying(url, tmp_path / "streams", "--token-ids") as proxy:
-        converse(proxy.url.removesuffix("/v1"), conversations)
+        assert list(converse(proxy.url.removesuffix("/v1"), conversations)) == [61]
         assert len(proxy.stop()) >= 300
     done = cli("check", "streams", COLUMNS="80")
     lines = done.stdout.splitlines()
@@ -74,3 +74,31 @@ def test_diff_across_litellm(cli, url, tmp_path):
             c for c in each["changes"] if "reasoning was moved into the content" in c["message"]
         ]
         assert [change["layer"] for change in moved] == ["gateway"], each
+
+
+def test_conversations_link_in_the_other_apis(cli, url, tmp_path):
+    apis = ("pydantic-ai/responses", "pydantic-ai/messages")
+    with proxying(url, tmp_path / "streams") as proxy:
+        converse(
+            proxy.url.removesuffix("/v1"), [(api, [(BOTH, None), (SUM, None)]) for api in apis]
+        )
+        proxy.stop()
+    reports = list(map(json.loads, cli("check", "streams", "--format", "json").stdout.splitlines()))
+    turns = sorted((each["dialect"], each["conversation"]["turn"]) for each in reports)
+    assert turns == [(api, turn) for api in ("messages", "responses") for turn in (1, 2, 3)]
+    assert len({each["conversation"]["first"] for each in reports}) == 2
+    assert "altered-history" not in {f["rule"] for each in reports for f in each["findings"]}
+
+
+def test_diff_of_two_releases(cli, url, tmp_path):
+    """With a stop string, 0.20.0 damages the reasoning of a plain answer, and 0.35.0 does not."""
+    with proxying(url, tmp_path / "new", "--token-ids") as proxy:
+        converse(proxy.url.removesuffix("/v1"), [("langchain", [(TIDE, None), (SUM, "STOP")])])
+        proxy.stop()
+    with serving("0.20.0", *BOTH_PARSERS, folder=agent_model()) as older:
+        assert cli("capture", "--request", "new", "--url", older, "-o", "old").returncode == 0
+    done = cli("diff", "old", "new", "--format", "json")
+    reports = list(map(json.loads, done.stdout.splitlines()))
+    assert [each["generation"] for each in reports] == ["same"] * 3
+    changes = [{(c["change"], c["layer"]) for c in each["changes"]} for each in reports]
+    assert (changes, done.returncode) == ([set(), set(), {("fixed", "parser")}], 0)

@@ -3,11 +3,14 @@
 import asyncio
 import json
 import sys
+from functools import partial
 
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 JOB = json.load(sys.stdin)
@@ -24,9 +27,12 @@ def get_wind(area: str) -> str:
     return "The wind is force 3."
 
 
-async def with_pydantic_ai(questions):
-    provider = OpenAIProvider(base_url=JOB["url"], api_key=JOB["key"])
-    model = OpenAIChatModel(JOB["model"], provider=provider)
+async def with_pydantic_ai(model_class, questions):
+    if model_class is AnthropicModel:
+        provider = AnthropicProvider(base_url=JOB["url"].removesuffix("/v1"), api_key=JOB["key"])
+    else:
+        provider = OpenAIProvider(base_url=JOB["url"], api_key=JOB["key"])
+    model = model_class(JOB["model"], provider=provider)
     agent = pydantic_ai.Agent(model, instructions="Help a sailor.", tools=[get_tide, get_wind])
 
     async def read_all(_, events):
@@ -35,7 +41,9 @@ async def with_pydantic_ai(questions):
 
     history = []
     for question, stop in questions:
-        settings = {"temperature": 0} | ({"stop_sequences": [stop]} if stop else {})
+        settings = {"temperature": 0, "max_tokens": 200} | (
+            {"stop_sequences": [stop]} if stop else {}
+        )
         result = await agent.run(
             question,
             message_history=history,
@@ -60,16 +68,24 @@ async def with_langchain(questions):
         history = (await agent.ainvoke({"messages": [*history, ("user", question)]}))["messages"]
 
 
+FRAMEWORKS = {
+    "pydantic-ai": partial(with_pydantic_ai, OpenAIChatModel),
+    "pydantic-ai/responses": partial(with_pydantic_ai, OpenAIResponsesModel),
+    "pydantic-ai/messages": partial(with_pydantic_ai, AnthropicModel),
+    "langchain": with_langchain,
+}
+
+
 async def main():
     slots = asyncio.Semaphore(AT_A_TIME)
 
     async def run(framework, questions):
         async with slots:
-            await {"pydantic-ai": with_pydantic_ai, "langchain": with_langchain}[framework](
-                questions
-            )
+            await FRAMEWORKS[framework](questions)
 
-    await asyncio.gather(*(run(*each) for each in JOB["conversations"]))
+    runs = (run(*each) for each in JOB["conversations"])
+    outcomes = await asyncio.gather(*runs, return_exceptions=True)
+    print(json.dumps({number: repr(each) for number, each in enumerate(outcomes) if each}))
 
 
 asyncio.run(main())

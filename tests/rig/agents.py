@@ -11,7 +11,11 @@ from tests.rig.engines import HERE, model, write_model_files
 from tests.rig.script import REPLIES, thought
 from tests.rig.servers import CACHE
 
-FRAMEWORKS = ("pydantic-ai-slim[openai]==2.84.0", "langchain==1.7.1", "langchain-openai==1.8.11")
+FRAMEWORKS = (
+    "pydantic-ai-slim[openai,anthropic]==2.84.0",
+    "langchain==1.7.1",
+    "langchain-openai==1.8.11",
+)
 AFTER_RESULTS = {
     "High tide is at 14:05.": [thought("The table has answered.") + "It is at five past two."],
     "The wind is force 3.": [thought("Both are fine.") + "Yes, you can sail tonight."],
@@ -43,8 +47,12 @@ def _python():
 
 
 def converse(url, conversations, model_name=None, key="none"):
-    """Each conversation is a framework's name, and a list of (question, stop string or None)."""
+    """Each conversation is a framework's name, and a list of (question, stop string or None).
+
+    Return the exception that ended each conversation that failed, by its index.
+    """
     job = {"url": f"{url}/v1", "key": key, "model": model_name or agent_model().name}
     job["conversations"] = conversations
     command = [_python(), "-P", HERE / "agent_clients.py"]
-    subprocess.run(command, input=json.dumps(job), text=True, check=True)
+    printed = subprocess.check_output(command, input=json.dumps(job), text=True)
+    return {int(number): error for number, error in json.loads(printed.splitlines()[-1]).items()}

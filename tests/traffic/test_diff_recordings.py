@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+import streamcheck
 from streamcheck.commands.diff_recordings import compare_all
 from streamcheck.sources.loading import Loader
+from streamcheck.sources.samples import read_sample
 from tests.streams import FAMILIES
-from tests.traffic.recording import assistant, call, record, record_error, user
+from tests.traffic.recording import assistant, call, record, record_error, user, wire, write
 
 ASK, ID = [user("Can I sail?")], "chatcmpl-4f2a9c01d7"
 TIDE = call(port="Vigo", days=3)
@@ -169,3 +171,23 @@ def test_the_recorded_folder_is_never_overwritten(refused, server, tmp_path):
     record(tmp_path / "old/a.jsonl", ASK, REPLY)
     line = refused("capture", "--request", "old", "--url", server.url, "-o", "old", "--force")
     assert "give -o a folder outside it" in line
+
+
+def test_a_gateway_that_drops_empty_chunks_and_edits_a_schema_changes_no_reply(tmp_path):
+    _, request, *rest = map(json.loads, read_sample("calls").splitlines())
+    del request["body"]["tools"][0]["function"]["parameters"]["required"]
+    body = "".join(each["text"] for each in rest if each["type"] == "wire")
+    chunks = [json.loads(line[6:]) for line in body.splitlines() if line.startswith("data: {")]
+    for chunk in chunks:
+        chunk.pop("prompt_token_ids", None)
+    kept = [
+        chunk
+        for chunk in chunks
+        if all(any(c["delta"].values()) or c["finish_reason"] for c in chunk["choices"])
+    ]
+    front = write(tmp_path / "front.jsonl", request["body"], wire(*kept, "[DONE]"))
+    assert "token-count" in [finding.rule for finding in streamcheck.check(front).findings]
+    [report] = compared("calls", front)
+    assert (report.same_response, report.changes) == (True, [])
+    assert report.metadata_changes == ["some of the token IDs are now missing"]
+    assert report.request_changes == ["the schema of the tool get_tide differs at required"]

@@ -51,7 +51,7 @@ def test_a_folder_gets_its_faulty_streams_and_each_diagnosis_once(cli, day):
         ["✗", "day/leak2.jsonl"],
         [],
     ]
-    assert "turn 2/2 not-separated (damaged since turn 1)" in text
+    assert "turn 2/2 not-separated (damage from turn 1)" in text
     assert text.count("the reasoning lost its end") == text.count("error in 2 streams") == 1
     assert "The damage began in day/leak.jsonl" in text
     assert "24 streams: 2 with errors, 1 with warnings, 20 with no fault, 1 refused" in text

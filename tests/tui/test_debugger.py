@@ -78,7 +78,7 @@ async def test_moving_about():
             (["j", "down", "j", "k"], 3),
             (["G"], 26),
             (["up"], 25),
-            (["g", "pagedown"], 9),
+            (["g", "pagedown"], 7),
             (["pageup", "N"], 17),
             (["N"], 16),
             ([":", "2", "1", "enter"], 21),

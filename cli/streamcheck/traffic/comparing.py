@@ -22,6 +22,7 @@ from streamcheck.model.diagnosis import Layer
 from streamcheck.model.finding import Finding
 from streamcheck.model.output import Output
 from streamcheck.model.wording import count, shorten
+from streamcheck.rules import token_count
 from streamcheck.traffic.reply_changes import Difference, reply_differences
 from streamcheck.traffic.request_changes import request_changes
 
@@ -29,7 +30,7 @@ Generation = Literal["same", "different", "unknown"]
 
 _THINK_TAGS = ("<think>", "</think>", "<thinking>", "</thinking>")
 """A gateway adds these, whatever the model's own markers are."""
-_WIRE_RULES = {"aborted", "bad-encoding", "call-identity", "event-order", "token-count"}
+_WIRE_RULES = {"aborted", "bad-encoding", "call-identity", "event-order"}
 """Only these can differ between two streams that assemble to the same reply."""
 
 
@@ -184,12 +185,17 @@ def _error(analysis: Analysis) -> str | None:
 
 
 def _faults(analysis: Analysis) -> dict[str, Finding]:
-    """Return the first error or warning of each rule."""
+    """Return the first error or warning of each rule. Token IDs are no part of the reply."""
     faults: dict[str, Finding] = {}
     for finding in analysis.result.findings:
-        if finding.severity != "note":
+        if finding.severity != "note" and not _is_about_dropped_ids(finding):
             faults.setdefault(finding.rule, finding)
     return faults
+
+
+def _is_about_dropped_ids(finding: Finding) -> bool:
+    """A gateway that drops the chunks with an empty delta causes this warning."""
+    return (finding.rule, finding.severity) == (token_count.RULE.name, "warning")
 
 
 def _change(change: Literal["new", "fixed"], analysis: Analysis, finding: Finding) -> Change:
@@ -210,6 +216,9 @@ def _metadata_changes(old: Analysis, new: Analysis) -> Iterator[str]:
     elif before.usage and after.usage and before.usage != after.usage:
         was, now = before.usage["total_tokens"], after.usage["total_tokens"]
         yield f"the usage was {count(was, 'token')} in all, and is now {now:,}"
+    sent, arrived = (sum(len(e.token_ids) for e in a.result.evidence.values()) for a in (old, new))
+    if 0 < arrived < sent:
+        yield "some of the token IDs are now missing"
     old_ids, new_ids = (
         [call.id for output in side.result.outputs.values() for call in output.calls]
         for side in (old, new)

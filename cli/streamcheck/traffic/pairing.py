@@ -116,13 +116,14 @@ def pair_up(old: Sequence[Recorded], new: Sequence[Recorded]) -> list[Pair]:
         for each in sorted((e for e in new if e not in partners), key=lambda e: e.time):
             if candidates := waiting.get(key(each)):
                 partners[each] = candidates.popleft()
-    # A request that one side has more often is compared with the other side's first.
+    # A request that NEW has more often than OLD is compared with OLD's first.
+    by_request = _by_key(old, lambda each: each.request)
+    for each in new:
+        if each not in partners and each.request in by_request:
+            partners[each] = by_request[each.request][0]
     taken = set(partners.values())
-    partners |= _first_with_same_request([each for each in new if each not in partners], old)
-    repeats = _first_with_same_request([each for each in old if each not in taken], new)
-    taken |= set(partners.values())
     sides = [(partners.get(each), each) for each in new]
-    rest = [(each, repeats.get(each)) for each in old if each not in taken]
+    rest = [(each, None) for each in old if each not in taken]
     return [
         Pair(one, other, bool(one and other and own_id(one) and own_id(one) == own_id(other)))
         for one, other in (*sides, *rest)
@@ -135,10 +136,3 @@ def _by_key(streams: Sequence[Recorded], key: _Key) -> dict[Hashable, deque[Reco
         if value := key(each):
             groups[value].append(each)
     return groups
-
-
-def _first_with_same_request(
-    streams: Sequence[Recorded], others: Sequence[Recorded]
-) -> dict[Recorded, Recorded]:
-    groups = _by_key(others, lambda each: each.request)
-    return {each: groups[each.request][0] for each in streams if each.request in groups}

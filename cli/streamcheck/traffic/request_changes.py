@@ -47,7 +47,21 @@ def _tool_changes(old: Request, new: Request) -> Iterator[str]:
         if name not in before or name not in after:
             yield f"the tool {shorten(name)} {'is now missing' if name in before else 'was added'}"
         elif before[name] != after[name]:
-            yield f"the tool {shorten(name)} has another schema"
+            where = ".".join(_first_difference(before[name], after[name]))
+            yield (
+                f"the schema of the tool {shorten(name)} differs"
+                + f" at {shorten(where)}" * bool(where)
+            )
+
+
+def _first_difference(old: object, new: object) -> Iterator[str]:
+    """Yield the keys that lead to the first value that differs or is missing."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            if key not in old or key not in new or old[key] != new[key]:
+                yield key
+                yield from _first_difference(old.get(key), new.get(key))
+                return
 
 
 def _message_changes(old: Sequence[ChatMessage], new: Sequence[ChatMessage]) -> Iterator[str]:

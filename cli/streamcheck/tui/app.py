@@ -52,7 +52,7 @@ KEYS = [
     _key("1", "view('pane', 1)", "The chunk's details (press again to scroll)"),
     _key("2", "view('pane', 2)", "The reply so far", "reply"),
     _key("3", "view('pane', 3)", "The findings", "findings"),
-    _key("h", "request", "The request: its messages, tools and settings", "request"),
+    _key("h", "request", "The request: its messages, tools and settings"),
     _key("v", "view('sender')", "Show the reply from the next parser or the server"),
     _key("t", "view('lines')", "Show the source lines that ran, or the state"),
     _key("p", "parsers", "Add or switch parsers", "parsers"),

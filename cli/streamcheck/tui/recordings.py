@@ -21,7 +21,7 @@ from streamcheck.views.diagnoses import LAYER_NAMES
 from streamcheck.views.traffic import turn_label, verdict_symbol, verdict_words
 
 _WIDE = 130
-_NAME_WIDTH, _TURN_WIDTH, _MODEL_WIDTH, _VERDICT_WIDTH = 30, 10, 18, 42
+_NAME_WIDTH, _TURN_WIDTH, _MODEL_WIDTH, _VERDICT_WIDTH = 30, 10, 18, 50
 _FILTER_HINT = "/ filters: faulty, a rule, a model, a server, a time, a name or a question"
 
 
@@ -132,9 +132,10 @@ class RecordingList(ModalScreen[str | None]):
             return Text.assemble("? " if failure else "  ", name_cell, words)
         turn = _cell(Text(turn_label(verdict, self._traffic.turn_counts)), _TURN_WIDTH + 1)
         start = Text.assemble(verdict_symbol(verdict), " ", name_cell, turn)
-        words_cell = verdict_words(verdict, self._traffic.damage_began_in_turn(verdict))
+        origin = self._traffic.damage_began_in_turn(verdict)
         if self.app.size.width < _WIDE:
-            return start + _cell(words_cell, self.app.size.width - start.cell_len - 1)
+            return start + verdict_words(verdict, origin, self.app.size.width - start.cell_len - 2)
+        words_cell = verdict_words(verdict, origin, _VERDICT_WIDTH - 1)
         model = _cell(Text(shorten(model_of(verdict), _MODEL_WIDTH - 2), "dim"), _MODEL_WIDTH)
         time = _cell(Text(_time(verdict)[-8:], "dim"), 10)
         question = visible(_question(verdict))

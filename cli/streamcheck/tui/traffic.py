@@ -77,8 +77,8 @@ class Traffic:
         return Text.assemble(
             self.totals(),
             f" · {turn}" * bool(turn),
-            (f", damaged since {origin}" * bool(origin), "yellow"),
-            ("  l list  b next faulty" + "  [ ] turns" * bool(turn), "dim"),
+            (f", damage from turn {origin}" * bool(origin), "yellow"),
+            ("  l list  b faulty  h request" + "  [ ] turn" * bool(turn), "dim"),
         )
 
     @property

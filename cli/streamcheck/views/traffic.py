@@ -23,6 +23,7 @@ from streamcheck.views.diagnoses import show_cause_and_fixes
 from streamcheck.views.summary import Omissions, headline, show_ignored
 
 _LABEL_WIDTH = len("ignored  ")
+_NARROWEST_VERDICT = 12
 
 
 class Occurrence(NamedTuple):
@@ -40,8 +41,10 @@ def verdict_symbol(verdict: Verdict) -> Text:
     return Text("✓", "green") if verdict.error is None else Text("–", "cyan")
 
 
-def verdict_words(verdict: Verdict, damaged_since_turn: int | None = None) -> Text:
-    """Say in a few words what is wrong with a stream: the rules of its faults."""
+def verdict_words(
+    verdict: Verdict, damaged_since_turn: int | None = None, width: int | None = None
+) -> Text:
+    """Say in a few words what is wrong with a stream. It is the rules that give way to `width`."""
     if verdict.severity and verdict.is_faulty:
         rules = ", ".join(dict.fromkeys(fault.rule for fault in verdict.faults))
         words = Text(rules, SEVERITY_STYLES[verdict.severity])
@@ -51,9 +54,10 @@ def verdict_words(verdict: Verdict, damaged_since_turn: int | None = None) -> Te
         words = Text("read only in part", "yellow")
     else:
         words = Text("no faults found" + ", text unchecked" * (not verdict.is_text_checked))
-    return Text.assemble(
-        words, f" (damaged since turn {damaged_since_turn})" * bool(damaged_since_turn)
-    )
+    origin = f" (damage from turn {damaged_since_turn})" if damaged_since_turn else ""
+    if width is not None:
+        words.truncate(max(width - len(origin), _NARROWEST_VERDICT), overflow="ellipsis")
+    return Text.assemble(words, origin)
 
 
 def turn_counts(verdicts: Iterable[Verdict]) -> dict[str, int]:
@@ -140,9 +144,9 @@ class Overview:
             name.pad_right(name_width - name.cell_len)
             start = Text.assemble(indent, verdict_symbol(verdict), " ", name, "  ")
             start.append(turn.ljust(turn_width) + "  " * bool(turn_width))
-            words = verdict_words(verdict, self._turns.get(_origin(verdict) or ""))
-            if self._out.wraps_prose:  # The name is never cut, so that it can be copied.
-                words.truncate(max(self._out.width - start.cell_len, 16), overflow="ellipsis")
+            # The name is never cut, so that it can be copied.
+            width = self._out.width - start.cell_len if self._out.wraps_prose else None
+            words = verdict_words(verdict, self._turns.get(_origin(verdict) or ""), width)
             self._out.put(start + words)
 
     def _show_diagnosis(self, group: Sequence[Occurrence]) -> None:
