@@ -45,7 +45,7 @@ def make_context(
         )
     # A reply with no markers may be recorded without any: Mistral's `/tokenize` never returns them.
     # If it has some, no more are added, as their presence tells a parser which format to expect.
-    own_markers = family.marker_tokens if family else ()
+    own_markers = own.marker_tokens if (own := family or parser_family) else ()
     if not added_token_texts(table).isdisjoint(set(own_markers) & families.marker_tokens):
         own_markers = ()
     return ParserContext(

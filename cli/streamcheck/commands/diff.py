@@ -1,21 +1,24 @@
 """The `diff` command: says what changed between two parsers, or between two recordings."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands import each_input, options
+from streamcheck.commands.diff_many import ManyDiffs, print_not_run
+from streamcheck.commands.diff_parsers import ParserDiff
 from streamcheck.engines.parser_under_test import STEP_SECONDS
+from streamcheck.engines.releases import parse_range
+from streamcheck.engines.specs import is_pattern, parse_spec
 from streamcheck.errors import StreamcheckError
 from streamcheck.rules import find_rules
-from streamcheck.sweeping.comparing import SPACING, diff_input, with_replies_shrunk, without
-from streamcheck.sweeping.diff_report import to_diff_report
-from streamcheck.sweeping.inputs import in_one_format, inputs_for_both, list_files
+from streamcheck.sweeping.comparing import SPACING
+from streamcheck.sweeping.inputs import list_files
 from streamcheck.views.changes import show_changes
-from streamcheck.views.console import Terminal, progress_bar, working
+from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
+from streamcheck.views.many_changes import show_parsers_changed, show_releases_changed
 
 
 def diff(
@@ -26,7 +29,9 @@ def diff(
             "--parser",
             "-p",
             metavar="SPEC",
-            help="Give it twice: the old parser, and then the new one.",
+            help="Give it twice: the old parser, and then the new one. 'vllm@PATH:*' stands for "
+            "all of an engine's parsers. Or give it once, with a range of releases, as in "
+            "vllm@0.20.0..0.35.0:qwen3+hermes.",
         ),
     ] = None,
     seed: each_input.Seed = 0,
@@ -77,27 +82,39 @@ def diff(
         loader = options.build_loader(families, files, request, tokenizer, stream=stream)
         ignored = find_rules(ignore or ())
         raise typer.Exit(diff_recordings(files, loader, ignored, output, show_all=show_all))
-    if len(specs) != 2:
+    releases = parse_range(specs[0]) if len(specs) == 1 else None
+    if len(specs) != 2 and not releases:
+        for spec in specs:  # A spec that is wrong in itself has the more useful message.
+            if not is_pattern(spec):
+                parse_spec(spec, options.build_families(family, tokenizer))
         raise StreamcheckError("give two parsers, as -p OLD -p NEW, or two recordings or folders")
     names, typed = list_files(files or ()), {n for each in ignore or () for n in each.split(",")}
     ignored = find_rules(typed - {SPACING}) | (typed & {SPACING})
-    replay_options = options.as_arguments({"-p": specs})
-    replay_options += each_input.replay_options(plugin, request, tokenizer, family, raw)
+    has_pattern = any(map(is_pattern, specs))
+    if has_pattern and family:
+        raise StreamcheckError("--family cannot be used with *: name the parsers in its place")
+    replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
-        loader = options.build_loader(families, files, request, tokenizer, raw, specs, stream)
-        old, new = in_one_format(session.parsers(specs))
-        inputs = inputs_for_both(old, new, names, families, seed, tokenizer)
-        work = partial(diff_input, old=old, new=new, families=families, seed=seed)
-        finished = each_input.for_each_input(inputs, loader.load_all, work, budget, "comparing on")
-        results = [without(ignored, each) for each in [*finished.results, *finished.further]]
-        with progress_bar("shrinking the replies") as progress:
-            results = with_replies_shrunk(results, old, new, loader, seed, progress)
-    reports = [to_diff_report(result, replay_options) for result in results]
+        named = [releases.spec(releases.last)] if releases else [] if has_pattern else specs
+        loader = options.build_loader(families, files, request, tokenizer, raw, named, stream)
+        work = ParserDiff(specs, names, loader, seed, budget, ignored, replay_options)
+        if releases or has_pattern:
+            many = ManyDiffs(session, work)
+            rows = many.between_releases(releases) if releases else many.between_engines(*specs)
+            reports = [report for row in rows for report in row.reports]
+            if output is options.Format.TEXT:
+                show = show_releases_changed if releases else show_parsers_changed
+                show(Terminal(), rows, show_all=show_all)
+            else:
+                print_not_run(rows)
+            exit_code = many.exit_code(rows)
+        else:
+            reports, failure_count = work.run(session)
+            if reports and output is options.Format.TEXT:
+                show_changes(Terminal(), reports, show_all=show_all)
+            exit_code = 2 if failure_count else int(any(each.needs_review for each in reports))
     if output is options.Format.JSON:
         for report in reports:
             show_json(Terminal(), report)
-    elif reports:
-        show_changes(Terminal(), reports, show_all=show_all)
-    needs_review = any(each.needs_review for each in reports)
-    raise typer.Exit(2 if finished.failure_count else int(needs_review))
+    raise typer.Exit(exit_code)

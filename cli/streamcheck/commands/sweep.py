@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import each_input, options
+from streamcheck.commands import each_input, options, sweep_matrix
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
+from streamcheck.engines.specs import is_pattern
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import count
 from streamcheck.rules import find_rules
@@ -24,7 +25,7 @@ from streamcheck.sweeping.causes import rarity
 from streamcheck.sweeping.export import export_tests, harness_for
 from streamcheck.sweeping.inputs import inputs_for, list_files
 from streamcheck.sweeping.reply_search import ReplySearch
-from streamcheck.sweeping.report import to_sweep_reports
+from streamcheck.sweeping.report import SweepReport, to_sweep_reports
 from streamcheck.sweeping.search import SweepResult, sweep_input
 from streamcheck.views.console import Terminal, print_error, working
 from streamcheck.views.json_lines import show_json
@@ -39,7 +40,7 @@ def sweep(
             "-p",
             metavar="SPEC",
             help="The parser to test, such as vllm:qwen3+hermes or my_parser.py:MyParser. "
-            "Repeatable.",
+            "'vllm:*' stands for all of an engine's parsers. Repeatable.",
         ),
     ],
     files: each_input.Files = None,
@@ -61,7 +62,17 @@ def sweep(
             "does not exist, save this run's faults in it.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite TEST.py if it exists.")] = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="OUT.md|OUT.html",
+            help="Write the table of parsers against triggers. In the HTML, each cell opens its "
+            "examples.",
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite TEST.py or OUT if it exists.")
+    ] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Sweep again whenever the parser's source changes.")
     ] = False,
@@ -89,12 +100,22 @@ def sweep(
     if len(specs) > 1 and (export or baseline):
         raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
     names, ignored = list_files(files or ()), find_rules(ignore or ())
+    if report:
+        sweep_matrix.check_report_path(report, force=force)
+    if has_pattern := any(map(is_pattern, specs)):
+        for_one_parser = {"--export": export, "--baseline": baseline, "--watch": watch}
+        sweep_matrix.refuse_with_pattern(names, for_one_parser | {"--family": family})
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session:
         loader = options.build_loader(
-            session.families, files, request, tokenizer, raw, specs, stream
+            session.families, files, request, tokenizer, raw, () if has_pattern else specs, stream
         )
+        if has_pattern:
+            each_sweep = sweep_matrix.ParserSweep(
+                "", names, loader, seed, budget, ignored, replay_options
+            )
+            raise typer.Exit(sweep_matrix.sweep_matrix(session, specs, each_sweep, output, report))
         command = _SweepCommand(
             specs=specs,
             names=names,
@@ -104,6 +125,7 @@ def sweep(
             ignored=ignored,
             export=export,
             baseline=baseline,
+            report=report,
             replay_options=replay_options,
             output=output,
         )
@@ -141,6 +163,7 @@ class _SweepCommand:
     ignored: frozenset[str]
     export: Path | None
     baseline: Path | None
+    report: Path | None
     replay_options: list[str]
     """The options, other than `--parser`, of the `replay` command that is shown with each fault."""
     output: options.Format
@@ -152,6 +175,7 @@ class _SweepCommand:
         load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
         budget = None if self.budget is None else self.budget / len(self.specs)
         exit_codes: list[int] = []
+        rows = []
         for spec, parser, own_inputs in zip(self.specs, parsers, inputs, strict=True):
             if exit_codes and self.output is options.Format.TEXT:
                 Terminal().line()
@@ -165,15 +189,24 @@ class _SweepCommand:
                 is_quick=not (self.names or self.baseline) and self.budget is None,
             )
             finished = each_input.for_each_input(own_inputs, load, work, budget, "sweeping")
-            exit_codes.append(self._finish(spec, parser, finished))
+            results = [*finished.results, *finished.further]
+            reports = to_sweep_reports(results, ["--parser", spec, *self.replay_options])
+            exit_codes.append(self._finish(parser, finished, reports))
+            rows.append(sweep_matrix.row_of(parser, sweep_matrix.outcome_of(finished, reports)))
+        if len(rows) > 1 and self.output is options.Format.TEXT:
+            Terminal().line()
+            sweep_matrix.show_table(Terminal(), rows)
+        sweep_matrix.write_report(self.report, rows)
         return max(exit_codes)
 
     def _finish(
-        self, spec: str, parser: ParserUnderTest, finished: each_input.Finished[SweepResult]
+        self,
+        parser: ParserUnderTest,
+        finished: each_input.Finished[SweepResult],
+        reports: Sequence[SweepReport],
     ) -> int:
         """Show one parser's results, write its files, and return its exit code."""
         out, results = Terminal(), [*finished.results, *finished.further]
-        reports = to_sweep_reports(results, ["--parser", spec, *self.replay_options])
         if self.baseline and not os.path.lexists(self.baseline):
             self._save_baseline(self.baseline, finished)
         if self.baseline and os.path.lexists(self.baseline):

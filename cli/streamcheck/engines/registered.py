@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from streamcheck.engines.pool import WorkerPool
-from streamcheck.engines.specs import EngineSpec, parse_engine_name
+from streamcheck.engines.specs import SERVERS, parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.scenarios import scenario_configs
 from streamcheck_parsers.boundary import EngineInfo, ParserNames
@@ -38,13 +38,17 @@ class RegisteredParser(NamedTuple):
 def expand_pattern(spec: str, pool: WorkerPool, families: FamilyTable) -> list[RegisteredParser]:
     """Return each registered name that the spec's pattern matches, in alphabetical order."""
     engine, _, pattern = spec.strip().rpartition(":")
+    if (server := engine.partition("@")[0].lower()) in SERVERS:
+        raise StreamcheckError(
+            f"{server} cannot list its parsers, so it takes no *: name one, as in "
+            f"{engine}:{SERVERS[server][1]}"
+        )
     if "+" in pattern:
         raise StreamcheckError(
             f"{spec}: a pattern matches single names, and each is paired by its family. Use "
             f"'{engine}:*'"
         )
-    wanted = EngineSpec(parse_engine_name(engine), pattern)
-    info = pool.engine_info(wanted.name)
+    info = pool.engine_info(parse_engine_name(engine))
     found = [
         RegisteredParser(engine, name, parsers)
         for name, parsers in pair_names(info, families)

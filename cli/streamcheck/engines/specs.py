@@ -54,6 +54,11 @@ def parse_spec(spec: str, families: FamilyTable) -> ParserConfig | EngineSpec | 
         engine, _, parser = spec.partition(":")
         if not parser:
             raise StreamcheckError(f"name the parser too, as in {engine}:{SERVERS[server][1]}")
+        if RELEASE_RANGE.fullmatch(engine.partition("@")[2]):
+            raise StreamcheckError(
+                f"{engine}: releases of {server} are not installed for you, so it takes no range. "
+                f"Compare two binaries, with -p {server}@PATH:… twice"
+            )
         return EngineSpec(EngineName(server, engine.partition("@")[2]), parser)
     if head == "hf":
         return EngineSpec(parse_engine_name(spec), "")

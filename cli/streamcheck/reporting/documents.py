@@ -34,7 +34,7 @@ pre {{
 
 
 def as_markdown(report: Report) -> str:
-    blocks = [f"# {' '.join(map(_markdown_word, report.title.split()))}\n"]
+    blocks = [f"# {markdown_words(report.title)}\n"]
     for title, out, language in report.sections:
         text = out.export_text()
         fence = _backticks_around(text, at_least=3)
@@ -49,6 +49,11 @@ def as_html(report: Report) -> str:
         for title, out, _ in report.sections
     ]
     return _HTML_TEMPLATE.format(title=html.escape(report.title), body="\n".join(blocks))
+
+
+def markdown_words(text: str) -> str:
+    """Return one line of Markdown in which nothing of the text is read as markup."""
+    return " ".join(map(_markdown_word, text.split()))
 
 
 def _markdown_word(word: str) -> str:

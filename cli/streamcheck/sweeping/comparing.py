@@ -100,6 +100,7 @@ def diff_input(
     seed: int = 0,
     budget: float | None = None,
     progress: Callable[[int, int], None] = lambda done, planned: None,
+    is_sampled: bool = False,
 ) -> DiffResult:
     """Compare two parsers on each choice of an input. `budget` is in seconds.
 
@@ -121,7 +122,7 @@ def diff_input(
         if not loaded.source.startswith(SCENARIO_PREFIX):
             raise
         pairs = []  # A built-in reply that one of the servers cannot get is left out.
-    plans = [pair.plan(seed) for pair in pairs]
+    plans = [pair.plan(seed, is_sampled=is_sampled) for pair in pairs]
     planned, done = sum(map(len, plans)), 0
     for pair, plan in zip(pairs, plans, strict=True):
         for batch_size in pair.run_until(plan, deadline):
@@ -205,10 +206,10 @@ class RunnerPair:
         self.changes: dict[Schedule, Mapping[ChangeKey, _Observation]] = {}
         self._changes_by_replies: dict[Hashable, Mapping[ChangeKey, _Observation]] = {}
 
-    def plan(self, seed: int) -> list[Schedule]:
+    def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
         """Return the schedules that both parsers' engines can produce."""
-        possible = set(self.old.plan(seed))
-        return [each for each in self.new.plan(seed) if each in possible]
+        possible = set(self.old.plan(seed, is_sampled=is_sampled))
+        return [each for each in self.new.plan(seed, is_sampled=is_sampled) if each in possible]
 
     def run(self, schedules: Sequence[Schedule]) -> None:
         self.old.run(schedules)

@@ -158,7 +158,11 @@ def generated_text(job: SweepJob) -> str | None:
 def replay_command(job: SweepJob, schedule: Schedule, replay_options: Sequence[str]) -> str:
     sizes = schedule.sizes or ()
     words = ["streamcheck", "replay", job.source, *replay_options]
-    words += ["--steps", format_sizes(sizes)] if max(sizes) > 1 else ["--stream-interval", "1"]
+    words += (
+        ["--steps", format_sizes(sizes)]
+        if max(sizes, default=1) > 1
+        else ["--stream-interval", "1"]
+    )
     if schedule.stop or job.had_stop_strings:
         words += ["--stop", "".join(schedule.stop or ())]
     if schedule.max_tokens:

@@ -68,7 +68,7 @@ def show_sweeps(out: Terminal, reports: Sequence[SweepReport]) -> None:
             out.put(line)
         for legend_line in _HEAT_MAP_LEGEND:
             out.paragraph(legend_line, "dim")
-    _show_causes(out, reports)
+    show_causes(out, reports)
     _show_baseline(out, reports)
 
 
@@ -78,7 +78,7 @@ def faults_as_text(reports: Sequence[SweepReport]) -> str:
     out.file, out.wraps_prose = text, False
     for report in (each for each in reports if any(not fault.known for fault in each.faults)):
         out.paragraph(_summary(f"{report.parser} on {report.source}", [report]))
-        _show_causes(out, [report])
+        show_causes(out, [report])
     return Text.from_ansi(text.getvalue()).plain.rstrip()
 
 
@@ -89,7 +89,7 @@ def _occurrences(reports: Sequence[SweepReport]) -> Iterator[_Occurrence]:
             yield _Occurrence(source, fault, report)
 
 
-def _show_causes(out: Terminal, reports: Sequence[SweepReport]) -> None:
+def show_causes(out: Terminal, reports: Sequence[SweepReport]) -> None:
     causes: dict[int, list[_Occurrence]] = defaultdict(list)
     for each in _occurrences(reports):
         if not each.fault.known:

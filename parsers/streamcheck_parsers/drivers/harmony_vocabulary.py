@@ -2,6 +2,7 @@
 
 import base64
 from pathlib import Path
+from typing import Any
 
 _SPECIAL_IDS = range(199_998, 200_019)
 """They follow the ordinary tokens. All later IDs are reserved, and no reply has them."""
@@ -16,7 +17,8 @@ def write_tokenizer(folder: str) -> None:
         for rank in range(_SPECIAL_IDS.start):
             data = bytes(harmony._inner.decode_bytes([rank]))
             file.write(b"%s %d\n" % (base64.b64encode(data), rank))
-    tokenizer = TikTokenConverter(str(ranks), extra_special_tokens=[]).converted()
+    converter: Any = TikTokenConverter
+    tokenizer = converter(str(ranks), extra_special_tokens=[]).converted()
     tokenizer.add_special_tokens([harmony.decode([each]) for each in _SPECIAL_IDS])
     tokenizer.save(str(Path(folder, "tokenizer.json")))
     config = '{"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|return|>"}'

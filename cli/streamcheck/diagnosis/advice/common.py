@@ -11,6 +11,9 @@ from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.schedule import Schedule
 
+_FIRST_REPLAYED = "0.20.0"
+"""The oldest release of vLLM whose parsers can be replayed."""
+
 
 class Advice(NamedTuple):
     layer: Layer
@@ -58,6 +61,11 @@ def newer_release(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]:
     if spec and version != NEWEST_RELEASES[name or ""] and _is_older(version, name or ""):
         text = "See whether a newer release fixes it: $command"
         yield fix(text, command=case.command("replay", "-p", spec))
+        if name == VLLM and version and _is_release(version):
+            first = _FIRST_REPLAYED if _numbers(version) < _numbers(_FIRST_REPLAYED) else version
+            text = "If so, find the first release that does: $command"
+            releases = spec.replace("@", f"@{first}..")
+            yield fix(text, command=case.command("diff", "-p", releases))
     else:
         yield report_it(case)
 
@@ -76,6 +84,10 @@ def parser_spec(case: Case, findings: Sequence[Finding], version: str | None) ->
     return f"{engine}:{'+'.join(names)}" if names != ["none", "none"] else None
 
 
+def _numbers(release: str) -> list[int]:
+    return [int(part) for part in release.split(".")]
+
+
 def _is_release(version: str) -> bool:
     return all(part.isdecimal() and len(part) < 5 for part in version.split("."))
 
@@ -84,5 +96,4 @@ def _is_older(version: str | None, name: str) -> bool:
     """A version that is not known, or is not a release, may be older."""
     if not (version and _is_release(version)):
         return True
-    own, newest = ([*map(int, each.split("."))] for each in (version, NEWEST_RELEASES[name]))
-    return own < newest
+    return _numbers(version) < _numbers(NEWEST_RELEASES[name])
