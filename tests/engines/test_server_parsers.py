@@ -104,3 +104,10 @@ def test_nothing_of_the_users_is_touched_or_left_behind(cli, tmp_path, monkeypat
     assert not any(any((tmp_path / name).iterdir()) for name in ("HOME", "OLLAMA_MODELS", "TMPDIR"))
     commands = (path.read_bytes() for path in Path("/proc").glob("*/cmdline") if path.exists())
     assert not any(bytes(tmp_path / "TMPDIR") in command for command in commands)
+
+
+def test_a_sweep_says_that_it_skipped_a_reply_that_the_grammar_forbids(cli):
+    done = cli("sweep", "scenario:text-around-call", "-p", llama_cpp())
+    assert done.returncode == 0
+    assert "not swept: llama.cpp's grammar" in " ".join(done.stdout.split())
+    assert "no faults found" not in done.stdout

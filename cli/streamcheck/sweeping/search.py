@@ -140,7 +140,7 @@ def _not_swept(
         schedules_planned=0,
         token_count=len(job.generation.token_ids),
         boundary_count=len(job.generation.token_ids),
-        heat_map=_heat_map(()),
+        heat_map=_heat_map((), ()),
         skipped=(),
         step_model=job.step_model,
         tokenizer=None,

@@ -77,7 +77,7 @@ class PrivateServer:
         while not self._answers(ready_path):
             if not self.is_running or time.monotonic() > deadline:
                 raise Unreplayable(f"the server did not start: {self._last_complaint()}")
-            time.sleep(0.005)
+            time.sleep(0.02)
 
     def request(
         self, path: str, body: object = None, content: bytes | None = None
