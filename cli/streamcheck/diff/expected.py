@@ -91,7 +91,7 @@ class ExpectedReply(NamedTuple):
     """The text ends inside markup, which may be the start of one more call."""
 
 
-_START_OF_BARE_CALL = re.compile(r'\s*(\[[\w.( ]*|\{\s*"?\w*|\{\s*"name"[\s"\w:,.-]{0,80})')
+_START_OF_BARE_CALL = re.compile(r'\s*(\[[\w.( ]*|(\[\s*)?\{\s*("?\w*|"name"[\s"\w:,.-]{0,80}))')
 """The start of a call that has no marker, while it is too short to tell from an answer."""
 _LABELS: dict[PieceKind, tuple[Label, Channel | None]] = {
     PieceKind.REASONING: (Label.TEXT, "reasoning"),

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import combinations, islice, zip_longest
 from typing import NamedTuple
 
+from streamcheck.model.arguments import json_object
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.output import Output, StreamedText
 from streamcheck.model.steps import Steps
@@ -63,12 +64,18 @@ def divergent_chunks(one: Output, other: Output) -> Iterator[int]:
     for calls in zip_longest(one.calls, other.calls):
         if None in calls or calls[0].name != calls[1].name:
             yield min(call.chunk for call in calls if call)
-        else:
+        elif not _is_same_json(calls[0].arguments.text, calls[1].arguments.text):
             pairs.append((calls[0].arguments, calls[1].arguments))
     for pair in pairs:
         same = common_prefix_length(*("".join(sent.text.split()) for sent in pair))
         for sent in pair:
             yield from _chunk_of_character(sent, same)
+
+
+def _is_same_json(one: str, other: str) -> bool:
+    """A character may be escaped in one and not in the other. A repr tells `true` from 1."""
+    value = json_object(one)
+    return value is not None and repr(value) == repr(json_object(other))
 
 
 def _chunk_of_character(sent: StreamedText, index: int) -> Iterator[int]:

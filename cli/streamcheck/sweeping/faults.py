@@ -69,13 +69,15 @@ def _trigger(runner: ScheduleRunner, symptom: Symptom, schedule: Schedule) -> Tr
     return "shared-step" if symptom in without_hold_back else "hold-back"
 
 
-def group_symptoms(runner: ScheduleRunner) -> dict[tuple[Symptom, Trigger], list[Schedule]]:
+def group_symptoms(
+    runner: ScheduleRunner, *, with_twin: bool = True
+) -> dict[tuple[Symptom, Trigger], list[Schedule]]:
     """Return the schedules that have shown each fault so far."""
     groups: dict[tuple[Symptom, Trigger], list[Schedule]] = defaultdict(list)
     for schedule, symptoms in runner.results.items():
         for symptom in symptoms:
             groups[symptom, _trigger(runner, symptom, schedule)].append(schedule)
-    for symptom in runner.twin_errors:
+    for symptom in runner.twin_errors if with_twin else ():
         groups[symptom, "non-streaming"].append(runner.space.token_by_token)
     return groups
 

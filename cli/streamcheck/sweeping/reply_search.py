@@ -31,12 +31,16 @@ class ReplySearch:
     def faults(self, loaded: RawText, runner: ScheduleRunner, deadline: float) -> list[Fault]:
         """`runner` has run its plan on this reply. After the deadline, nothing is shrunk."""
         faults = []
-        for key, schedules in group_symptoms(runner).items():
+        groups = group_symptoms(runner)
+        for key, schedules in groups.items():
+            # A hold-back also merges the reply's last steps, which is then the whole cause.
+            if key[1] == "hold-back" and (key[0], "shared-step") in groups:
+                continue
             wording = _wording(runner, key, schedules[0])
             still_fails = partial(self._shows, key, wording, deadline)
             simplest = shrink_reply(loaded, self._families, still_fails)
             shrunk = self._runner(simplest, key[1])
-            found = group_symptoms(shrunk).get(key)
+            found = _schedules_with(key, shrunk)
             if not (found and shrunk.grammar_allows_reply):
                 shrunk, found = runner, schedules
             if (known := (shrunk.job.source, key)) not in self._faults:
@@ -52,8 +56,7 @@ class ReplySearch:
             runner = self._runner(loaded, key[1])
         except ReplyCannotOccur:
             return False
-        schedules = group_symptoms(runner).get(key, ())
-        return any(_wording(runner, key, each) == wording for each in schedules)
+        return any(_wording(runner, key, each) == wording for each in _schedules_with(key, runner))
 
     def _runner(self, loaded: RawText, trigger: Trigger) -> ScheduleRunner:
         """Return the reply's runner, once it has run the schedules that this trigger may need."""
@@ -64,6 +67,10 @@ class ReplySearch:
         if trigger not in ("always", "non-streaming"):
             runner.run(runner.plan(self._seed))
         return runner
+
+
+def _schedules_with(key: _Key, runner: ScheduleRunner) -> list[Schedule]:
+    return group_symptoms(runner, with_twin=key[1] == "non-streaming").get(key, [])
 
 
 def _wording(runner: ScheduleRunner, key: _Key, schedule: Schedule) -> Hashable:

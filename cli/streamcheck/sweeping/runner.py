@@ -73,12 +73,12 @@ class ScheduleRunner:
         self._config = config_of_parser(parser, job.family, [output], [steps])
         self._reference = reference_parser(self._config)
         self.token_by_token = self._evidence(output, steps)
-        self._record(self.space.token_by_token, steps, run)
+        self._record(self.space.token_by_token, steps, run, self.token_by_token)
 
     def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
         """Return the schedules to run, the most useful first."""
-        if intended := self.job.intended:
-            return self.space.short_plan(seed, truncates=not intended.defect)
+        if self.job.intended:
+            return self.space.short_plan(seed)
         return self.space.plan(seed, is_sampled=is_sampled)
 
     @cached_property
@@ -145,12 +145,14 @@ class ScheduleRunner:
         for schedule, steps, run in self._run_parser(self._parser, new):
             self._record(schedule, steps, run)
 
-    def _record(self, schedule: Schedule, steps: Steps, run: ParserRun) -> None:
+    def _record(
+        self, schedule: Schedule, steps: Steps, run: ParserRun, evidence: Evidence | None = None
+    ) -> None:
         self.parser_seconds += run.seconds
         reply = schedule.max_tokens, _assembled(run)
         self.runs[schedule], self.replies[schedule] = run, reply
         if reply not in self._errors_by_reply:
-            evidence = self._evidence_of_run(schedule, steps, run)
+            evidence = evidence or self._evidence_of_run(schedule, steps, run)
             self._errors_by_reply[reply] = self.parser_errors(evidence)
         self.results[schedule] = frozenset(self._errors_by_reply[reply])
 

@@ -108,8 +108,8 @@ class ScheduleSpace:
         """
         return list(dict.fromkeys([self.token_by_token, *self._varied(seed, is_sampled)]))
 
-    def short_plan(self, seed: int, *, truncates: bool) -> list[Schedule]:
-        """Return a few schedules of each kind, for a generated reply. There are many of those."""
+    def short_plan(self, seed: int) -> list[Schedule]:
+        """Return a few varied schedules, for a generated reply. There are many of those."""
         chance = random.Random(seed)
         plan = [self.token_by_token]
         if self._model.serve_command:
@@ -117,8 +117,6 @@ class ScheduleSpace:
             plan += [self.with_ends([]), self._random_schedule(chance)]
         if self._model.holds_text_back:
             plan += [self.with_hold_back(each, _USUAL_HOLD_BACK) for each in plan[:2]]
-        if truncates and self.boundaries[:-1]:
-            plan.append(self.with_ends(self.boundaries, 0, chance.choice(self.boundaries[:-1])))
         return list(dict.fromkeys(plan))
 
     def _random_schedule(self, chance: random.Random) -> Schedule:

@@ -109,6 +109,7 @@ class VllmDriver(Driver):
             names, engine_info.reasoning, engine_info.tool
         )
         self._release = installed()
+        self._latest: tuple[ParserContext, tuple[Any, Any]] | None = None
         folders = ("parser", "reasoning", "tool_parsers")
         processor = "entrypoints/openai/chat_completion/stream_processor.py"
         self.source_paths = [
@@ -222,6 +223,13 @@ class VllmDriver(Driver):
         )
 
     def _request_and_tokenizer(self, context: ParserContext) -> tuple[Any, Any]:
+        """Several calls in a row have one context, and adjusting its request builds a grammar."""
+        if not self._latest or self._latest[0] != context:
+            self._latest = context, self._build_request_and_tokenizer(context)
+        request, tokenizer = self._latest[1]
+        return request.model_copy(), tokenizer
+
+    def _build_request_and_tokenizer(self, context: ParserContext) -> tuple[Any, Any]:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
         request = build_request(ChatCompletionRequest, context.request)

@@ -134,6 +134,7 @@ def _simpler_strings(text: str, plain: str) -> Iterator[str]:
     yield plain
     half, quarter = len(text) // 2, max(len(text) // 4, 1)
     shorter = [text[:half], text[half:], text[quarter:], text[:-quarter]]
+    shorter += [text.partition("\n")[2], text.rpartition("\n")[0]]
     if len(text) <= _LONGEST_SHRUNK_BY_CHARACTER:
         shorter += [text[:n] + text[n + 1 :] for n in range(len(text))]
     if text == text.strip():
