@@ -3,6 +3,7 @@
 import time
 from collections.abc import Hashable
 from functools import partial
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from streamcheck.model.schedule import Schedule
 from streamcheck.sweeping.damage import measure_damage
 from streamcheck.sweeping.faults import Fault, Trigger, group_symptoms, in_order, make_fault
 from streamcheck.sweeping.job import prepare_jobs
-from streamcheck.sweeping.reply_shrinking import shrink_reply
+from streamcheck.sweeping.reply_shrinking import load_alike, shrink_reply
 from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
 from streamcheck_parsers.family_table import FamilyTable
 
@@ -31,10 +32,8 @@ class ReplySearch:
     def faults(self, loaded: RawText, runner: ScheduleRunner, deadline: float) -> list[Fault]:
         """`runner` has run its plan on this reply. After the deadline, nothing is shrunk."""
         faults = []
-        groups = group_symptoms(runner)
-        for key, schedules in groups.items():
-            # A hold-back also merges the reply's last steps, which is then the whole cause.
-            if key[1] == "hold-back" and (key[0], "shared-step") in groups:
+        for key, schedules in _least_demanding(group_symptoms(runner)).items():
+            if self._fails_without_defect(loaded, key[1]):
                 continue
             wording = _wording(runner, key, schedules[0])
             still_fails = partial(self._shows, key, wording, deadline)
@@ -48,6 +47,16 @@ class ReplySearch:
             damage = measure_damage(runner, *key, schedules)
             faults.append(replace(self._faults[known], count=len(schedules), damage=damage))
         return in_order(faults)
+
+    def _fails_without_defect(self, loaded: RawText, trigger: Trigger) -> bool:
+        """If the well-formed reply fails too, the defect is not the cause."""
+        reply = loaded.intended
+        if not (reply and reply.defect):
+            return False
+        if not (whole := load_alike(loaded, replace(reply, defect=None), self._families)):
+            return False
+        groups = group_symptoms(self._runner(whole, trigger))
+        return any(each in (trigger, "always") for _, each in groups)
 
     def _shows(self, key: _Key, wording: Hashable, deadline: float, loaded: RawText) -> bool:
         if time.monotonic() >= deadline:
@@ -67,6 +76,16 @@ class ReplySearch:
         if trigger not in ("always", "non-streaming"):
             runner.run(runner.plan(self._seed))
         return runner
+
+
+def _least_demanding(groups: dict[_Key, list[Schedule]]) -> dict[_Key, list[Schedule]]:
+    """Keep the faults of the first trigger that has any, and those of the non-streaming path.
+
+    A reply has one difficulty, so its faults under harder schedules are nearly always the same one.
+    """
+    triggers = {trigger for _, trigger in groups}
+    first = next((each for each in get_args(Trigger) if each in triggers), None)
+    return {key: each for key, each in groups.items() if key[1] in (first, "non-streaming")}
 
 
 def _schedules_with(key: _Key, runner: ScheduleRunner) -> list[Schedule]:

@@ -133,6 +133,7 @@ class ScheduleRunner:
             is_difference = found.rule == twin_mismatch.RULE.name
             if counts_difference if is_difference else found.severity == "error":
                 errors.setdefault(_symptom(found, self.twin), found)
+            counts_difference &= not is_difference  # One is enough.
         return {s: found for s, found in errors.items() if s not in self.model_errors}
 
     def run(self, schedules: Iterable[Schedule]) -> None:
