@@ -20,6 +20,7 @@ from streamcheck_parsers.reference.schemas import declared_types
 from streamcheck_parsers.tags import markers_in
 
 _ABSENT = object()
+_MOST_DIGITS_SHOWN = 100
 
 
 def check(evidence: Evidence) -> Results:
@@ -135,7 +136,12 @@ def _is_same_value(generated: object, sent: object) -> bool:
 def _as_json(value: object) -> str:
     if isinstance(value, Decimal):
         return str(value)
-    return json.dumps(value, ensure_ascii=False, default=float)
+    return json.dumps(value, ensure_ascii=False, default=_as_number)
+
+
+def _as_number(value: Decimal) -> int | float:
+    is_short_integer = value.as_tuple().exponent == 0 and value.adjusted() < _MOST_DIGITS_SHOWN
+    return int(value) if is_short_integer else float(value)
 
 
 def _compare_with_schema(
