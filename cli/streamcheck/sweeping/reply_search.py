@@ -55,7 +55,10 @@ class ReplySearch:
             return False
         if not (whole := load_alike(loaded, replace(reply, defect=None), self._families)):
             return False
-        groups = group_symptoms(self._runner(whole, trigger))
+        try:
+            groups = group_symptoms(self._runner(whole, trigger))
+        except ReplyCannotOccur:
+            return False
         return any(each in (trigger, "always") for _, each in groups)
 
     def _shows(self, key: _Key, wording: Hashable, deadline: float, loaded: RawText) -> bool:

@@ -192,6 +192,10 @@ def _requests() -> _Named:
         calls = (PLAIN_CALL, SECOND_CALL) if kind == "required-list" else (PLAIN_CALL,)
         yield f"tool-choice-{kind}", _calling(*calls, request=kind)
         yield f"tool-choice-{kind}-thinking", _calling(*calls, reasoning="Hm.", request=kind)
+    # Some grammars demand a newline before the markup, and the others forbid one.
+    for kind in ("named", "required"):
+        reply = _calling(PLAIN_CALL, request=kind, style="leading-newline")
+        yield f"tool-choice-{kind}-newline", reply
     awkward = IntendedCall(PLAIN_NAME, {PLAIN_KEY: 'a}, "b" {', "at": {"days": [1]}})
     yield "tool-choice-required-list-nested", _calling(awkward, request="required-list")
     yield "single-call", _calling(PLAIN_CALL, SECOND_CALL, request="single-call")
