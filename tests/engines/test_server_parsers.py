@@ -109,5 +109,6 @@ def test_nothing_of_the_users_is_touched_or_left_behind(cli, tmp_path, monkeypat
 def test_a_sweep_says_that_it_skipped_a_reply_that_the_grammar_forbids(cli):
     done = cli("sweep", "scenario:text-around-call", "-p", llama_cpp())
     assert done.returncode == 0
-    assert "not swept: llama.cpp's grammar" in " ".join(done.stdout.split())
+    assert "text-around-call: not swept" in done.stdout
+    assert "llama.cpp's grammar does not let" in " ".join(done.stdout.split())
     assert "no faults found" not in done.stdout

@@ -141,7 +141,7 @@ def _fault(fault: Fault, cause: int, replay_options: Sequence[str]) -> FaultRepo
         command=replay_command(fault.job, fault.schedule, replay_options),
         server=_server(fault.server_setting, fault.trigger) if fault.server_setting else None,
         cause=cause,
-        trace_chunk=fault.origin.chunk,
+        trace_chunk=fault.origin.chunk if fault.origin.path else None,
         location=fault.origin.location,
         reply=generated_text(fault.job),
         damage=fault.damage.worst,

@@ -81,7 +81,7 @@ def sweep_input(
     try:
         runners = [ScheduleRunner(job, parser) for job in jobs]
     except ReplyCannotOccur as error:
-        return _not_swept(loaded, jobs[0], parser, f"not swept: {error}")
+        return _not_swept(loaded, jobs[0], parser, str(error))
     is_sampled = is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
     plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0

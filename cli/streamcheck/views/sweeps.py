@@ -148,6 +148,8 @@ def _summary(name: str, reports: Sequence[SweepReport]) -> Text:
     """Summarise one input, or all the generated replies together."""
     faults = [fault for report in reports for fault in report.faults]
     new = sum(not fault.known for fault in faults)
+    if not any(report.planned for report in reports):  # A note says why.
+        return Text.assemble(visible(name), ": ", ("not swept", "yellow"))
     if new:
         verdict = Text(count(new, "fault"), "bold red")
     else:

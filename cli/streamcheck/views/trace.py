@@ -36,7 +36,9 @@ def show_trace(out: Terminal, replay: Replay, chunk: int, *, every_line: bool) -
     """A short trace always has every line. In a long one, the calls stand for their lines."""
     title = Text(f"{visible(replay.parser_name)} at chunk {chunk}", "bold")
     if not replay.trace:
-        out.paragraph(Text.assemble(title, ": the parser crashed before this step"))
+        has_crashed = any(output.crash for output in replay.result.outputs.values())
+        why = "the parser crashed before this step" if has_crashed else "only Python can be traced"
+        out.paragraph(Text.assemble(title, f": {why}"))
         return
     steps = next(each for each in replay.steps.values() if chunk in each.chunks)
     step = steps.items[steps.step_of_chunk(chunk) or 0]

@@ -116,7 +116,7 @@ class LlamaCppParser(ServerParser):
             raise ForbiddenReply(
                 f"llama.cpp refused the request: {error_message(response.content)}"
             )
-        self._require_generated(reply)
+        self._require_generated(reply, Request(body).stop_strings)
         if not (stream and response.is_success):
             error = Chunk(0, error=error_message(response.content))
             whole = (
@@ -219,24 +219,24 @@ class LlamaCppParser(ServerParser):
         command += ["--jinja", "--chat-template-file", str(folder / "template.jinja")]
         self._server.start(command, _VARIABLES, "/health")
 
-    def _require_generated(self, reply: Sequence[Token]) -> None:
+    def _require_generated(self, reply: Sequence[Token], stop_strings: Sequence[str]) -> None:
         """Where the server's grammar forbids a token, the model writes another reply."""
         [slot] = self._server.json("/slots")
         if "generated" not in slot:
             raise Unreplayable(
                 f"llama.cpp {self.version} does not show what it generated: use 9222 or later"
             )
+        wanted = b"".join(token.data or b"" for token in reply).decode(errors="ignore")
+        generated = slot["generated"].replace("\ufffd", "")
+        stops = [wanted.find(stop) for stop in stop_strings if stop in wanted]
+        wanted = wanted[: min(stops, default=None)].replace("\ufffd", "")
         # The server leaves out those special tokens that its parser does not need.
-        wanted, generated = (
-            b"".join(t.data or b"" for t in reply).decode(errors="ignore"),
-            slot["generated"],
-        )
-        for token in sorted({t.text for t in self._added.values()}, key=len, reverse=True):
+        for token in sorted(self._added, key=len, reverse=True):
             wanted, generated = wanted.replace(token, ""), generated.replace(token, "")
-        same = common_prefix_length(wanted, generated.replace("\ufffd", ""))
-        if same < len(generated.replace("\ufffd", "")):
+        if wanted != generated:
+            same = common_prefix_length(wanted, generated)
             before, after = shorten(wanted[:same][-20:]), shorten(wanted[same:][:20])
-            what = f'"{after}"' if after else "the end of its turn"
+            what = f'write "{after}"' if after else "end its turn"
             raise ForbiddenReply(
-                f"""llama.cpp's grammar does not let a model write {what} after "{before}\""""
+                f"""llama.cpp's grammar does not let a model {what} after "{before}\""""
             )
