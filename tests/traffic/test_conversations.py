@@ -137,6 +137,14 @@ def test_another_reply_to_the_same_request_is_not_the_clients_doing(tmp_path):
     assert "was not recorded" in report.diagnoses[0].summary
 
 
+def test_a_call_that_is_dropped_from_a_faulty_reply_is_still_the_clients_doing(tmp_path):
+    leaky = assistant("nk></think>Now.", TIDE, reasoning=THOUGHT)
+    report = second_turn(tmp_path, [leaky | {"tool_calls": []}, user("And?")], first=leaky)
+    assert altered(report) == [
+        ("warning", "message 2 of the request: the call to get_tide is missing")
+    ]
+
+
 def test_a_trimmed_history_and_a_new_system_prompt_still_link(tmp_path):
     older = [{"role": "system", "content": "It is 10:00."}, user("Hi"), assistant("Hello.")]
     record(tmp_path / "1.jsonl", [*older, *ASK], assistant(TEXT))

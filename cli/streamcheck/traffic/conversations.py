@@ -6,7 +6,7 @@ in order of time, and the last reply in each one's history is looked up among th
 1. by `previous_response_id`, in Responses;
 2. by the ID of a tool call, if that ID looks random and so cannot be another call's too;
 3. by its text and calls, together with the message that it answered;
-4. by the whole history before it, if just one turn had that history.
+4. by the whole history before it, with its text, or if just one turn had that history.
 
 The last of these finds a reply that the client has changed beyond recognition. But it would also
 find the wrong reply if the right one was not recorded, so the client is not blamed on it alone.
@@ -113,7 +113,12 @@ class _Replies:
         if same := [r for r in found if calls and calls == {c.digest for c in r.digest.calls}]:
             return _Match(max(same, key=likelihood), is_certain=len(found) == 1)
         # Two replies with random call IDs of their own are two different replies.
-        if len(found) != 1 or all(map(_has_random_call_id, (found[0].digest, back))):
+        if _has_random_call_id(back):
+            found = [reply for reply in found if not _has_random_call_id(reply.digest)]
+        if same := [reply for reply in found if _has_same_generated_text(reply.digest, back)]:
+            is_certain = len({reply.digest.digest for reply in same}) == 1
+            return _Match(max(same, key=likelihood), is_certain)
+        if len(found) != 1:
             return None
         # `proxy --only-faulty` keeps a faulty reply, and not the healthy one to a second attempt.
         is_certain = _resembles(found[0].digest, back) and not found[0].verdict.is_faulty
@@ -127,13 +132,17 @@ def _has_random_call_id(reply: ReplyDigest) -> bool:
     return any(is_random_id(call.id) for call in reply.calls)
 
 
+def _has_same_generated_text(sent: ReplyDigest, back: ReplyDigest) -> bool:
+    """Two samples may introduce different calls in the same words, so that alone is not enough."""
+    has_same_answer = bool(sent.answer) and sent.answer.matches(back.answer) and not back.calls
+    return has_same_answer or (bool(sent.reasoning) and sent.reasoning.matches(back.reasoning))
+
+
 def _resembles(sent: ReplyDigest, back: ReplyDigest) -> bool:
     shared_ids = {call.id for call in sent.calls} & {call.id for call in back.calls}
     shared_calls = {call.digest for call in sent.calls} & {call.digest for call in back.calls}
-    has_same_reasoning = bool(sent.reasoning) and sent.reasoning.matches(back.reasoning)
     is_empty = not (back.answer or back.calls)
-    has_same_start = sent.answer.starts_like(back.answer)
-    return bool(shared_ids or shared_calls) or has_same_reasoning or is_empty or has_same_start
+    return bool(shared_ids or shared_calls) or is_empty or sent.answer.starts_like(back.answer)
 
 
 def _linked(

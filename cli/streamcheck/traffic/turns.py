@@ -95,13 +95,14 @@ def turn_of(analysis: Analysis) -> Turn | None:
     groups = list(_grouped(messages, adds_missing_replies=stream.dialect != "responses"))
     contexts = list(_contexts(groups))
     places = [n for n, group in enumerate(groups) if _is_reply(group)]
-    if places and places[-1] == len(groups) - 1:  # That is a prefill, which the reply continues.
+    # A last message of the assistant's is a prefill, which the reply continues.
+    if places and places[-1] == len(groups) - 1 and not any(each.calls for each in groups[-1]):
         own_context = contexts[places.pop()]
     else:
         own_context = contexts[-1]
     earlier = []
     for turn, place in enumerate(places, 1):
-        group, after = groups[place], groups[place + 1]
+        group, after = groups[place], groups[place + 1] if place + 1 < len(groups) else []
         has_leak = any(leak and leak.position == each.number for each in group)
         if has_leak or turn > len(places) - _MOST_EARLIER_REPLIES:
             number, answered = (group or after)[0].number, (each.call_id for each in after)

@@ -174,7 +174,7 @@ class Debugger(App[str | None]):
         before, after = self._traffic.verdicts.get(file), message.traffic.verdicts.get(file)
         self._traffic = message.traffic
         self._show_traffic()
-        shown, revised = (v.diagnoses if v and v.is_revised else None for v in (before, after))
+        shown, revised = (v if v and v.is_revised else None for v in (before, after))
         if shown != revised:  # Another turn has shed new light on this one.
             self.background.show(self.settings)
 

@@ -78,7 +78,7 @@ class Traffic:
             self.totals(),
             f" · {turn}" * bool(turn),
             (f", damage from turn {origin}" * bool(origin), "yellow"),
-            ("  l list  b faulty  h request" + "  [ ] turn" * bool(turn), "dim"),
+            ("  l list  b faulty" + "  [ ] turn" * bool(turn) + "  h request", "dim"),
         )
 
     @property

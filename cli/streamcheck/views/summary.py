@@ -3,14 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from streamcheck.model.finding import SEVERITIES, Severity
 from streamcheck.model.wording import count, visible
-from streamcheck.traffic.verdict import Verdict
 from streamcheck.views.cells import SEVERITY_STYLES
 from streamcheck.views.console import Terminal
+
+if TYPE_CHECKING:  # `replay` needs only `Omissions`, and should not wait for this import.
+    from streamcheck.traffic.verdict import Verdict
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Omissions:
 
 
 def show_summary(
-    out: Terminal, verdicts: Sequence[Verdict], omissions: Omissions, *, is_wanted: bool = False
+    out: Terminal, verdicts: Sequence["Verdict"], omissions: Omissions, *, is_wanted: bool = False
 ) -> None:
     """For a single stream the summary would repeat its findings, so it takes `is_wanted`."""
     total = len(verdicts) + omissions.unreadable + omissions.in_progress
@@ -38,12 +41,12 @@ def show_summary(
     show_ignored(out, verdicts)
 
 
-def show_ignored(out: Terminal, verdicts: Sequence[Verdict]) -> None:
+def show_ignored(out: Terminal, verdicts: Sequence["Verdict"]) -> None:
     if ignored_count := sum(each.ignored_count for each in verdicts):
         out.paragraph(count(ignored_count, "finding"), "dim", prefix=Text("ignored  ", "dim"))
 
 
-def headline(verdicts: Sequence[Verdict], omissions: Omissions | None = None) -> str:
+def headline(verdicts: Sequence["Verdict"], omissions: Omissions | None = None) -> str:
     """Return, for example, "3 streams: 2 with errors, 1 with no fault"."""
     omissions = omissions or Omissions()
     labels = ("with errors", "with warnings", "with no fault", "refused", "read only in part")
@@ -60,7 +63,7 @@ def headline(verdicts: Sequence[Verdict], omissions: Omissions | None = None) ->
     return f"{streams}{unfinished}: {listed or 'none matches the filters'}"
 
 
-def _label(verdict: Verdict) -> str:
+def _label(verdict: "Verdict") -> str:
     if verdict.is_faulty:
         return f"with {verdict.severity}s"
     if verdict.error is not None:
@@ -68,7 +71,7 @@ def _label(verdict: Verdict) -> str:
     return "read only in part" if verdict.is_partly_read else "with no fault"
 
 
-def _show_rules(out: Terminal, verdicts: Sequence[Verdict]) -> None:
+def _show_rules(out: Terminal, verdicts: Sequence["Verdict"]) -> None:
     names: dict[tuple[Severity, str], list[str]] = defaultdict(list)
     for verdict in verdicts:
         for finding in verdict.findings:

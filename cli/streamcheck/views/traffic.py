@@ -6,7 +6,6 @@ The lines come first, so that the diagnoses and the totals stay on the screen, e
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -53,7 +52,7 @@ def verdict_words(
     elif verdict.is_partly_read:
         words = Text("read only in part", "yellow")
     else:
-        words = Text("no faults found" + ", text unchecked" * (not verdict.is_text_checked))
+        words = Text("no faults found" if verdict.is_text_checked else "no faults, text unchecked")
     origin = f" (damage from turn {damaged_since_turn})" if damaged_since_turn else ""
     if width is not None:
         words.truncate(max(width - len(origin), _NARROWEST_VERDICT), overflow="ellipsis")
@@ -123,6 +122,8 @@ class Overview:
         return bool(self._shows_healthy or verdict.is_faulty or is_damaged_request)
 
     def _show_groups(self, verdicts: Sequence[Verdict], by: GroupBy) -> None:
+        from statistics import median  # It is slow to import.
+
         for name, members in grouped(verdicts, by).items():
             listed = list(filter(self._is_listed, members))
             if by is GroupBy.CONVERSATION and not listed:
