@@ -96,6 +96,8 @@ class StepPosition(NamedTuple):
 
     step_list: int
     step: int
+    with_changes: bool = True
+    """Its trace says which statement changed which attribute. Most of the time goes to that."""
 
 
 class Crash(NamedTuple):

@@ -48,8 +48,8 @@ class InProcessParser:
         new_instance = self.driver.prepare(context)
         runs = []
         for index, steps in enumerate(step_lists):
-            step_to_trace = trace_at.step if trace_at and trace_at.step_list == index else None
-            runs.append(_StepFeeder(self, new_instance, index).advance(steps, step_to_trace))
+            to_trace = trace_at if trace_at and trace_at.step_list == index else None
+            runs.append(_StepFeeder(self, new_instance, index).advance(steps, to_trace))
         return runs
 
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
@@ -76,7 +76,7 @@ class _StepFeeder:
         self._step_index = 0
         self._crashed = False
 
-    def advance(self, steps: Sequence[Step], step_to_trace: int | None = None) -> ParserRun:
+    def advance(self, steps: Sequence[Step], to_trace: StepPosition | None = None) -> ParserRun:
         run = ParserRun(deltas=[])
         if self._crashed:
             return run
@@ -88,8 +88,9 @@ class _StepFeeder:
             try:
                 # The instance is built here, so that a failing constructor is a crash in step 0.
                 instance = self._instance = self._instance or self._new_instance()
-                if self._step_index == step_to_trace:
-                    run.deltas.append(traced_step(instance, step, source_paths, run))
+                if to_trace and self._step_index == to_trace.step:
+                    delta = traced_step(instance, step, source_paths, run, to_trace.with_changes)
+                    run.deltas.append(delta)
                 else:
                     run.deltas.append(instance.step(step))
             except Unreplayable:

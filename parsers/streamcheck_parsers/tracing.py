@@ -43,10 +43,14 @@ class _Statement(NamedTuple):
 
 
 def traced_step(
-    instance: ParserInstance, step: Step, source_paths: Sequence[str], run: ParserRun
+    instance: ParserInstance,
+    step: Step,
+    source_paths: Sequence[str],
+    run: ParserRun,
+    with_changes: bool,
 ) -> Delta:
     """Parse one step and return its delta. The trace goes into `run`, even if the step raises."""
-    tracer = _Tracer(instance.traced_object, tuple(source_paths))
+    tracer = _Tracer(instance.traced_object, tuple(source_paths), with_changes)
     before = tracer.state
     previous_tracer = sys.gettrace()
     sys.settrace(tracer.on_call)
@@ -58,8 +62,9 @@ def traced_step(
 
 
 class _Tracer:
-    def __init__(self, parser: object, paths: tuple[str, ...]) -> None:
+    def __init__(self, parser: object, paths: tuple[str, ...], with_changes: bool) -> None:
         self.parser, self.paths = parser, paths
+        self._with_changes = with_changes
         self.state = _state_of(parser, paths)
         self.lines: deque[TracedLine] = deque(maxlen=_MAX_LINES)
         self._calls = count()
@@ -96,7 +101,7 @@ class _Tracer:
 
     def _note_changes(self, finished: TracedLine) -> None:
         """Reading the state is slow, so it is read only after a statement that may change it."""
-        if not _MAY_CHANGE_STATE.search(finished.text):
+        if not (self._with_changes and _MAY_CHANGE_STATE.search(finished.text)):
             return
         old, self.state = self.state, _state_of(self.parser, self.paths)
         values = ((n, old.get(n, UNSET), self.state.get(n, UNSET)) for n in {**old, **self.state})

@@ -61,6 +61,7 @@ class ParserSweep:
             ignored=self.ignored,
             replies=ReplySearch(parser, loader.families, self.seed),
             is_quick=not names,
+            is_sampled=self.is_from_pattern and not names,
         )
         # What is left of the budget goes to the next parsers, and not to more random replies.
         finished = each_input.for_each_input(

@@ -172,7 +172,7 @@ class ScheduleRunner:
         """Run these steps with the schedule's request, and perhaps trace one of them."""
         request = {**self.job.context.request, **request_fields(schedule)}
         context = dataclasses.replace(self.job.context, request=request)
-        trace_at = None if trace_step is None else StepPosition(0, trace_step)
+        trace_at = None if trace_step is None else StepPosition(0, trace_step, with_changes=False)
         with self._reporting_failure([schedule]):
             [run] = self._parser.runner.run(context, [steps.items], trace_at)
         return self._evidence_of_run(schedule, steps, run), run.trace

@@ -67,12 +67,14 @@ def sweep_input(
     progress: Callable[[int, int], None] = lambda done, planned: None,
     replies: ReplySearch | None = None,
     is_quick: bool = False,
+    is_sampled: bool = False,
     ignored: Collection[str] = (),
 ) -> SweepResult:
     """Sweep each choice of an input. `budget` is in seconds, and also limits the shrinking.
 
     Pass the same `replies` for all the inputs of one parser, which saves time. `is_quick` is for a
-    sweep of all the scenarios: only the plainest of them then get every schedule.
+    sweep of all the scenarios: only the plainest of them then get every schedule. With
+    `is_sampled`, which is for a sweep of a whole engine, not even those do.
 
     Raises StreamcheckError if the input has no tokens, or if the parser cannot be run.
     """
@@ -82,7 +84,7 @@ def sweep_input(
         runners = [ScheduleRunner(job, parser) for job in jobs]
     except ReplyCannotOccur as error:
         return _not_swept(loaded, jobs[0], parser, str(error))
-    is_sampled = is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
+    is_sampled |= is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
     plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0
     for runner, plan in zip(runners, plans, strict=True):

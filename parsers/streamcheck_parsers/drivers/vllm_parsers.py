@@ -109,6 +109,7 @@ class VllmDriver(Driver):
             names, engine_info.reasoning, engine_info.tool
         )
         self._release = installed()
+        self._last_class: tuple[Any, Any] = None, None
         self._latest: tuple[ParserContext, tuple[Any, Any]] | None = None
         folders = ("parser", "reasoning", "tool_parsers")
         processor = "entrypoints/openai/chat_completion/stream_processor.py"
@@ -202,6 +203,12 @@ class VllmDriver(Driver):
         return request
 
     def _parser_class(self, tokenizer: Any) -> Any:
+        """Building it is slow, and a sweep asks for it thousands of times with one tokenizer."""
+        if self._last_class[0] is not tokenizer:
+            self._last_class = tokenizer, self._build_parser_class(tokenizer)
+        return self._last_class[1]
+
+    def _build_parser_class(self, tokenizer: Any) -> Any:
         from vllm.parser import ParserManager
 
         parser_class = call_with_known_keywords(
