@@ -132,3 +132,28 @@ def test_unchecked_text_fails_only_on_request(cli, tmp_path):
     assert (done.returncode, "text of 1 could not be checked" in done.stdout) == (0, True)
     done = cli("check", "a.sse", "--fail-unchecked", "--ignore", "lost-text", "--baseline", "b")
     assert (done.returncode, "(--fail-unchecked)" in done.stdout) == (1, True)
+
+
+def test_a_sweep_of_two_parsers_is_one_document(cli):
+    faulty = f"{ROOT}/examples/my_parser.py:MyParser"
+    done = cli("sweep", "answer", "-p", faulty, "-p", "qwen3", "--format", "junit")
+    cases = list(ElementTree.fromstring(done.stdout).iter("testcase"))
+    assert (done.returncode, [len(case) for case in cases]) == (1, [1, 0])
+    assert "see: streamcheck replay answer" in cases[0][0].text
+    assert cases[0].get("classname") != cases[1].get("classname")
+
+
+def test_a_sweep_that_cannot_read_an_input_is_no_pass(cli):
+    done = cli("sweep", "gone.sse", "-p", "qwen3", "--format", "junit")
+    assert (done.returncode, list(outcomes(done.stdout).values())) == (2, ["error"])
+
+
+def test_diff_fails_on_what_is_new_and_not_on_what_is_fixed(cli):
+    worse = cli("diff", "answer", "stop-leak", "--format", "junit")
+    assert (worse.returncode, outcomes(worse.stdout)) == (1, {"stop-leak": "failure"})
+    better = cli("diff", "stop-leak", "answer", "--format", "junit")
+    assert (better.returncode, outcomes(better.stdout)) == (0, {"answer": "pass"})
+    faulty = f"{ROOT}/examples/my_parser.py:MyParser"
+    done = cli("diff", "answer", "-p", "qwen3", "-p", faulty, "--format", "github")
+    *lines, _ = done.stdout.splitlines()
+    assert (done.returncode, {ANNOTATION.fullmatch(line)[1] for line in lines}) == (1, {"error"})

@@ -54,10 +54,8 @@ class Case(Struct, frozen=True):
         return "skipped" if is_skipped else "passed"
 
 
-def unfinished_cases(failure_count: int) -> list[Case]:
-    """Return a case for the inputs that a command could not handle, so that CI shows no pass."""
-    why = f"{failure_count:,} of the inputs could not be handled: standard error says why"
-    return [Case("inputs", error=why)] if failure_count else []
+INCOMPLETE_RUN = Case("all inputs", error="not all could be handled: standard error says why")
+"""It goes with exit code 2, so that a report of only the other cases does not look like a pass."""
 
 
 def unchecked_count(cases: Sequence[Case]) -> int:

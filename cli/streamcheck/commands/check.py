@@ -8,7 +8,7 @@ import typer
 
 from streamcheck.analysis.session import Session
 from streamcheck.ci.baseline import Baseline
-from streamcheck.ci.cases import Case, unfinished_cases
+from streamcheck.ci.cases import INCOMPLETE_RUN, Case
 from streamcheck.ci.checks import Policy, case_of_stream, entries_of_stream
 from streamcheck.commands import ci_output, options
 from streamcheck.commands.each_file import require_tokenizer
@@ -160,7 +160,7 @@ def check(
 def _unread_cases(results: Results) -> list[Case]:
     named = [Case(name, source=name, error=why) for name, why in results.failures]
     total = results.omissions.unreadable + results.omissions.unfinished
-    return [*named, *unfinished_cases(total - len(named))]
+    return [*named, INCOMPLETE_RUN] if total > len(named) else named
 
 
 def _show_details(out: Terminal, results: Results, verdicts: Sequence[Verdict]) -> None:

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from streamcheck.ci.baseline import Baseline, KnownFinding
-from streamcheck.ci.cases import Case, unchecked_count
+from streamcheck.ci.cases import INCOMPLETE_RUN, Case, unchecked_count
 from streamcheck.commands.options import ResultFormat
 from streamcheck.views.console import Terminal
 
@@ -29,13 +29,18 @@ FailUnchecked = Annotated[
 ]
 
 
-def show_cases(output: ResultFormat, command: str, cases: Sequence[Case]) -> None:
+def show_cases(
+    output: ResultFormat, command: str, found: Iterable[Case], *, is_whole_run: bool = True
+) -> None:
     """Print the cases if the format is one for CI."""
+    if output in (ResultFormat.TEXT, ResultFormat.JSON):
+        return
+    cases = [*found] if is_whole_run else [*found, INCOMPLETE_RUN]
     if output is ResultFormat.JUNIT:
         from streamcheck.ci.junit import as_junit
 
         Terminal().put_rendered(as_junit(command, cases))
-    elif output is ResultFormat.GITHUB:
+    else:
         from streamcheck.ci.github import as_annotations
 
         Terminal().put_rendered(as_annotations(command, cases))

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import each_input, options
+from streamcheck.ci.parsers import case_of_diff, cases_not_compared
+from streamcheck.commands import ci_output, each_input, options
 from streamcheck.commands.diff_many import ManyDiffs, print_not_run
 from streamcheck.commands.diff_parsers import ParserDiff
 from streamcheck.engines.parser_under_test import STEP_SECONDS
@@ -57,7 +58,7 @@ def diff(
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     family: options.FamilySource = None,
-    output: options.FormatOption = options.Format.TEXT,
+    output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
     """Show what changed between two parsers, or between two recordings or folders.
 
@@ -103,18 +104,21 @@ def diff(
             many = ManyDiffs(session, work)
             rows = many.between_releases(releases) if releases else many.between_engines(*specs)
             reports = [report for row in rows for report in row.reports]
-            if output is options.Format.TEXT:
+            if output is options.ResultFormat.TEXT:
                 show = show_releases_changed if releases else show_parsers_changed
                 show(Terminal(), rows, show_all=show_all)
             else:
                 print_not_run(rows)
             exit_code = many.exit_code(rows)
         else:
+            rows = []
             reports, failure_count = work.run(session)
-            if reports and output is options.Format.TEXT:
+            if reports and output is options.ResultFormat.TEXT:
                 show_changes(Terminal(), reports, show_all=show_all)
             exit_code = 2 if failure_count else int(any(each.needs_review for each in reports))
-    if output is options.Format.JSON:
+    if output is options.ResultFormat.JSON:
         for report in reports:
             show_json(Terminal(), report)
+    cases = [*map(case_of_diff, reports), *cases_not_compared(rows)]
+    ci_output.show_cases(output, "diff", cases, is_whole_run=exit_code != 2)
     raise typer.Exit(exit_code)

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from streamcheck.analysis.check import check
 from streamcheck.analysis.result import Analysis
+from streamcheck.ci.parsers import case_of_pair
+from streamcheck.commands.ci_output import show_cases
 from streamcheck.commands.each_file import expand_folders, reporting_failure, require_tokenizer
-from streamcheck.commands.options import Format
+from streamcheck.commands.options import ResultFormat
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.stream import Stream
 from streamcheck.sources.folders import name_in_folder
@@ -58,18 +60,19 @@ def diff_recordings(
     names: Sequence[str],
     loader: Loader,
     ignored_rules: Collection[str],
-    output: Format,
+    output: ResultFormat,
     *,
     show_all: bool,
 ) -> int:
     """Compare the two files or folders in `names`, print the result and return the exit code."""
     reports, failure_count = compare_all(names[0], names[1], loader, ignored_rules)
     out = Terminal()
-    if output is Format.JSON:
+    if output is ResultFormat.JSON:
         for report in reports:
             show_json(out, report)
-    elif reports:
+    elif reports and output is ResultFormat.TEXT:
         show_pairs(out, reports, show_all=show_all)
+    show_cases(output, "diff", map(case_of_pair, reports), is_whole_run=not failure_count)
     return 2 if failure_count else int(any(each.needs_review for each in reports))
 
 

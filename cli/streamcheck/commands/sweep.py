@@ -10,7 +10,9 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import each_input, options, sweep_matrix
+from streamcheck.ci.cases import Case
+from streamcheck.ci.parsers import case_of_sweep
+from streamcheck.commands import ci_output, each_input, options, sweep_matrix
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import is_pattern
@@ -83,7 +85,7 @@ def sweep(
     request: options.SavedRequest = None,
     tokenizer: options.Tokenizer = None,
     family: options.FamilySource = None,
-    output: options.FormatOption = options.Format.TEXT,
+    output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
     """Find the step sizes and stop strings that break a parser.
 
@@ -96,6 +98,8 @@ def sweep(
         raise StreamcheckError(f"{export} exists: pass --force to overwrite it")
     if baseline and os.path.lexists(baseline):
         read_baseline(baseline)  # A broken file is refused now, and not after the sweep.
+    if watch and output is options.ResultFormat.JUNIT:
+        raise StreamcheckError("--format junit is one document for one run: leave out --watch")
     specs = list(dict.fromkeys(parser))
     if len(specs) > 1 and (export or baseline):
         raise StreamcheckError("--export and --baseline are for one parser: give --parser once")
@@ -166,7 +170,7 @@ class _SweepCommand:
     report: Path | None
     replay_options: list[str]
     """The options, other than `--parser`, of the `replay` command that is shown with each fault."""
-    output: options.Format
+    output: options.ResultFormat
 
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
@@ -175,9 +179,10 @@ class _SweepCommand:
         load = cache(self.loader.load_all) if STDIN in self.names else self.loader.load_all
         budget = None if self.budget is None else self.budget / len(self.specs)
         exit_codes: list[int] = []
+        cases: list[Case] = []
         rows = []
         for spec, parser, own_inputs in zip(self.specs, parsers, inputs, strict=True):
-            if exit_codes and self.output is options.Format.TEXT:
+            if exit_codes and self.output is options.ResultFormat.TEXT:
                 Terminal().line()
             work = partial(
                 sweep_input,
@@ -191,12 +196,13 @@ class _SweepCommand:
             finished = each_input.for_each_input(own_inputs, load, work, budget, "sweeping")
             results = [*finished.results, *finished.further]
             reports = to_sweep_reports(results, ["--parser", spec, *self.replay_options])
-            exit_codes.append(self._finish(parser, finished, reports))
+            exit_codes.append(self._finish(parser, finished, reports, cases))
             rows.append(sweep_matrix.row_of(parser, sweep_matrix.outcome_of(finished, reports)))
-        if len(rows) > 1 and self.output is options.Format.TEXT:
+        if len(rows) > 1 and self.output is options.ResultFormat.TEXT:
             Terminal().line()
             sweep_matrix.show_table(Terminal(), rows)
         sweep_matrix.write_report(self.report, rows)
+        ci_output.show_cases(self.output, "sweep", cases, is_whole_run=2 not in exit_codes)
         return max(exit_codes)
 
     def _finish(
@@ -204,18 +210,20 @@ class _SweepCommand:
         parser: ParserUnderTest,
         finished: each_input.Finished[SweepResult],
         reports: Sequence[SweepReport],
+        cases: list[Case],
     ) -> int:
-        """Show one parser's results, write its files, and return its exit code."""
+        """Show one parser's results, extend `cases`, write its files, and return its exit code."""
         out, results = Terminal(), [*finished.results, *finished.further]
         if self.baseline and not os.path.lexists(self.baseline):
             self._save_baseline(self.baseline, finished)
         if self.baseline and os.path.lexists(self.baseline):
             reports = apply_baseline(self.baseline, results, reports, self.seed, self.ignored)
-        if self.output is options.Format.JSON:
+        if self.output is options.ResultFormat.JSON:
             for report in reports:
                 show_json(out, report)
-        elif reports:
+        elif reports and self.output is options.ResultFormat.TEXT:
             show_sweeps(out, reports)
+        cases += map(case_of_sweep, reports)
         if self.export:
             _export(self.export, parser, results)
         if finished.failure_count:

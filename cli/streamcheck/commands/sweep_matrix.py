@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import each_input, options
+from streamcheck.ci.parsers import cases_of_matrix
+from streamcheck.commands import ci_output, each_input, options
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.engines.registered import expand_pattern
 from streamcheck.engines.specs import is_pattern, parse_engine_name
@@ -88,7 +89,7 @@ def sweep_matrix(
     session: Session,
     specs: Sequence[str],
     template: ParserSweep,
-    output: options.Format,
+    output: options.ResultFormat,
     report: Path | None,
 ) -> int:
     """Sweep each spec as `template` says, show the table, and return the exit code."""
@@ -99,7 +100,7 @@ def sweep_matrix(
         for _, spec, is_from_pattern in planned
         if spec
     }
-    out, is_text = Terminal(), output is options.Format.TEXT
+    out, is_text = Terminal(), output is options.ResultFormat.TEXT
     table = _table(out, [each.row for each in planned]) if is_text else None
     results, rows = _run_all(session, list(sweeps.values()), template.budget), []
     outcomes: dict[str, Outcome] = {}
@@ -110,18 +111,20 @@ def sweep_matrix(
         rows.append(replace(row, outcome=outcomes[spec]) if spec else row)
         if table:
             table.show_row(rows[-1])
-        elif is_new or rows[-1].outcome.not_run:
+        elif output is options.ResultFormat.JSON and (is_new or rows[-1].outcome.not_run):
             _show_as_json(out, rows[-1])
     if table:
         table.show_end(rows)
         _show_next_step(out, rows, planned, has_report=bool(report))
     write_report(report, rows)
     named = (outcomes[spec] for _, spec, is_from_pattern in planned if spec and not is_from_pattern)
-    if any(each.not_run for each in named) or all(row.outcome.not_run for row in rows):
-        return 2
-    if any(each.failure_count for each in outcomes.values()):
-        return 2
-    return int(any(each.causes() for each in outcomes.values()))
+    is_whole_run = not (
+        any(each.not_run for each in named)
+        or all(row.outcome.not_run for row in rows)
+        or any(each.failure_count for each in outcomes.values())
+    )
+    ci_output.show_cases(output, "sweep", cases_of_matrix(rows), is_whole_run=is_whole_run)
+    return int(any(each.causes() for each in outcomes.values())) if is_whole_run else 2
 
 
 def _run_all(
