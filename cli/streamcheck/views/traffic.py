@@ -100,7 +100,7 @@ class Overview:
             self._out.line()
         groups = grouped_diagnoses(verdicts)
         for group in groups:
-            self._show_diagnosis(group)
+            self._show_diagnosis(group, is_only_one=len(groups) == 1)
         self._show_totals(verdicts, omissions)
         if groups:
             self._out.put(
@@ -131,8 +131,11 @@ class Overview:
             waits = [each.exchange.time_to_first_token for each in members]
             known = [wait for wait in waits if wait is not None]
             wait = f"; median first token {median(known):.2f} s" if known else ""
-            counts = Text.assemble(headline(members), (wait, "dim"))
-            self._out.paragraph(Text.assemble((visible(name), "bold"), "  ", counts))
+            title, counts = Text(visible(name), "bold"), Text(headline(members)).append(wait, "dim")
+            if self._out.wraps_prose and title.cell_len + 2 + counts.cell_len > self._out.width:
+                self._out.paragraph(title)
+                title = Text()
+            self._out.paragraph(counts, prefix=title + "  ")
             self._show_streams(members if by is GroupBy.CONVERSATION else listed, indent="  ")
         self._out.line()
 
@@ -158,9 +161,11 @@ class Overview:
         if verdict.error:
             self._out.paragraph(shorten(verdict.error, 140), prefix=Text("says   ", "bold"))
         others = len({str(each.diagnosis.summary) for each in group}) - 1
-        if len(group) > 1 or not self._is_listed(verdict):
+        if len(group) > 1 or not (is_only_one and self._is_listed(verdict)):
             varies = f"; the others show it in {count(others, 'other way')}" if others else ""
-            self._out.paragraph(verdict.name + varies, prefix=Text("first  ", "bold"))
+            self._out.paragraph(
+                verdict.name + varies, prefix=Text("first  " if group[1:] else "file   ", "bold")
+            )
         show_cause_and_fixes(self._out, replace(diagnosis, fixes=diagnosis.fixes[:1]))
         if later := sum(self._times_sent_back[each.verdict.name] for each in group):
             text = f"The client sent the damage back in {count(later, 'later turn')}."
