@@ -153,7 +153,7 @@ class Overview:
             words = verdict_words(verdict, self._turns.get(_origin(verdict) or ""), width)
             self._out.put(start + words)
 
-    def _show_diagnosis(self, group: Sequence[Occurrence]) -> None:
+    def _show_diagnosis(self, group: Sequence[Occurrence], *, is_only_one: bool) -> None:
         """Describe the first of the streams that have it. Its first fix is the one to try first."""
         (verdict, diagnosis), severity = group[0], group[0].severity
         label = Text(f"{severity} in {count(len(group), 'stream')}: ", SEVERITY_STYLES[severity])
