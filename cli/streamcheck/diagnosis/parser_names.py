@@ -7,6 +7,11 @@ by vLLM's name for the same format. llama.cpp has no names: it works from the ch
 from streamcheck.families.catalogue import builtin_families
 from streamcheck_parsers.formats import CallFormat, ReasoningFormat
 
+_NOT_IN_VLLM = {
+    *("apertus2509", "ernie55", "gigachat35", "interns1", "iquest_q1", "kimi", "minimax"),
+    *("nemotron_json", "spark25", "xing4_0"),
+}
+"""vLLM 0.35.0 has no parser for these formats, so their first names are not its own."""
 _SGLANG_REASONING = {
     "deepseek_r1": "deepseek-r1",
     "deepseek_v3": "deepseek-v3",
@@ -19,6 +24,18 @@ _SGLANG_REASONING = {
     "openai_gptoss": "gpt-oss",
     **{name: name for name in ("gemma4", "glm45", "kimi_k2", "kimi_k3", "mistral", "qwen3")},
     **{name: name for name in ("cohere_command4", "step3", "step3p5")},
+    **{
+        name: name
+        for name in (
+            "apertus2509",
+            "ernie55",
+            "gigachat35",
+            "interns1",
+            "iquest_q1",
+            "kimi",
+            "xing4_0",
+        )
+    },
 }
 _SGLANG_CALLS = {
     "deepseek_v3": "deepseekv3",
@@ -37,6 +54,10 @@ _SGLANG_CALLS = {
     "qwen3_xml": "qwen3_coder",
     **{name: name for name in ("gemma4", "glm47", "kimi_k2", "kimi_k3", "lfm2", "mistral")},
     **{name: name for name in ("cohere_command4", "pythonic", "step3", "step3p5")},
+    **{
+        name: name
+        for name in ("ernie55", "gigachat35", "interns1", "iquest_q1", "spark25", "xing4_0")
+    },
 }
 _OLLAMA = {
     "deepseek_v31": "deepseek3",
@@ -58,8 +79,11 @@ def parser_flags(
 ) -> dict[str, list[str]]:
     """Return the flags that turn these formats' parsers on, for vLLM and for SGLang."""
     reasoning_name, call_name = _vllm_name(reasoning), _vllm_name(calls)
-    vllm = ["--reasoning-parser", reasoning_name] if reasoning_name else []
-    vllm += ["--enable-auto-tool-choice", "--tool-call-parser", call_name] if call_name else []
+    vllm = []
+    if reasoning_name and reasoning_name not in _NOT_IN_VLLM:
+        vllm += ["--reasoning-parser", reasoning_name]
+    if call_name and call_name not in _NOT_IN_VLLM:
+        vllm += ["--enable-auto-tool-choice", "--tool-call-parser", call_name]
     sglang = {
         "--reasoning-parser": _SGLANG_REASONING.get(reasoning_name),
         "--tool-call-parser": _SGLANG_CALLS.get(call_name),
