@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import shutil
+from pathlib import Path
 
 import httpx
 import pytest
@@ -134,6 +136,17 @@ def test_a_request_that_gets_no_answer_is_recorded(start, upstream, client):
     streams = sorted(map(streamcheck.load, proxy.stop()), key=lambda s: s.request.body["user"])
     findings = [streamcheck.check(stream).findings for stream in streams]
     assert [[each.severity for each in own] for own in findings] == [["error"], ["error"], ["note"]]
+
+
+def test_an_http_error_does_not_fail_the_commands_that_need_a_reply(cli, tmp_path):
+    (folder := tmp_path / "streams").mkdir()
+    for kind in ("reply", "refusal"):
+        shutil.copy(Path(__file__).parents[1] / f"recording/format-2-{kind}.jsonl", folder)
+    assert cli("sweep", folder, "-p", "qwen3").returncode == 0
+    assert cli("replay", folder, "-p", "qwen3", "--fail-on", "error").returncode == 0
+    cli("report", folder / "format-2-refusal.jsonl", "-o", "a.md", "--redact", "--recording", "a")
+    [note] = streamcheck.check(tmp_path / "a").findings
+    assert (note.severity, note.message) == ("note", "the request got HTTP 429: xxxx xxxx")
 
 
 def test_the_advice_is_for_someone_who_ran_the_proxy(record, cli):

@@ -175,6 +175,13 @@ def test_a_stream_that_lost_its_framing_gets_it_back(streamcheck_serve, http, tm
         assert http.post(streamcheck_serve(tmp_path / "saved") + CHAT, json=REQUEST).content == body
 
 
+def test_a_pasted_message_becomes_a_whole_reply(streamcheck_serve, http, tmp_path):
+    (tmp_path / "saved").write_text("ChatCompletionMessage(content='Hi', role='assistant')")
+    url = streamcheck_serve(tmp_path / "saved") + CHAT
+    [choice] = http.post(url, json={"messages": ASK}).json()["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("Hi", "stop")
+
+
 def test_a_reply_is_picked_by_its_request_or_else_in_order(streamcheck_serve, recording, http):
     def asking(question, date="Monday", **fields):
         messages = [{"role": "system", "content": date}, {"role": "user", "content": question}]
@@ -246,6 +253,21 @@ def test_a_parser_and_a_what_if_decide_what_is_sent(streamcheck_serve, http):
     assert choice(parser="qwen3", max_tokens=5)["finish_reason"] == "length"
     with pytest.raises(streamcheck.StreamcheckError, match="add --parser"):
         choice(max_tokens=5)
+
+
+def test_a_parser_that_crashes_gives_the_client_an_error(streamcheck_serve, tmp_path):
+    (tmp_path / "crashing.py").write_text(
+        "class Parser:\n"
+        "    def __init__(self, added_tokens): pass\n"
+        "    def step(self, text, token_ids, finished): raise KeyError('gone')\n"
+    )
+    url = streamcheck_serve("answer", parser=f"{tmp_path}/crashing.py:Parser")
+    with openai.OpenAI(base_url=url, api_key="k", max_retries=0) as client:
+        for stream in (True, False):
+            with pytest.raises(openai.APIError, match="KeyError"):
+                list(client.chat.completions.create(model="m", messages=ASK, stream=stream))
+    with pytest.raises(anthropic.APIError, match="KeyError"):
+        converse_with_anthropic(url)
 
 
 def test_bad_requests_get_an_error_and_use_up_no_reply(streamcheck_serve, http):

@@ -134,7 +134,9 @@ def _finish_file(session: Session, fail_on: options.FailOn | None, analysis: Ana
     for line in session.take_printed().splitlines():
         print(visible(line), file=sys.stderr)
     # `--fail-on` is for CI, where a parser that never ran must not count as a pass.
-    not_run = [each for each in analysis.replays if each.failed or (fail_on and each.not_replayed)]
+    # A recorded HTTP error has no reply that it could have run on.
+    must_run = fail_on and not (analysis.stream and analysis.stream.error_status)
+    not_run = [each for each in analysis.replays if each.failed or (must_run and each.not_replayed)]
     for each in not_run:
         print_error(
             f"{analysis.loaded.source}: cannot replay {each.parser_name}: {each.not_replayed}"

@@ -142,6 +142,16 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     return stream
 
 
+def lacks_reply(data: bytes) -> bool:
+    """Say whether this records a request that got an HTTP error, or no answer at all."""
+    if not is_recording(data) or b'"type":"wire"' in data:
+        return False
+    loaded = read_recording(data, "")
+    if not isinstance(loaded, Stream) or not (loaded.ending or loaded.error_status):
+        return False
+    return not any(chunk.choices for chunk in loaded.chunks)
+
+
 def response_records(
     data: bytes,
 ) -> Iterator[records.Response | records.Wire | records.Reply | records.Refusal]:

@@ -35,6 +35,7 @@ def write_masked_recording(analysis: Analysis, path: Path) -> None:
         body, version = list(_step_records(analysis, masker, tokens)), server.version
     are_given = isinstance(loaded, Stream) and not analysis.config_inferred_from
     header = records.new_header(
+        is_stream=not any(isinstance(each, records.Refusal) for each in body),
         server_version=version,
         server_parser=analysis.config.name if are_given else None,
         model=loaded.model,
@@ -87,6 +88,11 @@ class _MaskedTokens:
 def _stream_records(
     stream: Stream, masker: SyntaxMasker, tokens: _MaskedTokens
 ) -> Iterator[records.AnyRecord]:
+    if stream.error_status:
+        yield records.Refusal(
+            status=stream.error_status, text=masker.text(stream.chunks[0].error or "")
+        )
+        return
     choices = _masked_choices(stream.by_choice, masker, tokens)
     if stream.prompt_ids:
         yield records.Rendered(tokens.prompt(stream.prompt_ids))

@@ -13,13 +13,16 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput, RawText, StepRecording
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import UNCHANGED, Schedule
-from streamcheck.model.stream import Stream
+from streamcheck.model.stream import ChunkChoice, Stream
 from streamcheck.serving.originals import original_responses
 from streamcheck.serving.playback import Playback, Reply
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader, read_file_or_sample
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck_parsers.boundary import Delta
 
+_FORMS_WITHOUT_FINISH = ("deltas", "part of a reply")
+"""These pastes have no place for a finish reason, so its absence is no fault to replay."""
 _OLDER_REASONING_FIELD = "reasoning_content"
 _ENGINES_WITH_THAT_FIELD = ("sglang", "llama.cpp")
 
@@ -102,8 +105,9 @@ def _name_of(loaded: LoadedInput) -> str:
 
 def _as_sent(stream: Stream, file: bytes) -> Playback:
     errors = (chunk.error for chunk in stream.problem_chunks if chunk.error is not None)
+    outputs = [Output(choice, sent) for choice, sent in stream.by_choice.items()]
     reply = Reply(
-        [Output(choice, sent) for choice, sent in stream.by_choice.items()],
+        list(map(_finished, outputs)) if stream.form in _FORMS_WITHOUT_FINISH else outputs,
         _times_of_chunks(stream),
         stream.model,
         prompt_tokens=len(stream.prompt_ids),
@@ -113,6 +117,14 @@ def _as_sent(stream: Stream, file: bytes) -> Playback:
     )
     originals = original_responses(stream, file)
     return Playback(_name_of(stream), stream.request, stream.dialect, reply, originals)
+
+
+def _finished(output: Output) -> Output:
+    if output.finish_reason:
+        return output
+    reason = "tool_calls" if output.calls else "stop"
+    finish = ChunkChoice(output.last_chunk, output.choice, Delta(), finish_reason=reason)
+    return Output(output.choice, [*output.deltas, finish])
 
 
 def _reasoning_field_of(stream: Stream | None) -> str:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.errors import StreamcheckError
+from streamcheck.recording.reader import lacks_reply
+from streamcheck.sources.files import read_file_bytes
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.scenarios import (
     SCENARIO_PREFIX,
@@ -31,11 +33,21 @@ class Inputs(NamedTuple):
 
 
 def list_files(files: Sequence[str]) -> list[str]:
-    """Replace each folder with the streams in it."""
-    names = [name for file in files for name in list_streams(file).streams]
-    if files and not names:
+    """Replace each folder with the streams in it. Its HTTP errors give a parser nothing to do."""
+    listed = [name for file in files for name in list_streams(file).streams]
+    if files and not listed:
         raise StreamcheckError(f"{files[0]}: its recordings are all still in progress")
+    names = [name for name in listed if name in files or not _lacks_reply(name)]
+    if files and not names:
+        raise StreamcheckError(f"{files[0]}: no request in it got a reply: run check on it")
     return names
+
+
+def _lacks_reply(name: str) -> bool:
+    try:
+        return lacks_reply(read_file_bytes(name))
+    except StreamcheckError:  # It is reported when its turn comes.
+        return False
 
 
 def inputs_for(
