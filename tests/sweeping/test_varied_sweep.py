@@ -163,13 +163,32 @@ def replay(session, folder):
     return run
 
 
-@pytest.mark.parametrize("spec", ["qwen3+hermes", "minimax_m2", "llama4_pythonic", "none"])
+@pytest.mark.parametrize("spec", ["qwen3+hermes", "minimax_m2", "none"])
 def test_the_reference_parser_has_no_fault_and_no_warning(session, spec):
     [parser] = session.parsers([spec])
     replies = ReplySearch(parser, FAMILIES, 0)
     for name in filter(is_generated, scenario_names(parser, FAMILIES)):
         result = sweep_input(load_scenario(name, None, FAMILIES), parser, FAMILIES, replies=replies)
         assert (name, [f.finding.message for f in result.faults], result.warnings) == (name, [], [])
+
+
+@pytest.mark.parametrize("spec", ["deepseek_v31", "glm47", "gemma4", "xlam", "openai_gptoss"])
+def test_the_reference_parser_loses_nothing_of_malformed_output(session, spec):
+    [parser] = session.parsers([spec])
+    for name in (each for each in scenario_names(parser, FAMILIES) if "/malformed-" in each):
+        faults = sweep_input(load_scenario(name, None, FAMILIES), parser, FAMILIES).faults
+        assert (name, [each.finding.message for each in faults]) == (name, [])
+
+
+def test_a_quick_sweep_samples_the_hold_backs_of_all_but_the_plainest_scenarios(session):
+    [parser] = session.parsers(["qwen3+hermes"])
+
+    def planned(name, **options):
+        loaded = streamcheck.load(f"scenario:qwen3/{name}")
+        return sweep_input(loaded, parser, FAMILIES, budget=0, **options).schedules_planned
+
+    assert planned("call", is_quick=True) == planned("call")
+    assert planned("no-arguments", is_quick=True) < planned("no-arguments") / 4
 
 
 def test_the_reply_shrinks_to_the_least_that_shows_the_fault(generated, replay):

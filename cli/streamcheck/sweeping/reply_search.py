@@ -32,7 +32,11 @@ class ReplySearch:
     def faults(self, loaded: RawText, runner: ScheduleRunner, deadline: float) -> list[Fault]:
         """`runner` has run its plan on this reply. After the deadline, nothing is shrunk."""
         faults = []
-        for key, schedules in _least_demanding(group_symptoms(runner)).items():
+        groups = _least_demanding(group_symptoms(runner))
+        if loaded.intended and loaded.intended.defect:  # One fault on each path says enough.
+            firsts = {key[1]: key for key in reversed(groups)}.values()
+            groups = {key: groups[key] for key in firsts}
+        for key, schedules in groups.items():
             if self._fails_without_defect(loaded, key[1]):
                 continue
             wording = _wording(runner, key, schedules[0])
