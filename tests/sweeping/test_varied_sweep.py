@@ -5,15 +5,20 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 import streamcheck
+from streamcheck.analysis.report import to_finding_report
 from streamcheck.analysis.session import Session
-from streamcheck.commands.each_input import spend_budget
+from streamcheck.commands.each_input import for_each_input
+from streamcheck.engines.parser_under_test import EngineParsers
 from streamcheck.sources.scenarios import is_generated, load_scenario
+from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.reply_search import ReplySearch
 from streamcheck.sweeping.report import to_sweep_report
-from streamcheck.sweeping.scenarios import further_scenario_names, scenario_names
+from streamcheck.sweeping.scenarios import scenario_names
 from streamcheck.sweeping.search import sweep_input
+from streamcheck_parsers.boundary import ParserNames
 from tests.streams import FAMILIES
 
 PARSERS = """\
@@ -251,6 +256,7 @@ def test_a_crash_without_streaming_is_found_by_replay_and_by_sweep(sweep, replay
     assert (fault.rule, fault.place, fault.trigger) == ("parser-crash", "KeyError", "non-streaming")
     assert fault.server.request == {"stream": False}
     [finding] = replay("WholeRaises", "answer")
+    assert to_finding_report(finding).non_streaming
     assert finding.message == fault.message
     assert finding.message.startswith("without streaming, the parser raised KeyError: 'whole'")
     assert "parse_whole" in finding.traceback
@@ -289,13 +295,25 @@ def test_a_parser_that_holds_everything_back_gets_only_a_warning(sweep, replay):
 
 
 def test_a_budget_goes_on_to_more_random_replies(monkeypatch):
-    clock = iter(range(100))
-    monkeypatch.setattr(
-        "streamcheck.commands.each_input.time", SimpleNamespace(monotonic=clock.__next__)
-    )
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("streamcheck.commands.each_input.time", clock)
     [parser] = Session().parsers(["qwen3+hermes"])
-    names = further_scenario_names(parser, FAMILIES, 4)
-    swept, failures = spend_budget(
-        names, lambda name: [streamcheck.load(name)], lambda loaded, **_: loaded.source, 3
-    )
-    assert (swept, failures) == (["scenario:qwen3/random-4-7", "scenario:qwen3/random-4-8"], 0)
+    inputs = inputs_for(parser, [], FAMILIES, seed=4)
+    inputs = inputs._replace(names=[], generated=inputs.generated[-1:])
+
+    def work(loaded, **_):
+        clock.now += 1
+        return loaded.source.partition("/")[2]
+
+    finished = for_each_input(inputs, lambda name: [streamcheck.load(name)], work, 3, "sweeping")
+    assert (finished.results, finished.further) == (["random-4-6"], ["random-4-7", "random-4-8"])
+
+
+def test_a_recording_of_another_route_is_said_to_go_through_the_chat_path(session):
+    [reference] = session.parsers(["qwen3+hermes"])
+    engine = replace(reference, origin=EngineParsers("vllm", ParserNames("qwen3", "hermes"), []))
+    chat = streamcheck.load("answer")
+    assert sweep_input(chat, engine, FAMILIES, budget=0).notes == []
+    [note] = sweep_input(replace(chat, dialect="responses"), engine, FAMILIES, budget=0).notes
+    assert "responses" in note
+    assert "called as for chat completions" in note

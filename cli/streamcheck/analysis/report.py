@@ -41,6 +41,8 @@ class FindingReport:
     cause_chunk: int | None
     message: str
     traceback: str | None
+    non_streaming: bool = False
+    """It is about a replayed parser's non-streaming path."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,14 @@ def _findings(result: CheckResult) -> list[FindingReport]:
 
 def to_finding_report(f: Finding) -> FindingReport:
     return FindingReport(
-        f.rule, f.severity, f.choice, f.chunk, f.cause_chunk, f.message, f.traceback
+        f.rule,
+        f.severity,
+        f.choice,
+        f.chunk,
+        f.cause_chunk,
+        f.message,
+        f.traceback,
+        f.is_non_streaming,
     )
 
 

@@ -131,8 +131,8 @@ class ScheduleSpace:
         if not (self._model.serve_command or self._model.delays_steps):  # A step has one token.
             yield from truncations
             return
-        hold_backs = _FEW_HOLD_BACKS if is_sampled else range(1, MAX_HOLD_BACK + 1)
-        hold_backs = hold_backs if self._model.holds_text_back else ()
+        wanted = _FEW_HOLD_BACKS if is_sampled else range(1, MAX_HOLD_BACK + 1)
+        hold_backs = wanted if self._model.holds_text_back else ()
         first, *others = regular = [self.with_interval(interval) for interval in INTERVALS]
         if is_sampled:
             others = [self.with_interval(interval) for interval in _FEW_INTERVALS]
