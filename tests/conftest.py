@@ -2,14 +2,18 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from tests.forking import Forker
 from tests.mock_server import MockServer
 from tests.rig.script import REPLIES
 from tests.streams import EOS, MARKERS
+
+_FOR_EVERY_COMMAND = {"HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=300
@@ -34,18 +38,32 @@ def _own_environment(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
 
 
+@pytest.fixture(scope="session")
+def forker():
+    """None where a process cannot fork."""
+    if not hasattr(os, "fork"):
+        yield None
+        return
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    with closing(Forker(environment | _FOR_EVERY_COMMAND)) as started:
+        yield started
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, forker):
     """Run the real command in a folder of its own, with no way to the Hub."""
 
     def run(*arguments, stdin="", **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "streamcheck", *map(str, arguments)],
+        arguments = list(map(str, arguments))
+        environment = os.environ | _FOR_EVERY_COMMAND | {k: str(v) for k, v in variables.items()}
+        done = forker and forker.run(arguments, stdin, tmp_path, environment)
+        done = done or subprocess.run(
+            [sys.executable, "-m", "streamcheck", *arguments],
             input=stdin,
             capture_output=True,
             encoding="utf-8",
             cwd=tmp_path,
-            env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"} | variables,
+            env=environment,
             timeout=600,
         )
         assert "Traceback" not in done.stderr, done.stderr

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamcheck.diff.compare import diff_reply
+from streamcheck.diff.expected import GeneratedCall
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.generation import TokenOrigin
 from streamcheck.model.inputs import StepRecording
@@ -69,6 +70,22 @@ class Evidence(Struct, frozen=True, dict=True):
             return replace(self, steps=steps, diff=diff)
         # Complete tokens still show where the reply ended, even in a format that we cannot read.
         return replace(self, steps=steps if missing_tokens == 0 else None, no_diff_reason=diff)
+
+    def is_closed(self, call: GeneratedCall) -> bool:
+        """Say whether all of a call's closing markers were generated.
+
+        A parser may wait for the outer one, such as `</tool_call>` after `</function>`. That counts
+        only if the reply was truncated, since otherwise the marker would never have come.
+        """
+        assert self.steps
+        if not (call.closed and (self.was_truncated or self.steps.stop)):
+            return call.closed
+        text = self.steps.generation.text[call.start : self.steps.reply_end]
+        return all(
+            each.section_end.strip() in text
+            for each in self.config.calls
+            if not each.calls_share_section and each.section_start.strip() in text
+        )
 
     @property
     def stream(self) -> Stream | None:

@@ -23,7 +23,7 @@ def check(evidence: Evidence) -> Results:
     for position, call in enumerate(output.calls):
         arguments, name = call.arguments.text, call.name or Message("a nameless call")
         generated = diff.paired_calls.get(call) if diff else None
-        was_closed = generated.closed if generated else call is not output.calls[-1]
+        was_closed = evidence.is_closed(generated) if generated else call is not output.calls[-1]
         if (evidence.was_truncated and not was_closed) or not (problem := _problem(arguments)):
             continue
         doubt = _doubt_in_excerpt(evidence, call)

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 
-from streamcheck.diff.expected import GeneratedCall, Label
+from streamcheck.diff.expected import Label
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
@@ -45,7 +45,7 @@ def check(evidence: Evidence) -> Results:
 def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
     sent_as_text = sorted(diff.sent(Label.CALL), key=lambda match: match.start)
     for call in diff.missing_calls:
-        if (evidence.was_truncated or diff.steps.stop) and not _is_closed(call, evidence, diff):
+        if (evidence.was_truncated or diff.steps.stop) and not evidence.is_closed(call):
             continue
         chunk, problem = diff.steps.chunk_with_text_at(call.end - 1), "never arrived"
         index = bisect_left(sent_as_text, call.start, key=lambda match: match.start)
@@ -58,16 +58,6 @@ def _missing_calls(evidence: Evidence, diff: ReplyDiff) -> Results:
         else:
             text = text.followed_by(": the model generated a malformed call")
             yield RULE.warning(chunk, text, cause=Cause.MODEL)
-
-
-def _is_closed(call: GeneratedCall, evidence: Evidence, diff: ReplyDiff) -> bool:
-    """A parser may wait for a call's outer marker, such as `</tool_call>` after `</function>`."""
-    text = diff.steps.generation.text[call.start : diff.steps.reply_end]
-    return call.closed and all(
-        each.section_end.strip() in text
-        for each in evidence.config.calls
-        if not each.calls_share_section and each.section_start.strip() in text
-    )
 
 
 def _renamed_calls(diff: ReplyDiff) -> Results:
