@@ -233,7 +233,8 @@ async def test_edit_press_r_and_the_crash_is_gone(tmp_path):
         await user.sees("SyntaxError")
         (tmp_path / "helper.py").write_text("def clean(text):\n    return text\n")
         await user.press("r")
-        await user.sees("reproduces the server's deltas", "›16", without="parser-crash")
+        await user.sees("reproduces the server's deltas", "›16", "fixed: parser-crash")
+        await user.sees(without="ZeroDivisionError")
 
 
 async def test_the_keys_work_while_a_parser_loads(tmp_path):

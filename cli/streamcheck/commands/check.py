@@ -87,6 +87,7 @@ def check(
             "Repeatable.",
         ),
     ] = None,
+    job_count: options.JobCount = None,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
     stream: options.StreamNumber = None,
@@ -134,7 +135,7 @@ def check(
     loader = options.build_loader(families, files, request, tokenizer, raw, specs, stream)
     require_tokenizer(loader)
     with Results(Judge(loader, server_config, ignored_rules, pages)) as results:
-        results.judge_all(files)
+        results.judge_all(files, job_count)
         out, verdicts, omissions = Terminal(), selection.select(results.verdicts), results.omissions
         omissions.filtered_out = len(results.verdicts) - len(verdicts)
         is_whole_run = not (omissions.unreadable or omissions.unfinished)

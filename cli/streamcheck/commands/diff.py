@@ -1,5 +1,6 @@
 """The `diff` command: says what changed between two parsers, or between two recordings."""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.engines.releases import parse_range
 from streamcheck.engines.specs import is_pattern, parse_spec
 from streamcheck.errors import StreamcheckError
+from streamcheck.jobs.starting import jobs_for_parsers
 from streamcheck.rules import find_rules
 from streamcheck.sweeping.comparing import SPACING
 from streamcheck.sweeping.inputs import list_files
@@ -51,6 +53,7 @@ def diff(
             "--all", help="Show every change in full. By default, the output fits one screen."
         ),
     ] = False,
+    job_count: options.JobCount = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     raw: options.Raw = False,
@@ -82,7 +85,7 @@ def diff(
         families = options.build_families(family, tokenizer)
         loader = options.build_loader(families, files, request, tokenizer, stream=stream)
         ignored = find_rules(ignore or ())
-        raise typer.Exit(diff_recordings(files, loader, ignored, output, show_all=show_all))
+        raise typer.Exit(diff_recordings(files, loader, ignored, output, job_count, show_all=show_all))
     releases = parse_range(specs[0]) if len(specs) == 1 else None
     if len(specs) != 2 and not releases:
         for spec in specs:  # A spec that is wrong in itself has the more useful message.
@@ -96,12 +99,15 @@ def diff(
         raise StreamcheckError("--family cannot be used with *: name the parsers in its place")
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
-    with Session(plugin or (), step_timeout, working, families) as session:
+    with Session(plugin or (), step_timeout, working, families) as session, ExitStack() as stack:
         named = [releases.spec(releases.last)] if releases else [] if has_pattern else specs
         loader = options.build_loader(families, files, request, tokenizer, raw, named, stream)
         work = ParserDiff(specs, names, loader, seed, budget, ignored, replay_options)
+        # The releases of a range are installed one at a time, as their turns come.
+        first = () if releases else specs
+        jobs = stack.enter_context(jobs_for_parsers(job_count, session, first, names))
         if releases or has_pattern:
-            many = ManyDiffs(session, work)
+            many = ManyDiffs(session, work, jobs)
             rows = many.between_releases(releases) if releases else many.between_engines(*specs)
             reports = [report for row in rows for report in row.reports]
             if output is options.ResultFormat.TEXT:
@@ -112,7 +118,7 @@ def diff(
             exit_code = many.exit_code(rows)
         else:
             rows = []
-            reports, failure_count = work.run(session)
+            reports, failure_count = work.run(session, jobs)
             if reports and output is options.ResultFormat.TEXT:
                 show_changes(Terminal(), reports, show_all=show_all)
             exit_code = 2 if failure_count else int(any(each.needs_review for each in reports))

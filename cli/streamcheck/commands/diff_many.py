@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands.diff_parsers import ParserDiff
@@ -9,6 +10,7 @@ from streamcheck.engines.registered import expand_pattern
 from streamcheck.engines.releases import ReleaseRange, list_releases
 from streamcheck.engines.specs import EngineName, is_pattern
 from streamcheck.errors import StreamcheckError
+from streamcheck.jobs.spreading import Jobs
 from streamcheck.model.stream import Stream
 from streamcheck.sources.files import STDIN
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
@@ -23,6 +25,7 @@ class ManyDiffs:
     session: Session
     template: ParserDiff
     """Each pair is compared as this says, within an equal share of its budget."""
+    jobs: Jobs
     failure_count: int = 0
 
     def __post_init__(self) -> None:
@@ -52,7 +55,9 @@ class ManyDiffs:
                     row = row._replace(reports=reports)
                 rows.append(row)
                 older, unused = version, older or ""
-            self.session.pool.close_engine(EngineName(wanted.engine, unused))
+            close = partial(self.session.pool.close_engine, EngineName(wanted.engine, unused))
+            self.jobs.call_in_others(close)
+            close()
         return rows
 
     def between_engines(self, old: str, new: str) -> list[Compared]:
@@ -109,7 +114,7 @@ class ManyDiffs:
             replay_options=[*template.replay_options, *ready.replay_options],
             is_sampled=is_pattern(template.specs[0]) or not template.names,
         )
-        reports, failure_count = work.run(self.session)
+        reports, failure_count = work.run(self.session, self.jobs)
         self.failure_count += failure_count
         return reports
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands import each_input, options
+from streamcheck.jobs.spreading import Jobs
 from streamcheck.sources.loading import Loader
 from streamcheck.sweeping.comparing import diff_input, with_replies_shrunk, without
 from streamcheck.sweeping.diff_report import DiffReport, to_diff_report
@@ -28,7 +29,7 @@ class ParserDiff:
     is_sampled: bool = False
     """It is one of many pairs, so it gets fewer schedules."""
 
-    def run(self, session: Session) -> tuple[list[DiffReport], int]:
+    def run(self, session: Session, jobs: Jobs | None = None) -> tuple[list[DiffReport], int]:
         """Return a report for each input, and the number of inputs that failed."""
         loader, families, seed = self.loader, self.loader.families, self.seed
         old, new = in_one_format(session.parsers(self.specs))
@@ -37,7 +38,7 @@ class ParserDiff:
             diff_input, old=old, new=new, families=families, seed=seed, is_sampled=self.is_sampled
         )
         finished = each_input.for_each_input(
-            inputs, loader.load_all, work, self.budget, f"comparing {new.name} on"
+            inputs, loader.load_all, work, self.budget, f"comparing {new.name} on", jobs
         )
         results = [without(self.ignored, each) for each in [*finished.results, *finished.further]]
         with progress_bar("shrinking the replies") as progress:

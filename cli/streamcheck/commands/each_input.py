@@ -1,15 +1,17 @@
 """The loop over inputs that `sweep` and `diff` share, and the options that both of them have."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Generic, NamedTuple, Protocol, TypeVar
 
 import typer
 
 from streamcheck.commands import options
 from streamcheck.errors import StreamcheckError
+from streamcheck.jobs.deadline import Deadline
+from streamcheck.jobs.spreading import Jobs
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.sweeping.inputs import Inputs
 from streamcheck.views.console import Terminal, print_error, progress_bar
@@ -18,6 +20,7 @@ _SHARES_OF_GENERATED = 6
 """All the generated replies together get as much of a budget as this many other inputs."""
 _MOST_FAILURES = 5
 """A parser that fails on more inputs than this is not given the rest of the generated replies."""
+_FURTHER_PER_JOB = 200
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -59,62 +62,110 @@ class Finished(NamedTuple, Generic[Result]):
     """The results for the random replies on which the rest of the budget was spent."""
 
 
+class _Item(NamedTuple):
+    name: str
+    later_shares: int | None
+    """How many shares of the budget come after this input's. None for a generated reply."""
+
+
+class _Done(NamedTuple, Generic[Result]):
+    """What came of one name. A file may have several streams."""
+
+    results: list[Result]
+    failures: list[str]
+
+
+@dataclass(frozen=True)
+class _Task(Generic[Result]):
+    load: Callable[[str], list[LoadedInput]]
+    work: Work[Result]
+    deadline: Deadline
+    doing: str
+
+    def __call__(self, item: _Item) -> _Done[Result] | None:
+        """Return None for a generated reply whose turn comes after the deadline."""
+        if item.later_shares is None and self.deadline.has_passed:
+            return None
+        done: _Done[Result] = _Done([], [])
+        inputs: list[LoadedInput] = []
+        with _collecting_failure(done.failures):
+            inputs = self.load(item.name)[::-1]
+        while inputs:
+            loaded = inputs.pop()
+            with _collecting_failure(done.failures):
+                done.results.append(self._work_on(loaded, item, len(inputs)))
+        return done
+
+    def _work_on(self, loaded: LoadedInput, item: _Item, later_streams: int) -> Result:
+        if item.later_shares is None:
+            return self.work(loaded, budget=self.deadline.share(1), progress=lambda *_: None)
+        # The streams of one file all go to the same job.
+        share = self.deadline.share(item.later_shares + (1 + later_streams) * self.deadline.jobs)
+        with progress_bar(f"{self.doing} {loaded.source}{loaded.position}") as progress:
+            return self.work(loaded, budget=share, progress=progress)
+
+
+@contextmanager
+def _collecting_failure(failures: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except StreamcheckError as error:
+        failures.append(str(error))
+
+
 def for_each_input(
     inputs: Inputs,
     load: Callable[[str], list[LoadedInput]],
     work: Work[Result],
     budget: float | None,
     doing: str,
+    jobs: Jobs | None = None,
 ) -> Finished[Result]:
-    """Do the work on each input. A failure is reported at once, and does not end the loop.
+    """Do the work on each input. A failure is reported in its turn, and does not end the loop.
 
     Each file or fixed scenario gets an equal share of what is left of the budget.
     """
+    jobs = jobs or Jobs()
+    task = _Task(load, work, Deadline.after(budget, jobs.count), doing)
     results: list[Result] = []
     further: list[Result] = []
-    failure_count, started = 0, time.monotonic()
+    failure_count, planned, done_count = 0, len(inputs.generated), 0
 
-    def left(shares: int = 1) -> float | None:
-        return None if budget is None else max(budget - (time.monotonic() - started), 0) / shares
-
-    @contextmanager
-    def reporting_failure() -> Iterator[None]:
+    def add(done: _Done[Result], to: list[Result]) -> None:
         nonlocal failure_count
-        try:
-            yield
-        except StreamcheckError as error:
-            print_error(str(error))
-            failure_count += 1
+        to += done.results
+        failure_count += len(done.failures)
+        for failure in done.failures:
+            print_error(failure)
 
-    # A file's name is replaced by its streams when its turn comes.
-    waiting: list[str | LoadedInput] = [*reversed(inputs.names)]
-    while waiting:
-        loaded = waiting.pop()
-        with reporting_failure():
-            if isinstance(loaded, str):
-                waiting += reversed(load(loaded))
-                continue
-            share = left(len(waiting) + 1 + _SHARES_OF_GENERATED * bool(inputs.generated))
-            with progress_bar(f"{doing} {loaded.source}{loaded.position}") as progress:
-                results.append(work(loaded, budget=share, progress=progress))
-    if not inputs.generated or (failure_count and not results):
-        return Finished(results, failure_count, 0, [])
-    planned, done = len(inputs.generated), 0
-    names = chain(inputs.generated, () if budget is None else inputs.further)
-    with progress_bar(f"{doing} generated replies") as progress:
-        for name in names:
-            if left() == 0 or failure_count > _MOST_FAILURES:
-                break
-            with reporting_failure():
-                result = work(load(name)[0], budget=left(), progress=lambda *_: None)
-                (results if done < planned else further).append(result)
-            done += 1
-            progress(done, max(done, planned))
-    if (skipped_count := max(planned - done, 0)) and left() == 0:
+    all_shares = len(inputs.names) + _SHARES_OF_GENERATED * bool(planned)
+    items = [_Item(name, all_shares - n) for n, name in enumerate(inputs.names, 1)]
+    items += [_Item(name, None) for name in inputs.generated]
+    with closing(_run(jobs, task, items, () if budget is None else inputs.further)) as outcomes:
+        for done in filter(None, islice(outcomes, len(inputs.names))):
+            add(done, results)
+        if not planned or (failure_count and not results):
+            return Finished(results, failure_count, 0, [])
+        with progress_bar(f"{doing} generated replies") as progress:
+            while failure_count <= _MOST_FAILURES and (reply := next(outcomes, None)):
+                add(reply, results if done_count < planned else further)
+                done_count += 1
+                progress(done_count, max(done_count, planned))
+    if (skipped_count := max(planned - done_count, 0)) and task.deadline.has_passed:
         Terminal(stderr=True).paragraph(
             f"the budget ran out before {skipped_count:,} of the {planned:,} generated replies"
         )
     return Finished(results, failure_count, skipped_count, further)
+
+
+def _run(
+    jobs: Jobs, task: _Task[Result], items: Sequence[_Item], further: Iterable[str]
+) -> Generator[_Done[Result] | None, None, None]:
+    """Yield what comes of the items, and then of the further names, which may have no end."""
+    names = iter(further)
+    while items:
+        yield from jobs.map(task, items)
+        items = [_Item(name, None) for name in islice(names, _FURTHER_PER_JOB * jobs.count)]
 
 
 def replay_options(

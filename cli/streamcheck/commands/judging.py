@@ -29,6 +29,7 @@ from streamcheck.commands.each_file import (
     report_unfinished,
     was_left_unfinished,
 )
+from streamcheck.jobs.starting import jobs_for_files
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.reopening import Reopener
@@ -131,12 +132,16 @@ class Results:
     def __exit__(self, *_: object) -> None:
         self._pages.close()
 
-    def judge_all(self, files: Sequence[str]) -> None:
+    def judge_all(self, files: Sequence[str], job_count: int | None = 1) -> None:
         """Check these files and the streams in these folders, and link their conversations."""
         names = list(expand_folders(files, self.omissions))
-        with with_progress(names, "checking") as each_name:
-            for name in each_name:
-                self._add(name, self._judge.judge_file(name), is_in_folder=name not in files)
+        judge, given = self._judge, set(files)
+        with (
+            jobs_for_files(job_count, names, judge.loader.families, judge) as jobs,
+            with_progress(names, "checking") as each_name,
+        ):
+            for name, judged in zip(each_name, jobs.map(judge.judge_file, names), strict=True):
+                self._add(name, judged, is_in_folder=name not in given)
         self.verdicts = link_conversations(self.verdicts, self._judge.ignored_rules)
 
     def reports(self, verdicts: Iterable[Verdict]) -> Iterator[Report]:

@@ -106,6 +106,16 @@ StreamNumber = Annotated[
         help="In a file that has several streams, read only this one. They are counted from 1.",
     ),
 ]
+JobCount = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs",
+        min=1,
+        max=256,
+        metavar="N",
+        help="Use up to this many processes. By default, one for each core that is free to use.",
+    ),
+]
 FILES_HELP = "Recordings, saved streams, folders of them, sample names, or - for standard input."
 Parsers = Annotated[
     list[str] | None,

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
@@ -14,22 +15,25 @@ from streamcheck.ci.cases import Case
 from streamcheck.ci.parsers import case_of_sweep
 from streamcheck.commands import ci_output, each_input, options, sweep_matrix
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
+from streamcheck.commands.watching import Watch
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import is_pattern
 from streamcheck.errors import StreamcheckError
+from streamcheck.jobs.spreading import Jobs
+from streamcheck.jobs.starting import jobs_for_parsers
 from streamcheck.model.wording import count
 from streamcheck.rules import find_rules
 from streamcheck.sources.files import STDIN, write_new
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.watching import watch_python_source
 from streamcheck.sweeping.baseline import apply_baseline, read_baseline, write_baseline
 from streamcheck.sweeping.causes import rarity
 from streamcheck.sweeping.export import export_tests, harness_for
 from streamcheck.sweeping.inputs import inputs_for, list_files
+from streamcheck.sweeping.rechecking import KnownCause, known_causes
 from streamcheck.sweeping.reply_search import ReplySearch
 from streamcheck.sweeping.report import SweepReport, to_sweep_reports
 from streamcheck.sweeping.search import SweepResult, sweep_input
-from streamcheck.views.console import Terminal, print_error, working
+from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
 from streamcheck.views.sweeps import show_sweeps
 
@@ -78,6 +82,7 @@ def sweep(
     watch: Annotated[
         bool, typer.Option("--watch", help="Sweep again whenever the parser's source changes.")
     ] = False,
+    job_count: options.JobCount = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,
     raw: options.Raw = False,
@@ -111,15 +116,21 @@ def sweep(
         sweep_matrix.refuse_with_pattern(names, for_one_parser | {"--family": family})
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
-    with Session(plugin or (), step_timeout, working, families) as session:
+    with (
+        Session(plugin or (), step_timeout, working, families) as session,
+        ExitStack() as stack,
+    ):
         loader = options.build_loader(
             session.families, files, request, tokenizer, raw, () if has_pattern else specs, stream
         )
+        jobs = stack.enter_context(jobs_for_parsers(job_count, session, specs, names))
         if has_pattern:
             each_sweep = sweep_matrix.ParserSweep(
                 "", names, loader, seed, budget, ignored, replay_options
             )
-            raise typer.Exit(sweep_matrix.sweep_matrix(session, specs, each_sweep, output, report))
+            raise typer.Exit(
+                sweep_matrix.sweep_matrix(session, specs, each_sweep, output, report, jobs)
+            )
         command = _SweepCommand(
             specs=specs,
             names=names,
@@ -132,6 +143,7 @@ def sweep(
             report=report,
             replay_options=replay_options,
             output=output,
+            jobs=jobs,
         )
         parsers = session.parsers(specs)
         for each in parsers:
@@ -151,7 +163,8 @@ def sweep(
             raise StreamcheckError(
                 "--watch needs an engine's parser or your own, not a built-in one"
             )
-        _watch(command, session, [path for each in runners for path in each.source_paths()])
+        sources = [path for each in runners for path in each.source_paths()]
+        Watch(session, jobs, specs, ignored, command.run, command.known).run(sources)
 
 
 @dataclass(frozen=True)
@@ -171,6 +184,9 @@ class _SweepCommand:
     replay_options: list[str]
     """The options, other than `--parser`, of the `replay` command that is shown with each fault."""
     output: options.ResultFormat
+    jobs: Jobs
+    known: dict[str, list[KnownCause]] = field(default_factory=dict)
+    """The causes that the last sweep found, by spec."""
 
     def run(self, parsers: Sequence[ParserUnderTest]) -> int:
         """Sweep every input with each parser, show the results, and return the exit code."""
@@ -193,9 +209,12 @@ class _SweepCommand:
                 replies=ReplySearch(parser, families, self.seed),
                 is_quick=not (self.names or self.baseline) and self.budget is None,
             )
-            finished = each_input.for_each_input(own_inputs, load, work, budget, "sweeping")
+            finished = each_input.for_each_input(
+                own_inputs, load, work, budget, "sweeping", self.jobs
+            )
             results = [*finished.results, *finished.further]
             reports = to_sweep_reports(results, ["--parser", spec, *self.replay_options])
+            self.known[spec] = known_causes(results, reports)
             exit_codes.append(self._finish(parser, finished, reports, cases))
             rows.append(sweep_matrix.row_of(parser, sweep_matrix.outcome_of(finished, reports)))
         if len(rows) > 1 and self.output is options.ResultFormat.TEXT:
@@ -258,17 +277,3 @@ def _export(path: Path, parser: ParserUnderTest, results: Sequence[SweepResult])
             "parser was called directly"
         )
     Terminal(stderr=True).paragraph(outcome)
-
-
-def _watch(command: _SweepCommand, session: Session, sources: Sequence[str]) -> None:
-    """Sweep, wait for a Python file in `sources` to change, and repeat until Ctrl-C."""
-    for edit_count, _ in enumerate(watch_python_source(sources)):
-        if edit_count:
-            session.pool.forget_parsers()
-        try:
-            command.run(session.parsers(command.specs))
-        except StreamcheckError as error:
-            print_error(str(error))
-        Terminal(stderr=True).paragraph(
-            "watching the parser's source for changes (Ctrl-C to stop)", "dim"
-        )

@@ -1,6 +1,5 @@
 """`sweep` over all of an engine's parsers (`*`), and the table in which several sweeps end."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,8 @@ from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.engines.registered import expand_pattern
 from streamcheck.engines.specs import is_pattern, parse_engine_name
 from streamcheck.errors import StreamcheckError
+from streamcheck.jobs.deadline import Deadline
+from streamcheck.jobs.spreading import Jobs
 from streamcheck.reporting.matrix import matrix_as_html, matrix_as_markdown
 from streamcheck.sources.files import STDIN, write_new
 from streamcheck.sources.loading import Loader
@@ -91,6 +92,7 @@ def sweep_matrix(
     template: ParserSweep,
     output: options.ResultFormat,
     report: Path | None,
+    jobs: Jobs,
 ) -> int:
     """Sweep each spec as `template` says, show the table, and return the exit code."""
     planned = [each for spec in specs for each in _plan(session, spec)]
@@ -102,7 +104,9 @@ def sweep_matrix(
     }
     out, is_text = Terminal(), output is options.ResultFormat.TEXT
     table = _table(out, [each.row for each in planned]) if is_text else None
-    results, rows = _run_all(session, list(sweeps.values()), template.budget), []
+    run = partial(_run_within, Deadline.after(template.budget, jobs.count), session)
+    numbered = [(sweep, len(sweeps) - done) for done, sweep in enumerate(sweeps.values())]
+    results, rows = jobs.map(run, numbered), []
     outcomes: dict[str, Outcome] = {}
     for row, spec, _ in planned:
         is_new = spec not in outcomes  # Two names of one pair share their sweep.
@@ -127,14 +131,10 @@ def sweep_matrix(
     return int(any(each.causes() for each in outcomes.values())) if is_whole_run else 2
 
 
-def _run_all(
-    session: Session, sweeps: Sequence[ParserSweep], budget: float | None
-) -> Iterator[Outcome]:
-    """Yield the outcomes in order. Each sweep gets an equal share of what is left of the budget."""
-    started = time.monotonic()
-    for done, sweep in enumerate(sweeps):
-        left = None if budget is None else max(budget - (time.monotonic() - started), 0)
-        yield replace(sweep, budget=left and left / (len(sweeps) - done)).run(session)
+def _run_within(deadline: Deadline, session: Session, item: tuple[ParserSweep, int]) -> Outcome:
+    """Each sweep gets an equal share of what is left of the budget."""
+    sweep, sweeps_left = item
+    return replace(sweep, budget=deadline.share(sweeps_left)).run(session)
 
 
 def _plan(session: Session, spec: str) -> Iterator[_PlannedRow]:

@@ -21,7 +21,7 @@ from streamcheck.engines.specs import (
     UserSpec,
     parse_config_spec,
 )
-from streamcheck.engines.worker import NeedsFullInstall, Worker
+from streamcheck.engines.worker import NeedsFullInstall, SourceChanged, Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
 from streamcheck_parsers.boundary import EngineInfo, ParserNames, Unreplayable
@@ -38,6 +38,10 @@ class WorkerPool:
     def __init__(self, plugins: Sequence[str], step_seconds: float, progress: Progress) -> None:
         self.plugins = [_existing_file(user_path(plugin)) for plugin in plugins]
         self.progress = progress
+        self.source_changed = threading.Event()
+        """`--watch` sets it. While it is set, each call to a worker raises SourceChanged."""
+        self.may_use_full_install = True
+        """A forked job leaves such work to the first job, which can show the install's progress."""
         self._step_seconds = step_seconds
         self._environments: dict[EngineName, Environment] = {}
         self._workers: dict[Environment, Worker] = {}
@@ -50,8 +54,12 @@ class WorkerPool:
     def close(self) -> None:
         self._cleanup.close()
 
-    def start_importing(self, specs: Sequence[EngineSpec | UserSpec]) -> None:
-        """Check that all the specs can be found, and then let the engines import in parallel."""
+    def check_source_unchanged(self) -> None:
+        if self.source_changed.is_set():
+            raise SourceChanged
+
+    def find_engines(self, specs: Sequence[EngineSpec | UserSpec]) -> list[EngineName]:
+        """Check that all the specs can be found, and install the releases that they name."""
         for spec in specs:
             if isinstance(spec, UserSpec):
                 _existing_file(spec.path)
@@ -59,7 +67,11 @@ class WorkerPool:
         names = [name for name in names if name.engine not in SERVERS]
         for name in names:
             self._environment(name)
-        for name in names:
+        return names
+
+    def start_importing(self, specs: Sequence[EngineSpec | UserSpec]) -> None:
+        """Let the engines import in parallel."""
+        for name in self.find_engines(specs):
             self.worker(name).send("import_engine", name.engine, self.plugins)
 
     def open_parser(self, spec: EngineSpec | UserSpec, families: FamilyTable) -> ParserUnderTest:
@@ -149,6 +161,8 @@ class WorkerPool:
 
     def _move_to_full_install(self, name: EngineName, needed: Needed) -> None:
         reason = f"a parser or plugin needs {needed.module}, which the small install leaves out"
+        if not self.may_use_full_install:
+            raise RuntimeError(reason)
 
         def progress(doing: str) -> AbstractContextManager[object]:
             return self.progress(f"{reason}: {doing}")
@@ -184,7 +198,9 @@ class WorkerPool:
         """Return the environment's worker, starting a new one if the last has died."""
         with self._starting:
             if environment not in self._workers or not self._workers[environment].alive:
-                self._workers[environment] = Worker(environment, self._step_seconds)
+                self._workers[environment] = Worker(
+                    environment, self._step_seconds, self.check_source_unchanged
+                )
                 self._cleanup.callback(self._workers[environment].close)
             return self._workers[environment]
 

@@ -26,6 +26,10 @@ class RemoteParser:
         self._timeout = timeout
         self._open()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another job opens the parser anew, in a worker of its own."""
+        return RemoteParser, (self._get_worker, self._open_call, self._timeout)
+
     def source_paths(self) -> list[str]:
         return list(self._call("source_paths"))
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -35,8 +36,15 @@ class NeedsFullInstall(Unreplayable):
     """A call used something that a small install leaves out, so its worker has been ended."""
 
 
+class SourceChanged(Exception):
+    """The parser has been edited, so whatever is being done with it is no longer wanted."""
+
+
 class Worker:
-    def __init__(self, environment: Environment, step_seconds: float) -> None:
+    def __init__(
+        self, environment: Environment, step_seconds: float, before_call: Callable[[], None]
+    ) -> None:
+        self._before_call = before_call
         self.needed: Needed | None = None
         """What it lacked, if it was ended for that."""
         self._step_seconds = step_seconds
@@ -86,6 +94,7 @@ class Worker:
 
         `timeout` limits the time outside steps, such as imports. Each step has its own limit.
         """
+        self._before_call()
         with self._lock:
             self.send(method, *arguments)
             self._is_in_call = True

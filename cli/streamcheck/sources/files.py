@@ -32,6 +32,11 @@ def user_path(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
+def is_pipe(name: str) -> bool:
+    """Say whether this input can be read only once."""
+    return name == STDIN or (os.path.lexists(name) and not os.path.isfile(name))  # noqa: PTH113
+
+
 def read_utf8(name: str) -> bytes:
     """Return a file's bytes as valid UTF-8, with U+FFFD in place of any invalid bytes."""
     return read_file_bytes(name).decode(errors="replace").encode()

@@ -1,9 +1,8 @@
 """Opens a stream a second time, for the commands that first look through all their inputs."""
 
-import os
-
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.sources.files import is_pipe
 from streamcheck.sources.loading import Loader
 
 
@@ -20,8 +19,7 @@ class Reopener:
             return found
         self._last = {}  # A long stream should not stay in memory while the next one is read.
         found = self._loader.load_all(name)
-        is_pipe = name == "-" or (os.path.lexists(name) and not os.path.isfile(name))  # noqa: PTH113
-        (self._piped if is_pipe else self._last)[name] = found
+        (self._piped if is_pipe(name) else self._last)[name] = found
         return found
 
     def load(self, name: str, number: int) -> LoadedInput:

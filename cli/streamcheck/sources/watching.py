@@ -7,6 +7,8 @@ from pathlib import Path
 from streamcheck.errors import StreamcheckError
 
 _WAKE_MILLISECONDS = 200
+_QUIET_MILLISECONDS = 15
+"""A save is taken to be complete once no file has changed for this long."""
 
 
 def watch_folders(
@@ -23,6 +25,7 @@ def watch_folders(
             *(Path(folder).resolve() for folder in folders),
             watch_filter=None,
             debounce=2 * _WAKE_MILLISECONDS,
+            step=_QUIET_MILLISECONDS,
             rust_timeout=_WAKE_MILLISECONDS,
             yield_on_timeout=True,
             stop_event=stop,
@@ -34,7 +37,7 @@ def watch_folders(
         raise StreamcheckError(f"cannot watch {folders[0]} for changes: {error}") from error
 
 
-def watch_python_source(sources: Sequence[str]) -> Iterator[None]:
+def watch_python_source(sources: Sequence[str], stop: threading.Event) -> Iterator[None]:
     """Yield at once, and then whenever one of these files, or Python in these folders, changes.
 
     A change that is made while the caller is busy is not missed.
@@ -49,7 +52,7 @@ def watch_python_source(sources: Sequence[str]) -> Iterator[None]:
     def is_source(changed: Path) -> bool:
         return changed.suffix == ".py" and any(map(changed.is_relative_to, paths))
 
-    changes = watch_folders(sorted(folders), recursive=False)
+    changes = watch_folders(sorted(folders), recursive=False, stop=stop)
     next(changes)
     yield
     for changed in changes:

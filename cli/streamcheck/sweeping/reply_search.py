@@ -43,7 +43,7 @@ class ReplySearch:
             still_fails = partial(self._shows, key, wording, deadline)
             simplest = shrink_reply(loaded, self._families, still_fails)
             shrunk = self._runner(simplest, key[1])
-            found = _schedules_with(key, shrunk)
+            found = self._groups(shrunk, key[1]).get(key)
             if not (found and shrunk.grammar_allows_reply):
                 shrunk, found = runner, schedules
             if (known := (shrunk.job.source, key)) not in self._faults:
@@ -60,7 +60,7 @@ class ReplySearch:
         if not (whole := load_alike(loaded, replace(reply, defect=None), self._families)):
             return False
         try:
-            groups = group_symptoms(self._runner(whole, trigger))
+            groups = self._groups(self._runner(whole, trigger), trigger)
         except ReplyCannotOccur:
             return False
         return any(each in (trigger, "always") for _, each in groups)
@@ -72,7 +72,8 @@ class ReplySearch:
             runner = self._runner(loaded, key[1])
         except ReplyCannotOccur:
             return False
-        return any(_wording(runner, key, each) == wording for each in _schedules_with(key, runner))
+        schedules = self._groups(runner, key[1]).get(key, ())
+        return any(_wording(runner, key, each) == wording for each in schedules)
 
     def _runner(self, loaded: RawText, trigger: Trigger) -> ScheduleRunner:
         """Return the reply's runner, once it has run the schedules that this trigger may need."""
@@ -80,9 +81,22 @@ class ReplySearch:
             [job] = prepare_jobs(loaded, self._parser, self._families)
             self._runners[loaded.source] = ScheduleRunner(job, self._parser)
         runner = self._runners[loaded.source]
-        if trigger not in ("always", "non-streaming"):
-            runner.run(runner.plan(self._seed))
+        runner.run(self._plan(runner, trigger))
         return runner
+
+    def _plan(self, runner: ScheduleRunner, trigger: Trigger) -> list[Schedule]:
+        needs_no_schedule = trigger in ("always", "non-streaming")
+        return [runner.space.token_by_token] if needs_no_schedule else runner.plan(self._seed)
+
+    def _groups(self, runner: ScheduleRunner, trigger: Trigger) -> dict[_Key, list[Schedule]]:
+        """Return the faults that the trigger's plan shows, with their schedules.
+
+        What else the runner has run depends on which inputs this job had before, so it is left out.
+        """
+        plan = self._plan(runner, trigger)
+        groups = group_symptoms(runner, with_twin=trigger == "non-streaming")
+        planned = {key: [s for s in plan if s in showing] for key, showing in groups.items()}
+        return {key: schedules for key, schedules in planned.items() if schedules}
 
 
 def _least_demanding(groups: dict[_Key, list[Schedule]]) -> dict[_Key, list[Schedule]]:
@@ -93,10 +107,6 @@ def _least_demanding(groups: dict[_Key, list[Schedule]]) -> dict[_Key, list[Sche
     triggers = {trigger for _, trigger in groups}
     first = next((each for each in get_args(Trigger) if each in triggers), None)
     return {key: each for key, each in groups.items() if key[1] in (first, "non-streaming")}
-
-
-def _schedules_with(key: _Key, runner: ScheduleRunner) -> list[Schedule]:
-    return group_symptoms(runner, with_twin=key[1] == "non-streaming").get(key, [])
 
 
 def _wording(runner: ScheduleRunner, key: _Key, schedule: Schedule) -> Hashable:

@@ -32,6 +32,7 @@ from streamcheck.tui.dialogs import Help, Question
 from streamcheck.tui.folders import FileGrew, FilesAdded, FolderWatcher
 from streamcheck.tui.main_view import MainView
 from streamcheck.tui.recordings import RecordingList
+from streamcheck.tui.reloading import describe_reload
 from streamcheck.tui.request import RequestScreen
 from streamcheck.tui.title import Title
 from streamcheck.tui.traffic import Traffic
@@ -154,6 +155,7 @@ class Debugger(App[str | None]):
     # Messages from the background threads
 
     def on_outline_ready(self, message: OutlineReady) -> None:
+        self._show_reload_verdict(message)
         self._displayed_settings = message.settings
         self._view.show(message.outline)
         self.refresh_bindings()
@@ -346,6 +348,15 @@ class Debugger(App[str | None]):
         elif is_wanted or len(self.files) > 1:
             self._is_indexing = True
             self.background.index(self.files)
+
+    def _show_reload_verdict(self, message: OutlineReady) -> None:
+        before, after = self._view.outline, message.outline
+        is_same_input = message.settings == self._displayed_settings
+        if self._reloading and before and is_same_input and after.is_complete:
+            self._reloading, replays = False, after.analysis.replays
+            if replays and not any(replay.not_replayed for replay in replays):
+                verdict, has_errors = describe_reload(before.analysis, after.analysis)
+                self._show_notice(verdict, failed=has_errors)
 
     def _show_traffic(self) -> None:
         self._traffic_line.display = len(self.files) > 1

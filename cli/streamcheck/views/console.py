@@ -16,6 +16,7 @@ from streamcheck.model.wording import visible
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
 _MIN_WRAP_WIDTH = 20
 _Item = TypeVar("_Item")
+_shows_progress = True
 
 
 class Terminal(Console):
@@ -57,12 +58,19 @@ class Terminal(Console):
             prefix = Text(" " * prefix.cell_len)
 
 
+def hide_progress() -> None:
+    """Show no progress in this process from now on, as another process has the terminal."""
+    global _shows_progress
+    _shows_progress = False
+
+
 @contextmanager
 def working(activity: str) -> Iterator[None]:
     """Show a spinner on standard error while the block runs. Without a terminal, print one line."""
     stderr = Terminal(stderr=True)
-    if not stderr.is_terminal:
-        stderr.paragraph(f"{activity}…")
+    if not (stderr.is_terminal and _shows_progress):
+        if _shows_progress:
+            stderr.paragraph(f"{activity}…")
         yield
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -86,11 +94,11 @@ def progress_bar(activity: str) -> Iterator[Callable[[int, int], None]]:
 
     def print_progress(done: int, total: int) -> None:
         nonlocal last_printed
-        if time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
+        if _shows_progress and time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
             stderr.paragraph(f"{activity}: {done:,} of {total:,}")
             last_printed = time.monotonic()
 
-    if not stderr.is_terminal:
+    if not (stderr.is_terminal and _shows_progress):
         yield print_progress
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn

@@ -117,7 +117,7 @@ def _show_baseline(out: Terminal, reports: Sequence[SweepReport]) -> None:
     titles: dict[tuple[str, str], list[str]] = defaultdict(list)
     for source, fault, _ in _occurrences(reports):
         if fault.known:
-            titles["unchecked" if fault.baseline == "unchecked" else "known", _title(fault)] += [
+            titles["unchecked" if fault.baseline == "unchecked" else "known", title_of(fault)] += [
                 source
             ]
     for report in reports:
@@ -229,7 +229,7 @@ def _heat_map_cell(
     return ("?", "dim") if None in fault_counts else ("·", _HEAT_STYLES[0])
 
 
-def _title(fault: FaultReport) -> str:
+def title_of(fault: FaultReport) -> str:
     return f"{fault.rule} at {fault.place}, {_TRIGGER_PHRASES[fault.trigger]}"
 
 
@@ -237,10 +237,10 @@ def _show_cause(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     """Print the first fault of a cause in full, and only the titles and sources of the others."""
     fault = occurrences[0].fault
     schedules = count(
-        sum(each.fault.count for each in occurrences if _title(each.fault) == _title(fault)),
+        sum(each.fault.count for each in occurrences if title_of(each.fault) == title_of(fault)),
         "schedule",
     )
-    out.paragraph(Text.assemble((f"✗ {visible(_title(fault))}", "bold red"), f" ({schedules})"))
+    out.paragraph(Text.assemble((f"✗ {visible(title_of(fault))}", "bold red"), f" ({schedules})"))
     choice = f"choice {fault.choice}: " if fault.choice else ""
     out.paragraph(choice + fault.message, prefix=Text("  "))
     if fault.worse:
@@ -256,7 +256,7 @@ def _show_cause(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
         out.paragraph(where, prefix=_label("first goes wrong"))
     # The command is not wrapped, so that it can be copied.
     out.put(Text.assemble(_label("to reproduce"), visible(fault.command)))
-    titles = dict.fromkeys(_title(each.fault) for each in occurrences)
+    titles = dict.fromkeys(title_of(each.fault) for each in occurrences)
     for number, title in enumerate(list(titles)[1:]):
         out.paragraph(title, prefix=_label("" if number else "same cause"))
     sources = [each.source for each in occurrences]
