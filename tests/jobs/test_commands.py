@@ -2,7 +2,6 @@
 
 import json
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +13,7 @@ from tests.sweeping.parsers import REASONING, write_parser
 
 LOSES = 'if len(ids) > 1 and self.closer in ids: delta["reasoning"] = ""'
 SHOUTS = 'delta["content"] = delta["content"].replace("1", "1!")'
-INPUTS = ("scenario:answer", "scenario:*random*", "missing.jsonl", "scenario:*empty*")
+INPUTS = ("scenario:answer", "scenario:malformed-*", "missing.jsonl", "scenario:no-tools")
 
 
 def _noting_its_process(folder):
@@ -35,7 +34,9 @@ def _recordings(folder):
 def _with_each_count(cli, *arguments):
     one, several = (cli(*arguments, "--jobs", count) for count in (1, 3))
     assert (several.returncode, several.stdout) == (one.returncode, one.stdout)
-    errors = [[x for x in each.stderr.splitlines() if "streamcheck:" in x] for each in (one, several)]
+    errors = [
+        [x for x in each.stderr.splitlines() if "streamcheck:" in x] for each in (one, several)
+    ]
     assert errors[0] == errors[1]
     return one
 

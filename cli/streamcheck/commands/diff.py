@@ -85,7 +85,9 @@ def diff(
         families = options.build_families(family, tokenizer)
         loader = options.build_loader(families, files, request, tokenizer, stream=stream)
         ignored = find_rules(ignore or ())
-        raise typer.Exit(diff_recordings(files, loader, ignored, output, job_count, show_all=show_all))
+        raise typer.Exit(
+            diff_recordings(files, loader, ignored, output, job_count, show_all=show_all)
+        )
     releases = parse_range(specs[0]) if len(specs) == 1 else None
     if len(specs) != 2 and not releases:
         for spec in specs:  # A spec that is wrong in itself has the more useful message.

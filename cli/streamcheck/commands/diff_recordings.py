@@ -4,17 +4,17 @@ Each file is read twice, first to pair it and then to compare it, so that each j
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 from streamcheck.analysis.check import check
 from streamcheck.analysis.result import Analysis
 from streamcheck.ci.parsers import case_of_pair
 from streamcheck.commands.ci_output import show_cases
-from streamcheck.commands.each_file import expand_folders, collecting_failure, require_tokenizer
+from streamcheck.commands.each_file import collecting_failure, expand_folders, require_tokenizer
 from streamcheck.commands.options import ResultFormat
 from streamcheck.errors import StreamcheckError
-from functools import partial
-from typing import TypeVar
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.jobs.starting import jobs_for_files
 from streamcheck.model.stream import Stream
@@ -96,7 +96,11 @@ def diff_recordings(
 
 
 def compare_all(
-    old_name: str, new_name: str, loader: Loader, ignored_rules: Collection[str], job_count: int | None = 1
+    old_name: str,
+    new_name: str,
+    loader: Loader,
+    ignored_rules: Collection[str],
+    job_count: int | None = 1,
 ) -> tuple[list[PairReport], int]:
     """Return a report for each pair and each stream with no partner, and the count of failures."""
     if old_name == new_name == "-":

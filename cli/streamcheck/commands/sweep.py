@@ -14,8 +14,8 @@ from streamcheck.analysis.session import Session
 from streamcheck.ci.cases import Case
 from streamcheck.ci.parsers import case_of_sweep
 from streamcheck.commands import ci_output, each_input, options, sweep_matrix
-from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.commands.watching import Watch
+from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import is_pattern
 from streamcheck.errors import StreamcheckError
