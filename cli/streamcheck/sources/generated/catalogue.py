@@ -51,6 +51,7 @@ VALUES: dict[str, Any] = {
     "string-markup": '<a href="x">b &amp; c</a>',
     "string-fence": "```json\n{}\n```",
     "string-ends-like-a-tag": "a </",
+    "string-long": "The tide comes in. " * 60 + "It goes out.",
 }
 """Every JSON type at its edges, and the strings that look like another type or like markup."""
 
@@ -89,6 +90,7 @@ PROSE = {
     "starts-with-brace": "{noon} is the time.",
     "json": '{"port": "Brest"}',
     "one-token": "Yes",
+    "long": "The tide comes in. " * 60 + "It goes out.",
 }
 
 
