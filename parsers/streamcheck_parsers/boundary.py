@@ -149,6 +149,8 @@ class ParserRun:
     trace: Trace | None = None
     seconds: float = 0
     """The time spent in building the parser and in its steps."""
+    reports_error: bool = False
+    """The parser makes its server answer with an error, as it could not read a call."""
 
 
 class EngineInfo(NamedTuple):

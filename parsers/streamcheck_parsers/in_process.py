@@ -101,6 +101,7 @@ class _StepFeeder:
             run.seconds += perf_counter() - started
             self._step_index += 1
             run.finish_reason = instance.finish_reason
+            run.reports_error = getattr(instance, "reports_error", False)
         return run
 
 

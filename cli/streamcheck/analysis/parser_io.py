@@ -145,7 +145,7 @@ def output_of_run(run: ParserRun, steps: Steps, choice: int) -> Output:
         reason = run.finish_reason or finish_reason  # An engine's own server code knows better.
         deltas[-1] = ChunkChoice(last_chunk, choice, run.deltas[-1], finish_reason=reason)
     crash = ParserCrash(steps.chunks[run.crash.step], run.crash) if run.crash else None
-    return Output(choice, deltas, crash)
+    return Output(choice, deltas, crash, run.reports_error)
 
 
 def config_of_parser(

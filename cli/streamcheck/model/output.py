@@ -72,6 +72,8 @@ class Output(Struct, frozen=True, dict=True):
     deltas: Sequence[ChunkChoice] = ()
     crash: ParserCrash | None = None
     """The exception that ended a replayed parser's deltas."""
+    reports_error: bool = False
+    """A replayed parser makes its server answer with an error, as it could not read a call."""
 
     @cached_property
     def channels(self) -> Mapping[Channel, StreamedText]:

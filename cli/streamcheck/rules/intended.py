@@ -101,6 +101,8 @@ def _check_malformed(evidence: Evidence, intended: IntendedReply) -> Iterator[Fi
         text = message(remark + "it has no such call to $name", name=output.calls[-1].name)
         yield extra_text.RULE.error(chunk, text)
 
+    if output.reports_error:  # Whatever is missing, the client is told.
+        return
     reasoning = "" if evidence.request.hides_reasoning else intended.reasoning or ""
     for each in (reasoning, intended.content, intended.after):
         if any(word not in sent for word in _WORD.findall(each)):

@@ -177,7 +177,15 @@ def _starts_in_reasoning(default: str | None, request: Any) -> bool:
     return switches.get(switch) is not False if switch == default else switches.get(switch) is True
 
 
-class _WholeReplyInstance:
+class _Instance:
+    tool_parser: Any
+
+    @property
+    def reports_error(self) -> bool:
+        return bool(getattr(getattr(self.tool_parser, "detector", None), "parse_error", None))
+
+
+class _WholeReplyInstance(_Instance):
     """Does what the server does with a reply that is not streamed."""
 
     def __init__(self, reasoning: Any, tool: Any) -> None:
@@ -210,7 +218,7 @@ class _WholeReplyInstance:
         return content, [(call.name, call.parameters) for call in found]
 
 
-class _SglangInstance:
+class _SglangInstance(_Instance):
     def __init__(self, reasoning: Any, tool: Any, tools: list[Any]) -> None:
         self.reasoning_parser = reasoning
         self.tool_parser = tool
