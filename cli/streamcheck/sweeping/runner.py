@@ -65,7 +65,7 @@ class ScheduleRunner:
         self._errors_by_reply: dict[Hashable, dict[Symptom, Finding]] = {}
         with self._reporting_failure(()):
             self._detokenizer = parser.runner.detokenizer(job.context)
-        self.space = ScheduleSpace(job.generation, job.step_model)
+        self.space = ScheduleSpace(job.generation, job.step_model, is_exact=bool(job.intended))
 
         [(_, steps, run)] = self._run_parser(parser, [self.space.token_by_token])
         output = output_of_run(run, steps, job.choice)

@@ -54,11 +54,12 @@ class ScheduleSpace:
     long one it is only those near a marker or an end, since parsers do nothing new in between.
     """
 
-    def __init__(self, generation: Generation, model: StepModel) -> None:
+    def __init__(self, generation: Generation, model: StepModel, *, is_exact: bool = False) -> None:
+        """With `is_exact`, every count is a boundary however long the reply is."""
         self._generation, self._model = generation, model
         self.token_count = length = len(generation.token_ids)
         self._allowed: Collection[int] = range(1, length + 1)
-        if length > _LONG_REPLY:
+        if length > _LONG_REPLY and not is_exact:
             markers = [n for n, i in enumerate(generation.token_ids) if generation.table[i].added]
             centres = {0, length, *markers[:_MARKERS_AT_EACH_END], *markers[-_MARKERS_AT_EACH_END:]}
             offsets = range(-_TOKENS_AROUND_MARKER, _TOKENS_AROUND_MARKER + 1)
