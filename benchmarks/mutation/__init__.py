@@ -6,8 +6,12 @@ and steps of its own. Each of those is then given to `diff`, with its default re
 
 import sys
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+from msgspec.structs import replace
 
 from benchmarks.figures import Figure
 from benchmarks.mutation.mutants import Mutant, mutants_of
@@ -18,7 +22,8 @@ from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.loading import Loader
 from streamcheck.sweeping.comparing import diff_input
-from streamcheck.sweeping.inputs import in_one_format, inputs_for
+from streamcheck.sweeping.inputs import in_one_format, inputs_for_both
+from streamcheck_parsers.boundary import Parser
 
 PARSERS = {"hermes": "hermes_tool_parser.py", "deepseek_v31": "deepseekv31_tool_parser.py"}
 
@@ -66,7 +71,8 @@ def _write_mutants(original: ParserUnderTest, folder: Path) -> dict[str, Mutant]
 def _measure_one(session: Session, engine: str, parser: str, mutants: dict[str, Mutant]) -> Figure:
     [original] = session.parsers([f"{engine}:none+{parser}"])
     oracle, loader = Oracle(FORMATS[parser], original), Loader(session.families)
-    inputs = inputs_for(original, [], session.families)
+    inputs = inputs_for_both(original, original, [], session.families)
+    original = replace(original, runner=cast(Parser, _Remembering(original.runner)))
     names = [*inputs.generated, *inputs.names]
     noticed = missed = 0
     for number, (name, mutant) in enumerate(mutants.items()):
@@ -87,16 +93,36 @@ def _measure_one(session: Session, engine: str, parser: str, mutants: dict[str, 
     return Figure(what, 100 * missed / (noticed + missed), 5, detail)
 
 
+class _Remembering:
+    """The original is asked the same for every mutant, so its answers are kept."""
+
+    def __init__(self, runner: Parser) -> None:
+        self._runner = runner
+        self._answers: dict[tuple[str, bytes], Any] = {}
+
+    def __getattr__(self, method: str) -> Any:
+        def call(*arguments: object) -> Any:
+            key = method, sha256(repr(arguments).encode()).digest()
+            if key not in self._answers:
+                self._answers[key] = getattr(self._runner, method)(*arguments)
+            return self._answers[key]
+
+        return call
+
+
 def _diff_notices(
     original: ParserUnderTest, mutant: ParserUnderTest, names: list[str], loader: Loader
 ) -> bool:
     """Run diff's inputs until one shows a change. That one goes first for the next mutant."""
     for name in names:
         try:
-            is_noticed = diff_input(loader.load(name), original, mutant, loader.families).changes
-        except StreamcheckError:  # The mutant cannot be built, so diff exits with 2.
-            return True
-        if is_noticed:
+            loaded = loader.load(name)
+            result = diff_input(loaded, original, mutant, loader.families, is_quick=True)
+        except StreamcheckError as error:
+            if mutant.name not in str(error):
+                raise
+            return True  # The mutant cannot be built, so diff exits with 2 and names it.
+        if result.changes:
             names.insert(0, names.pop(names.index(name)))
             return True
     return False

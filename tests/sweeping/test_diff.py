@@ -12,6 +12,7 @@ from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import read_sample
 from streamcheck.sweeping.comparing import diff_input, with_replies_shrunk
 from streamcheck.sweeping.diff_report import to_diff_report
+from streamcheck.sweeping.inputs import inputs_for, inputs_for_both
 from tests.streams import FAMILIES
 from tests.sweeping.parsers import CALL, REASONING, WITH_CALLS, write_parser
 
@@ -145,3 +146,13 @@ def test_ten_recordings_fit_one_screen(cli, tmp_path):
 
 def test_it_needs_two_parsers(refused):
     assert "-p OLD -p NEW" in refused("diff", "answer", "-p", "qwen3")
+
+
+def test_misplaced_markers_are_compared_but_not_swept(session):
+    [parser] = session.parsers(["qwen3+hermes"])
+    swept = inputs_for(parser, [], FAMILIES).generated
+    more = set(inputs_for_both(parser, parser, [], FAMILIES).generated) - set(swept)
+    texts = {name.partition("/")[2]: streamcheck.load(name).reply_text for name in more}
+    assert texts["piece-dropped-1"].startswith('Ok.\n\n{"name"')
+    assert texts["piece-doubled-1"].startswith("Ok.\n<tool_call><tool_call>\n")
+    assert texts["piece-swapped-0"].startswith("<tool_call>Ok.\n")

@@ -33,9 +33,17 @@ class ParserDiff:
         """Return a report for each input, and the number of inputs that failed."""
         loader, families, seed = self.loader, self.loader.families, self.seed
         old, new = in_one_format(session.parsers(self.specs))
-        inputs = inputs_for_both(old, new, self.names, families, seed, loader.tokenizer)
+        inputs = inputs_for_both(
+            old, new, self.names, families, seed, loader.tokenizer, with_slips=not self.is_sampled
+        )
         work = partial(
-            diff_input, old=old, new=new, families=families, seed=seed, is_sampled=self.is_sampled
+            diff_input,
+            old=old,
+            new=new,
+            families=families,
+            seed=seed,
+            is_quick=not self.names and self.budget is None,
+            is_sampled=self.is_sampled,
         )
         finished = each_input.for_each_input(
             inputs, loader.load_all, work, self.budget, f"comparing {new.name} on", jobs

@@ -63,6 +63,9 @@ Defect = Literal[
 ]
 """A way in which a model's output is malformed, so that no one reading of it is the right one."""
 
+Slip = Literal["piece-dropped", "piece-doubled", "piece-swapped"]
+"""A defect that can be anywhere. A piece is a marker, or the text between two markers."""
+
 
 class IntendedCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
@@ -80,4 +83,6 @@ class IntendedReply(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     """More content, which follows the calls."""
     style: Style | None = None
     request: RequestKind | None = None
-    defect: Defect | None = None
+    defect: Defect | Slip | None = None
+    piece: int = 0
+    """For a `Slip`, which piece of the reply it is in, counted from 0."""

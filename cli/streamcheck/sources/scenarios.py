@@ -21,6 +21,7 @@ from streamcheck.model.wording import shorten
 from streamcheck.sources.generated.catalogue import catalogue
 from streamcheck.sources.generated.random_replies import random_reply
 from streamcheck.sources.generated.requests import QUESTION, plain_request, prompt_for, request_for
+from streamcheck.sources.generated.slips import SLIP_NAME, slipped_replies
 from streamcheck.sources.generated.writing import as_written_by, write
 from streamcheck.sources.raw import tokenize_reply
 from streamcheck.tokens.rewrite import missing_stop_token
@@ -160,6 +161,16 @@ def generated_replies(
     return found
 
 
+def slip_names(config: ParserConfig, families: FamilyTable) -> list[str]:
+    """Return the names of the replies with misplaced markers, on which `diff` compares parsers."""
+    family = config.family or families.fallback
+    return [
+        f"{SCENARIO_PREFIX}{set_name}/{name}"
+        for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items()
+        for name in slipped_replies(family, call_format)
+    ]
+
+
 def further_random_names(config: ParserConfig, families: FamilyTable, seed: int) -> Iterator[str]:
     """Yield, without end, the names of the random replies that `generated_replies` leaves out."""
     family = config.family or families.fallback
@@ -233,6 +244,8 @@ def _intended_reply(
     name = full_name.partition("/")[2]
     if _RANDOM_NAME.fullmatch(name):
         return random_reply(family, call_format, name)
+    if SLIP_NAME.fullmatch(name):
+        return slipped_replies(family, call_format).get(name)
     if not name.startswith("{"):
         return catalogue(family, call_format).get(name)
     try:

@@ -30,6 +30,7 @@ from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
 from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import complexity
+from streamcheck.sweeping.search import is_plainest
 from streamcheck.sweeping.shrinking import shrink
 from streamcheck_parsers.boundary import ParserRun, Step
 from streamcheck_parsers.family_table import FamilyTable
@@ -100,9 +101,10 @@ def diff_input(
     seed: int = 0,
     budget: float | None = None,
     progress: Callable[[int, int], None] = lambda done, planned: None,
+    is_quick: bool = False,
     is_sampled: bool = False,
 ) -> DiffResult:
-    """Compare two parsers on each choice of an input. `budget` is in seconds.
+    """Compare two parsers on each choice of an input. The options are those of `sweep_input`.
 
     Raises StreamcheckError if the input has no tokens, or if either parser cannot be run.
     """
@@ -122,6 +124,7 @@ def diff_input(
         if not loaded.source.startswith(SCENARIO_PREFIX):
             raise
         pairs = []  # A built-in reply that one of the servers cannot get is left out.
+    is_sampled |= is_quick and not is_plainest(loaded.source)
     plans = [pair.plan(seed, is_sampled=is_sampled) for pair in pairs]
     planned, done = sum(map(len, plans)), 0
     for pair, plan in zip(pairs, plans, strict=True):
@@ -179,7 +182,7 @@ def with_replies_shrunk(
         def still_changed(loaded: RawText) -> bool:
             changes = diff_input(loaded, old, new, loader.families, seed=seed).changes
             for each in changes:
-                if each.key == change.key and size_of(each)[:3] <= size_of(change)[:3]:
+                if each.key == change.key and size_of(each)[:4] <= size_of(change)[:4]:
                     found[loaded.source] = replace(each, count=change.count)
             return loaded.source in found
 
@@ -195,7 +198,7 @@ def size_of(change: Change) -> tuple[int, ...]:
     schedule, intended = change.schedule, change.job.intended
     needs = bool(schedule.max_tokens), bool(schedule.hold_back), bool(complexity(schedule)[1])
     is_malformed = bool(intended and intended.defect)
-    return *needs, is_malformed, bool(intended), len(change.job.generation.token_ids)
+    return is_malformed, *needs, bool(intended), len(change.job.generation.token_ids)
 
 
 class RunnerPair:
@@ -208,8 +211,13 @@ class RunnerPair:
 
     def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
         """Return the schedules that both parsers' engines can produce."""
-        possible = set(self.old.plan(seed, is_sampled=is_sampled))
-        return [each for each in self.new.plan(seed, is_sampled=is_sampled) if each in possible]
+        possible, space = set(self.old.plan(seed, is_sampled=is_sampled)), self.new.space
+        plan = [each for each in self.new.plan(seed, is_sampled=is_sampled) if each in possible]
+        # A parser may flush at the finish only if the last step has given it something to send.
+        limits = [each.max_tokens for each in plan if each.max_tokens]
+        if space.with_ends([]) in plan:
+            plan += [space.with_ends([], 0, limit) for limit in limits]
+        return list(dict.fromkeys(plan))
 
     def run(self, schedules: Sequence[Schedule]) -> None:
         self.old.run(schedules)

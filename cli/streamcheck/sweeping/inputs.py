@@ -17,6 +17,7 @@ from streamcheck.sources.scenarios import (
     is_generated,
     scenario_configs,
     scenarios_of,
+    slip_names,
 )
 from streamcheck.sweeping.scenarios import further_scenario_names, scenario_names
 from streamcheck_parsers.family_table import FamilyTable
@@ -123,6 +124,8 @@ def inputs_for_both(
     families: FamilyTable,
     seed: int = 0,
     tokenizer: str | None = None,
+    *,
+    with_slips: bool = True,
 ) -> Inputs:
     """The scenarios are in the old parser's format, since the new one must still read those."""
     first, other = (old, new) if old.declared_config.family else (new, old)
@@ -132,4 +135,8 @@ def inputs_for_both(
     # One engine may force a call in a form that the other's server never produces.
     other = replace(other, declared_config=first.declared_config)
     own, possible = (set(scenario_names(p, families, seed, tokenizer)) for p in (first, other))
-    return inputs._replace(generated=[n for n in inputs.generated if n not in own - possible])
+    generated = [each for each in inputs.generated if each not in own - possible]
+    config = first.declared_config
+    if with_slips and not names and (config.calls or not config.family):
+        generated += slip_names(config, families)
+    return inputs._replace(generated=generated)

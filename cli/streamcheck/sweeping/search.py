@@ -84,7 +84,7 @@ def sweep_input(
         runners = [ScheduleRunner(job, parser) for job in jobs]
     except ReplyCannotOccur as error:
         return _not_swept(loaded, jobs[0], parser, str(error))
-    is_sampled |= is_quick and loaded.source.partition("/")[2] not in _ALWAYS_IN_FULL
+    is_sampled |= is_quick and not is_plainest(loaded.source)
     plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0
     for runner, plan in zip(runners, plans, strict=True):
@@ -123,6 +123,11 @@ def sweep_input(
         ignored_count=sum(each.symptom.rule in ignored for each in faults),
         fingerprint=_fingerprint([runner.job for runner in runners]),
     )
+
+
+def is_plainest(scenario: str) -> bool:
+    """Say whether a scenario gets every schedule even in a run of all the scenarios."""
+    return scenario.partition("/")[2] in _ALWAYS_IN_FULL
 
 
 def _fingerprint(jobs: Sequence[SweepJob]) -> str:

@@ -1,8 +1,10 @@
 """Damages a well-formed reply in one of the ways that models really do."""
 
 import json
+import re
+from typing import get_args
 
-from streamcheck.model.intended import IntendedReply
+from streamcheck.model.intended import IntendedReply, Slip
 from streamcheck.sources.generated.catalogue import opening_marker
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Tagged
@@ -16,6 +18,8 @@ def with_defect(
     """Return the reply's text with its defect. None if the format has nothing to damage so."""
     if reply.defect in ("unknown-tool", "wrong-type"):  # The request is what differs.
         return text if reply.calls and reply.calls[-1].arguments else None
+    if reply.defect in get_args(Slip):
+        return _with_slip(text, family, reply)
     if call_format and reply.calls:
         edit = _call_edit(call_format, reply) or _json_edit(call_format, reply)
     else:
@@ -23,6 +27,21 @@ def with_defect(
     old, new = edit or ("", "")
     before, found, after = text.rpartition(old or "\0")
     return before + new + after if found and new != old else None
+
+
+def _with_slip(text: str, family: Family, reply: IntendedReply) -> str | None:
+    markers = sorted(family.marker_tokens, key=len, reverse=True)
+    pieces = list(filter(None, re.split(f"({'|'.join(map(re.escape, markers))})", text)))
+    at = reply.piece
+    if not (markers and 0 <= at < len(pieces) and len(pieces) > 1):
+        return None
+    piece, following = pieces[at], pieces[at + 1 : at + 2]
+    pieces[at : at + 2] = {
+        "piece-dropped": following,
+        "piece-doubled": [piece, piece, *following],
+    }.get(reply.defect or "", [*following, piece])
+    slipped = "".join(pieces)
+    return slipped if slipped != text else None
 
 
 _Edit = tuple[str, str] | None
