@@ -109,7 +109,16 @@ def test_a_test_that_passes_or_fails_for_another_reason_is_not_written(export, w
 
 @pytest.mark.parametrize(
     "value",
-    ["'''\"\"\"\\\n+1/0", "it's", "\ud800\u2028\u202e", b"\xe6'", ("a",), [{"k": "x" * 50}] * 3],
+    [
+        "'''\"\"\"\\\n+1/0",
+        "it's",
+        "a'\n" * 90,
+        "\ud800\u2028\u202e",
+        b"\xe6'",
+        ("a",),
+        [{"k": "x" * 50}] * 3,
+    ],
 )
 def test_a_literal_reads_back_as_its_value(value):
     assert ast.literal_eval(literal(value)) == value
+    assert max(map(len, literal(value).splitlines())) <= 88

@@ -4,7 +4,7 @@ Text is written only by `repr`, so nothing that comes from a stream can run as c
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 _WIDTH = 88
@@ -26,10 +26,15 @@ class Call(NamedTuple):
 def literal(value: object, indent: str = "", used: int = 0) -> str:
     """The value starts on a line that has this `indent`, and then `used` other characters."""
     flat = _flat(value)
-    if len(indent) + used + len(flat) < _WIDTH or not (container := _items(value)):
+    if len(indent) + used + len(flat) < _WIDTH:
+        return flat
+    inner = indent + _INDENT
+    if isinstance(value, str):
+        parts = (inner + _flat(each) for each in _split(value, _WIDTH - len(inner)))
+        return "\n".join(["(", *parts, f"{indent})"])
+    if not (container := _items(value)):
         return flat
     opening, items, closing = container
-    inner = indent + _INDENT
     lines: list[str] = []
     for label, item in items:
         text = f"{label}{literal(item, inner, len(label))},"
@@ -39,6 +44,16 @@ def literal(value: object, indent: str = "", used: int = 0) -> str:
         else:
             lines.append(inner + text)
     return "\n".join([opening, *lines, indent + closing])
+
+
+def _split(text: str, width: int) -> Iterator[str]:
+    """Divide a text into parts whose literals are at most this wide."""
+    start = 0
+    for end in range(1, len(text)):
+        if len(repr(text[start : end + 1])) > width:
+            yield text[start:end]
+            start = end
+    yield text[start:]
 
 
 def _flat(value: object) -> str:

@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     path: frozenset[tuple[str, int]] = frozenset()
     """The file and the number of each line that the parser ran in that step."""
     location: str | None = None
-    """The line that raised, or that first returned the wrongly sent text."""
+    """The line that raised, or that returned the wrongly sent text."""
 
 
 def find_origin(
@@ -109,12 +109,14 @@ def _crash_location(evidence: Evidence) -> str | None:
 
 
 def _source_of(finding: Finding, trace: Trace | None) -> str | None:
-    """Return the first line that returned the text which the finding says was wrongly sent."""
+    """Follow the wrongly sent text from the step's result down to the line that returned it."""
     quoted = [text for _, text in finding.description.quoted if isinstance(text, str)]
     if not (trace and quoted and finding.channel and len(quoted[0].strip()) > 2):
         return None
-    text = repr(quoted[0].strip())[1:-1]
-    if not any(text in (line.returned or "") for line in trace.lines if not line.depth):
-        return None
-    line = next(line for line in trace.lines if text in (line.returned or ""))
-    return f"{PurePath(line.path).name}, line {line.number}"
+    text, source = repr(quoted[0].strip())[1:-1], None
+    for line in reversed(trace.lines):
+        if line.depth == (source.depth + 1 if source else 0) and text in (line.returned or ""):
+            source = line
+        elif source and line.depth < source.depth:  # That call had not yet started.
+            break
+    return source and f"{PurePath(source.path).name}, line {source.number}"

@@ -49,7 +49,7 @@ class FaultReport:
     trace_chunk: int | None
     """The chunk at which it first goes wrong under `command`, for `--trace`."""
     location: str | None
-    """The parser's line that raised, or that first returned the wrong text."""
+    """The parser's line that raised, or that returned the wrong text."""
     reply: str | None
     """For a generated reply, its text after shrinking."""
     damage: int
