@@ -6,4 +6,7 @@ out of streamcheck, and lets streamcheck survive a parser that hangs or crashes 
 
 `specs.py` reads the spec, `environments.py` finds or installs the engine, `worker.py` talks to one
 worker, and `pool.py` keeps the workers. The other end is `streamcheck_parsers.worker`.
+
+`cache.py` and `installing.py` manage the installed releases. `registered.py` expands a `*` to an
+engine's parsers, and `releases.py` a range to its releases.
 """

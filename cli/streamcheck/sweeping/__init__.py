@@ -11,6 +11,7 @@ With no input, `scenarios.py` also chooses generated replies. For those, `reply_
 
 `origins.py` finds where each fault first goes wrong, and `causes.py` groups the faults by that.
 `damage.py` measures a fault for the baseline. `comparing.py` runs two parsers in step, for `diff`.
+`readiness.py` and `matrix.py` are for the commands that go through many parsers.
 
 Jobs and results are plain data, with no parser or worker in them, so that they can be pickled.
 
