@@ -66,7 +66,8 @@ the output cannot be written, or the memory ran out |
 | 2 | `check`, `replay` | A folder has a [recording that was left unfinished](check.md#folders), \
 or a subfolder that cannot be read |
 | 2 | `capture` | A request gave no stream: \
-the connection failed, or the server sent an HTTP error or a non-streamed reply |
+the connection failed, or the server sent a non-streamed reply or an HTTP error that was \
+[not recorded](capture.md#sending-a-recorded-request-again) |
 | 2 | `doctor` | The first request gave no stream, or a later one got no reply |
 | 2 | `replay` | A parser hung, its process died, or it cannot be run on this stream. \
 With `--fail-on`, also if the stream has no tokens to replay |

@@ -191,3 +191,22 @@ def test_a_gateway_that_drops_empty_chunks_and_edits_a_schema_changes_no_reply(t
     assert (report.same_response, report.changes) == (True, [])
     assert report.metadata_changes == ["some of the token IDs are now missing"]
     assert report.request_changes == ["the schema of the tool get_tide differs at required"]
+
+
+def test_a_request_that_the_other_server_refuses_is_recorded_for_diff(cli, server, tmp_path):
+    record(tmp_path / "old/a.jsonl", ASK, REPLY)
+    server.refused_fields = ("tools",)
+    done = cli("capture", "--request", "old", "--url", server.url, "-o", "new")
+    assert (done.returncode, "refused: Unexpected fields" in done.stdout) == (0, True)
+    [report] = compared(tmp_path / "old", tmp_path / "new")
+    assert changes(report) == [("new", "aborted", "server")]
+
+
+def test_a_folder_is_not_sent_to_the_end_with_a_wrong_key(cli, server, tmp_path):
+    for name in range(8):
+        record(tmp_path / f"old/{name}.jsonl", ASK, REPLY)
+    server.routes["/v1/chat/completions"] = (401, {"error": {"message": "Wrong key"}})
+    done = cli("capture", "--request", "old", "--url", server.url, "-o", "new")
+    assert (done.returncode, len(server.chat_bodies())) == (2, 5)
+    assert "not sending the other 3" in done.stderr
+    assert not list((tmp_path / "new").iterdir())

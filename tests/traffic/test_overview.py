@@ -8,9 +8,11 @@ import pytest
 import streamcheck
 from streamcheck.errors import StreamcheckError
 from streamcheck.traffic.selecting import parse_time
+from tests.streams import sse
 from tests.traffic.recording import (
     assistant,
     call,
+    events,
     record,
     record_error,
     record_sample,
@@ -154,3 +156,18 @@ def test_replay_shows_the_messages_and_tools(cli, tmp_path):
     assert ("from get_tide: 14:05" in whole, "x" * 1000 in whole) == (True, True)
     done = cli("replay", "a.jsonl", "--messages", "--format", "json")
     assert json.loads(done.stdout)["request"]["messages"] == history
+
+
+def test_the_turns_in_a_piped_har_file_are_linked(cli):
+    tide, ask = call(port="Vigo"), [user("Tide?")]
+    changed = assistant(None, call(id=tide["id"], port="Cork"))
+    turns = [(ask, assistant(None, tide)), ([*ask, changed, *results(tide)], assistant("Soon."))]
+    entries = []
+    for number, (messages, reply) in enumerate(turns):
+        body = {"text": json.dumps({"messages": messages})}
+        sent = sse(*events(reply, id=f"r{number}", model="m", size=9)).decode()
+        request = {"url": "/v1/chat/completions", "postData": body}
+        entries.append({"request": request, "response": {"content": {"text": sent}}})
+    done = cli("check", "-", stdin=json.dumps({"log": {"version": "1.2", "entries": entries}}))
+    assert "- (stream 2 of 2): the client changed a tool call's arguments" in done.stdout
+    assert "turn     2, after - (stream 1 of 2)" in done.stdout
