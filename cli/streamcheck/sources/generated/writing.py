@@ -69,6 +69,10 @@ def _completes_marker(text: str, stop_token: str, marker: str) -> bool:
 def _can_express(family: Family, call_format: CallFormat | None, reply: IntendedReply) -> bool:
     if reply.reasoning is not None and (family.thinking_on_suffix is None or not family.reasoning):
         return False
+    # With no known marker between turns, the earlier turn's reasoning would seem to be this one's.
+    is_turn_marked = family.turn_start or family.thinking_on_suffix != ""
+    if reply.request == "after-tool-result" and not is_turn_marked:
+        return False
     prose = f"{reply.reasoning} {reply.content} {reply.after}"
     if family.has_marker_token_in(prose):  # Parsers differ on whether that is text or markup.
         return False
