@@ -107,11 +107,6 @@ class QuotesNull(Xml):
         return delta
 
 
-class NeedsShortSteps(Right):
-    def step(self, text, token_ids, finished):
-        return super().step(text if len(token_ids) < 99 else "", token_ids, finished)
-
-
 class WholeRaises(Right):
     def parse_whole(self, text, token_ids):
         raise KeyError("whole")
@@ -219,10 +214,10 @@ def test_the_reply_shrinks_to_the_least_that_shows_the_fault(generated, replay):
     assert generated("LosesSigns", "qwen3/number-negative")[0].command == fault.command
 
 
-def test_a_long_generated_reply_really_goes_token_by_token(generated):
-    assert [each.trigger for each in generated("NeedsShortSteps", "qwen3/text-long")] == [
-        "shared-step"
-    ]
+def test_a_long_generated_reply_really_goes_token_by_token(session):
+    [parser] = session.parsers(["qwen3+hermes"])
+    result = sweep_input(streamcheck.load("scenario:qwen3/text-long"), parser, FAMILIES)
+    assert result.boundary_count == result.token_count > 300
 
 
 def test_text_that_ends_like_the_start_of_a_marker(generated):

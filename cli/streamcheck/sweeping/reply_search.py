@@ -113,9 +113,12 @@ def _wording(runner: ScheduleRunner, key: _Key, schedule: Schedule) -> Hashable:
     """Return a finding's message without its quotations.
 
     One symptom, such as wrong arguments, has many causes. Holding on to the wording keeps a reply
-    from shrinking to one that fails for another reason.
+    from shrinking to one that fails for another reason. Where the steps matter, the wording of one
+    cause changes with where they happen to end, so it is not held on to.
     """
     symptom, trigger = key
+    if trigger not in ("always", "non-streaming"):
+        return None
     is_twin = trigger == "non-streaming"
     finding = runner.twin_errors[symptom] if is_twin else runner.finding(schedule, symptom)
     return _own_words(finding.description)
