@@ -112,6 +112,11 @@ def test_what_the_model_writes(name, text):
     assert streamcheck.load(f"scenario:{name}").reply_text == text
 
 
+def test_a_newline_that_ends_a_word_of_the_markup_is_never_left_out():
+    replies = generated_replies(CONFIGS["gemma4"], FAMILIES)
+    assert "scenario:gemma4/no-newlines-around-reasoning" not in replies
+
+
 def test_a_prompt_after_a_tool_result_has_the_earlier_turn():
     loaded = streamcheck.load("scenario:qwen3/after-tool-result")
     assert [m["role"] for m in loaded.request.body["messages"]] == ["user", "assistant", "tool"]

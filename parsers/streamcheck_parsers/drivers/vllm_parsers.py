@@ -172,9 +172,13 @@ class VllmDriver(Driver):
         return new_instance
 
     def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
-        request, _ = self._request_and_tokenizer(context)
+        request, tokenizer = self._request_and_tokenizer(context)
         if not (request.structured_outputs and request.structured_outputs.json):
             return "markup"
+        tool = getattr(self._parser_class(tokenizer), "tool_parser_cls", None)
+        if tool and not tool.supports_required_and_named and context.tokenizer is None:
+            # Mistral's parser asks for JSON only because its own tokenizer is missing.
+            raise Unreplayable("the form depends on its tokenizer: pass --tokenizer NAME|DIR")
         return "list" if request.tool_choice == "required" else "arguments"
 
     def _adjust(self, request: Any, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:

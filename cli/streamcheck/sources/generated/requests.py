@@ -43,9 +43,10 @@ def request_for(
         case "after-tool-result":
             function = {"name": PLAIN_CALL.name, "arguments": json.dumps(PLAIN_CALL.arguments)}
             call = {"id": "call00000", "type": "function", "function": function}
+            thought = {} if reply.reasoning is None else {"reasoning_content": PLAIN_THOUGHT}
             body["messages"] = [
                 {"role": "user", "content": QUESTION},
-                {"role": "assistant", "content": None, "tool_calls": [call]},
+                {"role": "assistant", "content": None, "tool_calls": [call], **thought},
                 {"role": "tool", "tool_call_id": call["id"], "content": _TOOL_RESULT},
             ]
     return body

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -133,9 +134,8 @@ def _in_style(family: Family, call_format: CallFormat | None, reply: IntendedRep
     if not family.frames:
         if style == "no-newlines" and family.reasoning:
             first, *others = family.reasoning
-            if "<" in first.template:
-                first = dataclasses.replace(first, template=first.template.replace("\n", ""))
-            opener = (family.thinking_on_suffix or "").replace("\n", "")
+            first = dataclasses.replace(first, template=_without_newlines(first.template))
+            opener = _without_newlines(family.thinking_on_suffix or "")
             family = dataclasses.replace(
                 family, reasoning=(first, *others), thinking_on_suffix=opener
             )
@@ -149,6 +149,11 @@ def _in_style(family: Family, call_format: CallFormat | None, reply: IntendedRep
     if reply.after:
         text += "\n" + reply.after
     return text + "\n" if style == "trailing-newline" and not family.frames else text
+
+
+def _without_newlines(template: str) -> str:
+    """Only a newline beside a marker may go. One after a word, such as `thought`, must stay."""
+    return re.sub(r"(?<=>)\n+|\n+(?=<)", "", template)
 
 
 def _format_in_style(call_format: CallFormat, style: Style | None, is_framed: bool) -> CallFormat:
@@ -167,6 +172,6 @@ def _format_in_style(call_format: CallFormat, style: Style | None, is_framed: bo
         case "no-newlines", _ if not is_framed:
             # Within one section, a newline may be all that divides two calls.
             between = separator if call_format.calls_share_section else separator.strip("\n")
-            section = call_format.section_template.replace("\n", "")
+            section = _without_newlines(call_format.section_template)
             return changed(section_template=section, separator=between)
     return call_format
