@@ -58,10 +58,12 @@ def markdown_words(text: str) -> str:
 
 def _markdown_word(word: str) -> str:
     """Put a word in a code span if it could be markup, a link or a mention."""
-    if _PLAIN_WORD.fullmatch(word):
-        return word
-    ticks, padding = _backticks_around(word, at_least=1), " " * ("`" in word)
-    return f"{ticks}{padding}{word}{padding}{ticks}"
+    return word if _PLAIN_WORD.fullmatch(word) else code_span(word)
+
+
+def code_span(text: str) -> str:
+    ticks, padding = _backticks_around(text, at_least=1), " " * ("`" in text)
+    return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
 def _backticks_around(text: str, at_least: int) -> str:

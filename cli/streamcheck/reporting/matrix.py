@@ -6,10 +6,11 @@ escaped there, and is in a code span in the Markdown.
 
 import html
 import io
+import re
 from collections.abc import Iterator, Sequence
 
 from streamcheck.model.wording import count, visible
-from streamcheck.reporting.documents import markdown_words
+from streamcheck.reporting.documents import code_span, markdown_words
 from streamcheck.sweeping.faults import Trigger
 from streamcheck.sweeping.matrix import TRIGGERS, Cause, Row
 from streamcheck.views.console import Terminal
@@ -17,6 +18,7 @@ from streamcheck.views.matrix import COLUMNS, LEGEND, verdict
 from streamcheck.views.sweeps import show_causes
 
 _WIDTH = 110
+_PLAIN_PROSE = re.compile(r"([A-Za-z0-9 ,()'-]|:(?= )|\.(?=\d| ))*")
 _PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -39,7 +41,7 @@ button {{ font: inherit; cursor: pointer; border: 1px solid #bbb; border-radius:
 td > button {{ width: 3rem; background: #fde0dc; border-color: #d99; }}
 td > button:hover {{ background: #f9b9b0; }}
 [popover] {{
-  box-sizing: border-box; width: min(64rem, 94vw); max-height: 88vh; padding: 0 1.2rem 1rem;
+  box-sizing: border-box; width: min(72rem, 96vw); max-height: 88vh; padding: 0 1.2rem 1rem;
   border: 1px solid #888; border-radius: 6px; text-align: left;
 }}
 [popover]::backdrop {{ background: #0006; }}
@@ -68,7 +70,7 @@ def matrix_as_markdown(rows: Sequence[Row]) -> str:
     names_by_reason: dict[str, list[str]] = {}
     for row in rows:
         name = _code(_name(row, rows))
-        cells = [name, _code(row.partner) if row.partner else "", markdown_words(row.models or "")]
+        cells = [name, _code(row.partner) if row.partner else "", _prose(row.models or "")]
         if row.outcome.not_run:
             names_by_reason.setdefault(row.outcome.not_run, []).append(name)
             cells += ["not run", *[""] * (len(TRIGGERS) - 1)]
@@ -80,7 +82,7 @@ def matrix_as_markdown(rows: Sequence[Row]) -> str:
         "\n".join(f"| {' | '.join(cells)} |" for cells in lines),
     ]
     if names_by_reason:
-        reasons = (f"- {', '.join(n)}: {markdown_words(why)}" for why, n in names_by_reason.items())
+        reasons = (f"- {', '.join(n)}: {_prose(why)}" for why, n in names_by_reason.items())
         blocks += ["These were not run:", "\n".join(reasons)]
     return "\n\n".join(blocks) + "\n"
 
@@ -113,7 +115,11 @@ def _nothing(row: Row) -> str:
 
 
 def _code(text: str) -> str:
-    return markdown_words(text) if "`" in text else f"`{text}`"
+    return code_span(" ".join(visible(text).split()))
+
+
+def _prose(text: str) -> str:
+    return text if _PLAIN_PROSE.fullmatch(text) else _code(text)
 
 
 def _html_cells(row: Row, name: str, number: int) -> Iterator[str]:

@@ -11,16 +11,16 @@ from streamcheck.views.console import Terminal
 from streamcheck.views.many_changes import show_not_run
 
 COLUMNS: dict[Trigger, str] = {
-    "always": "every stream",
+    "always": "single tokens",
     "non-streaming": "whole reply",
     "shared-step": "shared step",
     "hold-back": "stop string",
     "cut": "token limit",
 }
 LEGEND = (
-    "Each cause of faults is counted once, under the least that it needs: one token a step (every "
-    "stream), no streaming (whole reply), several tokens in a step, a stop string, or a token "
-    "limit."
+    "Each cause of faults is counted once, under the least that it needs: a single token in each "
+    "step, a whole reply that is not streamed, a step that several tokens share, a stop string, or "
+    "a token limit."
 )
 _CELL_WIDTH = 7
 _LINE_WIDTH = 80
