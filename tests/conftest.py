@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -14,6 +15,8 @@ from tests.rig.script import REPLIES
 from tests.streams import EOS, MARKERS
 
 _FOR_EVERY_COMMAND = {"HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
+_PROGRESS_LINE = re.compile(r"^.*: [\d,]+ of [\d,]+\n", re.MULTILINE)
+"""Whether a command prints these depends on how busy the machine is."""
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=300
@@ -67,6 +70,7 @@ def cli(tmp_path, forker):
             timeout=600,
         )
         assert "Traceback" not in done.stderr, done.stderr
+        done.stderr = _PROGRESS_LINE.sub("", done.stderr)
         return done
 
     return run

@@ -77,6 +77,7 @@ def test_the_json_keys(cli):
         "chunk",
         "cause_chunk",
         "traceback",
+        "non_streaming",
         "message",
     }
     assert result["skipped"][0].keys() == {"rule", "why"}
@@ -132,7 +133,7 @@ def test_a_file_saved_on_windows_reads_the_same(cli, tmp_path, encoding):
     text = read_sample("interval-loss").decode()
     (tmp_path / "copy").write_text(text, encoding=encoding, newline="\r\n")
     original, copy = results(cli("check", "interval-loss", "copy", "--format", "json"))
-    assert copy == {**original, "source": "copy"}
+    assert json.dumps(copy) == json.dumps(original).replace("interval-loss", "copy")
 
 
 def test_standard_input(cli):
@@ -158,7 +159,7 @@ def test_after_an_unreadable_file_the_others_are_still_read(cli):
         (b"Dear diary", "not a stream"),
         (bytes(range(256)), "not a stream"),
         (b"\xff\xfe\x00", "not a stream"),
-        (b'{"object": "chat.completion", "choices": []}', "non-streamed reply"),
+        (b'{"object": "chat.completion", "choices": []}', "no choices"),
         (b'{"messages": []}', "a request"),
         (b"data: " + b"[" * 100_000, "nested deeper"),
     ],

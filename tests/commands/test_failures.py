@@ -72,7 +72,7 @@ def test_a_file_name_that_is_not_utf_8(cli, refused, tmp_path):
     name = os.fsdecode(b"caf\xe9.jsonl")
     (tmp_path / name).write_bytes(read_sample("answer"))
     parser = f"{Path(__file__).parents[2]}/examples/my_parser.py:MyParser"
-    assert cli("check", ".").stdout.startswith("caf\\udce9.jsonl: no faults found")
+    assert cli("check", name).stdout.startswith("caf\\udce9.jsonl: no faults found")
     assert "not valid UTF-8" in refused("sweep", name, "-p", parser, "--baseline", "known.json")
 
 
@@ -83,7 +83,7 @@ def test_ctrl_c_during_the_imports(at_start):
 
 
 def test_a_bug_of_ours_exits_with_70(at_start):
-    at_start("import streamcheck.analysis.session as s; s.Session.analyse = lambda *_: {}['\\x1b']")
+    at_start("import streamcheck.commands.judging as j; j.check = lambda *_: {}['\\x1b']")
     code, _, stderr = finish(start("check", "answer"))
     assert code == 70
     assert b"KeyError" in stderr

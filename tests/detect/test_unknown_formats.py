@@ -45,7 +45,7 @@ def test_a_sweep_finds_no_fault_and_says_why(cli, files, name):
 
 def test_a_replays_verdict_says_that_the_text_was_not_checked(cli, files):
     shown = cli("replay", "--raw", "reply.txt", "-p", "p.py:Right", COLUMNS="400").stdout
-    assert "p.py:Right: no faults found, but the reply's format is unknown" in shown
+    assert "p.py:Right: 1 warning, but the reply's format is unknown" in shown  # It stalls.
 
 
 def test_an_export_demands_the_parsers_own_reply_and_no_markup(cli, files, tmp_path):

@@ -44,6 +44,8 @@ def test_diff_names_every_parser_that_an_edit_touches(cli, tmp_path):
 
 
 def test_a_range_names_the_release_that_fixed_the_sample(cli):
-    done = cli("diff", "stop-leak", "-p", "vllm@0.23.0..0.24.0:qwen3+hermes", STREAMCHECK_CACHE=str(CACHE))
+    done = cli(
+        "diff", "stop-leak", "-p", "vllm@0.23.0..0.24.0:qwen3+hermes", STREAMCHECK_CACHE=str(CACHE)
+    )
     assert "The result changes at 0.24.0, in 2 releases" in done.stdout
     assert done.stdout.rstrip().endswith("as recorded: no errors")

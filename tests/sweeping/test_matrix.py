@@ -61,7 +61,10 @@ def test_several_parsers_end_in_one_table(cli, two_parsers, tmp_path):
     assert re.search(r"hostile.py:Hostile +1( +·){4}\nqwen3( +·){5}\n", done.stdout)
     assert "Faults in 1 of the 2 parsers swept." in done.stdout
     rows = [line.split(" | ") for line in (tmp_path / "out.md").read_text().splitlines()[4:]]
-    assert [(row[0], row[3]) for row in rows] == [("| `hostile.py:Hostile`", "1"), ("| `qwen3`", "–")]
+    assert [(row[0], row[3]) for row in rows] == [
+        ("| `hostile.py:Hostile`", "1"),
+        ("| `qwen3`", "–"),
+    ]
 
 
 def test_a_cell_of_the_html_has_its_example_as_text(cli, two_parsers, tmp_path):

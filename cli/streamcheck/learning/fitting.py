@@ -1,5 +1,6 @@
 """Decides whether a model needs its learned family, or whether a built-in one already reads it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from streamcheck.errors import StreamcheckError
@@ -28,7 +29,7 @@ def family_if_new(learned: Learned | None, families: FamilyTable) -> Family | No
     return learned.family if learned.family.reasoning or learned.family.calls else None
 
 
-def fitting_family(learned: Learned, families: FamilyTable) -> Family | None:
+def fitting_family(learned: Learned, families: Iterable[Family]) -> Family | None:
     """Return a known family that reads all the template's replies, if they have any markup."""
     own = learned.family
     proofs = [p for p in learned.proofs if any(p.reply) and p not in learned.failures]

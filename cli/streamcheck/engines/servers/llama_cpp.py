@@ -15,14 +15,17 @@ from streamcheck.engines.servers.scripted_model import MAX_VOCABULARY, write_mod
 from streamcheck.engines.servers.server_parser import Opening, ServerParser, last_turn
 from streamcheck.engines.specs import EngineName
 from streamcheck.learning.fitting import fitting_family, try_learning
+from streamcheck.learning.learn import Learned
 from streamcheck.model.request import Request
 from streamcheck.model.stream import Chunk
 from streamcheck.model.wording import common_prefix_length, shorten
 from streamcheck.sources.chat_templates import is_hub_name, model_name, open_template, read_text
 from streamcheck.wire import DIALECTS, Reader, error_message
 from streamcheck_parsers.boundary import ForbiddenReply, ParserContext, Step, Token, Unreplayable
+from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.writing import Call, write_reply
 
 _FIELDS_THAT_PARSERS_READ = (
     *("tools", "tool_choice", "parallel_tool_calls", "response_format", "stop"),
@@ -60,7 +63,7 @@ class LlamaCppParser(ServerParser):
         self.label = _NO_REASONING * (not self._parses_reasoning)
         self.label += parser if is_hub_name(parser) else Path(parser).name
         learned = try_learning(template, model_name(parser))
-        family = families.given or (learned and fitting_family(learned, families))
+        family = families.given or (learned and _closest_family(learned, families))
         self.config = ParserConfig()
         if family:
             written = "\n".join(proof.text for proof in learned.proofs) if learned else ""
@@ -73,11 +76,13 @@ class LlamaCppParser(ServerParser):
             )
         own = learned.family if learned else family
         self._switches = (own.thinking_off_kwargs, own.thinking_on_kwargs) if own else ({}, {})
-        special = {
-            text: each.is_special_token(text)
-            for each in filter(None, (own, family))
-            for text in (*each.chat_template_tokens, *each.marker_tokens)
-        } | dict(template.added_tokens or {})
+        known = list(filter(None, (own, family)))
+        # Converting a model to GGUF makes its markers visible where its parser needs that, as with
+        # Gemma 4's quotes. So only a GGUF file can say that a marker is hidden.
+        special = {text: True for each in known for text in each.chat_template_tokens}
+        markers = {t: t in each.stop_tokens for each in known for t in each.marker_tokens}
+        own_flags = dict(template.added_tokens or {})
+        special |= markers | own_flags if parser.lower().endswith(".gguf") else own_flags | markers
         self._added = {text: Token(0, text.encode(), True, flag) for text, flag in special.items()}
         end = template.eos_token or (own.stop_tokens[0] if own else "</s>")
         self._start_token, self._end_token = (
@@ -167,7 +172,7 @@ class LlamaCppParser(ServerParser):
             for token in map(known.__getitem__, step.token_ids):
                 data, to_skip = (token.data or b"")[to_skip:], max(to_skip - len(token.text), 0)
                 if data:
-                    whole = token if token.added else self._added.get(token.text, token)
+                    whole = self._added.get(token.text, token)
                     tokens.append(whole if data == token.data else Token(0, data))
                     indexes.append(index)
         if len(set(tokens)) > MAX_VOCABULARY // 2:
@@ -240,3 +245,14 @@ class LlamaCppParser(ServerParser):
             raise ForbiddenReply(
                 f"""llama.cpp's grammar does not let a model {what} after "{before}\""""
             )
+
+
+def _closest_family(learned: Learned, families: FamilyTable) -> Family | None:
+    """Prefer one that writes a call with the template's whitespace, which the grammar demands."""
+
+    def calls_as_written(family: Family) -> set[str]:
+        call = Call("f", {"a": "b"})
+        return {write_reply(family, each, None, "", [call]).strip() for each in family.calls}
+
+    own = calls_as_written(learned.family)
+    return fitting_family(learned, sorted(families, key=lambda f: not own & calls_as_written(f)))
