@@ -1,6 +1,6 @@
 """`check` and `replay`, each as a whole process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,19 +29,27 @@ open(sys.argv[2], "w").write(f"{count} {time.perf_counter() - started}")
 """
 
 
+def sdk_loop_on(folder: Path) -> Callable[[], float]:
+    """Write the long stream into this folder, and return a function that times the SDK on it."""
+    wire, timing = folder / "wire", folder / "timing"
+    with wire.open("w") as file:
+        file.writelines(long_events(CHUNKS))
+
+    def sdk_loop() -> float:
+        python("-c", _SDK, wire, timing)
+        count, seconds = timing.read_text().split()
+        assert int(count) == CHUNKS
+        return float(seconds)
+
+    return sdk_loop
+
+
 def measure() -> Iterator[Figure]:
     with TemporaryDirectory() as folder:
-        long, longer, wire, timing = (Path(folder, name) for name in "abcd")
+        long, longer = Path(folder, "long"), Path(folder, "longer")
         write_long_recording(long, CHUNKS)
         write_long_recording(longer, 10 * CHUNKS)
-        wire.write_text("".join(long_events(CHUNKS)))
-
-        def sdk_loop() -> float:
-            python("-c", _SDK, wire, timing)
-            count, seconds = timing.read_text().split()
-            assert int(count) == CHUNKS
-            return float(seconds)
-
+        sdk_loop = sdk_loop_on(Path(folder))
         check, replay = timed(*_CHECK, long), timed(*_REPLAY, long)
         yield paired("check of 100,000 chunks ÷ the openai SDK's loop", check, sdk_loop, 0.4, 21)
         yield paired("check of 1,000,000 chunks ÷ of 100,000", timed(*_CHECK, longer), check, 12, 5)

@@ -29,7 +29,7 @@ class PretrainedVocabulary:
             token_id: Token(token_id, token.content.encode(), added=True, special=token.special)
             for token_id, token in getattr(tokenizer, "added_tokens_decoder", {}).items()
         }
-        self._size = len(tokenizer)
+        self.size = len(tokenizer)
         # SentencePiece drops the space that starts a text, so each token is decoded after a prefix.
         self._prefix_ids = self.encode("a")
         self._prefix_length = len(self._decode(self._prefix_ids))
@@ -50,7 +50,7 @@ class PretrainedVocabulary:
         return [
             self._added.get(token_id) or Token(token_id, self._bytes(token_id))
             for token_id in dict.fromkeys(ids)
-            if token_id in self._added or 0 <= token_id < self._size
+            if token_id in self._added or 0 <= token_id < self.size
         ]
 
     look_up_together = look_up  # A tokenizer needs no neighbours to find a token's bytes.

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from streamcheck.commands import options
-from streamcheck.engines.cache import Install, cache_folder, cached_installs
+from streamcheck.engines.cache import Install, cached_installs
+from streamcheck.user_cache import cache_folder
 from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.views.console import Terminal, working

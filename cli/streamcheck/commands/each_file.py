@@ -16,7 +16,7 @@ from streamcheck.model.wording import count
 from streamcheck.recording.unfinished import PART_SUFFIX
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader
-from streamcheck.tokens.pretrained import load_tokenizer
+from streamcheck.tokens.pretrained import load_vocabulary
 from streamcheck.views.console import Terminal, print_error
 from streamcheck.views.summary import Omissions
 
@@ -44,7 +44,7 @@ def for_each_file(
 def require_tokenizer(loader: Loader) -> None:
     """A wrong name is reported once, and not for each file."""
     if loader.tokenizer is not None:
-        load_tokenizer(loader.tokenizer)
+        load_vocabulary(loader.tokenizer)
 
 
 def _analyse_all(

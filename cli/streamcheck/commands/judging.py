@@ -77,7 +77,7 @@ class Judge:
     _inputs: Reopener = field(init=False)
 
     def __post_init__(self) -> None:
-        self._inputs = Reopener(self.loader)
+        self._inputs = Reopener(structs.replace(self.loader, keeps_events=False))
 
     def judge_file(self, name: str) -> JudgedFile:
         """Check each stream of a file. This prints nothing, and a failure ends only its stream."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from streamcheck.engines.specs import PACKAGES, release_order
 from streamcheck.errors import StreamcheckError
+from streamcheck.user_cache import cache_folder
 
 Progress = Callable[[str], AbstractContextManager[object]]
 """Is entered around slow work, with a description of it."""
@@ -76,12 +77,6 @@ class Install(NamedTuple):
                 self.folder.unlink()
             elif self.folder.exists():
                 shutil.rmtree(self.folder)
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("STREAMCHECK_CACHE") or user_cache_path("streamcheck")).absolute()
 
 
 def cached_installs() -> list[Install]:

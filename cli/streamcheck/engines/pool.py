@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from streamcheck.engines.cache import Progress, cache_folder
+from streamcheck.engines.cache import Progress
+from streamcheck.user_cache import cache_folder
 from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser

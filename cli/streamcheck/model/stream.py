@@ -52,7 +52,7 @@ class Chunk(Struct, frozen=True, gc=False):
     at: float | None = None
     """Seconds since the request was sent."""
     raw: bytes = b""
-    """The event's data, as it was sent."""
+    """The event's data, as it was sent. See `wire/forgetting.py` for when it is empty."""
     model: str | None = None
     error: str | None = None
     """The server's message, if this is an error event."""

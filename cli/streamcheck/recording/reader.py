@@ -1,7 +1,11 @@
-"""Reads a recording's bytes. It does no I/O, and it runs nothing that the file names."""
+"""Reads a recording's bytes. It opens no file, and it runs nothing that the file names."""
 
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
+from typing import BinaryIO
+from streamcheck.wire.forgetting import forget_events
 from typing import NamedTuple, get_args
 
 import msgspec
@@ -48,12 +52,13 @@ def is_recording(data: bytes) -> bool:
     return bool(_HEADER_LINE.match(data[:4096]))
 
 
-def read_recording(data: bytes, source: str) -> Stream | StepRecording:
+def read_recording(data: bytes | BinaryIO, source: str, *, keeps_events: bool = True) -> Stream | StepRecording:
     """Return the stream or the steps that a recording holds.
 
     A truncated last line is ignored, since the recording process may have been killed. Any other
-    damage raises StreamcheckError.
+    damage raises StreamcheckError. Without `keeps_events`, most chunks have no `raw`.
     """
+    file = io.BytesIO(data) if isinstance(data, bytes) else data
     header = records.Header(records.FORMAT, "chat")
     reader, table, request = Reader(), TokenTable(), Request(known=False)
     chunks: list[Chunk] = []
@@ -61,10 +66,12 @@ def read_recording(data: bytes, source: str) -> Stream | StepRecording:
     rendered_prompt_ids: Sequence[int] = ()
     added_fields: Sequence[str] = ()
     model_family = prompt = twin = http = whole_body = ending = duration = last_read_at = None
-    for record in _decode_records(data):
+    for record in _decode_records(file):
         match record:
             case _WireBatch(reads, times):
-                chunks += reader.feed_all(reads, times)
+                chunks += (added := reader.feed_all(reads, times))
+                if not keeps_events:
+                    forget_events(chunks, len(added))
                 last_read_at = times[-1]
             case records.StepRecord():
                 steps.append(recorded_step(len(steps) + 1, record))
@@ -186,38 +193,45 @@ def recorded_step(number: int, record: records.StepRecord) -> RecordedStep:
     return RecordedStep(number, record.choice, step, record.stop_reason, record.at)
 
 
-def _decode_records(data: bytes) -> Iterator[records.AnyRecord | _WireBatch]:
+def _decode_records(file: BinaryIO) -> Iterator[records.AnyRecord | _WireBatch]:
     """Yield the records, decoding about 64 KiB of lines at a time.
 
     One msgspec call for a batch saves the Python calls and checks for each of its lines. A batch is
     decoded again line by line if that call fails, to skip an unknown record or name the damaged
     line. So is a batch with a header, whose format version and position must be checked.
     """
-    start = 0
-    # Line numbers are needed only for errors, so lines are counted only on the slow path.
-    line_count = counted_up_to = 0
-    while start < len(data):
-        newline = data.find(b"\n", start + _BATCH_BYTES)
-        end = len(data) if newline < 0 else newline + 1
-        batch = data[start:end]
+    line_count, is_first = 0, True
+    for batch, following in pairwise(chain(_batches_of_lines(file), [None])):
+        assert batch
         try:
             decoded = _DECODER.decode_lines(batch)
         except (ValueError, RecursionError):
             decoded = []
         if not decoded or records.Header in map(type, decoded):
-            line_count += data.count(b"\n", counted_up_to, start)
-            counted_up_to = start
-            is_last = not _NON_WHITESPACE.search(data, end)
             decoded = list(
-                _decode_line_by_line(batch, line_count, starts_file=start == 0, ends_file=is_last)
+                _decode_line_by_line(
+                    batch, line_count, starts_file=is_first, ends_file=following is None
+                )
             )
+        line_count, is_first = line_count + batch.count(b"\n"), False
         # No other record depends on its position among the `wire` records, so those can be yielded
         # together, for `Reader.feed_all`.
         wire_records = [record for record in decoded if isinstance(record, records.Wire)]
         yield from (record for record in decoded if not isinstance(record, records.Wire))
         if wire_records:
             yield _wire_batch(wire_records)
-        start = end
+
+
+def _batches_of_lines(file: BinaryIO) -> Iterator[bytes]:
+    """A blank piece is joined to the one before it, so that the last batch has the last line."""
+    batch: list[bytes] = []
+    while piece := file.read(_BATCH_BYTES) + file.readline():
+        if batch and _NON_WHITESPACE.search(piece):
+            yield b"".join(batch)
+            batch = []
+        batch.append(piece)
+    if batch:
+        yield b"".join(batch)
 
 
 def _wire_batch(wire_records: list[records.Wire]) -> _WireBatch:

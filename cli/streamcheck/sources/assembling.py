@@ -88,14 +88,20 @@ def may_be_several(stream: Stream) -> bool:
     if stream.dialect == "ollama" and len(set(map(attrgetter("model"), chunks))) > 1:
         return True
     has_ids = chunks and stream.dialect in _COMPLETIONS_DIALECTS
-    if not (reply_id := _REPLY_ID.search(chunks[0].raw) if has_ids else None):
+    if not (reply_id := reply_id_in(chunks[0]) if has_ids else None):
         return any(map(opens, chunks[1:]))
-    if -1 in map(bytes.find, map(attrgetter("raw"), chunks), repeat(reply_id[0])):
+    if -1 in map(bytes.find, filter(None, map(attrgetter("raw"), chunks)), repeat(reply_id)):
         return True
     # With one ID throughout, another stream can start only with a role, after a finish.
     finishes = filter(attrgetter("finish_reason"), stream.by_choice[min(stream.by_choice)])
     first_finish = next((sent.chunk for sent in finishes), 1)
     return any(map(opens, chunks[first_finish:]))
+
+
+def reply_id_in(chunk: Chunk) -> bytes:
+    """Return the event's ID with its key, as they were sent, or nothing if it has none."""
+    found = _REPLY_ID.search(chunk.raw)
+    return found[0] if found else b""
 
 
 def _lacks_beginning(stream: Stream) -> bool:

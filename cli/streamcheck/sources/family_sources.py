@@ -46,12 +46,6 @@ def open_family(
     return learned.family
 
 
-def family_of_model(location: str, families: FamilyTable) -> Family | None:
-    """Return the family of the template beside a tokenizer, if no known family fits it."""
-    template = template_of_model(location)
-    return family_if_new(template and try_learning(template, model_name(location)), families)
-
-
 def is_family_file(source: str, text: str) -> bool:
     is_toml = bool(_LINE_OF_FAMILY_FILE.search(text)) and "{%" not in text
     return is_toml or source.lower().endswith(".toml")

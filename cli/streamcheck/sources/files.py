@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +21,7 @@ from streamcheck.wire.payloads import enforce_depth_limit
 
 STDIN = "-"
 MAX_FILE_BYTES = 1 << 30
+LONG_FILE_BYTES = 4 << 20
 # A stream saved as NAME.sse may have NAME.request.json and NAME.twin.json beside it.
 REQUEST_SUFFIX = ".request.json"
 TWIN_SUFFIX = ".twin.json"
@@ -75,6 +77,23 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     if encoding.startswith("utf-8"):
         return data.removeprefix(codecs.BOM_UTF8)
     return data.decode(encoding, errors="replace").encode()
+
+
+@contextmanager
+def opened_if_long(name: str) -> Iterator[BinaryIO | None]:
+    """Open a file that is better read in pieces. Yield None if `read_file_bytes` must read it."""
+    path = user_path(name)
+    is_file = name != STDIN and os.path.isfile(path)  # noqa: PTH113
+    if not (is_file and LONG_FILE_BYTES < path.stat().st_size <= MAX_FILE_BYTES):
+        yield None
+        return
+    try:
+        with path.open("rb") as file:
+            start = file.peek(4)[:4]
+            is_plain_utf8 = start.isascii() and b"\0" not in start  # Nor is it compressed.
+            yield file if is_plain_utf8 else None
+    except OSError as error:
+        raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
 
 
 def decompress(data: bytes, encoding: str = "", max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:

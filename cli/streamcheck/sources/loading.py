@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,19 +23,21 @@ from streamcheck.sources.files import (
     REQUEST_SUFFIX,
     STDIN,
     TWIN_SUFFIX,
+    opened_if_long,
     read_file_bytes,
     read_request,
     user_path,
 )
 from streamcheck.sources.raw import MAX_RAW_BYTES, read_raw
 from streamcheck.sources.samples import SAMPLES, read_sample
-from streamcheck.sources.saved import read_saved_file
+from streamcheck.sources.saved import read_long_stream, read_saved_file
 from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
-from streamcheck.tokens.pretrained import load_tokenizer, open_user_tokenizer
+from streamcheck.tokens.pretrained import load_vocabulary, open_user_tokenizer
 from streamcheck.tokens.verify import tokens_match_deltas
 from streamcheck.wire import DIALECTS
 from streamcheck_parsers.family_table import FamilyTable
 
+_START_BYTES = 4096
 _SERVER_ADDRESS = re.compile(
     r"""(https?://)? (?:[^/@\s]*@)?
     ( (?(1) [^/?#\s]+                                       # With a scheme, any host will do.
@@ -63,6 +66,8 @@ class Loader(Struct, frozen=True):
     """The parsers to be replayed. They decide the family of plain output if its text does not."""
     notify: Callable[[str], None] = lambda text: None
     """Tells the user that an option does not apply to one of the inputs."""
+    keeps_events: bool = True
+    """If not, a long file is read in pieces, and most of its chunks have no `raw`."""
 
     def load(self, name: str, *, max_bytes: int = MAX_FILE_BYTES + 1) -> LoadedInput:
         """Open an input that has one stream, or of which `stream` chooses one."""
@@ -99,6 +104,9 @@ class Loader(Struct, frozen=True):
     ) -> Sequence[LoadedInput | PlainOutput]:
         if name.startswith(SCENARIO_PREFIX):
             return [load_scenario(name, self.tokenizer, self.families)]
+        is_whole_file = data is None and max_bytes > MAX_FILE_BYTES and not self.raw
+        if is_whole_file and not self.keeps_events and (found := _read_if_long(name)):
+            return found
         if self.raw:
             data = read_file_bytes(name, MAX_RAW_BYTES + 1)
         elif data is None:
@@ -173,6 +181,18 @@ def _naming(name: str) -> Iterator[None]:
         raise StreamcheckError(f"{name}: {error}") from error
 
 
+def _read_if_long(name: str) -> Sequence[Stream | StepRecording]:
+    """Read a long recording or saved stream in pieces. Return nothing for any other file."""
+    with opened_if_long(name) as file, _naming(name):
+        if not file:
+            return []
+        start = file.read(_START_BYTES)
+        file.seek(0)
+        if is_recording(start):
+            return [read_recording(file, name, keeps_events=False)]
+        return read_long_stream(start, file, name)
+
+
 def _takes_request(found: LoadedInput | PlainOutput) -> bool:
     """A recording keeps its own request. One that was found in a paste may be the wrong one."""
     if isinstance(found, Stream):
@@ -233,14 +253,14 @@ def _with_tokenizer(loaded: Stream | StepRecording, name: str) -> Stream | StepR
     """Take the tokens' bytes from the user's tokenizer, in place of any that were recorded."""
     tokenizer, table = open_user_tokenizer(name)
     by_choice = loaded.by_choice if isinstance(loaded, Stream) else loaded.unparsed_deltas
-    generated = list(chain.from_iterable(map(joined_token_ids, by_choice.values())))
+    generated = dict.fromkeys(chain.from_iterable(map(joined_token_ids, by_choice.values())))
     ids = [*loaded.prompt_ids, *generated]
     if isinstance(loaded, Stream):
         ids += chain(*loaded.final_ids.values())
         ids += joined_token_ids(loaded.twin.choices if loaded.twin else ())
-        entries = (sent for chunk in loaded.chunks for sent in chunk.choices)
-        ids += (token.id for sent in entries for token in sent.logprobs or ())
-    table.add(load_tokenizer(name).look_up(ids))
+        logprobs = filter(None, map(attrgetter("logprobs"), chain(*by_choice.values())))
+        ids += (token.id for tokens in logprobs for token in tokens)
+    table.add(load_vocabulary(name).look_up(ids))
     if table.unknown(generated) or not tokens_match_deltas(by_choice, table):
         raise StreamcheckError(
             f"{loaded.source}: with the tokenizer {name}, its token IDs do not decode to its text: "

@@ -6,6 +6,10 @@ slower `pasted` package.
 """
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import BinaryIO
+from streamcheck.wire.forgetting import forget_events
 from itertools import filterfalse, islice
 from operator import attrgetter
 
@@ -19,6 +23,7 @@ from streamcheck.sources.assembling import (
     find_odd_events,
     may_be_several,
     may_hide_text,
+    reply_id_in,
     stream_of_chunks,
     stream_of_events,
 )
@@ -29,6 +34,7 @@ from streamcheck.wire.sse import EventReader, split_into_reads
 from streamcheck_parsers.family_table import FamilyTable
 
 MAX_PASTED_BYTES = 256 << 20
+_PIECE_BYTES = 1 << 17
 _PROBLEM_CHUNKS_TO_SEARCH = 8
 """Looking for a chunk means searching the whole file, so only this many are looked for."""
 # How a server's own bytes start: with an SSE field, an SSE comment (`:`) or a JSON line.
@@ -88,31 +94,61 @@ def _read_exchanges(data: bytes, source: str, families: FamilyTable) -> list[Str
 
 def _read_clean(data: bytes, source: str) -> list[Stream]:
     """Read the data as a server's own bytes, or return nothing at the first sign that it is not."""
-    if not (start := _CLEAN_START.match(data)):
+    return _read_clean_pieces(data, split_into_reads(data), lambda: data, source)
+
+
+def read_long_stream(start: bytes, file: BinaryIO, source: str) -> list[Stream]:
+    """Do as `_read_clean` does, but hold neither the file nor its ordinary events in memory."""
+
+    def pieces() -> Iterator[bytes]:
+        # The second line is usually the blank one that ends an event, which is quicker to split.
+        while piece := file.read(_PIECE_BYTES) + file.readline() + file.readline():
+            yield piece
+
+    @cache
+    def whole() -> bytes:
+        file.seek(0)
+        return file.read()
+
+    return _read_clean_pieces(start, pieces(), whole, source, keeps_events=False)
+
+
+def _read_clean_pieces(
+    first_bytes: bytes,
+    reads: Iterable[bytes],
+    whole: Callable[[], bytes],
+    source: str,
+    *,
+    keeps_events: bool = True,
+) -> list[Stream]:
+    """`whole` returns all the data. It is called only if something is unusual."""
+    if not (start := _CLEAN_START.match(first_bytes)):
         return []
     reader, chunks = Reader(), []
-    for read in split_into_reads(data):
+    for read in reads:
         new_chunks = reader.feed(read)
         if reader.ignored_lines or any(map(attrgetter("unreadable"), new_chunks)):
             return []
         chunks += new_chunks
+        if chunks and not keeps_events:  # An event with another ID may start a second stream.
+            forget_events(chunks, len(new_chunks), having=reply_id_in(chunks[0]))
     chunks += reader.finish()  # This may ignore a truncated last line, which a clean file can have.
     stream = stream_of_chunks(reader, chunks, source)
     # `Reader` takes every JSON line for an event, but in a log such a line may be anything.
     is_json_lines = start[1] == b'{"'
     is_json_log = is_json_lines and not all(map(_has_choices_or_usage, chunks))
-    if not reader.recognised or is_json_log or _has_error_on_bare_line(stream, data):
+    if not reader.recognised or is_json_log or _has_error_on_bare_line(stream, whole):
         return []
     if is_json_lines and chunks and dialect_of_reply(json_or_none(chunks[0].raw)):
         return []
     odd_events = list(islice(find_odd_events(stream), _PROBLEM_CHUNKS_TO_SEARCH))
-    if any(is_reply and b"\n" + raw in data for raw, is_reply in odd_events):
+    if any(is_reply and b"\n" + raw in whole() for raw, is_reply in odd_events):
         return []
-    streams = _split(data, source) if odd_events or may_be_several(stream) else [stream]
+    streams = _split(whole(), source) if odd_events or may_be_several(stream) else [stream]
     if not reader.ignored_lines:
-        unread = _lines_of_unknown_events(stream, data)
+        unread = _lines_of_unknown_events(stream, whole)
         return [replace(each, unread_lines=unread) for each in streams] if unread else streams
-    before, _, last_line = data.rstrip().rpartition(b"\n")
+    before, _, last_line = whole().rstrip().rpartition(b"\n")
     is_truncated_event = last_line.startswith(b'{"' if is_json_lines else b"data:")
     if not is_truncated_event or b"..." in last_line or "…".encode() in last_line:
         return []
@@ -122,22 +158,22 @@ def _read_clean(data: bytes, source: str) -> list[Stream]:
     ]
 
 
-def _lines_of_unknown_events(stream: Stream, data: bytes) -> list[int]:
+def _lines_of_unknown_events(stream: Stream, whole: Callable[[], bytes]) -> list[int]:
     """Find the first few events of no known dialect that seem to have some of the reply."""
     empty = (each for each in filterfalse(attrgetter("choices"), stream.chunks) if not each.error)
     unknown = (c.raw for c in empty if may_hide_text(c.raw) and not dialect_of(json_or_none(c.raw)))
     first_few = islice(unknown, _PROBLEM_CHUNKS_TO_SEARCH)
-    return sorted({data.count(b"\n", 0, max(data.find(raw), 0)) + 1 for raw in first_few})
+    return sorted({whole().count(b"\n", 0, max(whole().find(raw), 0)) + 1 for raw in first_few})
 
 
 def _has_choices_or_usage(chunk: Chunk) -> bool:
     return bool(chunk.choices) or chunk.completion_tokens is not None
 
 
-def _has_error_on_bare_line(stream: Stream, data: bytes) -> bool:
+def _has_error_on_bare_line(stream: Stream, whole: Callable[[], bytes]) -> bool:
     """Whether an error has no `data:` before it, so that it may be a log's and not the server's."""
     chunks = stream.problem_chunks[:_PROBLEM_CHUNKS_TO_SEARCH]
-    return any(b"\n" + chunk.raw in data for chunk in chunks if chunk.error)
+    return any(b"\n" + chunk.raw in whole() for chunk in chunks if chunk.error)
 
 
 def _split(data: bytes, source: str) -> list[Stream]:

@@ -5,6 +5,8 @@ skip the rest without building objects for it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from streamcheck.wire.finish_reasons import standard_finish_reason
 from streamcheck.wire.payloads import (
     EMPTY_ROLE,
     NO_ID,
+    SHARED_TOKENS,
     Logprob,
     arguments_text,
     error_message,
@@ -209,9 +212,11 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
             rare_fields["opens_stream"] = True
         if choice.error:
             rare_fields["error"] = error_message(data)
-        sent = ChunkChoice(
-            number, choice.index or 0, Delta(reasoning, content, calls), choice.token_ids
-        )
+        if calls:
+            delta, token_ids = Delta(reasoning, content, calls), choice.token_ids
+        else:
+            delta, token_ids = _shared(reasoning, content, choice.token_ids)
+        sent = ChunkChoice(number, choice.index or 0, delta, token_ids)
         if choice.finish_reason or choice.logprobs or message.refusal:
             sent = _with_rare_fields(sent, choice, is_refusal=bool(message.refusal))
         choices.append(sent)
@@ -232,7 +237,18 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
         details = usage.completion_tokens_details or usage
         rare_fields["completion_tokens"] = usage.completion_tokens
         rare_fields["reasoning_tokens"] = details.reasoning_tokens or usage.reasoning_tokens
-    return Chunk(number, tuple(choices), at, data, event.model, **rare_fields)
+    model = event.model and intern(event.model)
+    if rare_fields:
+        return Chunk(number, tuple(choices), at, data, model, **rare_fields)
+    return Chunk(number, tuple(choices), at, data, model)
+
+
+@lru_cache(maxsize=SHARED_TOKENS)
+def _shared(
+    reasoning: str, content: str, token_ids: tuple[int, ...] | None
+) -> tuple[Delta, tuple[int, ...] | None]:
+    """Most tokens recur, and their chunks then share these, which saves both memory and time."""
+    return Delta(reasoning, content), token_ids
 
 
 def _move_dynamo_fields(event: _Event, nvext: _DynamoExtension) -> None:

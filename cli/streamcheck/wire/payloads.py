@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +17,8 @@ from streamcheck_parsers.boundary import Token
 
 MAX_EVENT_BYTES = 64 << 20
 MAX_DEPTH = 200
+SHARED_TOKENS = 1 << 14
+"""The chunks of this many recent tokens share their objects."""
 NO_ID = ""
 """The ID of a tool call whose API gives it none. If an ID is required but missing, it is None."""
 
@@ -187,15 +190,20 @@ def arguments_text(arguments: object) -> str:
     return json.dumps(arguments, ensure_ascii=False)
 
 
-class Logprob(msgspec.Struct, gc=False):
+class Logprob(msgspec.Struct, gc=False, frozen=True):
     """One entry of a `logprobs` list. Only the token is read, and not its probability."""
 
     token: str | None = None
     id: int = -1
-    utf8: list[int] | None = msgspec.field(default=None, name="bytes")
+    utf8: tuple[int, ...] | None = msgspec.field(default=None, name="bytes")
 
 
 def logprob_tokens(entries: Iterable[Logprob]) -> tuple[Token, ...]:
+    return _shared_tokens(*entries)
+
+
+@lru_cache(maxsize=SHARED_TOKENS)
+def _shared_tokens(*entries: Logprob) -> tuple[Token, ...]:
     return tuple(map(_logprob_token, entries))
 
 

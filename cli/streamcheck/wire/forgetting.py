@@ -1,0 +1,29 @@
+"""Drops the bytes of a long stream's larger events, which are most of its size in memory."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import force_setattr
+
+from streamcheck.model.stream import Chunk
+
+_KEPT_AT_EACH_END = 16
+"""The server, the reply's ID and the usage are read from the first and the last few events."""
+_BYTES_WORTH_THE_TIME = 300
+"""An event with only a delta and its token ID is smaller than this, and one with logprobs larger."""
+
+
+def forget_events(chunks: Sequence[Chunk], added: int, *, having: bytes = b"") -> None:
+    """Empty `raw` in the chunks that the last `added` ones have pushed away from the end.
+
+    An event is kept if it is an error, has neither text nor token IDs, or lacks `having`. The
+    chunks are changed in place, so the caller must not have passed them on yet.
+    """
+    end = max(len(chunks) - _KEPT_AT_EACH_END, 0)
+    passed = chunks[max(end - added, _KEPT_AT_EACH_END) : end]
+    if not passed or len(passed[-1].raw) < _BYTES_WORTH_THE_TIME:
+        return
+    for chunk in passed:
+        if chunk.choices and chunk.error is None and having in chunk.raw:
+            sent = chunk.choices[0]
+            if sent.token_ids or any(sent.delta):
+                force_setattr(chunk, "raw", b"")
