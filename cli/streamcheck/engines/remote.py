@@ -14,6 +14,7 @@ from streamcheck_parsers.boundary import (
     StepPosition,
 )
 from streamcheck_parsers.exported import Outcome
+from streamcheck_parsers.worker.packing import pack_batch, unpack_run
 
 
 class RemoteParser:
@@ -46,7 +47,7 @@ class RemoteParser:
         step_lists: Sequence[Sequence[Step]],
         trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
-        return list(self._call("run", context, step_lists, trace_at))
+        return list(map(unpack_run, self._call("run", pack_batch(context, step_lists), trace_at)))
 
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
         run: ParserRun | None = self._call("run_whole", context, reply)

@@ -26,8 +26,10 @@ class Request(Struct, frozen=True):
 
     def number(self, name: str) -> int | None:
         """Read an integer field. Like the servers, it accepts 12.0 and "12" for 12."""
+        if (value := self.body.get(name)) is None:
+            return None
         try:
-            return msgspec.convert(self.body.get(name), int | None, strict=False)
+            return msgspec.convert(value, int | None, strict=False)
         except msgspec.ValidationError:
             return None
 

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise
+from functools import cached_property, partial
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +13,8 @@ from streamcheck.model.decoded_tokens import FilteredText
 from streamcheck.model.generation import Generation
 from streamcheck.model.request import Request
 from streamcheck_parsers.boundary import Step
+
+_new_step = partial(tuple.__new__, Step)
 
 
 class StopMatch(NamedTuple):
@@ -62,12 +64,10 @@ class Steps(Struct, frozen=True, dict=True):
     def items(self) -> list[Step]:
         """The steps as a parser gets them. The last has the finish reason."""
         ids, text = self.generation.token_ids, self.parser_text
-        steps = [
-            Step(ids[first:last], text[start:end])
-            for (first, start), (last, end) in pairwise(
-                [(0, 0), *zip(self.token_ends, self.text_ends, strict=True)]
-            )
-        ]
+        # A sweep makes tens of thousands, so this loop runs no Python code for each step.
+        id_groups = map(ids.__getitem__, map(slice, [0, *self.token_ends], self.token_ends))
+        texts = map(text.__getitem__, map(slice, [0, *self.text_ends], self.text_ends))
+        steps = list(map(_new_step, zip(id_groups, texts, repeat(None))))
         steps[-1] = steps[-1]._replace(finish_reason=self.finish_reason)
         return steps
 

@@ -5,7 +5,6 @@ skip the rest without building objects for it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from sys import intern
 from typing import Any
 
@@ -19,7 +18,6 @@ from streamcheck.wire.finish_reasons import standard_finish_reason
 from streamcheck.wire.payloads import (
     EMPTY_ROLE,
     NO_ID,
-    SHARED_TOKENS,
     Logprob,
     arguments_text,
     error_message,
@@ -135,6 +133,8 @@ class _Event(msgspec.Struct, gc=False):
 
 _parse_event = msgspec.json.Decoder(_Event).decode
 _EMPTY_MESSAGE = _Message()
+_new_tuple = tuple.__new__
+"""It builds a named tuple without the Python call that the class's own constructor makes."""
 _SGLANG_SAMPLING_FAILED = "NaN happened"
 """SGLang sends this as the stop string that matched, with the finish reason "stop"."""
 
@@ -212,11 +212,8 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
             rare_fields["opens_stream"] = True
         if choice.error:
             rare_fields["error"] = error_message(data)
-        if calls:
-            delta, token_ids = Delta(reasoning, content, calls), choice.token_ids
-        else:
-            delta, token_ids = _shared(reasoning, content, choice.token_ids)
-        sent = ChunkChoice(number, choice.index or 0, delta, token_ids)
+        delta = _new_tuple(Delta, (reasoning, content, calls))
+        sent = ChunkChoice(number, choice.index or 0, delta, choice.token_ids)
         if choice.finish_reason or choice.logprobs or message.refusal:
             sent = _with_rare_fields(sent, choice, is_refusal=bool(message.refusal))
         choices.append(sent)
@@ -241,14 +238,6 @@ def _to_chunk(number: int, event: _Event, data: bytes, at: float | None) -> Chun
     if rare_fields:
         return Chunk(number, tuple(choices), at, data, model, **rare_fields)
     return Chunk(number, tuple(choices), at, data, model)
-
-
-@lru_cache(maxsize=SHARED_TOKENS)
-def _shared(
-    reasoning: str, content: str, token_ids: tuple[int, ...] | None
-) -> tuple[Delta, tuple[int, ...] | None]:
-    """Most tokens recur, and their chunks then share these, which saves both memory and time."""
-    return Delta(reasoning, content), token_ids
 
 
 def _move_dynamo_fields(event: _Event, nvext: _DynamoExtension) -> None:

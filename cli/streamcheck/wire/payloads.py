@@ -17,8 +17,6 @@ from streamcheck_parsers.boundary import Token
 
 MAX_EVENT_BYTES = 64 << 20
 MAX_DEPTH = 200
-SHARED_TOKENS = 1 << 14
-"""The chunks of this many recent tokens share their objects."""
 NO_ID = ""
 """The ID of a tool call whose API gives it none. If an ID is required but missing, it is None."""
 
@@ -202,8 +200,9 @@ def logprob_tokens(entries: Iterable[Logprob]) -> tuple[Token, ...]:
     return _shared_tokens(*entries)
 
 
-@lru_cache(maxsize=SHARED_TOKENS)
+@lru_cache(maxsize=1 << 14)
 def _shared_tokens(*entries: Logprob) -> tuple[Token, ...]:
+    """Most tokens recur, and their chunks then share one tuple, which saves memory."""
     return tuple(map(_logprob_token, entries))
 
 

@@ -25,6 +25,7 @@ from streamcheck_parsers.drivers.user_class import UserDriver
 from streamcheck_parsers.exported import Outcome, run_exported
 from streamcheck_parsers.in_process import BeforeStep, InProcessParser
 from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
+from streamcheck_parsers.worker.packing import Packed, pack_run, unpack_batch
 
 _ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
     "vllm": (vllm_parsers.import_engine, vllm_parsers.VllmDriver),
@@ -88,11 +89,10 @@ class Service:
     def run(
         self,
         parser: int,
-        context: ParserContext,
-        step_lists: Sequence[Sequence[Step]],
-        trace_at: StepPosition | None,
-    ) -> list[ParserRun]:
-        return self._parsers[parser].run(context, step_lists, trace_at)
+        batch: Packed,
+        trace_at: StepPosition | None
+    ) -> list[Packed]:
+        return list(map(pack_run, self._parsers[parser].run(*unpack_batch(batch), trace_at)))
 
     def run_whole(self, parser: int, context: ParserContext, reply: Step) -> ParserRun | None:
         return self._parsers[parser].run_whole(context, reply)
