@@ -9,7 +9,9 @@ from pathlib import Path
 from benchmarks import (
     capture,
     commands,
+    jobs,
     learning,
+    memory,
     mutation,
     pastes,
     proxy,
@@ -17,8 +19,10 @@ from benchmarks import (
     small_installs,
     soak,
     sweep,
+    tokenizer,
     traffic,
     tui,
+    watch,
     worst,
 )
 from benchmarks.figures import Figure, show
@@ -33,12 +37,17 @@ def main() -> None:
     given = command.parse_args()
     measures: dict[str, Callable[[], Iterator[Figure]]] = {
         "commands": commands.measure,
+        "tokenizer": tokenizer.measure,
+        "memory": memory.measure,
+        "check-jobs": jobs.measure_check,
         "capture": capture.measure,
         "proxy": proxy.measure,
         "soak": partial(soak.measure, given.requests),
         "traffic": traffic.measure,
         "tui": tui.measure,
         "sweep": partial(sweep.measure, given.engine),
+        "sweep-jobs": partial(jobs.measure_sweep, given.engine),
+        "watch": partial(watch.measure, given.engine),
         "mutation": partial(mutation.measure, given.engine),
         "small-installs": small_installs.measure,
         "reference": partial(reference.measure, given.engine),

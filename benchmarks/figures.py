@@ -37,8 +37,8 @@ def show(figures: Iterable[Figure]) -> bool:
     return met
 
 
-def python(*arguments: str | Path) -> Cost:
-    """Run Python, and raise unless it succeeds quietly. A crash is quick, and must not be timed."""
+def python(*arguments: str | Path, exit_code: int = 0) -> Cost:
+    """Run Python, and raise unless it ends quietly with this code. A crash must not be timed."""
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode.
     command = [sys.executable, *arguments]
     with TemporaryFile() as errors:
@@ -49,13 +49,13 @@ def python(*arguments: str | Path) -> Cost:
         child.returncode = os.waitstatus_to_exitcode(status)
         errors.seek(0)
         complaint = errors.read().decode(errors="replace")
-    if child.returncode or complaint:
+    if child.returncode != exit_code or complaint:
         raise AssertionError(f"{arguments} exited with {child.returncode}: {complaint}")
     return Cost(seconds, usage.ru_maxrss / 1000)
 
 
-def timed(*arguments: str | Path) -> Callable[[], float]:
-    return lambda: python(*arguments).seconds
+def timed(*arguments: str | Path, exit_code: int = 0) -> Callable[[], float]:
+    return lambda: python(*arguments, exit_code=exit_code).seconds
 
 
 def paired(

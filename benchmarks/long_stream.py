@@ -48,7 +48,9 @@ def known_tokens() -> list[dict[str, Any]]:
     return [*own, *({"id": token_id, "text": text} for token_id, text in _WORDS.items())]
 
 
-def _with_logprobs(choice: dict[str, Any], top: int, texts: dict[int, str], chance: random.Random) -> dict[str, Any]:
+def _with_logprobs(
+    choice: dict[str, Any], top: int, texts: dict[int, str], chance: random.Random
+) -> dict[str, Any]:
     def entry(text: str) -> dict[str, Any]:
         return {"token": text, "logprob": -chance.expovariate(1), "bytes": list(text.encode())}
 
@@ -79,7 +81,9 @@ def long_events(chunks: int, *, top_logprobs: int = 0, has_ids: bool = True) -> 
     yield "data: [DONE]\n\n"
 
 
-def write_long_recording(path: Path, chunks: int, *, top_logprobs: int = 0, has_token_texts: bool = True) -> None:
+def write_long_recording(
+    path: Path, chunks: int, *, top_logprobs: int = 0, has_token_texts: bool = True
+) -> None:
     kept = ["streamcheck", "request", "tokens"] if has_token_texts else ["streamcheck", "request"]
     records = [r for r in _records() if r["type"] in kept]
     # As in a capture, a token is recorded soon after it first comes.

@@ -24,4 +24,4 @@ def measure(engine: str) -> Iterator[Figure]:
             sweep = sweep_input(stream, parser, session.families)
             times.append((perf_counter() - started, sweep.parser_seconds))
     whole, inside = (median(each) for each in zip(*times, strict=True))
-    yield against("a sweep ÷ the time inside vLLM's parser", whole, inside, 3)
+    yield against("a sweep ÷ the time inside vLLM's parser", whole, inside, 1.5)

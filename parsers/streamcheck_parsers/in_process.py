@@ -44,10 +44,12 @@ class InProcessParser:
         context: ParserContext,
         step_lists: Sequence[Sequence[Step]],
         trace_at: StepPosition | None = None,
+        first_index: int = 0,
     ) -> list[ParserRun]:
+        """`first_index` is the number by which the first step list is known in a larger call."""
         new_instance = self.driver.prepare(context)
         runs = []
-        for index, steps in enumerate(step_lists):
+        for index, steps in enumerate(step_lists, first_index):
             to_trace = trace_at if trace_at and trace_at.step_list == index else None
             runs.append(_StepFeeder(self, new_instance, index).advance(steps, to_trace))
         return runs

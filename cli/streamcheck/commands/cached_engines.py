@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from streamcheck.commands import options
 from streamcheck.engines.cache import Install, cached_installs
-from streamcheck.user_cache import cache_folder
 from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
+from streamcheck.user_cache import cache_folder
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
 

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from streamcheck.engines.cache import Progress
-from streamcheck.user_cache import cache_folder
 from streamcheck.engines.environments import Environment, locate
 from streamcheck.engines.parser_under_test import EngineParsers, ParserUnderTest
 from streamcheck.engines.remote import RemoteParser
@@ -25,6 +24,7 @@ from streamcheck.engines.specs import (
 from streamcheck.engines.worker import NeedsFullInstall, SourceChanged, Worker
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import user_path
+from streamcheck.user_cache import cache_folder
 from streamcheck_parsers.boundary import EngineInfo, ParserNames, Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig, config_in_family, known_config

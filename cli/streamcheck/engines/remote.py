@@ -14,7 +14,7 @@ from streamcheck_parsers.boundary import (
     StepPosition,
 )
 from streamcheck_parsers.exported import Outcome
-from streamcheck_parsers.worker.packing import pack_batch, unpack_run
+from streamcheck_parsers.worker.packing import Batch, pack_batches, unpack_run
 
 
 class RemoteParser:
@@ -47,7 +47,13 @@ class RemoteParser:
         step_lists: Sequence[Sequence[Step]],
         trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
-        return list(map(unpack_run, self._call("run", pack_batch(context, step_lists), trace_at)))
+        return self.run_batches(context, [(context.request, step_lists)], trace_at)
+
+    def run_batches(
+        self, context: ParserContext, batches: Sequence[Batch], trace_at: StepPosition | None = None
+    ) -> list[ParserRun]:
+        """Do as `run` does for each request in turn, in one round trip to the worker."""
+        return list(map(unpack_run, self._call("run", pack_batches(context, batches), trace_at)))
 
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
         run: ParserRun | None = self._call("run_whole", context, reply)

@@ -4,7 +4,7 @@ import codecs
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, compress, count
+from itertools import accumulate, compress, count, islice
 from typing import NamedTuple
 
 from streamcheck.model.tokens import TokenTable
@@ -81,7 +81,10 @@ class DecodedTokens:
             texts = self.texts[:token_count]
             for position in positions:
                 texts[position] = ""
-            ends = list(accumulate(map(len, texts))) if positions else self.ends[:token_count]
+            # Up to the first token left out, which is usually the last, the ends are the same.
+            ends = self.ends[: min(positions, default=token_count)]
+            later = accumulate(map(len, texts[len(ends) :]), initial=ends[-1] if ends else 0)
+            ends += islice(later, 1, None)
             self._filtered[token_count, positions] = FilteredText("".join(texts), ends, self.ends)
         return self._filtered[token_count, positions]
 

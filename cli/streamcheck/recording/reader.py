@@ -2,11 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
-from typing import BinaryIO
-from streamcheck.wire.forgetting import forget_events
-from typing import NamedTuple, get_args
+from typing import BinaryIO, NamedTuple, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +18,7 @@ from streamcheck.model.tokens import TokenTable
 from streamcheck.recording import records
 from streamcheck.wire import DIALECTS, Reader, error_message
 from streamcheck.wire.dialects import dialect_of_reply
+from streamcheck.wire.forgetting import forget_events
 from streamcheck.wire.payloads import enforce_depth_limit, json_or_none
 from streamcheck.wire.replies import NOT_STREAMED, as_only_chunk
 from streamcheck_parsers.boundary import Step, Token
@@ -52,7 +51,9 @@ def is_recording(data: bytes) -> bool:
     return bool(_HEADER_LINE.match(data[:4096]))
 
 
-def read_recording(data: bytes | BinaryIO, source: str, *, keeps_events: bool = True) -> Stream | StepRecording:
+def read_recording(
+    data: bytes | BinaryIO, source: str, *, keeps_events: bool = True
+) -> Stream | StepRecording:
     """Return the stream or the steps that a recording holds.
 
     A truncated last line is ignored, since the recording process may have been killed. Any other

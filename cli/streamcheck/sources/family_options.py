@@ -6,12 +6,13 @@ Most commands have neither option, so the code for learning is imported only whe
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
 from msgspec import Struct
-from streamcheck_parsers.family import Family
-from streamcheck.tokens.pretrained import location_of
-from streamcheck.tokens.remembering import remembered
 
 from streamcheck.families import builtin_families
+from streamcheck.tokens.pretrained import location_of
+from streamcheck.tokens.remembering import remembered
+from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import known_config
 

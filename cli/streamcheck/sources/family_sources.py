@@ -6,14 +6,12 @@ from collections.abc import Callable
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.families.files import read_family_file
-from streamcheck.learning.fitting import family_if_new, try_learning
 from streamcheck.learning.learn import Learned, learn
 from streamcheck.learning.proof import Status
 from streamcheck.sources.chat_templates import (
     model_name,
     open_template,
     read_text,
-    template_of_model,
 )
 from streamcheck.sources.files import STDIN, user_path
 from streamcheck_parsers.family import Family

@@ -8,10 +8,9 @@ slower `pasted` package.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import BinaryIO
-from streamcheck.wire.forgetting import forget_events
 from itertools import filterfalse, islice
 from operator import attrgetter
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -29,6 +28,7 @@ from streamcheck.sources.assembling import (
 )
 from streamcheck.wire import DIALECTS, Reader
 from streamcheck.wire.dialects import dialect_of, dialect_of_reply
+from streamcheck.wire.forgetting import forget_events
 from streamcheck.wire.payloads import json_or_none
 from streamcheck.wire.sse import EventReader, split_into_reads
 from streamcheck_parsers.family_table import FamilyTable

@@ -14,6 +14,7 @@ from streamcheck.analysis.parser_io import config_of_parser, output_of_run, pars
 from streamcheck.analysis.twin import run_twin, twin_findings
 from streamcheck.diff.expected import Label
 from streamcheck.engines.parser_under_test import ParserUnderTest, WorkerFailed, reference_parser
+from streamcheck.engines.remote import RemoteParser
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.finding import Finding, Skipped
 from streamcheck.model.output import Output
@@ -30,11 +31,14 @@ from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
 from streamcheck_parsers.boundary import (
     ForbiddenReply,
+    Parser,
+    ParserContext,
     ParserRun,
     StepPosition,
     Trace,
     Unreplayable,
 )
+from streamcheck_parsers.worker.packing import Batch
 
 
 class Symptom(NamedTuple):
@@ -207,17 +211,19 @@ class ScheduleRunner:
     ) -> list[tuple[Schedule, Steps, ParserRun]]:
         """A parser may read its request, so schedules go in one batch only if they share one."""
         batches: dict[Hashable, list[Schedule]] = defaultdict(list)
-        for schedule in schedules:
+        for schedule in dict.fromkeys(schedules):
             batches[schedule.stop, schedule.max_tokens].append(schedule)
-        done: dict[Schedule, tuple[Steps, ParserRun]] = {}
-        for batch in batches.values():
-            request = {**self.job.context.request, **request_fields(batch[0])}
-            steps = list(map(self._steps, batch))
-            with self._reporting_failure(batch):
-                context = dataclasses.replace(self.job.context, request=request)
-                runs = parser.runner.run(context, [each.items for each in steps])
-            done.update(zip(batch, zip(steps, runs, strict=True), strict=True))
-        return [(schedule, *done[schedule]) for schedule in schedules]
+        steps = {each: self._steps(each) for batch in batches.values() for each in batch}
+        context = self.job.context
+        with_requests = [
+            ({**context.request, **request_fields(batch[0])}, [steps[each].items for each in batch])
+            for batch in batches.values()
+        ]
+        with self._reporting_failure(list(steps)):
+            runs = dict(
+                zip(steps, _run_batches(parser.runner, context, with_requests), strict=True)
+            )
+        return [(schedule, steps[schedule], runs[schedule]) for schedule in schedules]
 
     def _evidence(self, output: Output, steps: Steps) -> Evidence:
         job = self.job
@@ -249,6 +255,18 @@ class ScheduleRunner:
             raise StreamcheckError(
                 f"{self.job.source}: cannot sweep {self._parser.name}: {error}{under}"
             ) from error
+
+
+def _run_batches(
+    parser: Parser, context: ParserContext, batches: Sequence[Batch]
+) -> list[ParserRun]:
+    if isinstance(parser, RemoteParser) and batches:
+        return parser.run_batches(context, batches)
+    return [
+        run
+        for request, step_lists in batches
+        for run in parser.run(dataclasses.replace(context, request=request), step_lists)
+    ]
 
 
 def _assembled(run: ParserRun) -> Hashable:

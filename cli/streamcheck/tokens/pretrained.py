@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterable
 from functools import cache, partial
 from importlib.util import find_spec
-from msgspec import Struct
-from streamcheck.tokens.remembering import remembered
-from streamcheck_parsers import token_bytes
-from streamcheck_parsers.boundary import Token
 from pathlib import Path
+
+from msgspec import Struct
 
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.tokens import TokenTable, UserTokenizer
 from streamcheck.model.wording import shorten
+from streamcheck.tokens.remembering import remembered
+from streamcheck_parsers import token_bytes
+from streamcheck_parsers.boundary import Token
 from streamcheck_parsers.token_bytes import PretrainedVocabulary
 
 

@@ -25,14 +25,16 @@ def remembered(
     value_type: type[_Value],
     make: Callable[[], _Value | None],
 ) -> _Value | None:
-    """Return what `make` gave for the tokenizer in this folder or of this Hub name. None is not kept.
+    """Return what `make` gave for the tokenizer in this folder or of this Hub name.
 
-    `code` has the source files on which the result depends.
+    None is not kept. `code` has the source files on which the result depends.
     """
     entry = CacheEntry("tokenizers", f"{what} {location}", value_type)
     is_local, version = os.path.isdir(location), describe_files(code)  # noqa: PTH112
     before = _state_of_folder(location) if is_local else _revision_on_hub(location)
-    if before and (value := entry.read(version + before, float("inf") if is_local else _HUB_SECONDS)):
+    if before and (
+        value := entry.read(version + before, float("inf") if is_local else _HUB_SECONDS)
+    ):
         return value
     value = make()
     state = before if is_local else _revision_on_hub(location)  # It may just have been downloaded.

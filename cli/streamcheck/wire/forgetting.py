@@ -9,7 +9,7 @@ from streamcheck.model.stream import Chunk
 _KEPT_AT_EACH_END = 16
 """The server, the reply's ID and the usage are read from the first and the last few events."""
 _BYTES_WORTH_THE_TIME = 300
-"""An event with only a delta and its token ID is smaller than this, and one with logprobs larger."""
+"""An event with only a delta and its token ID is smaller than this. One with logprobs is not."""
 
 
 def forget_events(chunks: Sequence[Chunk], added: int, *, having: bytes = b"") -> None:

@@ -25,7 +25,7 @@ from streamcheck_parsers.drivers.user_class import UserDriver
 from streamcheck_parsers.exported import Outcome, run_exported
 from streamcheck_parsers.in_process import BeforeStep, InProcessParser
 from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
-from streamcheck_parsers.worker.packing import Packed, pack_run, unpack_batch
+from streamcheck_parsers.worker.packing import Packed, pack_run, unpack_batches
 
 _ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
     "vllm": (vllm_parsers.import_engine, vllm_parsers.VllmDriver),
@@ -86,13 +86,13 @@ class Service:
     def grammar_allows(self, parser: int, context: ParserContext, token_ids: Sequence[int]) -> bool:
         return self._parsers[parser].grammar_allows(context, token_ids)
 
-    def run(
-        self,
-        parser: int,
-        batch: Packed,
-        trace_at: StepPosition | None
-    ) -> list[Packed]:
-        return list(map(pack_run, self._parsers[parser].run(*unpack_batch(batch), trace_at)))
+    def run(self, parser: int, batches: Packed, trace_at: StepPosition | None) -> list[Packed]:
+        runs: list[Packed] = []
+        for context, step_lists in unpack_batches(batches):
+            runs += map(
+                pack_run, self._parsers[parser].run(context, step_lists, trace_at, len(runs))
+            )
+        return runs
 
     def run_whole(self, parser: int, context: ParserContext, reply: Step) -> ParserRun | None:
         return self._parsers[parser].run_whole(context, reply)
