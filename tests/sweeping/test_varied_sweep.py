@@ -12,6 +12,7 @@ from streamcheck.analysis.report import to_finding_report
 from streamcheck.analysis.session import Session
 from streamcheck.commands.each_input import for_each_input
 from streamcheck.engines.parser_under_test import EngineParsers
+from streamcheck.model.schedule import Schedule
 from streamcheck.sources.scenarios import is_generated, load_scenario
 from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.reply_search import ReplySearch
@@ -105,6 +106,32 @@ class QuotesNull(Xml):
         for call in delta["tool_calls"]:
             call["function"]["arguments"] = call["function"]["arguments"].replace("null", '"null"')
         return delta
+
+
+class EscapesInSharedSteps(Buffers):
+    has_shared = False
+
+    def step(self, text, token_ids, finished):
+        self.has_shared |= len(token_ids) > 1
+        return super().step(text, token_ids, finished)
+
+    def spoil(self, delta):
+        for call in delta["tool_calls"] if self.has_shared else ():
+            call["function"]["arguments"] = call["function"]["arguments"].replace("é", r"\\u00e9")
+        return delta
+
+
+class QuotesObjects(Xml):
+    def spoil(self, delta):
+        delta["tool_calls"][0]["function"]["arguments"] = '{"port": "x"}'
+        return delta
+
+
+class HoldsAList:
+    setup = "xlam"
+
+    def step(self, text, token_ids, finished):
+        return None
 
 
 class WholeRaises(Right):
@@ -218,6 +245,23 @@ def test_a_long_generated_reply_really_goes_token_by_token(session):
     [parser] = session.parsers(["qwen3+hermes"])
     result = sweep_input(streamcheck.load("scenario:qwen3/text-long"), parser, FAMILIES)
     assert result.boundary_count == result.token_count > 300
+
+
+def test_an_escape_that_depends_on_the_steps_is_no_fault(generated):
+    assert generated("EscapesInSharedSteps", "qwen3/string-wide") == []
+
+
+def test_a_nested_integer_is_quoted_as_an_integer(replay):
+    [finding] = replay("QuotesObjects", "scenario:qwen3_xml/schema-ref")
+    assert 'generated as {"at": 1} and' in finding.message
+
+
+def test_the_truncated_start_of_a_bare_list_of_calls_may_be_dropped(session, folder):
+    parsers = session.parsers([f"{folder}/p.py:HoldsAList"])
+    loaded = streamcheck.load("scenario:xlam/call")
+    [replayed] = session.analyse(loaded, None, parsers, Schedule(max_tokens=1)).replays
+    assert replayed.steps[0].generation.text == "[{"
+    assert replayed.own_findings == []
 
 
 def test_text_that_ends_like_the_start_of_a_marker(generated):
