@@ -45,7 +45,7 @@ NEEDS = {
     ),
     tolerances.tool_choice_was_required: (
         "qwen3",
-        tools(*thinking(TIDE), row([JSON_LIST], name="get_tide", args=PORT), request=False),
+        tools(*thinking(TIDE), row([JSON_LIST[1:-1]], name="get_tide", args=PORT), request=False),
     ),
     tolerances.tool_choice_named_the_tool: ("qwen3", HEALTHY["bare arguments, no request"]),
     tolerances.markers_count_inside_code: ("qwen3", HEALTHY["call in a fence, parsed"]),

@@ -346,7 +346,7 @@ def test_a_parser_that_holds_everything_back_gets_only_a_warning(sweep, replay):
 
 def test_a_budget_goes_on_to_more_random_replies(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr("streamcheck.commands.each_input.time", clock)
+    monkeypatch.setattr("streamcheck.jobs.deadline.time", clock)
     [parser] = Session().parsers(["qwen3+hermes"])
     inputs = inputs_for(parser, [], FAMILIES, seed=4)
     inputs = inputs._replace(names=[], generated=inputs.generated[-1:])
