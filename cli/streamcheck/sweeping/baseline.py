@@ -119,7 +119,7 @@ def apply_baseline(
         # A sweep that its budget ended may just not have reached a fault.
         gone = [each for each in known if each not in found and each.rule not in ignored]
         fixed = [{"rule": g.rule, "place": g.place, "trigger": g.trigger} for g in gone]
-        is_complete = result.schedules_run == result.schedules_planned
+        is_complete = 0 < result.schedules_run == result.schedules_planned
         marked.append(replace(report, faults=faults, fixed=fixed if is_complete else []))
     return marked
 

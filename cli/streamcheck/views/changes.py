@@ -70,7 +70,10 @@ def _verdict(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Text:
     kinds = [Text(f"{counts[kind]} {kind}", _STYLES[kind]) for kind in CHANGE_KINDS if counts[kind]]
     verdict = Text(", ").join(kinds) or Text("no changes", "green")
     run, planned = sum(r.schedules for r in reports), sum(r.planned for r in reports)
-    verdict.append(f" in {_replies(len(reports))} under {count(run, 'schedule')}")
+    compared = sum(bool(each.planned) for each in reports)
+    verdict.append(f" in {_replies(compared)} under {count(run, 'schedule')}")
+    if left_out := len(reports) - compared:
+        verdict.append(f"; {left_out:,} more cannot occur on one of the two servers", "yellow")
     if run < planned:
         verdict.append(f" of {planned:,}, as the budget ran out", "yellow")
     if reasons := [each.unjudged for each in reports if each.unjudged]:

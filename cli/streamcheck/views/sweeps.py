@@ -117,9 +117,7 @@ def _show_baseline(out: Terminal, reports: Sequence[SweepReport]) -> None:
     titles: dict[tuple[str, str], list[str]] = defaultdict(list)
     for source, fault, _ in _occurrences(reports):
         if fault.known:
-            titles["unchecked" if fault.baseline == "unchecked" else "known", title_of(fault)] += [
-                source
-            ]
+            titles[fault.baseline or "known", title_of(fault)].append(source)
     for report in reports:
         for fixed in report.fixed:
             trigger = _TRIGGER_PHRASES.get(fixed["trigger"], "")
