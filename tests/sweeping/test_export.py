@@ -122,3 +122,13 @@ def test_a_test_that_passes_or_fails_for_another_reason_is_not_written(export, w
 def test_a_literal_reads_back_as_its_value(value):
     assert ast.literal_eval(literal(value)) == value
     assert max(map(len, literal(value).splitlines())) <= 88
+
+
+def test_a_parser_that_gets_no_markers_in_its_text_is_held_to_the_right_reply(export):
+    """vLLM's Harmony parser is one: it reads the IDs."""
+    code = "class P:\n    setup = 'openai_gptoss'\n    def step(self, text, ids, done): pass"
+    _, module = export("scenario:openai_gptoss/call", code=code)
+    assert expectations(module) == {
+        "test_reasoning": [("The tide table will know.",)],
+        "test_tool_calls": [([("get_tide", {"port": "Brest"})],)],
+    }

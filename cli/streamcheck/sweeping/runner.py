@@ -202,9 +202,12 @@ class ScheduleRunner:
                 errors.setdefault(_symptom(found, evidence), found)
         return errors
 
-    def _steps(self, schedule: Schedule) -> Steps:
-        job = self.job
-        return simulate(job.generation, schedule, job.request, job.step_model, self._detokenizer)
+    def _steps(self, schedule: Schedule, parser: ParserUnderTest) -> Steps:
+        job, detokenizer = self.job, self._detokenizer
+        # Harmony's parsers read the IDs, and get a text with no markers. The reference needs them.
+        if parser is not self._parser and job.family and job.family.frames:
+            detokenizer = parser.runner.detokenizer(job.context)
+        return simulate(job.generation, schedule, job.request, job.step_model, detokenizer)
 
     def _run_parser(
         self, parser: ParserUnderTest, schedules: Sequence[Schedule]
@@ -213,7 +216,7 @@ class ScheduleRunner:
         batches: dict[Hashable, list[Schedule]] = defaultdict(list)
         for schedule in dict.fromkeys(schedules):
             batches[schedule.stop, schedule.max_tokens].append(schedule)
-        steps = {each: self._steps(each) for batch in batches.values() for each in batch}
+        steps = {each: self._steps(each, parser) for batch in batches.values() for each in batch}
         context = self.job.context
         with_requests = [
             ({**context.request, **request_fields(batch[0])}, [steps[each].items for each in batch])
