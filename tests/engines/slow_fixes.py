@@ -60,17 +60,18 @@ def test_markup_in_the_history(bad_model_url, diagnose):
 def test_a_stream_interval(diagnose):
     flags, newer = [*BOTH_PARSERS, "--stream-interval", "4"], environment("0.35.0")
     with serving("0.20.0", *flags) as url:
-        [diagnosis] = diagnose(url, script.SUM, {}, f"vllm@{newer}:qwen3+hermes")
+        [diagnosis] = diagnose(url, script.JAPANESE, {}, f"vllm@{newer}:qwen3+hermes")
     interval, *_, upgrade = diagnosis.fixes
     assert (diagnosis.kind, upgrade.verified) == ("shared-step", "replay")
     with serving("0.20.0", *flags, *interval.flags) as url:
-        assert diagnose(url, script.SUM, {}) == []
+        assert diagnose(url, script.JAPANESE, {}) == []
 
 
 def test_missing_parsers_in_sglang_and_one_that_the_request_turns_off(diagnose):
     with serving_sglang() as url:
         found = diagnose(url, script.TIDE, WITH_TOOLS)
-    assert {each.kind for each in found} == {"no-reasoning-parser", "no-tool-parser"}
+    assert [each.layer for each in found] == ["server-config"] * 2
+    assert any("off or for another format" in str(each.cause) for each in found)
     with serving_sglang(*(flag for each in found for flag in each.fixes[0].flags)) as url:
         assert diagnose(url, script.TIDE, WITH_TOOLS) == []
         fields = {"separate_reasoning": False}

@@ -123,10 +123,11 @@ def report(
 
         def build(name: str, number: int | None, analysis: Analysis) -> Report:
             own_options = {"--stream": [str(number)] if number else [], **input_options}
-            given = [analysis.loaded.source, *["--raw"] * raw, *options.as_arguments(own_options)]
-            given = [recording.name] if recording else given  # It holds all that those gave.
+            given = [analysis.loaded.source, *["--raw"] * raw]
+            if recording:  # It holds all that the options about the input gave.
+                given, own_options = [recording.name], {}
             parsers = {"--parser": [replay.parser_name for replay in analysis.replays]}
-            words = [*given, *options.as_arguments(parsers | replay_options)]
+            words = [*given, *options.as_arguments(parsers | replay_options | own_options)]
             command = shlex.join(["streamcheck", "replay", *words])
             sent = None if request else _recorded_request(name, analysis)
             return build_report(analysis, command, redacted=redacted, sent=sent)

@@ -108,10 +108,12 @@ def wrong_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
     call_format = case.call_format(case.family_of(findings))
     if not call_format or case.server.name in (LLAMA_CPP, OLLAMA):  # They may also have none.
         return no_tool_parser(case, findings)
+    # Only vLLM refuses tools if it has no parser for them.
+    problem = "for another format" if case.server.name == VLLM else "off or for another format"
     if case.twin:
-        text = "$owner tool parser is for another format: it found no call, streamed or not."
+        text = f"$owner tool parser is {problem}: it found no call, streamed or not."
     else:
-        text = "$owner tool parser found no call, so it is probably for another format."
+        text = f"$owner tool parser found no call, so it is probably {problem}."
     text += " The model writes the $name format."
     fixes = list(_tool_parser_fixes(case, findings))
     if spec := parser_spec(case, findings, case.server.version):
