@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.commands import CHUNKS, sdk_loop_on
-from benchmarks.figures import Figure, paired, timed
+from benchmarks.figures import Figure, paired, python, timed
 from benchmarks.long_stream import known_tokens, write_long_recording
 from streamcheck_parsers.token_bytes import BYTE_TO_UNICODE
 
@@ -21,7 +22,8 @@ def measure() -> Iterator[Figure]:
     with TemporaryDirectory() as folder, patch.dict(os.environ, STREAMCHECK_CACHE=folder):
         long, model = Path(folder, "long.jsonl"), Path(folder, "model")
         write_long_recording(long, CHUNKS, has_token_texts=False)
-        write_tokenizer(model)
+        # A child's peak memory starts at its parent's size, so this process must stay small.
+        python("-m", __name__, model)
         check = timed("-m", "streamcheck", "check", long, "--tokenizer", model, "--fail-unchecked")
         first = check()
         what = "check --tokenizer of 100,000 chunks, run again ÷ the openai SDK's loop"
@@ -48,3 +50,7 @@ def write_tokenizer(folder: Path) -> None:
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     shutil.copy(_TEMPLATE, folder / "chat_template.jinja")
+
+
+if __name__ == "__main__":
+    write_tokenizer(Path(sys.argv[1]))

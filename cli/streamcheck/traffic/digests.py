@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
+_PIECE_LENGTH = 1 << 14
 _EXCERPT_LENGTH = 60
 _LAST_WORD = re.compile(r"[A-Za-z\d]{8,}$")
 
@@ -52,8 +53,14 @@ class TextDigest(Struct, frozen=True, gc=False):
 def text_digest(text: str) -> TextDigest:
     text = text.strip()
     value = parse_json(text) if text.startswith(("{", "[")) else None
-    compact = "".join((text if value is None else canonical_json(value)).split())
+    compact = _without_whitespace(text if value is None else canonical_json(value))
     return TextDigest(digest(compact), len(compact), _excerpt(text))
+
+
+def _without_whitespace(text: str) -> str:
+    """A list of all the words of a long reply would take ten times the memory of its text."""
+    pieces = (text[start : start + _PIECE_LENGTH] for start in range(0, len(text), _PIECE_LENGTH))
+    return "".join(["".join(piece.split()) for piece in pieces])
 
 
 def argument_digests(arguments: str) -> Mapping[str, TextDigest] | None:
