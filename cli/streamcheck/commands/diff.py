@@ -11,6 +11,7 @@ from streamcheck.commands import ci_output, each_input, options
 from streamcheck.commands.diff_many import ManyDiffs, print_not_run
 from streamcheck.commands.diff_parsers import ParserDiff
 from streamcheck.engines.parser_under_test import STEP_SECONDS
+from streamcheck.engines.registered import check_pattern
 from streamcheck.engines.releases import parse_range
 from streamcheck.engines.specs import is_pattern, parse_spec
 from streamcheck.errors import StreamcheckError
@@ -96,7 +97,11 @@ def diff(
         raise StreamcheckError("give two parsers, as -p OLD -p NEW, or two recordings or folders")
     names, typed = list_files(files or ()), {n for each in ignore or () for n in each.split(",")}
     ignored = find_rules(typed - {SPACING}) | (typed & {SPACING})
+    for spec in filter(is_pattern, specs):
+        check_pattern(spec)
     has_pattern = any(map(is_pattern, specs))
+    if has_pattern and not all(map(is_pattern, specs)):
+        raise StreamcheckError("give both parsers a pattern, as in -p 'vllm@0.35.0:*' -p 'vllm:*'")
     if has_pattern and family:
         raise StreamcheckError("--family cannot be used with *: name the parsers in its place")
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)

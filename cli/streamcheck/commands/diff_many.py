@@ -62,10 +62,6 @@ class ManyDiffs:
 
     def between_engines(self, old: str, new: str) -> list[Compared]:
         """Compare each parser that both engines have, in the pair that the old one has it in."""
-        if not (is_pattern(old) and is_pattern(new)):
-            raise StreamcheckError(
-                "give both parsers a pattern, as in -p 'vllm@0.35.0:*' -p 'vllm@.:*'"
-            )
         pool, families = self.session.pool, self.session.families
         before, after = (expand_pattern(each, pool, families) for each in (old, new))
         kept, new_engine = {each.name for each in after}, after[0].engine

@@ -16,6 +16,7 @@ from streamcheck.ci.parsers import case_of_sweep
 from streamcheck.commands import ci_output, each_input, options, sweep_matrix
 from streamcheck.commands.watching import Watch
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest
+from streamcheck.engines.registered import check_pattern
 from streamcheck.engines.remote import RemoteParser
 from streamcheck.engines.specs import is_pattern
 from streamcheck.errors import StreamcheckError
@@ -111,6 +112,8 @@ def sweep(
     names, ignored = list_files(files or ()), find_rules(ignore or ())
     if report:
         sweep_matrix.check_report_path(report, force=force)
+    for spec in filter(is_pattern, specs):
+        check_pattern(spec)
     if has_pattern := any(map(is_pattern, specs)):
         for_one_parser = {"--export": export, "--baseline": baseline, "--watch": watch}
         sweep_matrix.refuse_with_pattern(names, for_one_parser | {"--family": family})

@@ -35,8 +35,8 @@ class RegisteredParser(NamedTuple):
         return why_no_family(self.name)
 
 
-def expand_pattern(spec: str, pool: WorkerPool, families: FamilyTable) -> list[RegisteredParser]:
-    """Return each registered name that the spec's pattern matches, in alphabetical order."""
+def check_pattern(spec: str) -> None:
+    """Refuse a pattern that cannot work, before any engine is installed or imported for it."""
     engine, _, pattern = spec.strip().rpartition(":")
     if (server := engine.partition("@")[0].lower()) in SERVERS:
         raise StreamcheckError(
@@ -48,6 +48,11 @@ def expand_pattern(spec: str, pool: WorkerPool, families: FamilyTable) -> list[R
             f"{spec}: a pattern matches single names, and each is paired by its family. Use "
             f"'{engine}:*'"
         )
+
+
+def expand_pattern(spec: str, pool: WorkerPool, families: FamilyTable) -> list[RegisteredParser]:
+    """Return each registered name that the spec's pattern matches, in alphabetical order."""
+    engine, _, pattern = spec.strip().rpartition(":")
     info = pool.engine_info(parse_engine_name(engine))
     found = [
         RegisteredParser(engine, name, parsers)
