@@ -60,7 +60,7 @@ def test_several_parsers_end_in_one_table(cli, two_parsers, tmp_path):
     assert done.returncode == 1
     assert re.search(r"hostile.py:Hostile +1( +·){4}\nqwen3( +·){5}\n", done.stdout)
     assert "Faults in 1 of the 2 parsers swept." in done.stdout
-    rows = [line.split(" | ") for line in (tmp_path / "out.md").read_text().splitlines()[4:]]
+    rows = [line.split(" | ") for line in (tmp_path / "out.md").read_text().splitlines()[6:]]
     assert [(row[0], row[3]) for row in rows] == [
         ("| `hostile.py:Hostile`", "1"),
         ("| `qwen3`", "–"),

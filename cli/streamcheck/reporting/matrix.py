@@ -14,7 +14,7 @@ from streamcheck.reporting.documents import code_span, markdown_words
 from streamcheck.sweeping.faults import Trigger
 from streamcheck.sweeping.matrix import TRIGGERS, Cause, Row
 from streamcheck.views.console import Terminal
-from streamcheck.views.matrix import COLUMNS, LEGEND, verdict
+from streamcheck.views.matrix import COLUMNS, legend, verdict
 from streamcheck.views.sweeps import show_causes
 
 _WIDTH = 110
@@ -78,7 +78,8 @@ def matrix_as_markdown(rows: Sequence[Row]) -> str:
             cells += [str(len(row.outcome.causes(each)) or _nothing(row)) for each in TRIGGERS]
         lines.append([cell.replace("|", "\\|") for cell in cells])
     blocks = [
-        f"{markdown_words(_title(rows))}: {verdict(rows)[0].lower()}{verdict(rows)[1:]} {LEGEND}",
+        f"{markdown_words(_title(rows))}: {verdict(rows)[0].lower()}{verdict(rows)[1:]}",
+        markdown_words(legend(rows)),
         "\n".join(f"| {' | '.join(cells)} |" for cells in lines),
     ]
     if names_by_reason:
@@ -91,7 +92,7 @@ def matrix_as_html(rows: Sequence[Row]) -> str:
     return _PAGE.format(
         title=html.escape(_title(rows)),
         verdict=html.escape(verdict(rows)),
-        legend=html.escape(LEGEND),
+        legend=html.escape(legend(rows)),
         columns="".join(f'<th class="cell">{COLUMNS[each].capitalize()}' for each in TRIGGERS),
         rows="\n".join(
             f"<tr>{''.join(_html_cells(row, _name(row, rows), number))}"

@@ -48,6 +48,11 @@ class Outcome:
         return [each for each in causes if trigger in (None, each.trigger)]
 
     @property
+    def forbidden_count(self) -> int:
+        """How many of its replies no real server can generate, under the parser's grammar."""
+        return sum(not each.reply_can_occur for each in self.reports)
+
+    @property
     def is_partial(self) -> bool:
         is_cut_short = any(each.schedules < each.planned for each in self.reports)
         return is_cut_short or bool(self.failure_count or self.skipped_count)

@@ -17,7 +17,7 @@ COLUMNS: dict[Trigger, str] = {
     "hold-back": "stop string",
     "cut": "token limit",
 }
-LEGEND = (
+_LEGEND = (
     "Each cause of faults is counted once, under the least that it needs: a single token in each "
     "step, a whole reply that is not streamed, a step that several tokens share, a stop string, or "
     "a token limit."
@@ -61,7 +61,16 @@ class MatrixTable:
         show_not_run(self._out, [(name, reason) for name, reason in reasons if reason])
         self._out.line()
         self._out.paragraph(verdict(rows), "bold")
-        self._out.paragraph(LEGEND, "dim")
+        self._out.paragraph(legend(rows), "dim")
+
+
+def legend(rows: Sequence[Row]) -> str:
+    """A row would look healthier than it is if most of its replies were left out in silence."""
+    forbidden = {row.name: row.outcome.forbidden_count for row in rows}
+    listed = ", ".join(f"{name} {number:,}" for name, number in forbidden.items() if number)
+    if not listed:
+        return _LEGEND
+    return f"{_LEGEND} Replies that a parser's own grammar forbids are not counted: {listed}."
 
 
 def verdict(rows: Sequence[Row]) -> str:
