@@ -20,7 +20,7 @@ def measure() -> Iterator[Figure]:
         _write(tenth, _RECORDINGS // 10)
         for command, sides in (("check", 1), ("diff", 2)):
             many, few = (
-                python("-m", "streamcheck", command, *[each] * sides, "--format", "json")
+                python("-m", "streamcheck", command, *[each] * sides, "--format=json", "--jobs=1")
                 for each in (whole, tenth)
             )
             what = f"{command} of {_RECORDINGS:,} recordings ÷ a tenth of them"

@@ -1,7 +1,10 @@
 """From a folder of recordings to the bad turn, with real keys."""
 
+import threading
+
 import pytest
 
+from streamcheck.tui.background import Background
 from tests.traffic.recording import assistant, call, record, results, user
 from tests.tui.test_debugger import NARROW, WIDE, debugger
 
@@ -34,6 +37,20 @@ async def test_keys_lead_to_the_faulty_turn_and_along_its_conversation(size, fil
         await person.sees("No earlier turn")
         await person.press("]")
         await person.sees("17.jsonl")
+
+
+async def test_a_key_for_the_next_fault_waits_until_one_is_found(files, monkeypatch):
+    def check_once_asked(background, name):
+        assert asked.wait(30)
+        return check(background, name)
+
+    asked, check = threading.Event(), Background._check
+    monkeypatch.setattr(Background, "_check", check_once_asked)
+    async with debugger(*files, size=NARROW) as person:
+        await person.press("b")
+        await person.sees("30 files to go", "Looking for a faulty recording")
+        asked.set()
+        await person.sees("17.jsonl", "the client dropped a tool call")
 
 
 async def test_the_list_is_filtered_and_opens_a_recording(files):

@@ -98,9 +98,11 @@ class Debugger(App[str | None]):
         super().__init__()
         self.background, self.files, self.settings = background, list(files), settings
         self._view, self._title = MainView(background), Title()
-        self._traffic, self._traffic_line = Traffic(), Static(id="traffic")
+        self._traffic, self._traffic_line = Traffic(waiting_count=len(files)), Static(id="traffic")
         self._list = RecordingList()
         self._is_indexing = False
+        self._step_to_faulty = 0
+        """`b` or `B` was pressed before a faulty file was found, and no other key since."""
         self._displayed_settings = replace(settings, specs=())
         self._command_line_what_if = settings.what_if
         """Each file opens under this what-if."""
@@ -136,7 +138,7 @@ class Debugger(App[str | None]):
     async def on_event(self, event: events.Event) -> None:
         user_input = (events.Key, events.MouseDown, events.MouseScrollDown, events.MouseScrollUp)
         if isinstance(event, user_input) and not event.is_forwarded and self._view.outline:
-            self._follows_new_files = False
+            self._follows_new_files, self._step_to_faulty = False, 0
         await super().on_event(event)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -179,6 +181,8 @@ class Debugger(App[str | None]):
         shown, revised = (v if v and v.is_revised else None for v in (before, after))
         if shown != revised:  # Another turn has shed new light on this one.
             self.background.show(self.settings)
+        if self._step_to_faulty:
+            self.action_faulty(self._step_to_faulty)
 
     def on_busy(self, message: Busy) -> None:
         self._title.busy(message.activity)
@@ -319,6 +323,13 @@ class Debugger(App[str | None]):
         self._list.show(self.files, self._traffic, self.settings.file)
 
     def action_faulty(self, step: int) -> None:
+        self._index([], is_wanted=True)
+        if self._traffic.waiting_count and not any(map(self._traffic.is_faulty, self.files)):
+            if not self._step_to_faulty:
+                self._show_notice("Looking for a faulty recording. Another key cancels that.")
+            self._step_to_faulty = step
+            return
+        self._step_to_faulty = 0
         with self._notifying_errors():
             self._open(self._traffic.next_faulty(self.files, self.settings.file, step))
 

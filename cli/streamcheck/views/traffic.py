@@ -55,6 +55,8 @@ def verdict_words(
         words = Text("no faults found" if verdict.is_text_checked else "no faults, text unchecked")
     origin = f" (damage from turn {damaged_since_turn})" if damaged_since_turn else ""
     if width is not None:
+        if origin and width - len(origin) < _NARROWEST_VERDICT:
+            origin = f" (from turn {damaged_since_turn})"
         words.truncate(max(width - len(origin), _NARROWEST_VERDICT), overflow="ellipsis")
     return Text.assemble(words, origin)
 
