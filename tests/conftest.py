@@ -21,6 +21,7 @@ _PROGRESS_LINE = re.compile(r"^.*: [\d,]+ of [\d,]+\n", re.MULTILINE)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=300
 )
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=1200)
 settings.load_profile("seeded")
 
 

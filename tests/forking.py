@@ -13,6 +13,8 @@ import threading
 from pathlib import Path
 
 _TIMEOUT_SECONDS = 600
+_NOT_IMPORTED = (".tui.", ".servers.", "_process", "pytest_plugin", "__main__")
+"""These are seldom needed, or are programs of their own."""
 
 
 class Forker:
@@ -55,11 +57,13 @@ def _import_the_commands():
     import importlib
     import pkgutil
 
-    from streamcheck import commands
+    import streamcheck
     from streamcheck.families import builtin_families
 
-    for module in pkgutil.iter_modules(commands.__path__, "streamcheck.commands."):
-        importlib.import_module(module.name)
+    for module in pkgutil.walk_packages(streamcheck.__path__, "streamcheck."):
+        if not any(part in module.name for part in _NOT_IMPORTED):
+            importlib.import_module(module.name)
+    importlib.import_module("httpcore")
     builtin_families()
 
 

@@ -354,7 +354,7 @@ def replies(draw, family, call_format):
 
 
 @EACH_CALL_FORMAT
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 40)
 @given(data=st.data())
 def test_a_random_reply_is_read_back_under_any_chunking(family, call_format, data):
     context, text, expected = data.draw(replies(family, call_format))
@@ -383,7 +383,7 @@ def test_a_call_that_is_truncated_anywhere_is_never_completed(family, call_forma
 
 
 @EACH_FAMILY
-@settings(max_examples=30)
+@settings(max_examples=settings().max_examples // 30)
 @given(data=st.data())
 def test_scraps_of_markup_parse_the_same_however_they_are_split(family, data):
     texts = [each.text for each in scenarios_of(ParserConfig.for_family(family), FAMILIES).values()]
@@ -408,8 +408,9 @@ def test_every_scenario_means_what_it_says_under_every_schedule(family):
         calls = tuple((call.name, json.loads(call.arguments)) for call in choice.tool_calls)
         expected = scenario.reasoning or "", scenario.content, scenario.calls
         assert (choice.reasoning, choice.content, calls) == expected, name
-        if family.name not in MOST_USED and not name.endswith("/parallel-calls"):
-            continue  # A sweep takes a tenth of a second, and there are 400 more scenarios.
+        is_swept = family.name in MOST_USED and name.endswith("/call")
+        if not (is_swept or settings.get_current_profile_name() == "long"):
+            continue  # A sweep takes half a second, and there are 600 scenarios.
         report = streamcheck.sweep(name, family.name)
         assert (report.faults, report.schedules) == ([], report.planned), name
         assert {skip["rule"] for skip in report.skipped} == SERVER_ONLY_RULES, name
