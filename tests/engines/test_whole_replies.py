@@ -36,7 +36,7 @@ def read(arguments):
 def test_vllm_reads_each_scenario_as_we_do_but_for_the_known_differences(tmp_path, pytestconfig):
     jobs, meant = [], {}
     for config in scenario_configs(FAMILIES).values():
-        if config.family.name not in MOST_USED:  # test_other_families.py has the rest.
+        if config.family.name not in MOST_USED:  # slow_other_families.py has the rest.
             continue
         for name, scenario in scenarios_of(config, FAMILIES).items():
             raw = streamcheck.load(name)

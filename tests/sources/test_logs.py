@@ -1,4 +1,4 @@
-"""The logs of vLLM and llama.cpp. `tests/engines/test_server_logs.py` has the real servers'."""
+"""The logs of vLLM and llama.cpp. `tests/engines/slow_server_logs.py` has the real servers'."""
 
 import pytest
 
