@@ -97,12 +97,13 @@ def parser_flags(
 
 def _vllm_name(format_: ReasoningFormat | CallFormat | None) -> str:
     """A learned format is named after its template, and no server has a parser of that name."""
-    builtin: list[ReasoningFormat | CallFormat] = [
-        each for f in builtin_families() for each in (*f.reasoning, *f.calls)
-    ]
-    names = (each.names[0] for each in builtin if type(each) is type(format_))
-    name = format_.names[0] if format_ else ""
-    return name if name in names else ""
+    if not format_:
+        return ""
+    is_call = isinstance(format_, CallFormat)
+    names = (
+        each.names[0] for f in builtin_families() for each in (f.calls if is_call else f.reasoning)
+    )
+    return format_.names[0] if format_.names[0] in names else ""
 
 
 def ollama_parser(calls: CallFormat | None) -> str | None:
