@@ -13,6 +13,10 @@ from streamcheck.sweeping.search import sweep_input
 from tests.streams import EOS, FAMILIES, end, row, stream
 from tests.sweeping.parsers import WITH_CALLS, write_parser
 
+DROPS_UNCLOSED_CALL = """self.text = getattr(self, "text", "") + text
+        self.calls = getattr(self, "calls", []) + delta.pop("tool_calls", [])
+        if finished and "}}" in self.text: delta["tool_calls"] = self.calls"""
+
 
 @pytest.fixture(scope="module")
 def session():
@@ -78,7 +82,7 @@ def test_it_has_the_last_turn_of_the_prompt_and_only_the_tokens_that_it_needs(ex
         ),
         (
             '{"calls":[{"name":"f","arguments":{"a":"Oslo"}}],"defect":"missing-brace"}',
-            "delta = {}",
+            DROPS_UNCLOSED_CALL,
             {"test_nothing_vanishes": [(["Oslo"],)]},
         ),
     ],
