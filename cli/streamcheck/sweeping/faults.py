@@ -106,6 +106,11 @@ def make_fault(
     still_failing = partial(_with_same_fault, runner, symptom, trigger, deadline)
     simplest = shrink(min(schedules, key=complexity), runner.space, still_failing)
     evidence = runner.examine(simplest)
+    if symptom not in runner.parser_errors(evidence):
+        # Only the first schedule that gave this reply was checked. In other deltas, the same
+        # damage can be put down to another marker.
+        simplest = next(s for s, r in runner.replies.items() if r == runner.replies[simplest])
+        evidence = runner.examine(simplest)
     assert evidence.steps
     finding = runner.parser_errors(evidence).get(symptom) or RULES[symptom.rule].error(
         0, "it did not happen again, so the parser is random or keeps state between streams"
