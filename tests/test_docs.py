@@ -31,7 +31,7 @@ def test_each_command_has_an_example():
 MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 # What needs a server, an engine, a terminal, the network or a file of the reader's own.
 NOT_OFFLINE = re.compile(
-    r"capture|doctor|proxy|serve |tui|vllm|sglang|--watch|--tokenizer"
+    r"capture|doctor|proxy|serve |tui|vllm|sglang|llama\.cpp|ollama|--watch|--tokenizer"
     r"|\.(jsonl|sse|txt|log)\b|streams\b"
 )
 OFFLINE = sorted(

@@ -12,12 +12,12 @@ MODELS_OWN = "the model generated"
 
 # Each case has the stream, a text that its first finding has, and maybe a text that it lacks.
 CASES = {
-    "no reasoning parser": (stream(UNPARSED, end()), "serve with --reasoning-parser qwen3"),
+    "no reasoning parser": (stream(UNPARSED, end()), "no reasoning parser separated it"),
     "reasoning although it is off": (
         stream(UNPARSED, end(), prompt=NO_THINKING),
         "the prompt turned thinking off",
     ),
-    "no tool parser": (text_only(row(c=TIDE), request=False), "--tool-call-parser hermes"),
+    "no tool parser": (text_only(row(c=TIDE), request=False), "no tool parser read it"),
     "no tools": (text_only(row(c=TIDE)), "the request offers no tools"),
     "the middle of a marker": (
         stream(*thinking()[:2], row("</think>", c="hink"), row("b", c="b"), end()),

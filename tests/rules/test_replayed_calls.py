@@ -30,7 +30,8 @@ def test_a_replayed_parser_must_give_a_call_its_id(call_id, rules, tmp_path):
     assert [finding[0] for finding in found(replayed)] == rules
     not_run = {name for name, rule in RULES.items() if Sender.PARSER not in rule.senders}
     assert {skip.rule for skip in replayed.skipped} == (not_run - {"altered-history"}) | {
-        "schedule-mismatch"
+        "schedule-mismatch",
+        "twin-mismatch",
     }
 
 

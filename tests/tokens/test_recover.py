@@ -195,10 +195,9 @@ def test_markup_in_a_string_counts_if_it_would_close_the_argument(value, faulty)
     ],
 )
 def test_the_missing_flag_is_that_of_the_format(content, flag):
-    [finding] = [
-        f for f in streamcheck.check(bare(row(c=content))).findings if f.severity != "note"
-    ]
-    assert (finding.rule, finding.message[-len(flag) :]) == ("not-separated", flag)
+    report = streamcheck.check(bare(row(c=content)))
+    assert [f.rule for f in report.findings if f.severity != "note"] == ["not-separated"]
+    assert any(flag in fix.text for fix in report.diagnoses[0].fixes)
 
 
 def test_a_tokenizer_shows_that_the_usage_counts_more_than_was_sent(tokenizer_folder, tmp_path):

@@ -28,7 +28,8 @@ def drawn(source, width=80, *, fold=True, colour=False, parsers=("qwen3",), **wh
 
 
 def table(page):
-    lines = page.split("\n\n")[1].splitlines()
+    [block] = [each for each in page.split("\n\n") if "\nR reasoning" in each]
+    lines = block.splitlines()
     return lines[: next(n for n, line in enumerate(lines) if line.startswith("R reasoning"))]
 
 
@@ -47,7 +48,9 @@ def test_the_default_sample_reads_without_colour():
 @pytest.mark.parametrize("sample", ["interval-loss", "unicode", "broken-call"])
 def test_wide_characters_keep_the_columns(sample, width):
     page = drawn(streamcheck.load(sample), width, fold=False, parsers=("qwen3", "none"))
-    assert max(map(cell_len, page.splitlines())) <= width
+    # A command is never wrapped, so that it can be copied.
+    lines = [line for line in page.splitlines() if not line.lstrip().startswith("streamcheck ")]
+    assert max(map(cell_len, lines)) <= width
     head, *rows = table(page)
     starts = {head.index(title) for title in ("server", "qwen3", "none")}
     labels = {
@@ -78,6 +81,7 @@ def test_a_what_if_has_no_server_column():
 
 def test_lost_and_leaked_text_is_highlighted_in_place():
     page = drawn(streamcheck.load("stop-leak"), colour=True)
+    page = page[page.index("parser got") :]
     assert re.findall("\x1b\\[1;4;31m(.*?)\x1b", page) == ["<thi", "n", "k>", "e.", "n", "k", ">"]
 
 
