@@ -89,6 +89,11 @@ def found(report, *severities):
     ]
 
 
+def found_in_stream(result):
+    """The same for a replayed parser, without the findings on its non-streaming path."""
+    return found(replace(result, findings=[f for f in result.findings if not f.is_non_streaming]))
+
+
 def read_saved(data, source):
     """The one stream or reply in a file with these bytes."""
     [stream] = read_saved_file(data, source, FAMILIES)

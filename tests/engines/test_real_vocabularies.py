@@ -14,7 +14,7 @@ from streamcheck.sources.scenarios import TOOLS
 from streamcheck.sweeping.search import sweep_input
 from tests.rig.engines import engine_variables, environment, serving, small_environment
 from tests.rig.family_models import family_model, question, scenarios
-from tests.streams import found
+from tests.streams import found, found_in_stream
 
 pytestmark = pytest.mark.engine
 
@@ -73,7 +73,7 @@ def test_replay_gives_the_servers_deltas(name, capture_all, session):
         if any(rule == "aborted" for rule, *_ in found(report)):
             aborted.add(key)
             continue
-        assert found(replayed.result) == found(report), key
+        assert found_in_stream(replayed.result) == found(report), key
         faulty |= {key} if found(report) and not stop else set()
     assert faulty == FAULTY_WITHOUT_STOP_STRING.get(name, set())
     # The scripted model ignores the grammar, so the server aborts the replies that it forbids.

@@ -15,7 +15,7 @@ from streamcheck.tokens.pretrained import load_tokenizer
 from streamcheck.tokens.server_vocabulary import ServerVocabulary
 from tests.rig import script
 from tests.rig.engines import environment, model, small_environment
-from tests.streams import FAMILIES, WITH_TOOLS, found
+from tests.streams import FAMILIES, WITH_TOOLS, found, found_in_stream
 from tests.sweeping.exported import exported_outcomes
 
 pytestmark = pytest.mark.engine
@@ -52,7 +52,7 @@ def capture(cli, vllm, session, tmp_path):
             )
         else:
             assert replayed.comparison.same_deltas
-            assert found(replayed.result) == found(report)
+            assert found_in_stream(replayed.result) == found(report)
         return report
 
     return run

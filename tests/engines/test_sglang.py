@@ -9,7 +9,7 @@ import streamcheck
 from tests.rig import script
 from tests.rig.engines import SGLANG, environment, serving_sglang, sglang, small_environment
 from tests.rig.servers import CACHE
-from tests.streams import EOS, WITH_TOOLS, found
+from tests.streams import EOS, WITH_TOOLS, found, found_in_stream
 from tests.sweeping.exported import exported_outcomes
 
 pytestmark = pytest.mark.engine
@@ -44,7 +44,7 @@ def replay(session):
         stream = streamcheck.load(path)
         [replayed] = session.analyse(stream, None, [own]).replays
         assert replayed.comparison.same_deltas, stream.request.body
-        assert found(replayed.result) == found(streamcheck.check(stream))
+        assert found_in_stream(replayed.result) == found(streamcheck.check(stream))
         return replayed
 
     return run

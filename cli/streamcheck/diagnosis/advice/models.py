@@ -62,9 +62,11 @@ def _against_the_model(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
     if is_about_calls:
         yield fix("Have the client send the error back as the tool's result, so the model retries.")
     else:
+        has_markup = any(finding.rule != "extra-text" for finding in findings)
+        what = "the markup" if has_markup else "the extra text"
         yield fix(
             "Check that the server uses the model's own chat template, and the sampling settings "
-            "of its model card. Until then, remove the markup in the client."
+            f"of its model card. Until then, remove {what} in the client."
             if not case.server.is_hosted
-            else "Remove the markup in the client, also before it sends the reply back."
+            else f"Remove {what} in the client, also before it sends the reply back."
         )
