@@ -21,7 +21,7 @@ from streamcheck.sources.samples import DEFAULT
 from streamcheck.tui.app import Debugger
 from streamcheck.tui.background import Background, Settings
 from streamcheck.views.console import Terminal
-from streamcheck.views.pages import show_replay
+from streamcheck.views.pages import show_check
 
 DOCS = Path(__file__).parent
 
@@ -42,8 +42,8 @@ COMMANDS_INTRODUCTION = """\
 
 <!-- Written by `uv run python -m docs.generate` from each command's --help. -->
 
-This page has the exit codes, and then every command's options. `streamcheck --install-completion`
-sets up completion for your shell.
+This page has the exit codes, the use of several cores, and then every command's options.
+`streamcheck --install-completion` sets up completion for your shell.
 
 ## Exit codes
 
@@ -80,6 +80,36 @@ or quit `capture --tui` before the stream ended |
 
 If one of several inputs fails, `check`, `replay`, `sweep`, `diff` and `capture --prompts` go on
 with the others, and exit with 2 at the end.
+
+## Jobs
+
+`sweep`, `diff` and `check` spread their work over several processes. `--jobs N` sets the most to
+use.
+
+The default is one job for each core that `taskset` and a container's CPU limit leave free. For
+parsers it is at most 8, as each job has its own copy of the engine in memory.
+
+The output and the exit code do not depend on the number of jobs. There are two exceptions: more
+jobs get further within a `--budget`, and a parser that keeps state between streams sees other
+streams in each job.
+
+| Command | What one job takes at a time |
+|---|---|
+| `check`, `diff OLD NEW` | A file, or a pair of streams |
+| `sweep`, `diff -p` | A file, a scenario or a generated reply |
+| `sweep` with [`*`](matrix.md) | A pair of parsers |
+
+One job does everything in these cases:
+
+- There is only one input, or for `check` and `diff OLD NEW`, too little to repay starting a
+  process. That takes about 120 short recordings, or 8 MB.
+- An input is standard input or a pipe.
+- A parser is that of llama.cpp or Ollama, or needs the [full
+  install](engines.md#installed-releases) in place of the small one.
+- The system has no `fork`.
+
+If a job dies, as it may for lack of memory, the command goes on with one. No job outlives the
+command, even after `kill -9`.
 """
 
 
@@ -122,14 +152,14 @@ def offline(svg: str) -> str:
     return svg.replace("Fira Code, monospace", "Menlo, Consolas, DejaVu Sans Mono, monospace")
 
 
-def replay_picture() -> str:
+def diagnosis_picture() -> str:
     out = Terminal()
     out.file, out.record, out.width = io.StringIO(), True, 112
     with Session() as session:
-        analysis = session.analyse(streamcheck.load(DEFAULT), parsers=session.parsers(["qwen3"]))
-    show_replay(out, analysis, fold=True)
+        analysis = session.analyse(streamcheck.load(DEFAULT))
+    show_check(out, analysis)
     return out.export_svg(
-        title="streamcheck replay --parser qwen3",
+        title=f"streamcheck check {DEFAULT}",
         theme=MONOKAI,
         code_format=offline(CONSOLE_SVG_FORMAT),
     )
@@ -151,5 +181,5 @@ async def tui_picture() -> str:
 if __name__ == "__main__":
     for name, page in PAGES.items():
         (DOCS / name).write_text(page(), encoding="utf-8")
-    (DOCS / "replay.svg").write_text(replay_picture(), encoding="utf-8")
+    (DOCS / "diagnosis.svg").write_text(diagnosis_picture(), encoding="utf-8")
     (DOCS / "tui.svg").write_text(asyncio.run(tui_picture()), encoding="utf-8")

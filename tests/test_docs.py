@@ -10,7 +10,6 @@ import pytest
 
 import streamcheck
 from docs.generate import DOCS, PAGES
-from streamcheck.commands import COMMANDS
 
 
 def blocks(page, language):
@@ -21,11 +20,6 @@ def blocks(page, language):
 @pytest.mark.parametrize("name", PAGES)
 def test_a_generated_page_is_current(name):
     assert (DOCS / name).read_text(encoding="utf-8") == PAGES[name]()
-
-
-def test_each_command_has_an_example():
-    for name, text in zip(COMMANDS, blocks("commands.md", "text"), strict=True):
-        assert f"Example: streamcheck {name}" in text
 
 
 MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]

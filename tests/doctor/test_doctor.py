@@ -320,6 +320,11 @@ def test_check_points_an_address_to_doctor(refused, typed, suggested):
     assert (line.endswith(f"run streamcheck doctor {suggested}"), KEY in line) == (True, False)
 
 
+def test_the_address_may_be_given_as_url_but_only_once(cli, refused, server):
+    assert json.loads(cli("doctor", "--url", server.url, "--format", "json").stdout)["probes"]
+    assert "once" in refused("doctor", server.url, "--url", server.url)
+
+
 def test_a_missing_file_is_not_taken_for_an_address(refused):
     assert "no such file" in refused("check", "streams/reply.v1.jsonl")
 

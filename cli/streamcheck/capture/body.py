@@ -56,7 +56,7 @@ def read_prompts(
         except StreamcheckError as error:
             raise StreamcheckError(f"{name}, line {number}: {error}") from error
     if not bodies:
-        raise StreamcheckError(f"{name}: it has no prompts")
+        raise StreamcheckError(f"{name}: it has no prompts: put one on each line")
     return bodies
 
 

@@ -15,7 +15,9 @@ def path_for_recording(path: Path | None, force: bool) -> Path:
         if path is None or path.is_dir():
             return _unused_path(path or Path(), ".jsonl")
         if not path.parent.is_dir():
-            raise StreamcheckError(f"cannot write {path}: there is no folder {path.parent}")
+            raise StreamcheckError(
+                f"cannot write {path}: there is no folder {path.parent}: create it"
+            )
         return require_writable(path, force)
     except OSError as error:
         raise StreamcheckError(f"cannot write {path}: {error.strerror}") from error
@@ -45,7 +47,9 @@ def _unused_path(folder: Path, suffix: str) -> Path:
 
 def require_writable(path: Path, force: bool) -> Path:
     if path.exists() and not path.is_file():
-        raise StreamcheckError(f"cannot write {path}: it is not a regular file")
+        raise StreamcheckError(
+            f"cannot write {path}: it is not a regular file: give -o another name"
+        )
     if path.exists() and not force:
         raise StreamcheckError(f"{path} exists: pass --force to overwrite it")
     return path

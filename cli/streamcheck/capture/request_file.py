@@ -39,7 +39,7 @@ def read_request_file(name: str) -> RequestFile:
             if isinstance(record, RequestBody):
                 return RequestFile(record.body, header)
             header = record
-    raise StreamcheckError(f"{name}: the recording holds no request")
+    raise StreamcheckError(f"{name}: the recording holds no request: give a prompt or a JSON file")
 
 
 def choose_api(api_option: str | None, url: str | None, request: RequestFile) -> Api:
@@ -58,7 +58,7 @@ def choose_api(api_option: str | None, url: str | None, request: RequestFile) ->
     if recorded not in (None, api.dialect):
         raise StreamcheckError(
             f"the recording holds a request for the {recorded} API, "
-            f"which cannot be sent to {api.path}"
+            f"which cannot be sent to {api.path}: give only the server's address, with no API"
         )
     return api
 

@@ -10,37 +10,28 @@ from typing import Annotated
 
 import typer
 
+from streamcheck.commands.help_pages import JOBS, CommandWithHelp, GroupWithHelp
 from streamcheck.errors import StreamcheckError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_LISTINGS = ("explain", "parsers", "samples")
 COMMANDS = {
-    "doctor": "doctor",
-    "capture": "capture",
-    "proxy": "proxy",
-    "serve": "serve",
-    "replay": "replay",
-    "tui": "tui",
-    "check": "check",
-    "sweep": "sweep",
-    "diff": "diff",
-    "learn": "learn",
-    "report": "report",
-    "explain": "listings",
-    "parsers": "listings",
-    "samples": "listings",
+    name: "listings" if name in _LISTINGS else name for names in JOBS.values() for name in names
 }
 """The module of each command. The command is the function with the same name in that module.
 
-A module may also define a Typer class named `Command`, to change how its arguments are parsed.
+A module may also define a subclass of `CommandWithHelp` named `Command`, to change how its
+arguments are parsed.
 """
 
 
 def _app(commands: Iterable[str]) -> typer.Typer:
     """Build the Typer app with only these commands, so that only their modules are imported."""
     app = typer.Typer(
+        cls=GroupWithHelp,
         help="Inspect streamed LLM replies. Compare the tokens that a model generated with the "
         "deltas that a server sent, and find leaked markers and lost text.",
-        epilog="Try it on a sample: streamcheck replay --parser qwen3",
+        epilog="Try it on a sample: streamcheck check stop-leak",
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -48,7 +39,7 @@ def _app(commands: Iterable[str]) -> typer.Typer:
     app.callback(invoke_without_command=True)(_root)
     for name in commands:
         module = import_module(f"{__name__}.{COMMANDS[name]}")
-        app.command(cls=getattr(module, "Command", None))(getattr(module, name))
+        app.command(cls=getattr(module, "Command", CommandWithHelp))(getattr(module, name))
     return app
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands import options
+from streamcheck.commands.help_pages import CommandWithHelp
+from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import read_tools
@@ -20,7 +21,7 @@ _ENGINE_ARGUMENTS = "streamcheck.engine_arguments"
 ApiName = StrEnum("ApiName", list(DIALECTS))  # type: ignore[misc]
 
 
-class Command(TyperCommand):
+class Command(CommandWithHelp):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """With `--local`, keep what follows `--` for vLLM, so that it is not read as PROMPT."""
         separator = args.index("--") if "--" in args else len(args)
@@ -50,8 +51,10 @@ def capture(
         ApiName | None,
         typer.Option(
             "--api",
+            metavar="API",
             case_sensitive=False,
-            help="The API to call. Default: inferred from --url or --request, or else chat.",
+            help=f"One of {', '.join(DIALECTS)}. Default: inferred from --url or --request, or "
+            "else chat.",
         ),
     ] = None,
     local: Annotated[
@@ -173,6 +176,7 @@ def capture(
     ] = False,
     parser: options.Parsers = None,
     plugin: options.Plugins = None,
+    step_timeout: options.StepTimeout = STEP_SECONDS,
     tokenizer: options.Tokenizer = None,
     family: options.FamilySource = None,
     server_parser: options.ServerParser = None,
@@ -226,19 +230,21 @@ def capture(
     if local and (
         misplaced := next((flag for flag, value in server_only_options.items() if value), None)
     ):
-        raise StreamcheckError(f"{misplaced} is for a server, and cannot be used with --local")
+        raise StreamcheckError(
+            f"{misplaced} is for a server, and cannot be used with --local: leave it out"
+        )
     if engine and not local:
         raise StreamcheckError("--engine needs --local MODEL")
     engine_name = parse_engine_name(engine or "vllm")
     if engine_name.engine != "vllm":
-        raise StreamcheckError("--local runs only vLLM")
+        raise StreamcheckError("--local runs only vLLM: give --engine vllm@VENV or vllm@VERSION")
     if prompts and prompt is not None:
         raise StreamcheckError("give a PROMPT or --prompts, not both")
     folder = request if request and os.path.isdir(request) else None  # noqa: PTH112
     if folder and (prompts or prompt is not None):
         raise StreamcheckError("--request FOLDER has its own prompts: leave the others out")
     families = options.build_families(family, tokenizer or local)
-    session = Session(plugin or (), progress=working, families=families)
+    session = Session(plugin or (), step_timeout, working, families)
     server_config = session.server_config(server_parser)
 
     values: dict[str, Any] = {

@@ -26,7 +26,11 @@ from streamcheck.views.traffic import Overview, show_place
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help=options.FILES_HELP)],
     fail_on: Annotated[
-        options.FailOn, typer.Option(help="Exit with 1 if a finding is at least this severe.")
+        options.FailOn,
+        typer.Option(
+            metavar="SEVERITY",
+            help="Exit with 1 if a finding is at least this severe: error, warning or note.",
+        ),
     ] = options.FailOn.ERROR,
     baseline: ci_output.BaselineFile = None,
     fail_unchecked: ci_output.FailUnchecked = False,
@@ -96,7 +100,7 @@ def check(
     family: options.FamilySource = None,
     output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
-    """Check what a server sent, and print the findings.
+    """Say what is wrong with a reply, whose fault it is and what to do.
 
     FILE may be anything that you would paste into a bug report: a stream, a non-streamed reply,
     printed objects, an error, a log or a model's plain output. For a folder, it prints one line for

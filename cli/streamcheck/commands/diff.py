@@ -64,7 +64,7 @@ def diff(
     family: options.FamilySource = None,
     output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
-    """Show what changed between two parsers, or between two recordings or folders.
+    """Show what changed between two parsers, recordings or folders.
 
     With -p OLD -p NEW, both are run on the same replies under the same schedules. Each difference
     is listed as new, changed or fixed, with its smallest example. With no FILE, the built-in
@@ -75,7 +75,7 @@ def diff(
 
     Example: streamcheck diff answer stop-leak
 
-    Example: streamcheck diff answer -p examples/my_parser.py:MyParser -p reference
+    Example: streamcheck diff stop-leak -p vllm@0.20.0:qwen3+hermes -p vllm@0.35.0:qwen3+hermes
     """
     specs = parser or []
     if not specs and files and len(files) == 2:

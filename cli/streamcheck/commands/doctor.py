@@ -21,6 +21,7 @@ from streamcheck.model.checkup import Checkup
 from streamcheck.views.console import Terminal, print_error, progress_bar
 from streamcheck.views.doctor import show_checkup
 from streamcheck.views.json_lines import show_json
+from streamcheck.wire import DIALECTS
 
 
 def doctor(
@@ -32,12 +33,17 @@ def doctor(
             "OLLAMA_HOST, depending on the API.",
         ),
     ] = None,
+    url_option: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="The same as URL, as capture and proxy take it."),
+    ] = None,
     api_name: Annotated[
         ApiName | None,
         typer.Option(
             "--api",
+            metavar="API",
             case_sensitive=False,
-            help="The API to probe. Default: inferred from URL, or else chat.",
+            help=f"One of {', '.join(DIALECTS)}. Default: inferred from URL, or else chat.",
         ),
     ] = None,
     model: Annotated[
@@ -94,7 +100,11 @@ def doctor(
         ),
     ] = 300,
     fail_on: Annotated[
-        options.FailOn, typer.Option(help="Exit with 1 if a finding is at least this severe.")
+        options.FailOn,
+        typer.Option(
+            metavar="SEVERITY",
+            help="Exit with 1 if a finding is at least this severe: error or warning.",
+        ),
     ] = options.FailOn.ERROR,
     baseline: ci_output.BaselineFile = None,
     fail_unchecked: ci_output.FailUnchecked = False,
@@ -124,6 +134,9 @@ def doctor(
     from streamcheck.doctor.report import to_checkup_report
     from streamcheck.doctor.sending import Sender
 
+    if url and url_option:
+        raise StreamcheckError("give the server's address once, as URL or as --url")
+    url = url or url_option
     api = choose_api(api_name, url, RequestFile())
     if url:
         address = parse_address(url, ollama=api.dialect == "ollama")

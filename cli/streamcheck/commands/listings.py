@@ -10,7 +10,7 @@ from streamcheck.commands import options
 from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import visible
-from streamcheck.rules import RULES
+from streamcheck.rules import RULES, find_rule
 from streamcheck.sources.samples import SAMPLES
 from streamcheck.views.console import Terminal, working
 from streamcheck.views.json_lines import show_json
@@ -34,7 +34,7 @@ def explain(
     if rule is None:
         _print_list({name: each.summary for name, each in RULES.items()}, output)
         return
-    found = options.find_rule(rule)
+    found = find_rule(rule)
     out = Terminal()
     if output is options.Format.JSON:
         show_json(
@@ -70,14 +70,18 @@ def parsers(
             "--remove",
             metavar="RELEASE",
             help="Delete a cached release, such as vllm@0.20.0. Give vllm for all its releases, "
-            "or all for every engine's. Can be repeated.",
+            "or all for every engine's. Repeatable.",
         ),
     ] = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
-    """List the parser names for --parser and --server-parser, or the cached engines.
+    """List the names of parsers, or the installed releases of engines.
 
-    Example: streamcheck parsers --engine vllm
+    The names are for --parser and --server-parser.
+
+    Example: streamcheck parsers
+
+    Example: streamcheck parsers --engine vllm@0.35.0
     """
     if cached or remove:
         from streamcheck.commands.cached_engines import list_cached, remove_cached

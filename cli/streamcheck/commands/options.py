@@ -9,13 +9,10 @@ import typer
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.finding import SEVERITIES, Finding
 from streamcheck.model.schedule import Schedule, parse_sizes
-from streamcheck.rules import RULES
-from streamcheck.rules.rule import Rule
 from streamcheck.sources.family_options import families_for
 from streamcheck.sources.loading import Loader, load_request
 from streamcheck.views.console import print_error
 from streamcheck_parsers.family_table import FamilyTable
-from streamcheck_parsers.names import suggest
 
 
 class Format(StrEnum):
@@ -46,7 +43,10 @@ class FailOn(StrEnum):
 FormatOption = Annotated[
     Format,
     typer.Option(
-        "--format", help="Print text, or JSON with one object on each line.", case_sensitive=False
+        "--format",
+        metavar="FORMAT",
+        case_sensitive=False,
+        help="text, or json (one object on each line).",
     ),
 ]
 ResultFormatOption = Annotated[
@@ -234,9 +234,3 @@ def as_arguments(values_by_flag: Mapping[str, Sequence[str]]) -> list[str]:
         for value in values:
             arguments += [flag, value]
     return arguments
-
-
-def find_rule(name: str) -> Rule:
-    if rule := RULES.get(name.strip().lower().replace("_", "-")):
-        return rule
-    raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")

@@ -60,7 +60,11 @@ def replay(
     ] = None,
     fail_on: Annotated[
         options.FailOn | None,
-        typer.Option(help="Exit with 1 if a replayed parser has a finding at least this severe."),
+        typer.Option(
+            metavar="SEVERITY",
+            help="Exit with 1 if a replayed parser has a finding that is at least this severe: "
+            "error, warning or note.",
+        ),
     ] = None,
     plugin: options.Plugins = None,
     step_timeout: options.StepTimeout = STEP_SECONDS,

@@ -13,6 +13,7 @@ from streamcheck.analysis.session import Session
 from streamcheck.capture.request_file import read_request_file
 from streamcheck.commands import options
 from streamcheck.commands.judging import Judge, Pages, Results
+from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import RawText
 from streamcheck.reporting.documents import as_html, as_markdown
@@ -61,6 +62,7 @@ def report(
     steps: options.StepSizes = None,
     max_tokens: options.MaxTokens = None,
     plugin: options.Plugins = None,
+    step_timeout: options.StepTimeout = STEP_SECONDS,
     server_parser: options.ServerParser = None,
     raw: options.Raw = False,
     stream: options.StreamNumber = None,
@@ -104,7 +106,7 @@ def report(
     }
     what_if = options.build_what_if(stream_interval, stop, steps, max_tokens)
     families = options.build_families(family, tokenizer)
-    with Session(plugin or (), progress=working, families=families) as session:
+    with Session(plugin or (), step_timeout, working, families) as session:
         loader = options.build_loader(
             session.families, [file], request, tokenizer, raw, parser, stream
         )

@@ -93,12 +93,12 @@ def sweep(
     family: options.FamilySource = None,
     output: options.ResultFormatOption = options.ResultFormat.TEXT,
 ) -> None:
-    """Find the step sizes and stop strings that break a parser.
+    """Find the replies, step sizes and stop strings that break a parser.
 
     The parser is run on the same tokens under hundreds of schedules, and each fault is shown with
     the simplest schedule that causes it. With no FILE, the built-in scenarios are used.
 
-    Example: streamcheck sweep -p vllm:qwen3+hermes --export test_parser.py
+    Example: streamcheck sweep -p vllm@0.35.0:qwen3+hermes --export test_parser.py
     """
     if export and os.path.lexists(export) and not force:
         raise StreamcheckError(f"{export} exists: pass --force to overwrite it")

@@ -137,7 +137,9 @@ def _check_can_start(
 def _reconnect_stdin_to_terminal() -> None:
     """The debugger reads keys from standard input, which may be a pipe that is already read."""
     if sys.stdin is None:
-        raise StreamcheckError("standard input is closed, so the debugger cannot read keys")
+        raise StreamcheckError(
+            "standard input is closed, so the debugger cannot read keys: use streamcheck replay"
+        )
     if not sys.stdin.isatty():
         if sys.platform == "win32":
             terminal = os.open("CONIN$", os.O_RDWR)

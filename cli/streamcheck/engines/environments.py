@@ -47,10 +47,13 @@ def locate(name: EngineName, progress: Progress, *, needs_full: bool = False) ->
     python = shutil.which(str(path)) or python_in(path)
     if not python:
         raise StreamcheckError(
-            f"{where} is not a virtual environment, interpreter, checkout or version"
+            f"{where} is not a virtual environment, interpreter, checkout or version: name one "
+            "of those after the @"
         )
     if not _has(python, package):
-        raise StreamcheckError(f"{package} is not installed in {where}")
+        raise StreamcheckError(
+            f"{package} is not installed in {where}: install it there, or name a release"
+        )
     return Environment(python)
 
 

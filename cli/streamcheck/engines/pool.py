@@ -208,5 +208,5 @@ class WorkerPool:
 
 def _existing_file(path: Path) -> str:
     if not os.path.isfile(path):  # noqa: PTH113 - pathlib can raise for an odd name.
-        raise StreamcheckError(f"{path}: no such file")
+        raise StreamcheckError(f"{path}: no such file: check the path")
     return str(path.absolute())

@@ -11,7 +11,9 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 def free_cores() -> int:
     """Count the cores that `taskset` and a container's CPU limit leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):  # With no limit, the quota is "max".
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))

@@ -44,7 +44,10 @@ def first_prober(render: Render) -> Prober:
             return prober
     if error := first.error:
         raise StreamcheckError(f"the chat template refuses a conversation: {shorten(error, 200)}")
-    raise StreamcheckError("it is not a chat template: it does not write a question and its answer")
+    raise StreamcheckError(
+        "it is not a chat template: it does not write a question and its answer. Pass the "
+        "model's chat_template.jinja"
+    )
 
 
 def _around_answer(prober: Prober) -> tuple[str, str, str]:

@@ -38,7 +38,9 @@ def listen(host: str, port: int, upstream: httpx.URL) -> LimitedListener:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
     except (socket.gaierror, UnicodeError) as error:
-        raise StreamcheckError(f"cannot listen on {host}: it is not a known address") from error
+        raise StreamcheckError(
+            f"cannot listen on {host}: it is not a known address: pass another --host"
+        ) from error
     except OSError as error:
         hint = ": pass another --port" if error.errno == errno.EADDRINUSE else ""
         why = os.strerror(error.errno or 0).lower()

@@ -68,10 +68,13 @@ RULES: dict[str, Rule] = {
 }
 
 
+def find_rule(typed: str) -> Rule:
+    name = typed.strip().lower().replace("_", "-")
+    if name not in RULES:
+        raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")
+    return RULES[name]
+
+
 def find_rules(typed: Iterable[str]) -> frozenset[str]:
     """Return the names of the rules in values of `--ignore`, each of which may list several."""
-    names = [name.strip().lower().replace("_", "-") for each in typed for name in each.split(",")]
-    for name in names:
-        if name not in RULES:
-            raise StreamcheckError(f"unknown rule {name!r}: {suggest(name, RULES)}")
-    return frozenset(names)
+    return frozenset(find_rule(name).name for each in typed for name in each.split(","))

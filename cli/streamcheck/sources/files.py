@@ -52,11 +52,13 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
     looking for. The default for `max_bytes` is one past the limit, so that a pipe which exceeds the
     limit is noticed.
     """
-    too_large = StreamcheckError(f"{name}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+    too_large = StreamcheckError(
+        f"{name}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB: split it"
+    )
     try:
         if name == STDIN:
             if sys.stdin is None:
-                raise StreamcheckError("standard input is closed")
+                raise StreamcheckError("standard input is closed: name a file")
             data = _read_pipe(sys.stdin.buffer, max_bytes)
         else:
             with user_path(name).open("rb") as file:
@@ -126,7 +128,9 @@ def decompress(data: bytes, encoding: str = "", max_bytes: int = MAX_FILE_BYTES 
     except Exception as error:  # Each of the libraries has its own class for this.
         raise StreamcheckError(f"its compressed data is damaged: {error}") from error
     if result.tell() > MAX_FILE_BYTES:
-        raise StreamcheckError(f"decompressed, it is larger than {MAX_FILE_BYTES >> 30} GiB")
+        raise StreamcheckError(
+            f"decompressed, it is larger than {MAX_FILE_BYTES >> 30} GiB: split it"
+        )
     return result.getvalue()
 
 

@@ -52,7 +52,9 @@ def list_streams(name: str) -> FolderListing:
         return FolderListing([name])
     listing = scan_folder(name)
     if not (listing.streams or listing.in_progress_count):
-        raise StreamcheckError(f"{name}: the folder has no recording or saved stream")
+        raise StreamcheckError(
+            f"{name}: the folder has no recording or saved stream: name the file itself"
+        )
     return listing
 
 

@@ -36,7 +36,9 @@ def read_gguf(path: Path) -> ChatTemplate:
             key = "tokenizer.chat_template"
             text = values.get(f"{key}.tool_use", values.get(key, b"")).decode(errors="replace")
         except (struct.error, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise StreamcheckError("the GGUF file is truncated or damaged") from error
+            raise StreamcheckError(
+                "the GGUF file is truncated or damaged: download it again"
+            ) from error
     return ChatTemplate(text, bos, eos, added if tokens else None)
 
 
@@ -47,7 +49,10 @@ class _Cursor:
     def metadata(self) -> dict[str, Any]:
         version, _tensor_count, value_count = self._unpack("IQQ")
         if version not in (2, 3):
-            raise StreamcheckError("only little-endian GGUF files of version 2 or 3 can be read")
+            raise StreamcheckError(
+                "only little-endian GGUF files of version 2 or 3 can be read: pass the model's "
+                "chat template in its place"
+            )
         return {
             self._string().decode(): self._value(*self._unpack("I"))
             for _ in range(_checked_count(value_count))

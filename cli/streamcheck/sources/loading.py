@@ -212,7 +212,9 @@ def _as_plain_output(data: bytes) -> PlainOutput:
 
 
 def _too_much_plain_output() -> StreamcheckError:
-    return StreamcheckError(f"plain output is limited to {MAX_RAW_BYTES >> 20} MiB")
+    return StreamcheckError(
+        f"plain output is limited to {MAX_RAW_BYTES >> 20} MiB: keep only one reply"
+    )
 
 
 def load_request(name: str | None) -> Request | None:

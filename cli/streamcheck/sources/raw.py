@@ -117,7 +117,10 @@ def tokenize_reply(
     encoded_prompt = tokenizer.encode_prompt(prompt)
     ids, table = tuple(tokenizer.encode(reply)), tokenizer.table
     if not table[ids[-1]].added:
-        raise StreamcheckError(f"{tokenizer_name} is not a tokenizer of the {family.name} family")
+        raise StreamcheckError(
+            f"{tokenizer_name} is not a tokenizer of the {family.name} family: pass that of a "
+            "model in this format, or none"
+        )
     generation = Generation(
         token_ids=ids,
         table=table,

@@ -37,7 +37,9 @@ def list_files(files: Sequence[str]) -> list[str]:
     """Replace each folder with the streams in it. Its HTTP errors give a parser nothing to do."""
     listed = [name for file in files for name in list_streams(file).streams]
     if files and not listed:
-        raise StreamcheckError(f"{files[0]}: its recordings are all still in progress")
+        raise StreamcheckError(
+            f"{files[0]}: its recordings are all still in progress: try again later"
+        )
     names = [name for name in listed if name in files or not _lacks_reply(name)]
     if files and not names:
         raise StreamcheckError(f"{files[0]}: no request in it got a reply: run check on it")

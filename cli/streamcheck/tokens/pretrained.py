@@ -70,7 +70,7 @@ def load_tokenizer(name: str) -> PretrainedVocabulary:
     location = location_of(name)
     is_local = os.path.isdir(location)  # noqa: PTH112 - pathlib can raise for an odd name.
     if not is_local and name.startswith(("/", ".", "~")):
-        raise StreamcheckError(f"cannot load the tokenizer {name}: no such folder")
+        raise StreamcheckError(f"cannot load the tokenizer {name}: no such folder: check the path")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -249,7 +249,7 @@ def _show_cause(out: Terminal, occurrences: Sequence[_Occurrence]) -> None:
     if schedule and fault.trigger != "non-streaming":
         out.paragraph(schedule, prefix=_label("simplest schedule"))
     out.paragraph(_describe_server_setting(occurrences[0]), prefix=_label("on a real server"))
-    trace = f"see --trace {fault.trace_chunk}" if fault.trace_chunk else None
+    trace = f"add --trace {fault.trace_chunk} to the command below" if fault.trace_chunk else None
     if where := ": ".join(filter(None, [fault.location, trace])):
         out.paragraph(where, prefix=_label("first goes wrong"))
     # The command is not wrapped, so that it can be copied.

@@ -75,7 +75,7 @@ class OllamaParser(ServerParser):
     def __init__(
         self, server: PrivateServer, name: EngineName, parser: str, families: FamilyTable
     ) -> None:
-        if sys.platform == "win32":
+        if os.name == "nt":
             raise Unreplayable("Ollama's parsers cannot be run on Windows: use WSL")
         self._server, self._binary = server, find_binary(name, "ollama")
         self._parser, self._template = _read_parser(parser)

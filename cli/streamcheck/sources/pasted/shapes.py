@@ -108,7 +108,9 @@ def whole_shape(value: object) -> Shape | None:
     """Recognise what a server or a client sends as one JSON body or event."""
     match value:
         case {"type": "streamcheck"}:
-            raise StreamcheckError("this is a recording with other text before its first line")
+            raise StreamcheckError(
+                "this is a recording with other text before its first line: delete that text"
+            )
         case dict() if dialect_of(value):
             return Shape("event", value)
         case dict() if dialect_of_reply(value):
