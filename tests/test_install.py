@@ -98,7 +98,7 @@ def test_the_examples_in_the_help_run(tmp_path, venv):
             while b"think" not in shown:
                 shown += os.read(ours, 65536)
             os.write(ours, b"q")
-            with suppress(OSError), open(ours, "rb") as rest:
+            with suppress(OSError), os.fdopen(ours, "rb") as rest:
                 rest.read()
         assert process.returncode == 0
 
@@ -111,6 +111,7 @@ def test_the_examples_in_the_help_run(tmp_path, venv):
         runners["tui"] = run_in_a_terminal
         # An example of `capture` sends what the proxy has recorded.
         for name in sorted(COMMANDS, key=lambda name: name != "proxy"):
-            assert (examples := examples_of(name))
+            examples = examples_of(name)
+            assert examples
             for arguments in examples:
                 runners.get(name, run_to_its_end)(arguments)
