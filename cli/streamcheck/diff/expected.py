@@ -3,15 +3,18 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 from enum import Enum, auto
 from functools import cached_property
 from itertools import filterfalse
+from operator import attrgetter
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
 from streamcheck.model.arguments import json_object
-from streamcheck.model.decoded_tokens import FilteredText
+from streamcheck.model.decoded_tokens import DecodedTokens, FilteredText
 from streamcheck.model.finding import Channel
 from streamcheck.model.steps import Steps
 from streamcheck_parsers.family import Family
@@ -91,6 +94,9 @@ class ExpectedReply(NamedTuple):
     """The text ends inside markup, which may be the start of one more call."""
 
 
+_KEPT: WeakKeyDictionary[DecodedTokens, list[tuple[object, ExpectedReply]]] = WeakKeyDictionary()
+_MOST_KEPT = 8
+_GRAMMAR_FIELDS = attrgetter(*(each.name for each in fields(Grammar)))
 _START_OF_BARE_CALL = re.compile(r'\s*(\[[\w.( ]*|(\[\s*)?\{\s*("?\w*|"name"[\s"\w:,.-]{0,80}))')
 """The start of a call that has no marker, while it is too short to tell from an answer."""
 _LABELS: dict[PieceKind, tuple[Label, Channel | None]] = {
@@ -108,8 +114,24 @@ _LABELS: dict[PieceKind, tuple[Label, Channel | None]] = {
 def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> ExpectedReply:
     """Parse the whole generated text under this grammar, and label every span of it.
 
-    The text is parsed in one piece, so the result does not depend on the sizes of the steps.
+    The text is parsed in one piece, so the result does not depend on the sizes of the steps. A
+    sweep asks for it under hundreds of schedules, so it is kept for as long as the tokens are.
     """
+    request = steps.request
+    inputs = (
+        *(steps.reply_end, steps.hit_token_limit, bool(steps.stop), family),
+        *(request.known, request.includes_stop, request.is_set("include_reasoning", False)),
+        *_GRAMMAR_FIELDS(grammar),
+    )
+    kept = _KEPT.setdefault(steps.generation.decoded, [])
+    reply = next((reply for its_inputs, reply in kept if its_inputs == inputs), None)
+    if reply is None:
+        reply = _label_reply(steps, grammar, family)
+        kept[:] = [(inputs, reply), *kept[:_MOST_KEPT]]
+    return reply
+
+
+def _label_reply(steps: Steps, grammar: Grammar, family: Family | None) -> ExpectedReply:
     text = steps.generation.text
     filtered, special_spans = _without_special_tokens(steps, family)
     length = steps.reply_end - sum(span.end - span.start for span in special_spans)

@@ -14,7 +14,7 @@ from streamcheck_parsers.boundary import (
     StepPosition,
 )
 from streamcheck_parsers.exported import Outcome
-from streamcheck_parsers.worker.packing import Batch, pack_batches, unpack_run
+from streamcheck_parsers.worker.packing import Batch, pack_batches, unpack_runs
 
 
 class RemoteParser:
@@ -53,7 +53,7 @@ class RemoteParser:
         self, context: ParserContext, batches: Sequence[Batch], trace_at: StepPosition | None = None
     ) -> list[ParserRun]:
         """Do as `run` does for each request in turn, in one round trip to the worker."""
-        return list(map(unpack_run, self._call("run", pack_batches(context, batches), trace_at)))
+        return unpack_runs(self._call("run", pack_batches(context, batches), trace_at))
 
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
         run: ParserRun | None = self._call("run_whole", context, reply)

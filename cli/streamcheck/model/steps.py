@@ -67,9 +67,8 @@ class Steps(Struct, frozen=True, dict=True):
         # A sweep makes tens of thousands, so this loop runs no Python code for each step.
         id_groups = map(ids.__getitem__, map(slice, [0, *self.token_ends], self.token_ends))
         texts = map(text.__getitem__, map(slice, [0, *self.text_ends], self.text_ends))
-        steps = list(map(_new_step, zip(id_groups, texts, repeat(None))))
-        steps[-1] = steps[-1]._replace(finish_reason=self.finish_reason)
-        return steps
+        finishes = [*repeat(None, len(self.token_ends) - 1), self.finish_reason]
+        return list(map(_new_step, zip(id_groups, texts, finishes, strict=True)))
 
     @cached_property
     def generated_ends(self) -> Sequence[int]:

@@ -12,10 +12,11 @@ from streamcheck.model.request import Request
 from streamcheck.model.schedule import UNCHANGED, Schedule
 from streamcheck.model.steps import Steps
 from streamcheck.steps.step_model import StepModel
-from streamcheck.steps.text import detokenize, find_stop_string, make_steps
+from streamcheck.steps.text import detokenize, divide, find_stop_string, without_steps
 from streamcheck_parsers.boundary import Detokenizer
 
 KEEPS_SPECIAL_TOKENS = Detokenizer(skips_special_tokens=False)
+_NUMBERED_FROM_1 = range(1, sys.maxsize)
 
 
 def simulate(
@@ -26,7 +27,7 @@ def simulate(
     detokenizer: Detokenizer = KEEPS_SPECIAL_TOKENS,
     *,
     choice: int = 0,
-    chunks: Sequence[int] = range(1, sys.maxsize),
+    chunks: Sequence[int] = _NUMBERED_FROM_1,
 ) -> Steps:
     """Return the steps in which the engine of `model` would hand these tokens to its parser.
 
@@ -34,20 +35,47 @@ def simulate(
     early. The detokenizer is passed separately, because parsers override the request's settings
     for it. `chunks` supplies the chunk number of each of the schedule's steps.
     """
-    request = schedule.applied_to(request)
-    if schedule.stop is not None and isinstance(generation.stop_reason, str):
-        generation = replace(generation, stop_reason=None)  # That stop string is gone.
-    truncated = _truncate(generation, schedule, request, detokenizer)
-    token_ends = schedule.step_ends(len(truncated.token_ids), choice)
-    if truncated is not generation:
-        # The finish now comes with the last token, even if the server sent it in a later chunk.
-        del token_ends[token_ends.index(token_ends[-1]) + 1 :]
-    chunks = chunks[: len(token_ends)]
-    if delayed := model.delayed_ends(truncated, request):
-        planned, token_ends = token_ends, list(_after_delays(token_ends, delayed, schedule))
-        # A step takes the chunk of its last token, so that all engines' steps share their rows.
-        chunks = [chunks[bisect_left(planned, end)] for end in token_ends]
-    return make_steps(truncated, request, token_ends, chunks, model, detokenizer)
+    simulator = Simulator(generation, schedule, request, model, detokenizer)
+    return simulator.steps(schedule, choice, chunks)
+
+
+class Simulator:
+    """Does the work of `simulate` for any schedules with one's stop strings and token limit.
+
+    A sweep has many that differ only in the sizes of their steps.
+    """
+
+    def __init__(
+        self,
+        generation: Generation,
+        schedule: Schedule,
+        request: Request,
+        model: StepModel,
+        detokenizer: Detokenizer,
+    ) -> None:
+        request = schedule.applied_to(request)
+        if schedule.stop is not None and isinstance(generation.stop_reason, str):
+            generation = replace(generation, stop_reason=None)  # That stop string is gone.
+        truncated = _truncate(generation, schedule, request, detokenizer)
+        self._model = model
+        self._is_truncated = truncated is not generation
+        self._delayed = model.delayed_ends(truncated, request)
+        self._reply = without_steps(truncated, request, model, detokenizer)
+
+    def steps(
+        self, schedule: Schedule, choice: int = 0, chunks: Sequence[int] = _NUMBERED_FROM_1
+    ) -> Steps:
+        token_ends = schedule.step_ends(len(self._reply.generation.token_ids), choice)
+        if self._is_truncated:
+            # The finish now comes with the last token, even if the server sent it in a later chunk.
+            del token_ends[token_ends.index(token_ends[-1]) + 1 :]
+        chunks = chunks[: len(token_ends)]
+        if self._delayed:
+            planned = token_ends
+            token_ends = list(_after_delays(planned, self._delayed, schedule))
+            # A step takes the chunk of its last token, so that all engines' steps share their rows.
+            chunks = [chunks[bisect_left(planned, end)] for end in token_ends]
+        return divide(self._reply, token_ends, chunks, self._model)
 
 
 def simulate_choices(

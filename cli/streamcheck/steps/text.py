@@ -7,6 +7,8 @@ the request or the engine keeps it.
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamcheck.model.decoded_tokens import FilteredText
 from streamcheck.model.generation import Generation
 from streamcheck.model.request import Request
@@ -16,50 +18,54 @@ from streamcheck.steps.step_model import StepModel
 from streamcheck_parsers.boundary import Detokenizer
 
 
-def make_steps(
-    generation: Generation,
-    request: Request,
-    token_ends: Sequence[int],
-    chunks: Sequence[int],
-    model: StepModel,
-    detokenizer: Detokenizer,
+def without_steps(
+    generation: Generation, request: Request, model: StepModel, detokenizer: Detokenizer
 ) -> Steps:
-    """`token_ends` says how many tokens are done when each step ends."""
+    """Work out all that does not depend on the steps' sizes. `divide` then adds the steps."""
     detokenized = detokenize(generation, request, detokenizer)
     stop = find_stop_string(detokenized, request, generation.stop_reason)
-    length = len(detokenized.text)
-    if stop:
-        length = stop.start + (len(stop.text) if request.includes_stop else 0)
-
-    text_ends = model.text_ends(generation, detokenized, token_ends)
     holds_back = model.holds_text_back and not request.includes_stop
-    hold_back = hold_back_for(request.stop_strings) if holds_back else 0
-    if hold_back:
-        whole_length = text_ends[-1]
-        text_ends = [end - hold_back if end > hold_back else 0 for end in text_ends]
-        if generation.finish_reason:  # The last step flushes what was held back.
-            text_ends[-1] = whole_length
-    past_stop = bisect_right(text_ends, length)
-    text_ends[past_stop:] = [length] * (len(text_ends) - past_stop)
-
     hit_token_limit = _hit_token_limit(generation, request, stop)
     before_stop_token = generation.length_before_stop_token
     text_length = generation.decoded.ends[before_stop_token - 1] if before_stop_token else 0
+    length = _length_up_to_stop(detokenized, stop, request)
     return Steps(
         generation=generation,
         request=request,
         skips_special_tokens=detokenizer.skips_special_tokens,
-        hold_back=hold_back,
+        hold_back=hold_back_for(request.stop_strings) if holds_back else 0,
         detokenized=detokenized,
         stop=stop,
         reply_end=min(detokenized.full_offset(length), text_length),
         hit_token_limit=hit_token_limit,
         finish_reason=_engine_finish_reason(generation.finish_reason, hit_token_limit),
-        chunks=chunks,
-        token_ends=token_ends,
+        chunks=(),
+        token_ends=(),
         parser_text=detokenized.text,
-        text_ends=text_ends,
+        text_ends=(),
     )
+
+
+def divide(
+    reply: Steps, token_ends: Sequence[int], chunks: Sequence[int], model: StepModel
+) -> Steps:
+    """`token_ends` says how many tokens are done when each step ends."""
+    text_ends = model.text_ends(reply.generation, reply.detokenized, token_ends)
+    if hold_back := reply.hold_back:
+        whole_length = text_ends[-1]
+        text_ends = [end - hold_back if end > hold_back else 0 for end in text_ends]
+        if reply.generation.finish_reason:  # The last step flushes what was held back.
+            text_ends[-1] = whole_length
+    length = _length_up_to_stop(reply.detokenized, reply.stop, reply.request)
+    past_stop = bisect_right(text_ends, length)
+    text_ends[past_stop:] = [length] * (len(text_ends) - past_stop)
+    return replace(reply, chunks=chunks, token_ends=token_ends, text_ends=text_ends)
+
+
+def _length_up_to_stop(detokenized: FilteredText, stop: StopMatch | None, request: Request) -> int:
+    if not stop:
+        return len(detokenized.text)
+    return stop.start + (len(stop.text) if request.includes_stop else 0)
 
 
 def detokenize(generation: Generation, request: Request, detokenizer: Detokenizer) -> FilteredText:

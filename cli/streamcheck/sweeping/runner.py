@@ -26,7 +26,7 @@ from streamcheck.rules.intended import judged_by_intent
 from streamcheck.rules.rule import Rule
 from streamcheck.rules.running import CheckResult, rules_for, run_rule, run_rules
 from streamcheck.rules.schemas.checker import SchemaChecker
-from streamcheck.steps.simulate import simulate
+from streamcheck.steps.simulate import Simulator, simulate
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import ScheduleSpace, request_fields
 from streamcheck_parsers.boundary import (
@@ -67,6 +67,7 @@ class ScheduleRunner:
         self._schema_checker = SchemaChecker()
         """All the schedules share it, so that a slow schema costs its time limit only once."""
         self._errors_by_reply: dict[Hashable, dict[Symptom, Finding]] = {}
+        self._simulators: dict[tuple[str, ...] | None, Simulator] = {}
         with self._reporting_failure(()):
             self._detokenizer = parser.runner.detokenizer(job.context)
         self.space = ScheduleSpace(job.generation, job.step_model, is_exact=bool(job.intended))
@@ -153,7 +154,6 @@ class ScheduleRunner:
     def _record(
         self, schedule: Schedule, steps: Steps, run: ParserRun, evidence: Evidence | None = None
     ) -> None:
-        self.parser_seconds += run.seconds
         reply = schedule.max_tokens, _assembled(run)
         self.runs[schedule], self.replies[schedule] = run, reply
         if reply not in self._errors_by_reply:
@@ -179,6 +179,7 @@ class ScheduleRunner:
         trace_at = None if trace_step is None else StepPosition(0, trace_step, with_changes=False)
         with self._reporting_failure([schedule]):
             [run] = self._parser.runner.run(context, [steps.items], trace_at)
+        self.parser_seconds += 0 if trace_at else run.seconds  # Tracing is our own work.
         return self._evidence_of_run(schedule, steps, run), run.trace
 
     def reference_output(self, schedule: Schedule) -> Output:
@@ -207,7 +208,12 @@ class ScheduleRunner:
         # Harmony's parsers read the IDs, and get a text with no markers. The reference needs them.
         if parser is not self._parser and job.family and job.family.frames:
             detokenizer = parser.runner.detokenizer(job.context)
-        return simulate(job.generation, schedule, job.request, job.step_model, detokenizer)
+        arguments = job.generation, schedule, job.request, job.step_model, detokenizer
+        if schedule.max_tokens or parser is not self._parser:  # Few schedules share these.
+            return simulate(*arguments)
+        if schedule.stop not in self._simulators:
+            self._simulators[schedule.stop] = Simulator(*arguments)
+        return self._simulators[schedule.stop].steps(schedule)
 
     def _run_parser(
         self, parser: ParserUnderTest, schedules: Sequence[Schedule]
@@ -226,6 +232,8 @@ class ScheduleRunner:
             runs = dict(
                 zip(steps, _run_batches(parser.runner, context, with_requests), strict=True)
             )
+        if parser is self._parser:
+            self.parser_seconds += sum(run.seconds for run in runs.values())
         return [(schedule, steps[schedule], runs[schedule]) for schedule in schedules]
 
     def _evidence(self, output: Output, steps: Steps) -> Evidence:

@@ -5,8 +5,10 @@ since a busy API server merges all the outputs that it has not yet read.
 """
 
 import random
-from collections.abc import Collection, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from operator import sub
 
 from msgspec.structs import replace
 
@@ -58,7 +60,7 @@ class ScheduleSpace:
         """With `is_exact`, every count is a boundary however long the reply is."""
         self._generation, self._model = generation, model
         self.token_count = length = len(generation.token_ids)
-        self._allowed: Collection[int] = range(1, length + 1)
+        self._allowed = set(range(1, length + 1))
         if length > _LONG_REPLY and not is_exact:
             markers = [n for n, i in enumerate(generation.token_ids) if generation.table[i].added]
             centres = {0, length, *markers[:_MARKERS_AT_EACH_END], *markers[-_MARKERS_AT_EACH_END:]}
@@ -74,8 +76,8 @@ class ScheduleSpace:
     ) -> Schedule:
         """Return the schedule whose steps end at these token counts, if they are boundaries."""
         last = max_tokens or self.token_count
-        kept = {end for end in ends if end < last and end in self._allowed}
-        return self._schedule(sorted({*kept, last}), hold_back, max_tokens)
+        kept = sorted(self._allowed.intersection(ends))
+        return self._schedule([*kept[: bisect_left(kept, last)], last], hold_back, max_tokens)
 
     def with_interval(self, interval: int | None) -> Schedule:
         interval = interval or self.token_count
@@ -148,8 +150,8 @@ class ScheduleSpace:
         yield from (self._random_schedule(chance) for _ in range(random_count))
         yield from (self.with_hold_back(each, n) for n in hold_backs for each in others)
 
-    def _schedule(self, ends: Iterable[int], hold_back: int, max_tokens: int | None) -> Schedule:
-        sizes = tuple(end - start for start, end in pairwise([0, *ends]))
+    def _schedule(self, ends: Sequence[int], hold_back: int, max_tokens: int | None) -> Schedule:
+        sizes = tuple(map(sub, ends, [0, *ends]))
         return Schedule(sizes=sizes, stop=self._stop_strings(hold_back), max_tokens=max_tokens)
 
     def _stop_strings(self, hold_back: int) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ and if the parser hangs or kills the process, streamcheck can still name the ste
 """
 
 import faulthandler
+import gc
 import mmap
 import os
 import pickle
@@ -22,6 +23,9 @@ from streamcheck_parsers.worker.left_out import install_guard
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
 from streamcheck_parsers.worker.service import Service
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Imports and deltas are many small objects with few cycles, so the collector finds little."""
+
 
 def serve(progress_file: str) -> None:
     # A parser may print or read, so the calls and answers move to private copies of the pipes.
@@ -31,6 +35,7 @@ def serve(progress_file: str) -> None:
     faulthandler.enable(all_threads=False)
     with open(progress_file, "r+b") as file:  # noqa: PTH123
         progress = mmap.mmap(file.fileno(), PROGRESS.size)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     guard = install_guard()
     service = Service(lambda step_list, step: PROGRESS.pack_into(progress, 0, step_list, step))
     pending: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()

@@ -7,6 +7,7 @@ plain tuple is pickled entirely in C.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from streamcheck_parsers.boundary import CallDelta, Delta, ParserContext, ParserRun, Step, Token
@@ -37,18 +38,20 @@ def unpack_batches(packed: Packed) -> Iterator[tuple[ParserContext, list[list[St
         yield own, [list(map(_new_step, each)) for each in step_lists]
 
 
-def pack_run(run: ParserRun) -> Packed:
-    deltas = [
-        (reasoning, content, [*map(tuple, calls)] if calls else ())
-        for reasoning, content, calls in run.deltas
-    ]
-    return [deltas, run.finish_reason, run.crash, run.trace, run.seconds]
+def pack_runs(runs: Sequence[ParserRun]) -> Packed:
+    """Most deltas recur from one schedule to the next, so each is sent once, and numbered."""
+    numbers = dict(zip(dict.fromkeys(chain.from_iterable(r.deltas for r in runs)), count()))
+    deltas = [(reasoning, content, [*map(tuple, calls)]) for reasoning, content, calls in numbers]
+    plain = [vars(run) | {"deltas": list(map(numbers.__getitem__, run.deltas))} for run in runs]
+    return [deltas, plain]
 
 
-def unpack_run(packed: Packed) -> ParserRun:
-    plain, *others = packed
+def unpack_runs(packed: Packed) -> list[ParserRun]:
+    plain_deltas, runs = packed
     deltas = [
-        _new_delta((each[0], each[1], tuple(map(_new_call, each[2]))) if each[2] else each)
-        for each in plain
+        _new_delta((reasoning, content, tuple(map(_new_call, calls))))
+        for reasoning, content, calls in plain_deltas
     ]
-    return ParserRun(deltas, *others)
+    return [
+        ParserRun(**run | {"deltas": list(map(deltas.__getitem__, run["deltas"]))}) for run in runs
+    ]

@@ -1,5 +1,6 @@
 """The calls that a worker answers. Parsers stay here, and callers refer to them by index."""
 
+import gc
 import importlib.util
 import sys
 import time
@@ -25,7 +26,7 @@ from streamcheck_parsers.drivers.user_class import UserDriver
 from streamcheck_parsers.exported import Outcome, run_exported
 from streamcheck_parsers.in_process import BeforeStep, InProcessParser
 from streamcheck_parsers.worker.local_engine import EngineUpdate, LocalEngine
-from streamcheck_parsers.worker.packing import Packed, pack_run, unpack_batches
+from streamcheck_parsers.worker.packing import Packed, pack_runs, unpack_batches
 
 _ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
     "vllm": (vllm_parsers.import_engine, vllm_parsers.VllmDriver),
@@ -46,6 +47,8 @@ class Service:
     def import_engine(self, engine: str, plugins: Sequence[str]) -> EngineInfo:
         if engine not in self._engine_infos:
             self._engine_infos[engine] = _ENGINES[engine][0](plugins)
+            if not gc.get_freeze_count():  # An engine has a million objects, and keeps them all.
+                gc.freeze()
         return self._engine_infos[engine]
 
     def open_engine_parser(
@@ -86,13 +89,11 @@ class Service:
     def grammar_allows(self, parser: int, context: ParserContext, token_ids: Sequence[int]) -> bool:
         return self._parsers[parser].grammar_allows(context, token_ids)
 
-    def run(self, parser: int, batches: Packed, trace_at: StepPosition | None) -> list[Packed]:
-        runs: list[Packed] = []
+    def run(self, parser: int, batches: Packed, trace_at: StepPosition | None) -> Packed:
+        runs: list[ParserRun] = []
         for context, step_lists in unpack_batches(batches):
-            runs += map(
-                pack_run, self._parsers[parser].run(context, step_lists, trace_at, len(runs))
-            )
-        return runs
+            runs += self._parsers[parser].run(context, step_lists, trace_at, len(runs))
+        return pack_runs(runs)
 
     def run_whole(self, parser: int, context: ParserContext, reply: Step) -> ParserRun | None:
         return self._parsers[parser].run_whole(context, reply)
