@@ -114,7 +114,7 @@ class Session:
         if isinstance(request, str | os.PathLike):
             request = read_request(os.fspath(request))
         loader = Loader(
-            _families(self._family if family is None else family, tokenizer),
+            _families(self._or_default(family), tokenizer),
             request=None if request is None else Request(request),
             tokenizer=None if tokenizer is None else os.fspath(tokenizer),
             raw=raw,
@@ -215,7 +215,7 @@ class Session:
     ) -> Choice:
         """As `streamcheck.parse`."""
         request = {"tools": [as_tool(tool) for tool in tools]} if tools else {}
-        session = self._core(_families(self._family if family is None else family))
+        session = self._core(_families(self._or_default(family)))
         default = REFERENCE if session.families.given else "qwen3"
         [under_test] = session.parsers([default if parser is None else parser])
         used = under_test.declared_config.family or session.families.given
@@ -248,21 +248,11 @@ class Session:
 
         `patterns`, such as "*call*", choose among them.
         """
-        session = self._core(_families(self._family if family is None else family))
+        session = self._core(_families(self._or_default(family)))
         [under_test] = session.parsers([parser])
         names = [SCENARIO_PREFIX + p.removeprefix(SCENARIO_PREFIX) for p in _as_tuple(patterns)]
         inputs = inputs_for(under_test, names, session.families)
         return [*inputs.names, *inputs.generated]
-
-    def _core(self, families: FamilyTable, plugins: Sequence[PathName] = ()) -> core.Session:
-        """An engine loads its plugins once, so each set of them needs workers of its own."""
-        paths = tuple(dict.fromkeys([*self._plugins, *_paths(plugins)]))
-        if paths not in self._cores:
-            self._cores[paths] = self._cleanup.enter_context(
-                core.Session(paths, self._step_timeout, families=families)
-            )
-        self._cores[paths].families = families
-        return self._cores[paths]
 
     def serve(
         self,
@@ -282,13 +272,26 @@ class Session:
         from streamcheck.serving.server import PlaybackServer
 
         what_if = _what_if(stream_interval, steps, stop, max_tokens)
-        families = _families(self._family if family is None else family, tokenizer)
-        session, specs = self._core(families, ()), [] if parser is None else [parser]
+        families = _families(self._or_default(family), tokenizer)
+        session, specs = self._core(families), [] if parser is None else [parser]
         location = None if tokenizer is None else os.fspath(tokenizer)
         loader = Loader(families, tokenizer=location, raw=raw, parser_specs=specs)
         under_test = next(iter(session.parsers(specs)), None)
         playbacks = PlaybackLoader(session, loader, under_test, what_if).load(_paths(sources))
         return PlaybackServer(playbacks, pace=pace).running()
+
+    def _core(self, families: FamilyTable, plugins: Sequence[PathName] = ()) -> core.Session:
+        """An engine loads its plugins once, so each set of them needs workers of its own."""
+        paths = tuple(dict.fromkeys([*self._plugins, *_paths(plugins)]))
+        if paths not in self._cores:
+            self._cores[paths] = self._cleanup.enter_context(
+                core.Session(paths, self._step_timeout, families=families)
+            )
+        self._cores[paths].families = families
+        return self._cores[paths]
+
+    def _or_default(self, family: PathName | None) -> PathName | None:
+        return self._family if family is None else family
 
     def _loaded(
         self, source: LoadedInput | PathName, family: PathName | None, stream: int | None = None
@@ -312,7 +315,7 @@ class Session:
             words += ["--plugin", plugin]
         if loaded.tokenizer:
             words += ["--tokenizer", loaded.tokenizer.location]
-        if (family := self._family if family is None else family) is not None:
+        if (family := self._or_default(family)) is not None:
             words += ["--family", os.fspath(family)]
         return words
 
