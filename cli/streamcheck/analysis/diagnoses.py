@@ -23,8 +23,8 @@ class Proof(NamedTuple):
     is_right: bool
     """It gives the right reply in the server's own steps."""
     has_both_parsers: bool
-    cures: Collection[Schedule] = ()
-    """It has the server's fault, but not under these what-ifs."""
+    fixed_by: Collection[Schedule] = ()
+    """The what-ifs under which it gets the reply right, if it has the server's fault."""
 
 
 def diagnoses_of(
@@ -62,8 +62,8 @@ def _with_proofs(diagnosis: Diagnosis, proofs: Sequence[Proof]) -> Iterator[Fix]
         has_right_parser = "--tool-call-parser" in fix.flags and any(
             proof.tool_parser == fix.flags[-1] for proof in right
         )
-        is_cure = any(fix.what_if in proof.cures for proof in proofs)
-        yield replace(fix, verified="replay") if has_right_parser or is_cure else fix
+        has_right_steps = any(fix.what_if in proof.fixed_by for proof in proofs)
+        yield replace(fix, verified="replay") if has_right_parser or has_right_steps else fix
     if diagnosis.layer == "parser":
         for proof in (each for each in right if each.has_both_parsers):
             text = message(

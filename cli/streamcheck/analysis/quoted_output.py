@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamcheck.analysis.plain_output import FINDING_FOR_FLAW, reading_of
 from streamcheck.detect.quotations import Quotation, find_quotation
-from streamcheck.model.arguments import is_shortened, json_object
+from streamcheck.model.arguments import ELLIPSES, is_shortened, json_object
 from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding, Severity
 from streamcheck.model.message import Message, message
@@ -17,7 +17,6 @@ from streamcheck.wire.payloads import full_error_message
 from streamcheck_parsers.family_table import FamilyTable
 
 _MOST_QUOTATIONS = 4
-_ELLIPSES = ("...", "…")
 _LINE_LEFT_OUT = re.compile(r"^[ \t]*+[(\[]?(?:\.\.\.|…)[)\]]?[ \t]*+$", re.MULTILINE)
 _PARSER_FAILED = ", so the parser failed on valid output, unless the request has no such tool"
 _MALFORMED = "the model's output is malformed"
@@ -51,7 +50,7 @@ def _judge(quotation: Quotation, stream: Stream, families: FamilyTable) -> Itera
     elif kind == "bad header":
         words = f"{_MALFORMED}: a message's header has $text where its markers should be"
         yield _Verdict("lost-call", "error", message(words, text=text), Cause.MODEL)
-    elif text.startswith(_ELLIPSES):
+    elif text.startswith(ELLIPSES):
         yield _shortened("lost-call")
     elif kind == "answer":
         yield _judge_answer(text)
@@ -59,7 +58,7 @@ def _judge(quotation: Quotation, stream: Stream, families: FamilyTable) -> Itera
         yield _judge_call(text, Message("the quoted arguments"), plural=True)
     elif text.startswith(("{", "[{")):
         yield _judge_call(text, Message("the quoted call"), plural=False)
-    elif kind == "call" and text.endswith(_ELLIPSES):
+    elif kind == "call" and text.endswith(ELLIPSES):
         yield _shortened("lost-call")
     else:
         text = _with_call_markers(text, families) if kind == "call" else text

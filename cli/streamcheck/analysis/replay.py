@@ -106,7 +106,7 @@ def _proof(
 
     is_servers_own = replayed.comparison and replayed.comparison.same_deltas
     fixes = (fix for each in analysis.diagnoses for fix in each.fixes if is_servers_own)
-    cures = [
+    fixed_by = [
         what_if
         for what_if in {fix.what_if for fix in fixes if fix.what_if}
         if is_right(_replay_one(_under_what_if(analysis, what_if, family), parser, family, None))
@@ -114,7 +114,7 @@ def _proof(
     names = parser.origin.names if isinstance(parser.origin, EngineParsers) else None
     # A parser that is off would pass too, as it is then expected to send the markup on.
     parses_all = bool(names and names.reasoning and names.tool)
-    return Proof(parser.name, names and names.tool, is_right(replayed), parses_all, cures)
+    return Proof(parser.name, names and names.tool, is_right(replayed), parses_all, fixed_by)
 
 
 def make_replayable(analysis: Analysis, declared_configs: Sequence[ParserConfig]) -> Replayable:

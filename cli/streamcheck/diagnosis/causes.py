@@ -76,12 +76,8 @@ def _may_be_side_effect_of(finding: Finding, cause: Cause) -> Sequence[Cause]:
     return ()
 
 
-def _rules_cause(finding: Finding) -> Cause:
-    return finding.cause or RULES[finding.rule].cause
-
-
 def _cause_of(case: Case, finding: Finding) -> Cause:
-    cause, evidence = _rules_cause(finding), case.evidence
+    cause, evidence = finding.cause or RULES[finding.rule].cause, case.evidence
     if not evidence.loaded:  # Plain output has been through no server.
         return cause if cause in _PARSER_MISSING else Cause.MODEL
     if cause in (*_FROM_BAD_PROMPT, Cause.NO_REASONING_PARSER):

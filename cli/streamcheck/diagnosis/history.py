@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streamcheck.model.request import Request
+from streamcheck.model.request import Request, message_text
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.reference.markdown_code import matches_outside_code
 from streamcheck_parsers.tags import pattern_for_any
@@ -31,7 +31,7 @@ def find_leak(request: Request, family: Family | None) -> LeakInHistory | None:
         if isinstance(each, dict) and each.get("role") == "assistant":
             given = each.get("reasoning") or each.get("reasoning_content")
             reasoning = given if isinstance(given, str) else ""
-            content = Request({"messages": [each]}).prefill  # That joins a list of parts.
+            content = message_text(each.get("content"))
             if not reasoning:
                 content = _without_reasoning_block(content, family)
             if markup := _markup_in(reasoning, content, family):

@@ -23,19 +23,8 @@ _SGLANG_REASONING = {
     "nemotron_v3": "nemotron_3",
     "openai_gptoss": "gpt-oss",
     **{name: name for name in ("gemma4", "glm45", "kimi_k2", "kimi_k3", "mistral", "qwen3")},
-    **{name: name for name in ("cohere_command4", "step3", "step3p5")},
-    **{
-        name: name
-        for name in (
-            "apertus2509",
-            "ernie55",
-            "gigachat35",
-            "interns1",
-            "iquest_q1",
-            "kimi",
-            "xing4_0",
-        )
-    },
+    **{name: name for name in ("cohere_command4", "step3", "step3p5", "apertus2509", "ernie55")},
+    **{name: name for name in ("gigachat35", "interns1", "iquest_q1", "kimi", "xing4_0")},
 }
 _SGLANG_CALLS = {
     "deepseek_v3": "deepseekv3",
@@ -53,11 +42,8 @@ _SGLANG_CALLS = {
     "openai": "gpt-oss",
     "qwen3_xml": "qwen3_coder",
     **{name: name for name in ("gemma4", "glm47", "kimi_k2", "kimi_k3", "lfm2", "mistral")},
-    **{name: name for name in ("cohere_command4", "pythonic", "step3", "step3p5")},
-    **{
-        name: name
-        for name in ("ernie55", "gigachat35", "interns1", "iquest_q1", "spark25", "xing4_0")
-    },
+    **{name: name for name in ("cohere_command4", "pythonic", "step3", "step3p5", "ernie55")},
+    **{name: name for name in ("gigachat35", "interns1", "iquest_q1", "spark25", "xing4_0")},
 }
 _OLLAMA = {
     "deepseek_v31": "deepseek3",

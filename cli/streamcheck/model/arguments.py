@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 
-_ELLIPSES = ("...", "…")
+ELLIPSES = ("...", "…")
 
 
 def parse_arguments(text: str) -> object:
@@ -30,7 +30,7 @@ def is_shortened(text: str) -> bool:
     except json.JSONDecodeError as error:
         rest = text[error.pos :].strip()
         is_open = error.msg.startswith("Unterminated")
-        return rest.lstrip("([<").startswith(_ELLIPSES) or (is_open and rest.endswith(_ELLIPSES))
+        return rest.lstrip("([<").startswith(ELLIPSES) or (is_open and rest.endswith(ELLIPSES))
     except ValueError:
         pass
     return False

@@ -163,6 +163,18 @@ class Output(Struct, frozen=True, dict=True):
         return self.deltas[-1].chunk if self.deltas else 0
 
     @property
+    def last_chunk_with_text(self) -> int:
+        """The last chunk that has reasoning, content or arguments, or 0 if none has."""
+        fields = [*self.channels.values(), *(call.arguments for call in self.calls)]
+        return max((sent.chunks[-1] for sent in fields if sent.chunks), default=0)
+
+    @property
+    def texts(self) -> list[str]:
+        """The reasoning, the content, and each call's name and arguments."""
+        in_calls = (text for call in self.calls for text in (call.name, call.arguments.text))
+        return [self.reasoning, self.content, *in_calls]
+
+    @property
     def finished(self) -> bool:
         """Whether the reply ran to its end, so that anything still missing will never come."""
         return self.finish_reason not in (None, "abort", "error")

@@ -131,7 +131,7 @@ class Request(Struct, frozen=True):
         """The start of the answer, if the last message is the assistant's own."""
         match self.items("messages")[-1:]:
             case [{"role": "assistant", "content": content}]:
-                return _message_text(content)
+                return message_text(content)
         return ""
 
     @property
@@ -146,7 +146,7 @@ class Request(Struct, frozen=True):
         keeps_role = "prompt" in self.body or self.is_set("add_generation_prompt", False)
         match self.items("messages")[-1:]:
             case [{"content": content, **rest}] if keeps_role or rest.get("role") != "user":
-                return _message_text(content)
+                return message_text(content)
         return ""
 
 
@@ -158,11 +158,11 @@ def _strings_in(value: object) -> Iterator[str]:
             yield from _strings_in(item)
 
 
-def _message_text(content: object) -> str:
+def message_text(content: object) -> str:
     """Return the text of a message. vLLM joins a list of text parts with newlines."""
     match content:
         case str(text) | {"text": str(text)}:
             return text
         case [*parts]:
-            return "\n".join(filter(None, map(_message_text, parts)))
+            return "\n".join(filter(None, map(message_text, parts)))
     return ""

@@ -45,7 +45,7 @@ def _replacement_characters(evidence: Evidence) -> Results:
     output = evidence.output
     fields: list[tuple[str, StreamedText]] = [*output.channels.items()]
     fields += [("arguments", call.arguments) for call in output.calls]
-    last_chunk = max((sent.chunks[-1] for _, sent in fields if sent.chunks), default=0)
+    last_chunk = output.last_chunk_with_text
     firsts, total = [], 0
     for name, sent in fields:
         text = sent.text

@@ -86,9 +86,7 @@ def _compare_text(output: Output, channel: Channel, meant: str) -> Iterator[Find
 def _check_malformed(evidence: Evidence, intended: IntendedReply) -> Iterator[Finding]:
     output, chunk = evidence.output, evidence.output.last_chunk
     generated = evidence.steps.generation.text if evidence.steps else ""
-    parts = [output.reasoning, output.content]
-    parts += [text for call in output.calls for text in (call.name, call.arguments.text)]
-    sent = " ".join(parts)
+    sent = " ".join(output.texts)
     remark = f"the model's output is malformed ({intended.defect}), but "
 
     words = _WORD.findall(_JSON_ESCAPE.sub(" ", sent))

@@ -15,7 +15,7 @@ from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Channel, Finding, Severity
 from streamcheck.model.message import Message, message
-from streamcheck.model.output import Output, SentCall
+from streamcheck.model.output import SentCall
 from streamcheck.rules.evidence import Evidence
 from streamcheck.rules.marker_search import (
     any_markup_pattern,
@@ -41,9 +41,8 @@ def check(evidence: Evidence) -> Results:
     else:
         yield from _whole_markers(evidence)
         # The markers of several families can start or end alike, so keep the first in each chunk.
-        yield from {
-            found.chunk: found for found in reversed(list(_partial_markers(evidence)))
-        }.values()
+        partial = reversed(list(_partial_markers(evidence)))
+        yield from {found.chunk: found for found in partial}.values()
         yield from stripped_markup(evidence)
     for call in evidence.output.calls:
         generated = evidence.diff.paired_calls.get(call) if evidence.diff else None
@@ -121,12 +120,8 @@ def stripped_markup(evidence: Evidence) -> Iterator[Finding]:
     """Find what remains of markup whose special tokens were skipped, such as "assistantfinal"."""
     for channel, sent in evidence.output.channels.items():
         for family in (family for family in evidence.families if family.stripped_markup_patterns):
-            found = next(
-                matches_outside_code(
-                    re.compile("|".join(family.stripped_markup_patterns)), sent.text
-                ),
-                None,
-            )
+            pattern = re.compile("|".join(family.stripped_markup_patterns))
+            found = next(matches_outside_code(pattern, sent.text), None)
             if found and not family.has_marker_token_in(sent.text):
                 text = (
                     f'"$text" was sent as {channel}: it is what remains of {family.name}\'s markup '
@@ -167,7 +162,7 @@ def _heads_at_end(
     sent = evidence.output.channels[channel]
     if not sent.chunks:
         return
-    if evidence.is_incomplete and sent.chunks[-1] == _last_chunk_with_text(evidence.output):
+    if evidence.is_incomplete and sent.chunks[-1] == evidence.output.last_chunk_with_text:
         return  # The reply broke off here, perhaps in the middle of a marker.
     text = sent.text.rstrip()
     for marker, is_expected in markers.items():
@@ -190,11 +185,6 @@ def _tails_at_start(
         tails = (marker[n:] for n in range(1, len(marker) - 1) if marker[-1] in ">]")
         if tail := next(filter(text.startswith, tails), None):
             yield from _partial_marker(evidence, channel, start, tail, marker, is_expected)
-
-
-def _last_chunk_with_text(output: Output) -> int:
-    fields = [*output.channels.values(), *(call.arguments for call in output.calls)]
-    return max((sent.chunks[-1] for sent in fields if sent.chunks), default=0)
 
 
 def _partial_marker(

@@ -43,7 +43,7 @@ class Rule(Struct, frozen=True):
     sweep_place: str = "a call"
     """What a sweep calls the location of a finding that has neither a span nor a place."""
     is_about_calls: bool = False
-    """An exported test asserts the tool calls, and not the text."""
+    """Its findings are about tool calls, so advice and exported tests are too."""
     is_about_parser: bool = True
     """False if the server's code around the parser decides it, so that no test is exported."""
 

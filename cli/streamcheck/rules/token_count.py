@@ -54,9 +54,7 @@ def _logprobs_cover(output: Output) -> bool:
     """Say whether the logprobs' tokens hold all of the reply, the names of its calls included."""
     tokens = (token.data or b"" for sent in output.deltas for token in sent.logprobs or ())
     remaining = "".join(b"".join(tokens).decode(errors="replace").split())
-    texts = [output.reasoning, output.content]
-    texts += [text for call in output.calls for text in (call.name, call.arguments.text)]
-    for text in ("".join(each.split()) for each in texts):
+    for text in ("".join(each.split()) for each in output.texts):
         if text not in remaining:
             return False
         remaining = remaining.replace(text, "", 1)

@@ -37,7 +37,7 @@ def check(evidence: Evidence) -> Results:
             "capture with --temperature 0"
         )
         if not (evidence.is_incomplete or output.is_refusal or stream.request.stop_strings):
-            yield from _cut_inside_word(output, Output(output.choice, deltas))
+            yield from _truncated_inside_word(output, Output(output.choice, deltas))
     else:
         twin = Output(output.choice, deltas)
         yield from _compare_text(output, twin)
@@ -67,7 +67,7 @@ def _is_same_generation(stream: Stream, ids: Sequence[int], twin_ids: Sequence[i
     return ids == twin_ids or (has_dropped_ids and all(each in remaining for each in ids))
 
 
-def _cut_inside_word(output: Output, twin: Output) -> Results:
+def _truncated_inside_word(output: Output, twin: Output) -> Results:
     """Another sample may well be shorter, but it does not agree up to the middle of a word."""
     for channel, sent in output.channels.items():
         streamed, whole = sent.text.strip(), twin.channels[channel].text.strip()

@@ -44,6 +44,15 @@ def report_it(case: Case) -> Fix:
     return fix(text, command=case.command("report", "-o", "bug.md"))
 
 
+def past_the_gateway(case: Case) -> Fix:
+    direct = case.capture_again(url="SERVER")
+    return fix("To tell which, send the request past the gateway: $command", command=direct)
+
+
+def remove_markup() -> Fix:
+    return fix("Remove the markup in the client, also before it sends the reply back.")
+
+
 def without_streaming(case: Case) -> Iterator[Fix]:
     """Advise this only if it has been seen to give another reply, and one that was parsed."""
     twin, output = case.twin, case.evidence.output
@@ -58,7 +67,7 @@ def newer_release(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]:
     """Give the command that tries the newest parsers on this reply, or else that of a report."""
     name, version, _ = case.server
     spec = parser_spec(case, findings, NEWEST_RELEASES.get(name or ""))
-    if spec and version != NEWEST_RELEASES[name or ""] and _is_older(version, name or ""):
+    if spec and _is_older(version, name or ""):
         text = "See whether a newer release fixes it: $command"
         yield fix(text, command=case.command("replay", "-p", spec))
         if name == VLLM and version and _is_release(version):

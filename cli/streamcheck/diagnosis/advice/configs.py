@@ -12,6 +12,8 @@ from streamcheck.diagnosis.advice.common import (
     newer_release,
     on_server,
     parser_spec,
+    past_the_gateway,
+    remove_markup,
     report_it,
 )
 from streamcheck.diagnosis.case import Case, quoted_error
@@ -45,17 +47,16 @@ def no_reasoning_parser(case: Case, findings: Sequence[Finding]) -> Advice:
             "Either the server has no reasoning parser for this format, or a gateway joins the "
             "reasoning to the content."
         )
-        direct = case.capture_again(url="SERVER")
-        tell = fix("To tell which, send the request past the gateway: $command", command=direct)
         merge = fix("In LiteLLM, turn merge_reasoning_content_in_choices off.")
         if case.twin and case.twin.reasoning:
             text = (
                 "The non-streamed reply has its reasoning apart, so the server has the parser. "
                 "A gateway rewrites the stream, and probably joins the reasoning to the content."
             )
+            direct = case.capture_again(url="SERVER")
             check = fix("If there is no such setting, go past it: $command", command=direct)
             return Advice("gateway", Message(text), [merge, check])
-        return Advice("unknown", Message(text), [tell, merge, *fixes])
+        return Advice("unknown", Message(text), [past_the_gateway(case), merge, *fixes])
     text = "The server has no reasoning parser, or has one for another format."
     return Advice("server-config", Message(text + _UNKNOWN_SERVER * (not case.server.name)), fixes)
 
@@ -147,7 +148,7 @@ def all_as_reasoning(case: Case, findings: Sequence[Finding]) -> Advice:
 
 def unparsed_markup(case: Case, findings: Sequence[Finding]) -> Advice:
     """The model's markup is in the content, and no flag is known that would remove it."""
-    fixes = [fix("Remove the markup in the client, also before it sends the reply back.")]
+    fixes = [remove_markup()]
     if fields := _REQUEST_FIELDS_THAT_SEPARATE.get(case.server.name):
         [(name, value)] = fields.items()
         shown = "true" if value is True else f'"{value}"'

@@ -46,11 +46,12 @@ def _against_the_model(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
     request = case.evidence.request
     is_about_calls = any(RULES[finding.rule].is_about_calls for finding in findings)
     has_grammars = case.server.name in (VLLM, SGLANG, LLAMA_CPP)
-    was_cut_at_tag = any("difference" in dict(each.description.quoted) for each in findings)
+    # Only `wrong-arguments` quotes a difference, and it blames the model only for such a value.
+    has_tag_in_value = any("difference" in dict(each.description.quoted) for each in findings)
     if (
         is_about_calls
         and has_grammars
-        and not was_cut_at_tag
+        and not has_tag_in_value
         and request.allows_calls
         and not request.forces_call
     ):

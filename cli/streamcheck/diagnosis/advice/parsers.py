@@ -8,6 +8,7 @@ from streamcheck.diagnosis.advice.common import (
     fix,
     newer_release,
     on_server,
+    remove_markup,
     without_streaming,
 )
 from streamcheck.diagnosis.case import Case, is_about_final_event
@@ -93,7 +94,7 @@ def other_fault(case: Case, findings: Sequence[Finding]) -> Advice:
         text += " The stop string may have brought it about, as it makes text lag its token IDs."
         fixes += without_hold_back(case)
     if case.server.is_hosted and any(each.rule == "marker-leak" for each in findings):
-        fixes.append(fix("Remove the markup in the client, also before it sends the reply back."))
+        fixes.append(remove_markup())
     if not (evidence.diff or case.twin or case.server.is_hosted):
         again = case.capture_again("--twin")
         fixes.append(fix("Record the tokens, to see where it goes wrong: $command", command=again))

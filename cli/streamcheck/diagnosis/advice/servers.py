@@ -1,8 +1,8 @@
 """Advice on the rest of the server, and on what lies between it and the client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from streamcheck.diagnosis.advice.common import Advice, fix, report_it
+from streamcheck.diagnosis.advice.common import Advice, fix, past_the_gateway, report_it
 from streamcheck.diagnosis.case import Case
 from streamcheck.model.diagnosis import Fix, Layer
 from streamcheck.model.finding import Finding
@@ -145,9 +145,4 @@ def _server_or_gateway(case: Case, text: str, fixes: Sequence[Fix]) -> Advice:
     if not case.may_have_gateway:
         return Advice("server", Message(text), [*fixes, report_it(case)])
     cause = message("$what That may be the doing of a gateway in front of it.", what=Message(text))
-    return Advice("unknown", cause, [*_past_the_gateway(case), *fixes])
-
-
-def _past_the_gateway(case: Case) -> Iterator[Fix]:
-    direct = case.capture_again(url="SERVER")
-    yield fix("To tell which, send the request past the gateway: $command", command=direct)
+    return Advice("unknown", cause, [past_the_gateway(case), *fixes])
