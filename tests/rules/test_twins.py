@@ -56,6 +56,12 @@ def test_calls_are_compared_by_their_values():
     ]
 
 
+def test_a_boolean_is_not_the_same_argument_as_a_number():
+    source = text_only(row(name="f", args='{"on": 1}'), finish="tool_calls", request=GREEDY)
+    assert mismatches(source, calls('{"on": 1.0}')) == []
+    assert mismatches(source, calls('{"on": true}'))
+
+
 def test_arguments_that_are_not_json_are_compared_as_text():
     source = text_only(row(name="f", args="{a"), finish="tool_calls", request=GREEDY)
     assert mismatches(source, calls("{a")) == []

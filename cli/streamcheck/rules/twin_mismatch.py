@@ -10,6 +10,7 @@ from streamcheck.model.stream import Stream
 from streamcheck.model.wording import common_prefix_length
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence, Sender
 from streamcheck.rules.rule import Results, Rule
+from streamcheck.rules.wrong_arguments import first_difference
 
 NO_TWIN = Message("there is no non-streamed reply to compare with: capture with --twin")
 _SHORTEST_TELLING_PREFIX = 8
@@ -99,7 +100,7 @@ def _compare_text(output: Output, twin: Output) -> Iterator[Finding]:
 
 
 def _compare_calls(output: Output, twin: Output) -> Iterator[Finding]:
-    if _parsed_calls(output) != _parsed_calls(twin):
+    if first_difference(_parsed_calls(output), _parsed_calls(twin)):
         calls = ", ".join(f"{c.name}({c.arguments.text})" for c in twin.calls) or Message("none")
         text = message("the non-streamed reply has other calls: $calls", 120, calls=calls)
         yield RULE.warning(output.calls[0].chunk if output.calls else output.last_chunk, text)
@@ -117,9 +118,9 @@ def _compare_calls_and_finish(output: Output, twin: Output) -> Results:
         yield RULE.warning(output.last_chunk, text)
 
 
-def _parsed_calls(output: Output) -> list[tuple[str, object]]:
+def _parsed_calls(output: Output) -> list[list[object]]:
     texts = [(call.name, call.arguments.text or "{}") for call in output.calls]
-    return [(name, text if (value := json_object(text)) is None else value) for name, text in texts]
+    return [[name, text if (value := json_object(text)) is None else value] for name, text in texts]
 
 
 RULE = Rule(
