@@ -7,7 +7,7 @@ from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object
 from streamcheck.model.cause import Cause
 from streamcheck.model.message import Message, message
-from streamcheck.model.output import SentCall
+from streamcheck.model.output import SentCall, StreamedText
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence
 from streamcheck.rules.finish_reason import looks_truncated
 from streamcheck.rules.json_problems import JsonProblem, json_problem
@@ -44,7 +44,7 @@ def check(evidence: Evidence) -> Results:
             else:
                 yield RULE.warning(call.chunk, empty, cause=Cause.WIRE)
             continue
-        cause, remark = _cause(evidence, arguments, generated)
+        cause, remark = _cause(evidence, call, generated)
         if is_valid_so_far and not was_closed and looks_truncated(evidence):
             cause, remark = Cause.WIRE, " (the token limit truncated them)"
         text = f"the arguments of $name $problem: $arguments{remark}"
@@ -107,7 +107,7 @@ def _has_arguments(evidence: Evidence, generated: GeneratedCall) -> bool:
     return bool(_EMPTY_OBJECT.search(_as_written(evidence, generated)))
 
 
-def _cause(evidence: Evidence, sent: str, generated: GeneratedCall | None) -> tuple[Cause, str]:
+def _cause(evidence: Evidence, call: SentCall, generated: GeneratedCall | None) -> tuple[Cause, str]:
     """Say what broke the arguments, with a remark for the message if it was not the parser."""
     if generated and generated.well_formed:
         return Cause.PARSER, ""
@@ -116,11 +116,23 @@ def _cause(evidence: Evidence, sent: str, generated: GeneratedCall | None) -> tu
     if evidence.output.finish_reason == "content_filter":
         return Cause.FILTER, " (a refusal or a filter ended the reply)"
     if not (generated and evidence.has_exact_tokens):
+        if _is_sent_again(call.arguments):
+            return Cause.PARSER, " (one delta repeats all of them)"
         return Cause.MODEL_OR_PARSER, ""
-    sent = sent.strip()
+    sent = call.arguments.text.strip()
     if sent == generated.arguments.strip() and sent in _as_written(evidence, generated):
         return Cause.MODEL, " (the model generated them that way)"
     return Cause.MODEL, " (the call in the tokens is malformed too, but this is not its text)"
+
+
+def _is_sent_again(arguments: StreamedText) -> bool:
+    """Say whether the last delta has the whole object that the others have already sent.
+
+    A model that repeats itself does so token by token, as it wrote the first copy.
+    """
+    last = arguments.starts[-1]
+    before = json_object(arguments.text[:last])
+    return bool(before) and before == json_object(arguments.text[last:])
 
 
 def _problem(text: str) -> JsonProblem | None:
@@ -137,7 +149,8 @@ RULE = Rule(
 It is an error, because the client's `json.loads` will raise. The finding's chunk is the one with
 the first bad character or, if the arguments are incomplete, with their last fragment. If the tokens
 are known, the message says when the model or a stop string is at fault and not the parser. It
-blames the model only if the tokens have exactly the text that was sent.
+blames the model only if the tokens have exactly the text that was sent. Without tokens, it blames
+the parser only if the last delta repeats the whole of the arguments.
 
 Empty arguments are a warning. They are an error if the tokens have any, even if only `{}`.
 

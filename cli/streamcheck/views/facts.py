@@ -87,6 +87,9 @@ def server_parsers(analysis: Analysis) -> str:
     family, name = analysis.config.family, analysis.config.name
     if not analysis.config_inferred_from:
         return f"{name}, as given"
+    outputs = analysis.result.outputs.values()
+    if not family and any(each.calls or each.reasoning for each in outputs):
+        return "not known, as no known marker shows the model's format"
     if family and not name.startswith(family.name):
         name += f" (family {family.name})"
     if any(diagnosis.kind == Cause.WRONG_TOOL_PARSER for diagnosis in analysis.diagnoses):

@@ -25,6 +25,7 @@ from streamcheck_parsers.boundary import ForbiddenReply, ParserContext, Step, To
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig
+from streamcheck_parsers.tags import pattern_for_any
 from streamcheck_parsers.writing import Call, write_reply
 
 _FIELDS_THAT_PARSERS_READ = (
@@ -236,10 +237,12 @@ class LlamaCppParser(ServerParser):
         stops = [wanted.find(stop) for stop in stop_strings if stop in wanted]
         wanted = wanted[: min(stops, default=None)].replace("\ufffd", "")
         # The server leaves out those special tokens that its parser does not need.
-        for token in sorted(self._added, key=len, reverse=True):
-            wanted, generated = wanted.replace(token, ""), generated.replace(token, "")
-        if wanted != generated:
-            same = common_prefix_length(wanted, generated)
+        markers = pattern_for_any(tuple(self._added))
+        plain, generated = markers.sub("", wanted), markers.sub("", generated)
+        if plain != generated:
+            same = common_prefix_length(plain, generated)
+            for marker in markers.finditer(wanted):
+                same += len(marker[0]) * (marker.start() < same)
             before, after = shorten(wanted[:same][-20:]), shorten(wanted[same:][:20])
             what = f'write "{after}"' if after else "end its turn"
             raise ForbiddenReply(
