@@ -19,26 +19,28 @@ _LENGTH = struct.Struct("<Q")
 
 def read_gguf(path: Path) -> ChatTemplate:
     """The file is mapped, so that the weights after the metadata are never read."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        try:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             values = _Cursor(data).metadata()
-            tokens = values.get("tokenizer.ggml.tokens", [])
-            types = values.get("tokenizer.ggml.token_type", [])
-            added = {
-                token.decode(errors="replace"): _IS_SPECIAL_BY_TOKEN_TYPE[kind]
-                for token, kind in zip(tokens, types, strict=False)
-                if kind in _IS_SPECIAL_BY_TOKEN_TYPE
-            }
-            ids = (values.get(f"tokenizer.ggml.{name}_token_id") for name in ("bos", "eos"))
-            bos, eos = (
-                tokens[n].decode(errors="replace") if n in range(len(tokens)) else None for n in ids
-            )
-            key = "tokenizer.chat_template"
-            text = values.get(f"{key}.tool_use", values.get(key, b"")).decode(errors="replace")
-        except (struct.error, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise StreamcheckError(
-                "the GGUF file is truncated or damaged: download it again"
-            ) from error
+        tokens = values.get("tokenizer.ggml.tokens", [])
+        types = values.get("tokenizer.ggml.token_type", [])
+        added = {
+            token.decode(errors="replace"): _IS_SPECIAL_BY_TOKEN_TYPE[kind]
+            for token, kind in zip(tokens, types, strict=False)
+            if kind in _IS_SPECIAL_BY_TOKEN_TYPE
+        }
+        ids = (values.get(f"tokenizer.ggml.{name}_token_id") for name in ("bos", "eos"))
+        bos, eos = (
+            tokens[n].decode(errors="replace") if n in range(len(tokens)) else None for n in ids
+        )
+        key = "tokenizer.chat_template"
+        text = values.get(f"{key}.tool_use", values.get(key, b"")).decode(errors="replace")
+    except OSError as error:
+        raise StreamcheckError(f"cannot read {path.name}: {error.strerror}") from error
+    except (struct.error, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StreamcheckError(
+            "the GGUF file is truncated or damaged: download it again"
+        ) from error
     return ChatTemplate(text, bos, eos, added if tokens else None)
 
 
