@@ -8,12 +8,8 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.families.files import read_family_file
 from streamcheck.learning.learn import Learned, learn
 from streamcheck.learning.proof import Status
-from streamcheck.sources.chat_templates import (
-    model_name,
-    open_template,
-    read_text,
-)
-from streamcheck.sources.files import STDIN, user_path
+from streamcheck.sources.chat_templates import model_name, open_template, read_text
+from streamcheck.sources.files import STDIN, errors_naming, user_path
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
@@ -39,8 +35,8 @@ def open_family(
             f"{source}: what was learned does not read back ({failure.name}: {failure.reason}): "
             "write it to a file with `streamcheck learn -o`, and correct that"
         )
-    if gaps := _gaps(learned):
-        notify(f"{source}: {gaps} (`streamcheck learn` has the details)")
+    if limitations := _limitations(learned):
+        notify(f"{source}: {limitations} (`streamcheck learn` has the details)")
     return learned.family
 
 
@@ -53,18 +49,16 @@ def learn_source(
     source: str, text: str | None, tokenizer: str | None, name: str | None = None
 ) -> Learned:
     """`text` is what `read_text` gave for the source."""
-    try:
+    with errors_naming(source):
         return learn(open_template(source, text, tokenizer), name or model_name(source))
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{source}: {error}") from error
 
 
-def _gaps(learned: Learned) -> str:
-    gaps = [f"{proof.name} does not read back" for proof in learned.failures]
+def _limitations(learned: Learned) -> str:
+    limitations = [f"{proof.name} does not read back" for proof in learned.failures]
     if not learned.family.reasoning:
-        gaps.append("it shows no reasoning")
+        limitations.append("it shows no reasoning")
     elif not learned.reasoning_key:
-        gaps.append("its reasoning markers are not proved")
+        limitations.append("its reasoning markers are not proved")
     if not any(p.status is Status.READS_BACK and p.reply.calls for p in learned.proofs):
-        gaps.append("it shows no tool calls")
-    return ", and ".join(gaps)
+        limitations.append("it shows no tool calls")
+    return ", and ".join(limitations)

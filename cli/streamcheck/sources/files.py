@@ -34,6 +34,19 @@ def user_path(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
+@contextmanager
+def errors_naming(name: str) -> Iterator[None]:
+    """Put the input's name before the message of any StreamcheckError."""
+    try:
+        yield
+    except StreamcheckError as error:
+        raise StreamcheckError(f"{name}: {error}") from error
+
+
+def _read_error(name: str, error: OSError) -> StreamcheckError:
+    return StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}")
+
+
 def is_pipe(name: str) -> bool:
     """Say whether this input can be read only once."""
     return name == STDIN or (os.path.lexists(name) and not os.path.isfile(name))  # noqa: PTH113
@@ -67,13 +80,11 @@ def read_file_bytes(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
                     raise too_large
                 data = file.read(min(size, max_bytes)) if size else _read_pipe(file, max_bytes)
     except OSError as error:
-        raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
+        raise _read_error(name, error) from error
     if len(data) > MAX_FILE_BYTES:
         raise too_large
-    try:
+    with errors_naming(name):
         data = decompress(data, max_bytes=max_bytes)
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{name}: {error}") from error
     # Amazon's binary events start with a length, whose zeros would be taken for UTF-32.
     encoding = "utf-8" if b":event-type" in data[:64] else json.detect_encoding(data)
     if encoding.startswith("utf-8"):
@@ -95,7 +106,7 @@ def opened_if_long(name: str) -> Iterator[BinaryIO | None]:
             is_plain_utf8 = start.isascii() and b"\0" not in start  # Nor is it compressed.
             yield file if is_plain_utf8 else None
     except OSError as error:
-        raise StreamcheckError(f"{name}: {(error.strerror or 'cannot be read').lower()}") from error
+        raise _read_error(name, error) from error
 
 
 def decompress(data: bytes, encoding: str = "", max_bytes: int = MAX_FILE_BYTES + 1) -> bytes:
@@ -160,14 +171,13 @@ def write_new(path: Path, text: str, *, force: bool) -> None:
 
 def parse_json(data: bytes, name: str) -> Any:
     """Parse JSON that the user supplied. `name` says in an error where it came from."""
-    try:
+    with errors_naming(name):
         enforce_depth_limit(data)
+    try:
         value = json.loads(data)
         # The value will be sent and recorded as strict JSON. This round trip refuses a lone
         # surrogate now, and turns NaN into null.
         return msgspec.json.decode(msgspec.json.encode(value))
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{name}: {error}") from error
     except ValueError as error:
         raise StreamcheckError(f"{name}: not valid JSON: {error}") from error
 
@@ -186,10 +196,8 @@ def read_tools(name: str) -> list[Any]:
         tools = tools.get("tools", [tools])
     if not isinstance(tools, list):
         raise StreamcheckError(f"{name}: tools must be a JSON list")
-    try:
+    with errors_naming(name):
         return [as_tool(tool) for tool in tools]
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{name}: {error}") from error
 
 
 def as_tool(tool: Any) -> object:

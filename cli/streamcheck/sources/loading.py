@@ -3,8 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import attrgetter
 
@@ -23,6 +22,7 @@ from streamcheck.sources.files import (
     REQUEST_SUFFIX,
     STDIN,
     TWIN_SUFFIX,
+    errors_naming,
     opened_if_long,
     read_file_bytes,
     read_request,
@@ -111,7 +111,7 @@ class Loader(Struct, frozen=True):
             data = read_file_bytes(name, MAX_RAW_BYTES + 1)
         elif data is None:
             data = read_file_or_sample(name, max_bytes)
-        with _naming(name):
+        with errors_naming(name):
             if self.raw:
                 return [_as_plain_output(data)]
             if is_recording(data):
@@ -164,7 +164,7 @@ class Loader(Struct, frozen=True):
         return self.request or load_request(_companion_file(name, REQUEST_SUFFIX))
 
     def _tokenized(self, output: PlainOutput, name: str, request: Request) -> RawText:
-        with _naming(name):
+        with errors_naming(name):
             if len(output.text) > MAX_RAW_BYTES:
                 raise _too_much_plain_output()
             text = output.text.encode(errors="replace").decode()
@@ -172,18 +172,9 @@ class Loader(Struct, frozen=True):
             return read_raw(text, name, request, self.tokenizer, specs, families, output.prompt)
 
 
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    """Put the input's name before the message of any error."""
-    try:
-        yield
-    except StreamcheckError as error:
-        raise StreamcheckError(f"{name}: {error}") from error
-
-
 def _read_if_long(name: str) -> Sequence[Stream | StepRecording]:
     """Read a long recording or saved stream in pieces. Return nothing for any other file."""
-    with opened_if_long(name) as file, _naming(name):
+    with opened_if_long(name) as file, errors_naming(name):
         if not file:
             return []
         start = file.read(_START_BYTES)
