@@ -151,8 +151,8 @@ class Clues(Struct, frozen=True, dict=True):
         if not self.vocabulary:
             return _Score()
         # Too many models have `<think>` for that to be a clue by itself.
-        is_telling = {*family.marker_tokens} - {"<think>", "</think>"}
-        has_all = is_telling and all(token in self.vocabulary for token in family.marker_tokens)
+        distinctive = {*family.marker_tokens} - {"<think>", "</think>"}
+        has_all = distinctive and all(token in self.vocabulary for token in family.marker_tokens)
         return _Score(len(family.marker_tokens), "the tokenizer's markers") if has_all else _Score()
 
 

@@ -56,7 +56,7 @@ def detect_server(stream: Stream) -> ServerSoftware:
     for server, fingerprint in _SELF_HOSTED.items():
         if re.search(fingerprint, sent):
             found = _VLLM_VERSION.search(sent)
-            # The first recordings have a version with no name.
+            # A recording's `server_version` may be a bare number, with no server's name.
             bare_version = name if name[:1].isdigit() and not version else None
             return ServerSoftware(server, found[1] if found else bare_version)
     # In Messages, every server has this field.

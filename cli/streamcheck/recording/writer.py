@@ -65,11 +65,11 @@ class Writer:
         if entries:
             self.write(Tokens(source, entries))
 
-    def write_family(self, own: ModelFamily | None) -> None:
-        if own:
+    def write_family(self, model_family: ModelFamily | None) -> None:
+        if model_family:
             from streamcheck.families.storing import to_stored
 
-            self.write(FamilyRecord(to_stored(own.family), own.is_given))
+            self.write(FamilyRecord(to_stored(model_family.family), model_family.is_given))
 
     def _write_error(self, error: OSError) -> StreamcheckError:
         return StreamcheckError(f"cannot write {self._path}: {error.strerror}")

@@ -172,7 +172,7 @@ def _parse_config(data: bytes, subject: str) -> _Config:
     try:
         value: Any = json.loads(data)  # Unlike msgspec it accepts `Infinity`, which some have.
         return msgspec.convert(value, _Config)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError) as error:
         raise StreamcheckError(f"{subject} is not a tokenizer's JSON: {error}") from error
 
 

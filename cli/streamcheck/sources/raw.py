@@ -60,12 +60,8 @@ def read_raw(
             text, source, request, reason, unknown_markers, tokenizer, families
         )
     prompt = prompt or guess_prompt(family, text, thinks=not request.turns_thinking_off)
-    if (
-        family.opens_reasoning(prompt) and family.thinking_on_suffix
-    ):  # The prompt already has the opener.
-        text = text.removeprefix(family.thinking_on_suffix).removeprefix(
-            family.thinking_on_suffix.strip()
-        )
+    if family.opens_reasoning(prompt) and (opener := family.thinking_on_suffix):
+        text = text.removeprefix(opener).removeprefix(opener.strip())  # The prompt already has it.
     text += missing_stop_token(family, text, has_calls=call_format_in(family, text) is not None)
     return tokenize_reply(source, prompt, text, request, family, reason, tokenizer, families)
 

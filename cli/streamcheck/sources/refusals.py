@@ -31,6 +31,7 @@ _UNSUPPORTED_API = re.compile(
     "|".join(f"(?P<api{n}>{pattern})" for n, pattern in enumerate(_UNSUPPORTED_APIS.values()))
 )
 _REQUEST = rf"\bmessages{_KEY_END}\["
+_WHOLE_REPLY = r'"(object|type)"\s*:\s*"(chat\.completion|response|message)"'
 PARSER_ERROR = (
     r"(?i)XML syntax error|JSONDecodeError|is not valid JSON"
     r"|Error (in extracting|trying to handle streaming) tool|tool call parsing failed"
@@ -91,9 +92,7 @@ _OTHER_INPUTS = {
         "this is source code, not a stream: paste what it prints"
     ),
     _REQUEST: "this is a request, not a stream: send it with streamcheck capture --request",
-    r'"(object|type)"\s*:\s*"(chat\.completion|response|message)"': (
-        "this is a non-streamed reply with nothing in it"
-    ),
+    _WHOLE_REPLY: "this is a non-streamed reply with nothing in it",
 }
 """Maps a telltale pattern to what it shows. The first that matches counts."""
 
@@ -138,7 +137,7 @@ def why_not_a_stream(body: bytes) -> str:
     start = body[:_SEARCHED_BYTES].decode(errors="replace").strip()[:4096]
     if not start:
         return "it is empty"
-    if re.search(r'"(object|type)"\s*:\s*"(chat\.completion|response|message)"', start):
+    if re.search(_WHOLE_REPLY, start):
         return "this is a non-streamed reply, not a stream"
     if api := unsupported_api(start):
         return f"this is {api}, which is not supported"

@@ -118,10 +118,10 @@ def _scenarios(family: Family, call_format: CallFormat | None) -> dict[str, Scen
 
 def scenarios_of(config: ParserConfig, families: FamilyTable) -> dict[str, Scenario]:
     """Return the scenarios in the config's call formats or, with none, in its family's first."""
-    family = config.family or families.fallback
+    family, sets = _family_and_sets(config, families)
     return {
         f"{SCENARIO_PREFIX}{set_name}/{name}": scenario
-        for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items()
+        for set_name, call_format in sets.items()
         for name, scenario in _scenarios(family, call_format).items()
     }
 
@@ -144,13 +144,20 @@ def _sets(family: Family, formats: Sequence[CallFormat]) -> Mapping[str, CallFor
     return {each.scenario_set: each for each in formats if each.scenario_set}
 
 
+def _family_and_sets(
+    config: ParserConfig, families: FamilyTable
+) -> tuple[Family, Mapping[str, CallFormat | None]]:
+    family = config.family or families.fallback
+    return family, _sets(family, config.calls or family.calls[:1])
+
+
 def generated_replies(
     config: ParserConfig, families: FamilyTable, seed: int = 0
 ) -> dict[str, IntendedReply]:
     """Return the generated replies that the config's formats can express, by their full names."""
-    family = config.family or families.fallback
+    family, sets = _family_and_sets(config, families)
     found = {}
-    for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items():
+    for set_name, call_format in sets.items():
         replies = catalogue(family, call_format)
         for number in range(1, RANDOM_REPLIES + 1):
             name = f"random-{seed}-{number}"
@@ -163,20 +170,20 @@ def generated_replies(
 
 def slip_names(config: ParserConfig, families: FamilyTable) -> list[str]:
     """Return the names of the replies with misplaced markers, on which `diff` compares parsers."""
-    family = config.family or families.fallback
+    family, sets = _family_and_sets(config, families)
     return [
         f"{SCENARIO_PREFIX}{set_name}/{name}"
-        for set_name, call_format in _sets(family, config.calls or family.calls[:1]).items()
+        for set_name, call_format in sets.items()
         for name in slipped_replies(family, call_format)
     ]
 
 
 def further_random_names(config: ParserConfig, families: FamilyTable, seed: int) -> Iterator[str]:
     """Yield, without end, the names of the random replies that `generated_replies` leaves out."""
-    family = config.family or families.fallback
-    if set_names := list(_sets(family, config.calls or family.calls[:1])):
+    _, sets = _family_and_sets(config, families)
+    if sets:
         for number in count(RANDOM_REPLIES + 1):
-            yield from (f"{SCENARIO_PREFIX}{each}/random-{seed}-{number}" for each in set_names)
+            yield from (f"{SCENARIO_PREFIX}{each}/random-{seed}-{number}" for each in sets)
 
 
 def is_generated(name: str) -> bool:

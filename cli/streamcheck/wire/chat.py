@@ -281,13 +281,12 @@ def _add_compat_notes(fields: dict[str, Any], number: int, notes: Iterable[Messa
 
 def _reasoning_details_text(details: object) -> str:
     """Join OpenRouter's list of reasoning texts and summaries."""
-    entries = [e for e in details if isinstance(e, dict)] if isinstance(details, list) else []
-    return "".join(text_of(entry.get("text") or entry.get("summary")) for entry in entries)
+    return "".join(text_of(each.get("text") or each.get("summary")) for each in dicts_in(details))
 
 
 def _thinking_text(content: list[Any]) -> str:
     """Join the reasoning in a list of content parts, such as `[{"thinking": [{"text": "Hm"}]}]`."""
-    return "".join(text_of(part.get("thinking")) for part in content if isinstance(part, dict))
+    return "".join(text_of(part.get("thinking")) for part in dicts_in(content))
 
 
 def _tokens_in_logprobs(logprobs: _Logprobs) -> tuple[Token, ...] | None:

@@ -353,10 +353,10 @@ class _Decoder:
         tracker = self._tracker
         finish_reason = _finish_reason(response, status, has_calls=bool(tracker.calls))
         tracker.end_stream(complete=finish_reason in ("stop", "tool_calls"))
-        is_comparable = tracker.stream_started and finish_reason != "error"
-        if is_comparable and response.output:
-            self._check_final_identities([item for item in response.output if item.kind == "call"])
-        if is_comparable and response.output and not self._mismatch_reported:
+        if not (tracker.stream_started and response.output) or finish_reason == "error":
+            return finish_reason
+        self._check_final_identities([item for item in response.output if item.kind == "call"])
+        if not self._mismatch_reported:
             for rule, description in self._final_output_mismatches(response.output):
                 # Servers parse the reply again for this event, so the deltas may be the right ones.
                 tracker.report(rule, "warning", description)

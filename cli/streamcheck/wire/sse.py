@@ -111,7 +111,7 @@ class EventReader:
                 self._add_data(value.lstrip())
             elif field == b"event":
                 self._event_name = value.lstrip()
-            else:  # llama.cpp has sent errors as `error: {…}`, which is not a field of SSE.
+            else:  # Some releases of llama.cpp send `error: {…}`, which is not a field of SSE.
                 self._add_data(value.lstrip())
                 self._event_name = b"error"
         elif line.startswith(b'{"') and (not self._data_lines or self._data_is_complete()):

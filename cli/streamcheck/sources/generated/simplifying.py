@@ -55,9 +55,9 @@ def simpler_replies(reply: IntendedReply) -> Iterator[IntendedReply]:
     if reply.defect:  # Its words are what the client's reply is searched for.
         return
     is_json = reply.request in ("json-object", "json-schema")
-    for field, plain_text in (("reasoning", PLAIN_THOUGHT), ("content", PLAIN_TEXT), ("after", "")):
+    for field in ("reasoning", "content", "after"):
         if (text := getattr(reply, field)) and not (is_json and field == "content"):
-            shorter = _simpler_strings(text, plain_text or PLAIN_TEXT)
+            shorter = _simpler_strings(text, PLAIN_THOUGHT if field == "reasoning" else PLAIN_TEXT)
             yield from (replace(reply, **{field: each}) for each in shorter)
     for n, call in enumerate(calls):
         for each in _simpler_calls(call, SECOND_CALL if n else PLAIN_CALL):

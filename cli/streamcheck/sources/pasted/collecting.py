@@ -161,10 +161,8 @@ class _Collector:
     def _add_value(self, snippet: Snippet) -> None:
         text, parsed = snippet.text, parse_value(snippet.text)
         if parsed.is_json and dialect_of(parsed.value):  # Nearly every line of a long log is this.
-            self._truncated_event, self._printed_as = (
-                None,
-                "sse" if snippet.follows_data else "json",
-            )
+            self._truncated_event = None
+            self._printed_as = "sse" if snippet.follows_data else "json"
             data, name = to_bytes(text), self._next_event_name
             self.pieces.append(
                 Piece("event", snippet.lines, _NO_SHAPE, data, name, self._printed_as)

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -64,13 +64,11 @@ def group_pieces(
     messages = [run[0] for run in part_runs if run[0].kind == "message"]
     everything = [*streams, *(_reply(piece, source) for piece in (*whole, *messages))]
     everything.sort(key=lambda found: found.lines.start)
-    is_fragment = [*map(_is_end_of_event, everything, everything[1:]), False]
-    kept, repeats = _without_copies(
-        [f for f, no in zip(everything, is_fragment, strict=False) if not no]
-    )
+    kept = [found for found, after in pairwise(everything) if not _is_end_of_event(found, after)]
+    kept, repeats = _without_copies(kept + everything[-1:])
     turns = [piece.lines.start for piece in pieces if piece.kind == "other turn"]
-    if others := [found for found in kept if not _is_aside(found, turns)]:
-        repeats += [p for found in kept if _is_aside(found, turns) for p in found.pieces]
+    if others := [found for found in kept if not _is_only_context(found, turns)]:
+        repeats += [p for found in kept if _is_only_context(found, turns) for p in found.pieces]
         kept = others
     return _with_requests(kept, [piece for piece in pieces if piece.kind == "request"]), repeats
 
@@ -174,14 +172,14 @@ def _is_reply(piece: Piece) -> bool:
 def _reply(piece: Piece, source: str) -> Found:
     if piece.kind == "message":
         stream = stream_of_reply(piece.data, DIALECTS["chat"], source, "part of a reply")
-        stream = _warning_of_no_answer(stream, piece)
+        stream = _with_no_answer_warning(stream, piece)
     else:
         dialect = dialect_of_reply(json_or_none(piece.data)) or DIALECTS["chat"]
         stream = stream_of_reply(piece.data, dialect, source)
     return Found(_allowing_for_losses(stream, [piece]), [piece])
 
 
-def _warning_of_no_answer(stream: Stream, message: Piece) -> Stream:
+def _with_no_answer_warning(stream: Stream, message: Piece) -> Stream:
     """The rules wait for a finish reason, but a whole message is over even if none is shown."""
     reasoning, content, calls = _texts(stream)
     is_whole = message.shape.shows_content and not (message.lacks_text or message.is_damaged)
@@ -282,7 +280,7 @@ def _rank(found: Found) -> tuple[bool, bool, bool, int]:
     return is_whole, first.printed_as == "sse", first.shape.shows_finish, len(found.pieces)
 
 
-def _is_aside(found: Found, turn_lines: Sequence[int]) -> bool:
+def _is_only_context(found: Found, turn_lines: Sequence[int]) -> bool:
     """Say whether this is only context: empty deltas, a vague message or an earlier turn."""
     first = found.pieces[0]
     if first.kind != "message":

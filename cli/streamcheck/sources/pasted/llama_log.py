@@ -95,7 +95,7 @@ def _take_token(lines: list[str], number: int, start: str) -> str:
     return "\n".join(pieces).rstrip().removesuffix("'")
 
 
-def with_logged_tokens(
+def attach_tasks(
     everything: list[Found], tasks: list[Task]
 ) -> tuple[list[Found], list[PlainOutput]]:
     """Give each stream or reply its task's text. A task that has neither is plain output."""

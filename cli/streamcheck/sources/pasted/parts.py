@@ -25,7 +25,7 @@ def join_parts(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
     relevant = [p for p in pieces if p.kind in (*_PART_KINDS, "other turn", "request")]
     for is_part, run in groupby(relevant, key=lambda piece: piece.kind in _PART_KINDS):
         if is_part:
-            parts = _settled(_with_finishes(list(run)))
+            parts = _as_deltas_or_messages(_with_finishes(list(run)))
             if deltas := _without_repeats([part for part in parts if part.kind == "delta"]):
                 yield _as_events(deltas)
             messages = _merged([part for part in parts if part.kind == "message"])
@@ -53,7 +53,7 @@ def _with_finishes(parts: list[Piece]) -> list[Piece]:
     return joined
 
 
-def _settled(parts: list[Piece]) -> list[Piece]:
+def _as_deltas_or_messages(parts: list[Piece]) -> list[Piece]:
     """Decide for each "delta or message" which it is."""
     if len(parts) == 1 and _is_only_arguments(parts[0]):
         shape = parts[0].shape._replace(shows_call_ids=False)
@@ -78,13 +78,13 @@ def _settled(parts: list[Piece]) -> list[Piece]:
     )
     has_deltas = any(part.kind == "delta" for part in parts)
 
-    def settle(part: Piece) -> Piece:
+    def with_kind(part: Piece) -> Piece:
         delta = _delta(part)
         is_full = "role" in delta and len(delta) > 1
         is_delta = are_deltas or (has_deltas and not is_full) or delta.keys() == {"role"}
         return replace(part, kind="delta" if is_delta else "message")
 
-    return [settle(part) if part.kind == "delta or message" else part for part in parts]
+    return [with_kind(part) if part.kind == "delta or message" else part for part in parts]
 
 
 def _has_id(part: Piece) -> bool:
@@ -106,7 +106,12 @@ def _without_repeats(deltas: list[Piece]) -> list[Piece]:
     for part in deltas:
         last = kept[-1] if may_be_repeated else None
         is_other_print = last is not None and last.shape.wrapping != part.shape.wrapping
-        if last and is_other_print and _says(last) and _says(last) == _says(part):
+        if (
+            last
+            and is_other_print
+            and _calls_or_texts(last)
+            and _calls_or_texts(last) == _calls_or_texts(part)
+        ):
             fuller = max(last, part, key=lambda each: each.shape.wrapping)
             kept[-1] = replace(fuller, lines=range(last.lines.start, part.lines.stop))
             may_be_repeated = False
@@ -116,7 +121,7 @@ def _without_repeats(deltas: list[Piece]) -> list[Piece]:
     return kept
 
 
-def _says(part: Piece) -> list[object]:
+def _calls_or_texts(part: Piece) -> list[object]:
     delta = _delta(part)
     calls = [call["function"] for call in delta.get("tool_calls", ())]
     return calls or [delta[key] for key in ("reasoning", "content") if key in delta]

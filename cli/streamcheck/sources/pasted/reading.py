@@ -16,7 +16,7 @@ from streamcheck.sources.pasted.collecting import Piece, collect_pieces, split_l
 from streamcheck.sources.pasted.curl import remove_curl_output
 from streamcheck.sources.pasted.grouping import Found, group_pieces, with_twins
 from streamcheck.sources.pasted.labels import with_labelled_text_as_json
-from streamcheck.sources.pasted.llama_log import read_tasks, with_logged_tokens
+from streamcheck.sources.pasted.llama_log import attach_tasks, read_tasks
 from streamcheck.sources.pasted.log_lines import fenced_blocks
 from streamcheck.sources.pasted.plain_output import (
     find_plain_outputs,
@@ -48,7 +48,7 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     if may_be_labelled and (relabelled := with_labelled_text_as_json(lines, families)):
         lines = relabelled
         everything, understood = _find_objects(lines, source, families)
-    everything, task_outputs = with_logged_tokens(everything, tasks)
+    everything, task_outputs = attach_tasks(everything, tasks)
     everything = everything if tasks else with_twins(everything)
     results = [*from_logs, *((output.lines.start, output) for output in task_outputs)]
     results += [(found.lines.start, found.stream) for found in everything]
@@ -78,7 +78,7 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     if len(results) == 1 and isinstance(only := results[0][1], Stream):
         unread = sorted({*unread, *only.unread_lines})
         return [replace(only, ignored_lines=ignored, unread_lines=unread)]
-    return [_accounted(each, ignored, unread) for _, each in results]
+    return [_with_skipped_lines(each, ignored, unread) for _, each in results]
 
 
 def _read_plain_outputs(
@@ -118,7 +118,9 @@ def _is_blank(found: Found) -> bool:
     return (bool(stream.unread_lines) or is_only_role) and not (has_text or stream.has_error_event)
 
 
-def _accounted(each: Stream | PlainOutput, ignored: int, unread: list[int]) -> Stream | PlainOutput:
+def _with_skipped_lines(
+    each: Stream | PlainOutput, ignored: int, unread: list[int]
+) -> Stream | PlainOutput:
     """A line that was not understood may belong to any of several streams."""
     if isinstance(each, PlainOutput):
         return each._replace(unread_lines=unread)
@@ -134,9 +136,9 @@ def _find_objects(
     if "unknown event" in kinds and "event" not in kinds:
         # Not one event is whole, so they were damaged when they were logged or pasted.
         pieces = collect_pieces(lines, reads_broken_events=True)
-    firm = [piece for piece in pieces if _is_firm(piece)]
-    errors = list(find_quoting_errors(_without(lines, firm)))
-    if errors or (not firm and has_bare_markup("\n".join(lines), families)):
+    from_api = [piece for piece in pieces if _is_from_api(piece)]
+    errors = list(find_quoting_errors(_without(lines, from_api)))
+    if errors or (not from_api and has_bare_markup("\n".join(lines), families)):
         # Whatever else looked like a part of a reply is then JSON that the model wrote.
         quoted = {number for error in errors for number in error.lines}
         pieces = [p for p in pieces if errors and quoted.isdisjoint(p.lines)]
@@ -153,7 +155,7 @@ def _find_objects(
     return everything, [*(p for p in repeats if not p.is_damaged), *errors, *others]
 
 
-def _is_firm(piece: Piece) -> bool:
+def _is_from_api(piece: Piece) -> bool:
     """Say whether a piece is certainly an API's, and not a part of something that a model wrote."""
     if piece.kind in ("omission", "sse_field", "done", "unknown event", "unread"):
         return False

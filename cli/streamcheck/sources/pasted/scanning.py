@@ -184,8 +184,9 @@ class _OpenValue:
         if "/*" in text:
             text = _COMMENT.sub(lambda found: found[1] or "..." * ("..." in found[0]), text)
         if self.bare_keys is not None:
-            text = "{" + text + "}" * (self.depth == 1 and not self.open_string)
-            missing_brackets -= self.depth == 1 and not self.open_string
+            text = "{" + text
+            if self.depth == 1 and not self.open_string:
+                text, missing_brackets = text + "}", 0
         kind: SnippetKind = "unclosed" if missing_brackets else "value"
         return Snippet(kind, text, self.lines, self.follows_data)
 
