@@ -36,6 +36,15 @@ CASES = {
         'are not JSON from "Oslo}" on',
         MODELS_OWN,
     ),
+    "the arguments are sent again": (
+        text_only(row(name="f", args=PORT), row(args=PORT), finish="tool_calls"),
+        "one delta repeats all of them",
+    ),
+    "other arguments follow": (
+        text_only(row(name="f", args=PORT), row(args='{"a": 1}'), finish="tool_calls"),
+        "after their end",
+        "repeats",
+    ),
     "a stop string inside the arguments": (
         stream(
             *calling(PORT)[:2],
@@ -71,6 +80,10 @@ CASES = {
     "a repeated word": (
         stream(row("One¦ two", c="One two two"), end()),
         "was sent twice",
+    ),
+    "arguments that are also sent as text": (
+        tools(*calling(PORT)[:-1], row("\n</tool_call>", c='"port"')),
+        "is part of a call",
     ),
     "an invented word": (stream(row("One", c="One six"), end()), "is not in the tokens"),
     "an error event": (

@@ -2,7 +2,8 @@
 
 import pytest
 
-from streamcheck import StreamcheckError
+from streamcheck import StreamcheckError, load
+from streamcheck.detect.server import detect_server
 from tests.events import ROLE, chat
 from tests.sources.pasting import as_sse, calls_of, dumps, faults, whole
 
@@ -208,3 +209,17 @@ def test_an_error_ends_before_the_reporters_own_words(paste, text):
 def test_what_cannot_be_judged_is_named(paste, text, reason):
     with pytest.raises(StreamcheckError, match=reason):
         paste(text)
+
+
+@pytest.mark.parametrize(
+    ("remarks", "server"),
+    [
+        ("```\nvllm serve some/model --max-model-len 4096\n```", "vLLM"),
+        ("$ ./llama-server -m model.gguf", "llama.cpp"),
+        ("It works on vLLM, but not here.", None),
+        ("Both `vllm serve m` and `ollama run m` do it.", None),
+    ],
+)
+def test_a_pasted_command_line_names_the_server(tmp_path, remarks, server):
+    (tmp_path / "report").write_text(f"{remarks}\n\n```\n{HEALTHY}```\n")
+    assert detect_server(load(tmp_path / "report")).name == server

@@ -30,6 +30,12 @@ _SELF_HOSTED = {
     VLLM: r'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
     LM_STUDIO: r'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
 }
+_COMMANDS = {
+    VLLM: ("vllm serve ", "-m vllm.entrypoints.", "vllm/vllm-openai"),
+    SGLANG: ("sglang serve ", "-m sglang.launch_server"),
+    LLAMA_CPP: ("llama-server -", "llama-server.exe -", "llama-server \\"),
+    OLLAMA: ("ollama run ", "ollama serve", "ollama pull "),
+}
 _VLLM_VERSION = re.compile(r'"system_fingerprint": ?"vllm-(\d+\.\d+\.\d+)')
 
 
@@ -42,7 +48,7 @@ class ServerSoftware(NamedTuple):
 
 
 def detect_server(stream: Stream) -> ServerSoftware:
-    """Go by what the recording says, or else by the fields that only one server sends."""
+    """Go by the recording, the fields that only one server sends, or a pasted command line."""
     name, _, version = (stream.server_version or "").partition(" ")
     if name in _SELF_HOSTED:
         return ServerSoftware(name, version or None)
@@ -61,4 +67,14 @@ def detect_server(stream: Stream) -> ServerSoftware:
             return ServerSoftware(server, found[1] if found else bare_version)
     # In Messages, every server has this field.
     has_vllm_field = stream.dialect in ("chat", "completions") and '"stop_reason":' in sent
-    return ServerSoftware(VLLM if has_vllm_field or stream.form == "vLLM's log" else None)
+    is_vllm = has_vllm_field or stream.form == "vLLM's log"
+    return ServerSoftware(VLLM if is_vllm else stream.launched_server)
+
+
+def launched_server(text: str) -> str | None:
+    """Return the server that a report's text starts, unless it has the commands of several.
+
+    A mere mention is no evidence, as reports often name a server on which the model works.
+    """
+    found = [server for server, commands in _COMMANDS.items() if any(c in text for c in commands)]
+    return found[0] if len(found) == 1 else None

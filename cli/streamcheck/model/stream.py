@@ -166,8 +166,10 @@ class Stream(Struct, frozen=True, dict=True):
     """The chunks' token IDs are not the server's, but come from tokenizing `logged`."""
     unread_lines: Sequence[int] = ()
     """The lines of the file that look like evidence and were not understood, counted from 1."""
+    launched_server: str | None = None
+    """The server whose command line is in the same paste, if there is just one."""
     unread_responses: int = 0
-    """The same for the responses in a cassette or a HAR file."""
+    """How many responses in a cassette or a HAR file were not understood."""
     ignored_lines: int = 0
     """How many lines of the file, or of a recorded body, are no part of the stream."""
 

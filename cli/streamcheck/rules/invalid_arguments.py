@@ -107,7 +107,9 @@ def _has_arguments(evidence: Evidence, generated: GeneratedCall) -> bool:
     return bool(_EMPTY_OBJECT.search(_as_written(evidence, generated)))
 
 
-def _cause(evidence: Evidence, call: SentCall, generated: GeneratedCall | None) -> tuple[Cause, str]:
+def _cause(
+    evidence: Evidence, call: SentCall, generated: GeneratedCall | None
+) -> tuple[Cause, str]:
     """Say what broke the arguments, with a remark for the message if it was not the parser."""
     if generated and generated.well_formed:
         return Cause.PARSER, ""

@@ -124,7 +124,7 @@ def _verdict(checkup: Checkup) -> Text:
         )
     if number := unchecked["no tokens"]:
         doubts.append(
-            f"In {count(number, 'probe')} the text could not be checked against its tokens, so "
-            "lost text may go unnoticed."
+            f"In {count(number, 'probe')} that passed, the text could not be checked against its "
+            "tokens, so lost text may go unnoticed."
         )
     return Text.assemble(verdict, f". Probes: {tally}. ", (" ".join(doubts), "yellow"))

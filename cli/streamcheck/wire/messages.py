@@ -239,11 +239,13 @@ def decode_reply(body: bytes) -> Chunk:
         native_finish_reason=reply.stop_reason,
         stop_reason=reply.stop_sequence,
     )
-    tokens = reply.usage.output_tokens if reply.usage else None
+    usage = reply.usage or _Usage()
+    details = usage.output_tokens_details
     return Chunk(
         0,
         choices=(choice,),
-        completion_tokens=tokens,
+        completion_tokens=usage.output_tokens,
+        reasoning_tokens=details.thinking_tokens if details else None,
         model=reply.model,
         raw=body,
         has_other_output=tracker.has_other_output,

@@ -7,6 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from streamcheck.detect.quotations import find_quotation
+from streamcheck.detect.server import launched_server
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import PlainOutput
 from streamcheck.model.stream import Stream
@@ -75,9 +76,10 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     )
     unread = [number + 1 for number in sorted(set_aside)]
     results.sort(key=lambda result: result[0])
+    server = launched_server("\n".join(left))
     if len(results) == 1 and isinstance(only := results[0][1], Stream):
         unread = sorted({*unread, *only.unread_lines})
-        return [replace(only, ignored_lines=ignored, unread_lines=unread)]
+        return [replace(only, ignored_lines=ignored, unread_lines=unread, launched_server=server)]
     return [_with_skipped_lines(each, ignored, unread) for _, each in results]
 
 
