@@ -49,3 +49,10 @@ def test_a_key_that_is_split_across_reads_is_masked(size):
 def test_a_placeholder_key_does_not_alter_the_stream():
     secrets = Secrets({"authorization": "Bearer EMPTY"}, httpx.URL(), {})
     assert secrets.mask_read(b"EMPTY\n") == b"EMPTY\n"
+
+
+def test_a_secret_with_a_space_in_it_is_masked_whole():
+    cookie = "session=0123456789abcdef; theme=solarized"
+    secrets = Secrets({"cookie": cookie}, httpx.URL(), {})
+    assert secrets.mask_message(f"bad cookie {cookie}") == "bad cookie [redacted]"
+    assert secrets.mask_bytes(cookie.encode()) == b"[redacted]"

@@ -23,6 +23,7 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 """Longer placeholder keys, which the manuals of servers that check no key suggest."""
+_AUTH_SCHEME = re.compile(r"(bearer|basic|token) ", re.IGNORECASE)
 _WORD_OR_MARKER = re.compile(r"[A-Za-z][a-z]{,14}|[<\[].*[>\]]")
 """A password in a body may be an ordinary word such as "postgres". It is masked only there."""
 
@@ -44,7 +45,9 @@ class Secrets:
         values += [value.partition(" ")[2] for value in values]
         values += [json.dumps(value)[1:-1] for value in values]
         values += [value.replace("/", "\\/") for value in values]
-        self._values = sorted(set(values), key=len)
+        # The longest go first, as masking a part of a secret would hide the rest from the search.
+        # A value with a scheme goes after its key, so that "Bearer [redacted]" stays readable.
+        self._values = sorted(set(values), key=lambda v: (bool(_AUTH_SCHEME.match(v)), -len(v)))
         self._stream_values = [
             v.encode()
             for v in self._values
