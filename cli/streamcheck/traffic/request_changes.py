@@ -10,7 +10,10 @@ from streamcheck.traffic.messages import ChatMessage, messages_of
 from streamcheck.traffic.pairing import message_digest
 
 _COMPARED_APART = ("messages", "tools", "prompt", "stop", "max_tokens", "max_completion_tokens")
-_ABOUT_THE_TRANSPORT = ("stream_options", "return_token_ids", "return_input_ids_in_sglext")
+_ABOUT_THE_TRANSPORT = (
+    *("stream_options", "return_token_ids"),
+    *("return_input_ids_in_sglext", "return_output_ids_in_sglext"),
+)
 """Every gateway sets these as it likes, and so does `capture`. The model never sees them."""
 
 
