@@ -13,5 +13,5 @@ A capture from a server has these stages, of which `remote.py` runs the last thr
 `secrets.py` keeps credentials out of the recording and out of messages. `local.py` records from a
 vLLM engine with no server.
 
-Only the `capture` and `proxy` commands import this package, so the others start without httpx.
+This package imports httpx, which is slow to load. So a command imports it only when it needs HTTP.
 """

@@ -12,8 +12,8 @@ from queue import Empty, SimpleQueue
 
 import httpx
 
+from streamcheck.capture.network_errors import describe_network_error
 from streamcheck.capture.secrets import Secrets
-from streamcheck.capture.server import describe_network_error
 from streamcheck.model.stream import EndedBy
 from streamcheck.recording.records import End, Wire, as_bytes
 from streamcheck.recording.writer import Writer

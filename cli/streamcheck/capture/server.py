@@ -23,18 +23,6 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import shorten
 from streamcheck.wire import error_message
 
-# The proxy has an HTTP client of its own, and takes what it shares with this one from here.
-__all__ = [
-    "BAD_REQUEST_STATUSES",
-    "RequestRefused",
-    "ServedModel",
-    "Server",
-    "describe_network_error",
-    "has_stream_content_type",
-    "read_error_body",
-    "reporting_bad_http_settings",
-]
-
 _SHORT_TIMEOUT = 10.0
 """The limit in seconds for connecting, and for requests that generate nothing, like `/version`."""
 _MAX_ERROR_BYTES = 1 << 16
@@ -140,7 +128,7 @@ class Server:
 
     def tokenize(self, model: str, text: str) -> list[int]:
         body = {"model": model, self.profile.tokenize_text_field: text, "add_special_tokens": False}
-        return self._post_tokenize(body)
+        return self.post_tokenize(body)
 
     def detokenize(self, model: str, ids: list[int]) -> str:
         body = {"model": model, "tokens": ids, **self.profile.detokenize_fields}
@@ -148,10 +136,6 @@ class Server:
             case {"prompt": str(text)} | {"text": str(text)} | {"content": str(text)}:
                 return text
         raise StreamcheckError("/detokenize gave no text")
-
-    def tokenize_messages(self, body: Mapping[str, Any]) -> list[int]:
-        """Ask vLLM for the token IDs of a conversation, as its chat template renders it."""
-        return self._post_tokenize(body)
 
     def props(self) -> Mapping[str, Any]:
         """Ask llama.cpp for its properties, which include its chat template."""
@@ -163,7 +147,7 @@ class Server:
         match self._fetch_json(self.address.url_for("/apply-template"), body):
             case {"prompt": str(text)}:
                 model = body.get("model")
-                return self._post_tokenize({"model": model, "content": text, "add_special": True})
+                return self.post_tokenize({"model": model, "content": text, "add_special": True})
         raise StreamcheckError("/apply-template gave no prompt")
 
     def send_request(self, body: Mapping[str, Any], extra_timeout: float = 0) -> httpx.Response:
@@ -178,7 +162,8 @@ class Server:
             why = describe_network_error(error, self.secrets)
             raise StreamcheckError(f"{display_url(url)}: {why}") from None
 
-    def _post_tokenize(self, body: Mapping[str, Any]) -> list[int]:
+    def post_tokenize(self, body: Mapping[str, Any]) -> list[int]:
+        """Return the IDs from `/tokenize`. Given messages, vLLM applies its chat template first."""
         match self._fetch_json(self.address.url_for("/tokenize"), body):
             case {"tokens": [*ids]} if ids and all(type(i) is int for i in ids):
                 return ids

@@ -67,7 +67,7 @@ def _renderer(server: Server, model: ServedModel) -> Render:
             **({"tools": conversation.tools} if conversation.tools else {}),
         }
         try:
-            return Rendered(server.detokenize(model.name, server.tokenize_messages(body)))
+            return Rendered(server.detokenize(model.name, server.post_tokenize(body)))
         except RequestRefused as refusal:
             if refusal.status not in (*BAD_REQUEST_STATUSES, 500):
                 raise

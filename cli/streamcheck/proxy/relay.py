@@ -13,8 +13,9 @@ import msgspec
 
 from streamcheck.capture.address import display_url
 from streamcheck.capture.apis import api_for_path
+from streamcheck.capture.network_errors import describe_network_error
 from streamcheck.capture.secrets import Secrets
-from streamcheck.capture.server import describe_network_error, has_stream_content_type
+from streamcheck.capture.server import has_stream_content_type
 from streamcheck.model.stream import EndedBy
 from streamcheck.proxy.added_ids import AddedIdsFilter, lengthens_events
 from streamcheck.proxy.identity import Identifier, IdentityLookup

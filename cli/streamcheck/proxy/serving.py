@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 import uvicorn
 
-from streamcheck.capture.server import reporting_bad_http_settings
+from streamcheck.capture.network_errors import reporting_bad_http_settings
 from streamcheck.errors import StreamcheckError
 from streamcheck.proxy.admission import LimitedListener
 from streamcheck.proxy.open_files import TOO_MANY_OPEN_FILES, is_out_of_files, max_clients

@@ -51,7 +51,7 @@ class TokenIdNegotiator:
         if key not in self._fields_to_try:
             self._fields_to_try[key] = self._alternatives(profile, api)
         alternatives = self._fields_to_try[key]
-        if any(names & fields.keys() for fields in alternatives):  # The client has its own wish.
+        if any(names & fields.keys() for fields in alternatives):  # The client has set one.
             return await send_upstream({})
         for index, fields in enumerate(alternatives):
             response = await send_upstream(fields)
