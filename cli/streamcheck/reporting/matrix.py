@@ -5,19 +5,17 @@ escaped there, and is in a code span in the Markdown.
 """
 
 import html
-import io
 import re
 from collections.abc import Iterator, Sequence
 
 from streamcheck.model.wording import count, visible
 from streamcheck.reporting.documents import code_span, markdown_words
+from streamcheck.reporting.sections import recording_console
 from streamcheck.sweeping.faults import Trigger
 from streamcheck.sweeping.matrix import TRIGGERS, Cause, Row
-from streamcheck.views.console import Terminal
 from streamcheck.views.matrix import COLUMNS, legend, verdict
 from streamcheck.views.sweeps import show_causes
 
-_WIDTH = 110
 _PLAIN_PROSE = re.compile(r"([A-Za-z0-9 ,()'-]|:(?= )|\.(?=\d| ))*")
 _PAGE = """\
 <!doctype html>
@@ -146,7 +144,6 @@ def _html_cell(key: str, name: str, trigger: Trigger, causes: Sequence[Cause]) -
 
 
 def _as_printed(cause: Cause) -> str:
-    out = Terminal()
-    out.file, out.record, out.width, out.wraps_prose = io.StringIO(), True, _WIDTH, True
+    out = recording_console()
     show_causes(out, cause.reports)
     return f"<pre>{out.export_html(code_format='{code}', inline_styles=True).strip()}</pre>"

@@ -275,6 +275,7 @@ def _put_json(out: Terminal, value: object) -> None:
 
 
 def recording_console() -> Terminal:
+    """Return a console that prints nothing, and keeps its text for export."""
     out = Terminal()
     out.file = io.StringIO()
     out.record = True

@@ -10,6 +10,7 @@ from streamcheck.analysis.result import Analysis
 from streamcheck.families.definition import to_definition
 from streamcheck.model.request import Request
 from streamcheck.reporting.redaction import Masker, masked_request
+from streamcheck.wire.requests import chat_function
 from streamcheck_parsers.boundary import Token
 
 _WORDS_OF_CALLS = (
@@ -84,13 +85,12 @@ class SyntaxMasker(Masker):
         if request.prefill:
             body["messages"].append({"role": "assistant", "content": self.text(request.prefill)})
         if "tools" in body:
-            functions = (
-                {"name": self.text(name), "parameters": self._schema(schema)}
+            body["tools"] = [
+                chat_function(name=self.text(name), parameters=self._schema(schema))
                 for name, schema in request.tools.items()
-            )
-            body["tools"] = [{"type": "function", "function": each} for each in functions]
+            ]
         if name := request.named_tool:
-            body["tool_choice"] = {"type": "function", "function": {"name": self.text(name)}}
+            body["tool_choice"] = chat_function(name=self.text(name))
         elif body.get("tool_choice") not in (None, "auto", "none", "required"):
             body["tool_choice"] = "required" if request.forces_call else "auto"
         body.pop("response_format", None)

@@ -1,4 +1,4 @@
-"""Compares two recordings of one request, and says whose doing each difference is.
+"""Compares two recordings of one request, and says which layer caused each difference.
 
 That depends on whether the model generated the same tokens for both:
 
@@ -25,6 +25,7 @@ from streamcheck.model.wording import count, shorten
 from streamcheck.rules import token_count
 from streamcheck.traffic.reply_changes import Difference, reply_differences
 from streamcheck.traffic.request_changes import request_changes
+from streamcheck.traffic.verdict import error_in_place_of_reply
 
 Generation = Literal["same", "different", "unknown"]
 
@@ -79,15 +80,15 @@ def compare(
         request_changes=request_changes(old.loaded.request, new.loaded.request),
         metadata_changes=list(_metadata_changes(old, new)) if is_same_response else [],
     )
-    old_error, new_error = _error(old), _error(new)
+    old_error, new_error = error_in_place_of_reply(old), error_in_place_of_reply(new)
     if old_error is None and new_error is None:
         _compare_replies(old, new, report)
     elif old_error is None:
-        report.changes = [
-            Change("new", "aborted", f"the request is refused: {new_error}", "server")
-        ]
+        why = shorten(new_error or "", 200)
+        report.changes = [Change("new", "aborted", f"the request is refused: {why}", "server")]
     elif new_error is None:
-        fixed = Change("fixed", "aborted", f"the request was refused: {old_error}", "server")
+        why = shorten(old_error, 200)
+        fixed = Change("fixed", "aborted", f"the request was refused: {why}", "server")
         report.changes = [*(_change("new", new, f) for f in _faults(new).values()), fixed]
     report.changes = [each for each in report.changes if each.rule not in ignored_rules]
     return report
@@ -176,12 +177,6 @@ def _generation(old: Analysis, new: Analysis) -> Generation:
 def _is_subsequence(shorter: Sequence[int], longer: Sequence[int]) -> bool:
     remaining = iter(longer)
     return bool(shorter) and all(each in remaining for each in shorter)
-
-
-def _error(analysis: Analysis) -> str | None:
-    stream = analysis.stream
-    is_error = stream and stream.form == "error" and stream.chunks
-    return shorten(stream.chunks[0].error or "", 200) if stream and is_error else None
 
 
 def _faults(analysis: Analysis) -> dict[str, Finding]:

@@ -94,11 +94,13 @@ def _edit(channel: Channel, before: str, after: str) -> Difference:
         text += where
     # Two samples may well differ in length, but one does not stop in the middle of a word.
     longer = before if removed else after
-    is_cut = not ((removed and added) or end) and start >= _SHORTEST_TELLING_PREFIX
-    is_cut_in_word = is_cut and longer[start - 1 : start + 1].isalpha() and longer[start].isascii()
+    is_truncated = not ((removed and added) or end) and start >= _SHORTEST_TELLING_PREFIX
+    ends_in_word = (
+        is_truncated and longer[start - 1 : start + 1].isalpha() and longer[start].isascii()
+    )
     description = message(text, removed=removed, added=added, context=context)
     rule = "lost-text" if len(removed) > len(added) else "extra-text"
-    return Difference(rule, description, is_structural=is_cut_in_word)
+    return Difference(rule, description, is_structural=ends_in_word)
 
 
 def _call_differences(old: Output, new: Output, *, has_same_text: bool) -> Iterator[Difference]:

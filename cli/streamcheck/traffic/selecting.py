@@ -59,7 +59,7 @@ class Selection(Struct, frozen=True):
     def _is_in_period(self, when: datetime | None) -> bool:
         if when is None:
             return not (self.since or self.until)
-        return (self.since or when) <= when and not (self.until and when >= self.until)
+        return (not self.since or self.since <= when) and (not self.until or when < self.until)
 
 
 def _named(wanted: Sequence[str], present: Iterable[str], flag: str) -> set[str]:

@@ -49,7 +49,7 @@ def alterations(
     """Yield what the client changed. `faults` are those of `sent`, which a client may repair.
 
     `back` has several items if the client sent each call back in a message of its own. `is_whole`
-    is False if the history may have been cut in the middle of those.
+    is False if the history may have been truncated in the middle of those.
     """
     rules = {fault.rule for fault in faults}
     had_call_as_text = bool(rules & (_CALL_WAS_TEXT_RULES | {"marker-leak"}))
@@ -81,10 +81,10 @@ def paired_calls(
     for field in ("digest", "id", "name"):
         for call in list(before):
             key = getattr(call, field)
-            if key and (twin := next((c for c in after if getattr(c, field) == key), None)):
+            if key and (partner := next((c for c in after if getattr(c, field) == key), None)):
                 before.remove(call)
-                after.remove(twin)
-                yield call, twin
+                after.remove(partner)
+                yield call, partner
     yield from ((call, None) for call in before)
     yield from ((None, call) for call in after)
 
@@ -134,7 +134,7 @@ def _changes_in_text(sent: ReplyDigest, back: Sequence[ReplyDigest]) -> Iterator
     if old.excerpt == new.excerpt:
         text = message('the text "$old" differs in its middle', old=old.excerpt)
     kept = old.excerpt.partition("…")[0]
-    if new.length > old.length and (new.excerpt.startswith(kept[:30])):
+    if new.length > old.length and new.excerpt.startswith(kept[:30]):
         yield Alteration("note", "the client added to a reply's text", text)
     else:
         yield Alteration("warning", "the client changed a reply's text", text)

@@ -79,8 +79,7 @@ class Verdict(Struct, frozen=True):
 
 
 def verdict_of(analysis: Analysis, ignored_count: int = 0) -> Verdict:
-    stream, findings = analysis.stream, analysis.result.findings
-    is_error = stream and stream.form == "error" and stream.chunks
+    findings, error = analysis.result.findings, error_in_place_of_reply(analysis)
     return Verdict(
         analysis.loaded.source,
         analysis.loaded.position,
@@ -89,10 +88,18 @@ def verdict_of(analysis: Analysis, ignored_count: int = 0) -> Verdict:
         diagnoses=[each.masked(_trimmed) for each in analysis.diagnoses],
         why_unchecked=next(map(str, analysis.result.unchecked_text_reasons), None),
         is_partly_read=analysis.unread_count > 0,
-        error=_trimmed(stream.chunks[0].error or "") if stream and is_error else None,
+        error=error and _trimmed(error),
         turn=turn_of(analysis),
         ignored_count=ignored_count,
     )
+
+
+def error_in_place_of_reply(analysis: Analysis) -> str | None:
+    """Return the server's message, which may be empty, or None if it sent a reply."""
+    stream = analysis.stream
+    if stream and stream.form == "error" and stream.chunks:
+        return stream.chunks[0].error or ""
+    return None
 
 
 def _trimmed(text: str) -> str:
