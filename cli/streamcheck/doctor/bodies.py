@@ -30,9 +30,11 @@ class Defaults:
     """If not, reasoning is switched with `reasoning_effort`."""
     family: Family | None = field(default=None, compare=False)
 
-    def body(self, probe: Probe, fix: Fields | None = None, cut: int | None = None) -> Fields:
-        """Return the request in the API's own fields. It raises `NoSuchField` if there is none."""
-        limit = {self.limit_field: cut or self.token_limit}
+    def body(
+        self, probe: Probe, fix: Fields | None = None, limit_in_call: int | None = None
+    ) -> Fields:
+        """Return the request in the API's own fields. Raise `NoSuchField` if it lacks one."""
+        limit = {self.limit_field: limit_in_call or self.token_limit}
         if probe.is_users:
             body = dict(probe.request)
         else:

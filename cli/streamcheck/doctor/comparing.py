@@ -15,7 +15,7 @@ from streamcheck.model.diagnosis import Diagnosis
 
 
 def compared_with(analysis: Analysis, earlier: Analysis) -> Analysis:
-    """`earlier` is the reply to the same request, but with no stop string, cut or twin."""
+    """`earlier` is the reply to the same request, but with no stop string, truncation or twin."""
     outputs = earlier.result.outputs.values()
     causes: dict[Cause, Cause] = {}
     if any(output.calls for output in outputs):

@@ -75,7 +75,7 @@ class Examination:
         )
 
     def run(self) -> Checkup:
-        """It raises if even the plainest request gets no stream. Ctrl-C gives what is known."""
+        """Raise if the first probe gets no stream. After Ctrl-C, return the results so far."""
         diagnoses = None
         try:
             self._send_probes()
@@ -121,12 +121,12 @@ class Examination:
 
     def _runs_of(self, probes: Sequence[Probe]) -> Iterator[tuple[Job, Run]]:
         first, *others = [job for p in probes if not p.follows for job in self._jobs_for(p)]
-        yield first, self._meet_server(first)
+        yield first, self._send_first(first)
         yield from self._send(others, self.concurrency)
         # Other requests in a batch can change what a model generates, even at temperature 0.
         yield from self._send([job for p in probes if p.follows for job in self._jobs_for(p)], 1)
 
-    def _meet_server(self, job: Job) -> Run:
+    def _send_first(self, job: Job) -> Run:
         """Send the first request. It shows which defaults the server takes, and the family."""
         sent = self.sender.send(job, self.defaults)
         if sent.error:
@@ -141,12 +141,16 @@ class Examination:
         return run
 
     def _jobs_for(self, probe: Probe, *name_parts: str) -> list[Job]:
-        cut = limit_inside_call(self._first_replies.get(probe.cuts)) if probe.cuts else None
-        if probe.cuts and not cut:
-            self._not_sent[probe.name] = f"not sent: the {probe.cuts} probe got no call to cut"
-            return []
+        limit = None
+        if name := probe.truncates:
+            limit = limit_inside_call(self._first_replies.get(name))
+            if not limit:
+                self._not_sent[probe.name] = f"not sent: the {name} probe got no call to cut"
+                return []
         numbers = [str(n) if self.repeat > 1 else "" for n in range(1, self.repeat + 1)]
-        return [Job(probe, self.folder.path_for(probe.name, *name_parts, n), cut) for n in numbers]
+        return [
+            Job(probe, self.folder.path_for(probe.name, *name_parts, n), limit) for n in numbers
+        ]
 
     def _send(self, jobs: Sequence[Job], at_once: int) -> Iterator[tuple[Job, Run]]:
         def send(job: Job) -> Sent:
@@ -165,7 +169,7 @@ class Examination:
         self._first_replies.setdefault(job.probe.name, analysis)
         if earlier := self._first_replies.get(job.probe.follows or ""):
             analysis = compared_with(analysis, earlier)
-        return judge(job.probe, analysis, earlier, job.cut)
+        return judge(job.probe, analysis, earlier, job.limit_in_call)
 
     def _analyse(self, job: Job, sent: Sent) -> Analysis:
         if sent.error and not sent.refusal_status:

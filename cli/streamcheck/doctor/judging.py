@@ -24,7 +24,9 @@ _TOKENS_AFTER_ARGUMENTS = 5
 """Every format needs at least this many for its last argument, its closing markup and the stop."""
 
 
-def judge(probe: Probe, analysis: Analysis, earlier: Analysis | None, cut: int | None) -> Run:
+def judge(
+    probe: Probe, analysis: Analysis, earlier: Analysis | None, limit_in_call: int | None
+) -> Run:
     """`earlier` is the reply to the probe that this one follows, if it follows one."""
     findings, recording = analysis.result.findings, analysis.loaded.source
     is_repeatable = not probe.twin_of or _is_repeatable(analysis, earlier)
@@ -44,7 +46,7 @@ def judge(probe: Probe, analysis: Analysis, earlier: Analysis | None, cut: int |
         whose = "the model's" if excuse.layer == "model" else "this request's"
         why_not = f"{whose} own fault: {findings[excuse.findings[0]].message}"
         return Run("inconclusive", why_not, recording)
-    if why := _unmet(probe, analysis, cut) or _why_twin_is_unchecked(probe, analysis):
+    if why := _unmet(probe, analysis, limit_in_call) or _why_twin_is_unchecked(probe, analysis):
         return Run("inconclusive", why, recording)
     if any(finding.rule == twin_mismatch.RULE.name for finding in findings) and not is_repeatable:
         why = "the server's replies vary at temperature 0, so two of them cannot be compared"
@@ -120,17 +122,17 @@ def _is_no_fault_of_the_server(diagnosis: Diagnosis, probe: Probe) -> bool:
     return diagnosis.layer == "model"
 
 
-def _unmet(probe: Probe, analysis: Analysis, cut: int | None) -> str | None:
+def _unmet(probe: Probe, analysis: Analysis, limit_in_call: int | None) -> str | None:
     evidence, limit = next(iter(analysis.result.evidence.values())), analysis.request.max_tokens
     output = evidence.output
     if output.is_refusal:
         return "the model declined to answer"
     if not output.finished:
         return "the reply did not finish"
-    if cut and cut == limit:
+    if limit_in_call and limit_in_call == limit:
         used = analysis.stream and analysis.stream.completion_tokens
-        was_cut = evidence.hit_token_limit or used == cut
-        return None if was_cut else "the reply ended before the token limit"
+        was_truncated = evidence.hit_token_limit or used == limit_in_call
+        return None if was_truncated else "the reply ended before the token limit"
     why = probe.unmet(output)
     if evidence.hit_token_limit and limit and (why or not (output.content or output.calls)):
         return f"the reply reached the limit of {count(limit, 'token')} first (see --max-tokens)"

@@ -100,7 +100,7 @@ class Probe:
     """Whether it turns reasoning on or off. Each server has its own field for that."""
     adds_stop_to: str | None = None
     """The probe whose request it repeats with a stop string."""
-    cuts: str | None = None
+    truncates: str | None = None
     """The probe whose reply it repeats, with a token limit that falls inside the call."""
     twin_of: str | None = None
     """The probe whose request it sends both streamed and not."""
@@ -109,33 +109,33 @@ class Probe:
     @property
     def follows(self) -> str | None:
         """The probe whose reply has to be known first."""
-        return self.adds_stop_to or self.cuts or self.twin_of
+        return self.adds_stop_to or self.truncates or self.twin_of
 
 
-def _asking(prompt: str, *later_turns: Mapping[str, Any], **fields: object) -> dict[str, Any]:
+def _request(prompt: str, *later_turns: Mapping[str, Any], **fields: object) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": prompt}, *later_turns], **fields}
 
 
-_ANSWER, _CALL = _asking(CAPITAL), _asking(FORECAST, tools=TOOLS)
-_CALLS = _asking(TWO_THINGS, tools=TOOLS)
+_ANSWER, _CALL = _request(CAPITAL), _request(FORECAST, tools=TOOLS)
+_CALLS = _request(TWO_THINGS, tools=TOOLS)
 _STOP = {"stop": [STOP_STRING]}
 _NAMED = chat_function(name="get_weather")
 
 PROBES = (
     Probe("answer", _ANSWER, _no_answer),
-    Probe("reasoning-on", _asking(COMPARISON), _no_reasoning, thinking=True),
-    Probe("reasoning-off", _asking(COLOUR), _still_reasons, thinking=False),
+    Probe("reasoning-on", _request(COMPARISON), _no_reasoning, thinking=True),
+    Probe("reasoning-off", _request(COLOUR), _still_reasons, thinking=False),
     Probe("call", _CALL, _no_call),
     Probe("parallel-calls", _CALLS, _too_few_calls),
-    Probe("tool-result", _asking(WEATHER, *_TOOL_TURNS, tools=TOOLS), _no_answer),
-    Probe("named-tool", _asking(REMARK, tools=TOOLS, tool_choice=_NAMED), _no_call),
-    Probe("required-tool", _asking(REMARK, tools=TOOLS, tool_choice="required"), _no_call),
-    Probe("json", _asking(AS_JSON, response_format=_JSON_FORMAT), _no_answer),
-    Probe("wide-characters", _asking(WIDE_TEXT), _no_wide_character),
+    Probe("tool-result", _request(WEATHER, *_TOOL_TURNS, tools=TOOLS), _no_answer),
+    Probe("named-tool", _request(REMARK, tools=TOOLS, tool_choice=_NAMED), _no_call),
+    Probe("required-tool", _request(REMARK, tools=TOOLS, tool_choice="required"), _no_call),
+    Probe("json", _request(AS_JSON, response_format=_JSON_FORMAT), _no_answer),
+    Probe("wide-characters", _request(WIDE_TEXT), _no_wide_character),
     Probe("stop-string", _ANSWER | _STOP, _no_answer, adds_stop_to="answer"),
     # Held-back text does its harm at a marker, and two calls have the most markers.
     Probe("stop-string-call", _CALLS | _STOP, _no_call, adds_stop_to="parallel-calls"),
-    Probe("token-limit", _CALL, cuts="call"),
+    Probe("token-limit", _CALL, truncates="call"),
     Probe("twin", _ANSWER, _no_answer, twin_of="answer"),
     Probe("twin-call", _CALL, _no_call, twin_of="call"),
 )

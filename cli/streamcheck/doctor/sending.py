@@ -22,7 +22,7 @@ from streamcheck_parsers.family_table import FamilyTable
 class Job:
     probe: Probe
     path: Path
-    cut: int | None = None
+    limit_in_call: int | None = None
     """The token limit that falls inside the call, for the probe that needs one."""
     fix: Fields | None = None
 
@@ -57,7 +57,7 @@ class Sender:
         """Record the job's reply at its path. It may be called from several threads at once."""
         changes: tuple[str, ...] = ()
         while True:
-            body = defaults.body(job.probe, job.fix, job.cut)
+            body = defaults.body(job.probe, job.fix, job.limit_in_call)
             server = self.server.for_request(body)
             try:
                 self._capture(server, body, job)
@@ -66,7 +66,7 @@ class Sender:
                     return Sent(defaults, changes, refusal)
                 is_bad_request = refusal.status in BAD_REQUEST_STATUSES
                 other = defaults.after_refusal(refusal.server_message) if is_bad_request else None
-                if not other or other[0].body(job.probe, job.fix, job.cut) == body:
+                if not other or other[0].body(job.probe, job.fix, job.limit_in_call) == body:
                     self._record_refusal(server, body, refusal, job.path)
                     return Sent(defaults, changes, refusal, refusal.status)
                 defaults, changes = other[0], (*changes, other[1])

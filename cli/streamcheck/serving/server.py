@@ -127,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
             has_usage=request.wants_usage,
             is_plain_text=api.prompt_field == "prompt",
         )
-        # A bare request, as from curl, expresses no wish, and gets whatever was recorded.
+        # A bare request, as from curl, does not say whether to stream, and gets what was recorded.
         takes_either = not body.keys() & {"stream", *_PROMPT_FIELDS}
         if not (response := _original_for(playback, wanted, takes_either=takes_either)):
             response = write_response(playback.reply, wanted)
@@ -160,7 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
         if response.status is None or self.server.is_closing.is_set():
             self.close_connection = True
             return
-        is_chunked = (response.is_stream or response.breaks_off) and self._knows_chunks
+        is_chunked = (response.is_stream or response.breaks_off) and self._supports_chunked
         self.send_response_only(response.status)
         # A recording may come from anyone, and must not be able to add headers.
         content_type = response.content_type or ""
@@ -182,7 +182,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     @property
-    def _knows_chunks(self) -> bool:
+    def _supports_chunked(self) -> bool:
         return self.request_version != "HTTP/1.0"
 
     def _wait_until(self, moment: float) -> None:
@@ -211,8 +211,8 @@ def _original_for(playback: Playback, wanted: Wanted, *, takes_either: bool) -> 
             return response
         # A server that ignored "stream" did that to the same client, so that is replayed too.
         asked_then = playback.request.body.get("stream", response.is_stream)
-        is_same_wish = response is playback.originals[0] and asked_then == wanted.is_stream
-        fits = takes_either or is_same_wish or response.is_stream == wanted.is_stream
+        asks_the_same = response is playback.originals[0] and asked_then == wanted.is_stream
+        fits = takes_either or asks_the_same or response.is_stream == wanted.is_stream
         if fits and playback.dialect == wanted.dialect:
             return response
     return None
