@@ -140,7 +140,7 @@ def test_what_the_model_did_not_do_is_inconclusive(doctor, server):
         "reasoning-off": "the model reasoned anyway",
         "parallel-calls": "the model made only one call",
         "wide-characters": "the model wrote no wide character",
-        "token-limit": "not sent: the call probe got no call to cut",
+        "token-limit": "not sent: the call probe got no call to truncate",
         **dict.fromkeys(["call", "twin-call"], "the model called no tool"),
     }
     assert (having("fail", report), report["findings"], report["diagnoses"]) == ({}, [], [])

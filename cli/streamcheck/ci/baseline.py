@@ -89,7 +89,7 @@ class Baseline:
             return []
         distinct = sorted(set(found))
         if self._is_new and not is_whole_run:
-            return [f"{self.path} was not written, as the run was incomplete: mend that, and rerun"]
+            return [f"{self.path} was not written, as the run was incomplete: fix that, and rerun"]
         if self._is_new:
             content = msgspec.json.encode(_BaselineFile(_VERSION, self._command, distinct))
             write_new(self.path, msgspec.json.format(content).decode() + "\n", force=False)

@@ -145,7 +145,7 @@ class Examination:
         if name := probe.truncates:
             limit = limit_inside_call(self._first_replies.get(name))
             if not limit:
-                self._not_sent[probe.name] = f"not sent: the {name} probe got no call to cut"
+                self._not_sent[probe.name] = f"not sent: the {name} probe got no call to truncate"
                 return []
         numbers = [str(n) if self.repeat > 1 else "" for n in range(1, self.repeat + 1)]
         return [

@@ -35,7 +35,7 @@ def judge(
         for n, finding in enumerate(findings)
         if finding.severity != "note" and (is_repeatable or finding.rule != twin_mismatch.RULE.name)
     }
-    faults -= {n for n in faults if _is_about_our_own_fields(findings[n])}
+    faults -= {n for n in faults if token_count.is_about_dropped_tokens(findings[n])}
     diagnoses = [each for each in analysis.diagnoses if faults.intersection(each.findings)]
     excuses = [each for each in diagnoses if _is_no_fault_of_the_server(each, probe)]
     faults -= {n for each in excuses for n in each.findings}
@@ -105,14 +105,6 @@ def _failed(
         [findings[n] for n in place],
         [replace(d, findings=tuple(place[n] for n in d.findings if n in place)) for d in diagnoses],
     )
-
-
-def _is_about_our_own_fields(finding: Finding) -> bool:
-    """Gateways and Ollama pass on only some of the token IDs or logprobs that we asked for.
-
-    The reply itself is whole, so all that follows is that its text cannot be checked against them.
-    """
-    return finding.rule == token_count.RULE.name and finding.severity == "warning"
 
 
 def _is_no_fault_of_the_server(diagnosis: Diagnosis, probe: Probe) -> bool:

@@ -1,6 +1,7 @@
 """The rule that compares the number of token IDs or logprobs with the usage."""
 
 from streamcheck.model.cause import Cause
+from streamcheck.model.finding import Finding
 from streamcheck.model.output import Output
 from streamcheck.model.stream import Stream
 from streamcheck.model.wording import count
@@ -36,6 +37,14 @@ def check(evidence: Evidence) -> Results:
     elif logprobs and not _fewest_logprobs(stream, evidence.output, usage) <= logprobs <= usage:
         text = f"the stream has logprobs for {count(logprobs, 'token')}, and the usage counts"
         yield RULE.warning(stream.chunks[-1].number, f"{text} {usage:,}: {_cause(logprobs, usage)}")
+
+
+def is_about_dropped_tokens(finding: Finding) -> bool:
+    """Gateways and Ollama pass on only some of the token IDs or logprobs that were asked for.
+
+    The reply itself is whole, so all that follows is that its text cannot be checked against them.
+    """
+    return finding.rule == RULE.name and finding.severity == "warning"
 
 
 def _fewest_logprobs(stream: Stream, output: Output, usage: int) -> int:

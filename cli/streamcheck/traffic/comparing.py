@@ -183,14 +183,9 @@ def _faults(analysis: Analysis) -> dict[str, Finding]:
     """Return the first error or warning of each rule. Token IDs are no part of the reply."""
     faults: dict[str, Finding] = {}
     for finding in analysis.result.findings:
-        if finding.severity != "note" and not _is_about_dropped_ids(finding):
+        if finding.severity != "note" and not token_count.is_about_dropped_tokens(finding):
             faults.setdefault(finding.rule, finding)
     return faults
-
-
-def _is_about_dropped_ids(finding: Finding) -> bool:
-    """A gateway that drops the chunks with an empty delta causes this warning."""
-    return (finding.rule, finding.severity) == (token_count.RULE.name, "warning")
 
 
 def _change(change: Literal["new", "fixed"], analysis: Analysis, finding: Finding) -> Change:
