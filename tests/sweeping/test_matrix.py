@@ -95,3 +95,9 @@ def test_a_cell_of_the_html_has_its_example_as_text(cli, two_parsers, tmp_path):
 )
 def test_bad_specs(refused, arguments, words):
     assert words in refused(*arguments)
+
+
+def test_a_report_is_not_written_through_a_dangling_link(refused, tmp_path):
+    link = tmp_path / "table.md"
+    link.symlink_to(tmp_path / "elsewhere.md")
+    assert "--force" in refused("sweep", "answer", "-p", "qwen3", "--report", str(link))

@@ -1,6 +1,7 @@
+"""The `capture` command: records a stream from a server or from a local vLLM."""
+
 import os
 import threading
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,17 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
+from streamcheck.commands import options, server_options
 from streamcheck.commands.help_pages import CommandWithHelp
 from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.sources.files import read_tools
 from streamcheck.views.console import working
-from streamcheck.wire import DIALECTS
 
 _ENGINE_ARGUMENTS = "streamcheck.engine_arguments"
-ApiName = StrEnum("ApiName", list(DIALECTS))  # type: ignore[misc]
 
 
 class Command(CommandWithHelp):
@@ -39,23 +38,10 @@ def capture(
         ),
     ] = None,
     url: Annotated[
-        str | None,
-        typer.Option(
-            "--url",
-            metavar="URL",
-            help="The server's address. Default: OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
-            "OLLAMA_HOST, depending on the API.",
-        ),
+        str | None, typer.Option("--url", metavar="URL", help=server_options.URL_HELP)
     ] = None,
     api_name: Annotated[
-        ApiName | None,
-        typer.Option(
-            "--api",
-            metavar="API",
-            case_sensitive=False,
-            help=f"One of {', '.join(DIALECTS)}. Default: inferred from --url or --request, or "
-            "else chat.",
-        ),
+        server_options.ApiName | None, server_options.api_option("--url or --request")
     ] = None,
     local: Annotated[
         str | None,
@@ -87,16 +73,8 @@ def capture(
             help="The file or folder to record in. Default: capture-DATE-TIME.jsonl.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite existing recordings.")] = False,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            "--model",
-            "-m",
-            metavar="NAME",
-            help="The model to request. Default: the first that the server lists.",
-        ),
-    ] = None,
+    force: options.Force = False,
+    model: server_options.Model = None,
     request: Annotated[
         str | None,
         typer.Option(
@@ -148,15 +126,7 @@ def capture(
             help="Set any other request field, or several with a JSON object. Repeatable.",
         ),
     ] = None,
-    header: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--header",
-            "-H",
-            metavar="'NAME: VALUE'",
-            help="Send this HTTP header, which is never recorded. Repeatable.",
-        ),
-    ] = None,
+    header: server_options.Headers = None,
     timeout: Annotated[
         float,
         typer.Option(
@@ -227,9 +197,7 @@ def capture(
         "--tokenizer": tokenizer,
         "--server-parser": server_parser,
     }
-    if local and (
-        misplaced := next((flag for flag, value in server_only_options.items() if value), None)
-    ):
+    if local and (misplaced := options.first_given(server_only_options)):
         raise StreamcheckError(
             f"{misplaced} is for a server, and cannot be used with --local: leave it out"
         )

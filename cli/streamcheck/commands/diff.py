@@ -79,10 +79,13 @@ def diff(
     """
     specs = parser or []
     if not specs and files and len(files) == 2:
-        from streamcheck.commands.diff_recordings import diff_recordings, refuse_parser_options
+        from streamcheck.commands.diff_recordings import diff_recordings
 
         given = {"--seed": seed, "--budget": budget, "--plugin": plugin, "--raw": raw}
-        refuse_parser_options(given | {"--step-timeout": step_timeout != STEP_SECONDS})
+        if flag := options.first_given(given | {"--step-timeout": step_timeout != STEP_SECONDS}):
+            raise StreamcheckError(
+                f"{flag} is for two parsers: leave it out, or give -p OLD -p NEW"
+            )
         families = options.build_families(family, tokenizer)
         loader = options.build_loader(families, files, request, tokenizer, stream=stream)
         ignored = find_rules(ignore or ())
@@ -102,8 +105,8 @@ def diff(
     has_pattern = any(map(is_pattern, specs))
     if has_pattern and not all(map(is_pattern, specs)):
         raise StreamcheckError("give both parsers a pattern, as in -p 'vllm@0.35.0:*' -p 'vllm:*'")
-    if has_pattern and family:
-        raise StreamcheckError("--family cannot be used with *: name the parsers in its place")
+    if has_pattern:
+        each_input.refuse_with_pattern({"--family": family})
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with Session(plugin or (), step_timeout, working, families) as session, ExitStack() as stack:

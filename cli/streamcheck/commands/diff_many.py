@@ -6,13 +6,13 @@ from functools import partial
 
 from streamcheck.analysis.session import Session
 from streamcheck.commands.diff_parsers import ParserDiff
+from streamcheck.commands.each_input import refuse_stdin
 from streamcheck.engines.registered import expand_pattern
 from streamcheck.engines.releases import ReleaseRange, list_releases
 from streamcheck.engines.specs import EngineName, is_pattern
 from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.model.stream import Stream
-from streamcheck.sources.files import STDIN
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
 from streamcheck.sweeping.diff_report import DiffReport
 from streamcheck.sweeping.readiness import CannotRun, ReadyParser, get_ready
@@ -29,8 +29,7 @@ class ManyDiffs:
     failure_count: int = 0
 
     def __post_init__(self) -> None:
-        if STDIN in self.template.names:
-            raise StreamcheckError("standard input can be read only once: save it in a FILE")
+        refuse_stdin(self.template.names)
 
     def between_releases(self, wanted: ReleaseRange) -> list[Compared]:
         """Compare each release with the last one before it that could be run."""

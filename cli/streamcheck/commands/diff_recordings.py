@@ -4,7 +4,7 @@ Each file is read twice, first to pair it and then to compare it, so that each j
 """
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.jobs.starting import jobs_for_files
 from streamcheck.model.stream import Stream
+from streamcheck.sources.files import STDIN
 from streamcheck.sources.folders import name_in_folder
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.reopening import Reopener
@@ -69,11 +70,6 @@ def _reported(found: tuple[list[_Value], list[str]], omissions: Omissions) -> li
     return values
 
 
-def refuse_parser_options(values_by_flag: Mapping[str, object]) -> None:
-    if flag := next((flag for flag, value in values_by_flag.items() if value), None):
-        raise StreamcheckError(f"{flag} is for two parsers: leave it out, or give -p OLD -p NEW")
-
-
 def diff_recordings(
     names: Sequence[str],
     loader: Loader,
@@ -103,7 +99,7 @@ def compare_all(
     job_count: int | None = 1,
 ) -> tuple[list[PairReport], int]:
     """Return a report for each pair and each stream with no partner, and the count of failures."""
-    if old_name == new_name == "-":
+    if old_name == new_name == STDIN:
         raise StreamcheckError("standard input can be only one of OLD and NEW: save the other")
     require_tokenizer(loader)
     omissions = Omissions()

@@ -14,47 +14,24 @@ from streamcheck.analysis.session import Session
 from streamcheck.ci.baseline import Baseline
 from streamcheck.ci.cases import Case
 from streamcheck.ci.checks import Policy, cases_of_checkup, entries_of_checkup
-from streamcheck.commands import ci_output, options
-from streamcheck.commands.capture import ApiName
+from streamcheck.commands import ci_output, options, server_options
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.checkup import Checkup
 from streamcheck.views.console import Terminal, print_error, progress_bar
 from streamcheck.views.doctor import show_checkup
 from streamcheck.views.json_lines import show_json
-from streamcheck.wire import DIALECTS
 
 
 def doctor(
     url: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[URL]",
-            help="The server's address. Default: OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
-            "OLLAMA_HOST, depending on the API.",
-        ),
+        str | None, typer.Argument(metavar="[URL]", help=server_options.URL_HELP)
     ] = None,
     url_option: Annotated[
         str | None,
         typer.Option("--url", metavar="URL", help="The same as URL, as capture and proxy take it."),
     ] = None,
-    api_name: Annotated[
-        ApiName | None,
-        typer.Option(
-            "--api",
-            metavar="API",
-            case_sensitive=False,
-            help=f"One of {', '.join(DIALECTS)}. Default: inferred from URL, or else chat.",
-        ),
-    ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            "--model",
-            "-m",
-            metavar="NAME",
-            help="The model to request. Default: the first that the server lists.",
-        ),
-    ] = None,
+    api_name: Annotated[server_options.ApiName | None, server_options.api_option("URL")] = None,
+    model: server_options.Model = None,
     path: Annotated[
         Path | None,
         typer.Option(
@@ -65,7 +42,7 @@ def doctor(
             "temporary folder.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite existing recordings.")] = False,
+    force: options.Force = False,
     prompts: Annotated[
         str | None,
         typer.Option(
@@ -82,15 +59,7 @@ def doctor(
     concurrency: Annotated[
         int, typer.Option(metavar="N", min=1, max=64, help="Send at most N requests at a time.")
     ] = 3,
-    header: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--header",
-            "-H",
-            metavar="'NAME: VALUE'",
-            help="Send this HTTP header, which is never recorded. Repeatable.",
-        ),
-    ] = None,
+    header: server_options.Headers = None,
     timeout: Annotated[
         float,
         typer.Option(

@@ -56,11 +56,11 @@ def _analyse_all(
     """Yield the analysis of each stream in each file. A failure is reported, and ends neither."""
     for name in names:
         inputs: list[LoadedInput] = []
-        with reporting_failure(name, omissions):
+        with _reporting_failure(name, omissions):
             inputs = loader.load_all(name)[::-1]
         while inputs:
             analyses = []
-            with reporting_failure(name, omissions):
+            with _reporting_failure(name, omissions):
                 analyses.append(analyse(inputs.pop()))
             yield from analyses
             del analyses
@@ -79,7 +79,7 @@ def collecting_failure(name: str, failures: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def reporting_failure(name: str, omissions: Omissions) -> Iterator[None]:
+def _reporting_failure(name: str, omissions: Omissions) -> Iterator[None]:
     failures: list[str] = []
     with collecting_failure(name, failures):
         yield

@@ -1,6 +1,6 @@
 """The loop over inputs that `sweep` and `diff` share, and the options that both of them have."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +13,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.deadline import Deadline
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.model.inputs import LoadedInput
+from streamcheck.sources.files import STDIN
 from streamcheck.sweeping.inputs import Inputs
 from streamcheck.views.console import Terminal, print_error, progress_bar
 
@@ -166,6 +167,18 @@ def _run(
     while items:
         yield from jobs.map(task, items)
         items = [_Item(name, None) for name in islice(names, _FURTHER_PER_JOB * jobs.count)]
+
+
+def refuse_with_pattern(values_by_flag: Mapping[str, object]) -> None:
+    """Raise if any of these options, which are for one parser or one model, was given."""
+    if flag := options.first_given(values_by_flag):
+        raise StreamcheckError(f"{flag} cannot be used with *: name the parsers in its place")
+
+
+def refuse_stdin(names: Sequence[str]) -> None:
+    """A pattern of parsers or a range of releases reads each input several times."""
+    if STDIN in names:
+        raise StreamcheckError("standard input can be read only once: save it in a FILE")
 
 
 def replay_options(

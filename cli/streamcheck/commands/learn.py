@@ -1,6 +1,5 @@
 """The `learn` command: works out a model's format from its chat template."""
 
-import os
 import shlex
 import textwrap
 from pathlib import Path
@@ -41,9 +40,7 @@ def learn(
             "--output", "-o", metavar="FAMILY.toml", help="Write the family to this file."
         ),
     ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Overwrite FAMILY.toml if it exists.")
-    ] = False,
+    force: options.Force = False,
     tokenizer: options.Tokenizer = None,
     output: options.FormatOption = options.Format.TEXT,
 ) -> None:
@@ -54,8 +51,7 @@ def learn(
 
     Example: streamcheck learn HuggingFaceTB/SmolLM3-3B -o smollm3.toml
     """
-    if file and os.path.lexists(file) and not force:
-        raise StreamcheckError(f"{file} exists: pass --force to overwrite it")
+    options.refuse_overwriting(file, force=force)
     text = read_text(source)
     if text is not None and is_family_file(source, text):
         raise StreamcheckError(f"{source} is a family file already: pass it to --family")
@@ -80,11 +76,11 @@ def learn(
 
 def _comment(learned: Learned) -> str:
     """Return the text at the top of the file, which tells a later reader how far to trust it."""
-    gaps = [f"{p.name}: {p.reason}" for p in learned.proofs if p.status is not Status.READS_BACK]
+    missed = [f"{p.name}: {p.reason}" for p in learned.proofs if p.status is not Status.READS_BACK]
     paragraphs = [
         "Learned from a chat template by `streamcheck learn`. A reply:",
         textwrap.indent(example_reply(learned.family).strip("\n"), "    "),
-        *(["Not covered:", textwrap.indent("\n".join(gaps), "    ")] if gaps else []),
+        *(["Not covered:", textwrap.indent("\n".join(missed), "    ")] if missed else []),
         *(textwrap.fill(note, 98) for note in learned.notes),
     ]
     return "\n\n".join(paragraphs)

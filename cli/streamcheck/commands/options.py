@@ -1,7 +1,9 @@
 """The options that several commands share, and the functions that read their values."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,8 +38,8 @@ class FailOn(StrEnum):
 
     def is_met_by(self, findings: Iterable[Finding]) -> bool:
         """Say whether any finding is at least this severe."""
-        worst = min((SEVERITIES.index(finding.severity) for finding in findings), default=None)
-        return worst is not None and worst <= SEVERITIES.index(self.value)
+        limit = SEVERITIES.index(self.value)
+        return any(SEVERITIES.index(finding.severity) <= limit for finding in findings)
 
 
 FormatOption = Annotated[
@@ -117,6 +119,8 @@ JobCount = Annotated[
     ),
 ]
 FILES_HELP = "Recordings, saved streams, folders of them, sample names, or - for standard input."
+OptionalFiles = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=FILES_HELP)]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite existing output files.")]
 Parsers = Annotated[
     list[str] | None,
     typer.Option(
@@ -225,6 +229,18 @@ def build_loader(
         parser_specs=parser_specs or (),
         notify=print_error,
     )
+
+
+def refuse_overwriting(*paths: Path | None, force: bool) -> None:
+    """Raise if an output file exists. Call it first, so that no work is done in vain."""
+    for path in paths:
+        if path and not force and os.path.lexists(path):
+            raise StreamcheckError(f"{path} exists: pass --force to overwrite it")
+
+
+def first_given(values_by_flag: Mapping[str, object]) -> str | None:
+    """Return the first of these flags that has a value."""
+    return next((flag for flag, value in values_by_flag.items() if value), None)
 
 
 def as_arguments(values_by_flag: Mapping[str, Sequence[str]]) -> list[str]:

@@ -1,3 +1,5 @@
+"""The `proxy` command: records and checks the streams between a client and its server."""
+
 import gc
 import shlex
 from contextlib import closing
@@ -7,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
+from streamcheck.commands import options, server_options
 from streamcheck.model.model_family import model_family_in
 from streamcheck.model.wording import count
 from streamcheck.tokens.pretrained import load_tokenizer
@@ -19,12 +21,7 @@ def proxy(
     url: Annotated[
         str, typer.Option("--url", metavar="URL", help="The server to forward requests to.")
     ],
-    port: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=0, max=65535, help="The port to listen on. 0 picks a free port."
-        ),
-    ] = 8787,
+    port: server_options.Port = server_options.DEFAULT_PORT,
     folder: Annotated[
         str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the recordings.")
     ] = "streams",

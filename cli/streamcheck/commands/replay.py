@@ -23,9 +23,7 @@ from streamcheck.views.pages import show_replay
 
 
 def replay(
-    files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help=options.FILES_HELP)
-    ] = None,
+    files: options.OptionalFiles = None,
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,

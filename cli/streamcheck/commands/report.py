@@ -55,7 +55,7 @@ def report(
             help="With --redact, also write a redacted recording to attach.",
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite OUT if it exists.")] = False,
+    force: options.Force = False,
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
@@ -82,9 +82,7 @@ def report(
         raise StreamcheckError(f"{path}: the report's name must end in .md or .html")
     if recording and not redacted:
         raise StreamcheckError("--recording writes a redacted copy: add --redact, or attach FILE")
-    for each in filter(None, (path, recording)):
-        if os.path.lexists(each) and not force:
-            raise StreamcheckError(f"{each} exists: pass --force to overwrite it")
+    options.refuse_overwriting(path, recording, force=force)
     if recording and recording.resolve() in (Path(file).resolve(), path.resolve()):
         raise StreamcheckError(f"--recording would overwrite {recording}: give it another name")
     is_folder = os.path.isdir(file)  # noqa: PTH112 - pathlib can raise.

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from streamcheck.analysis.session import Session
-from streamcheck.commands import options
+from streamcheck.commands import options, server_options
 from streamcheck.engines.parser_under_test import STEP_SECONDS
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.wording import visible
@@ -27,12 +27,7 @@ def serve(
             "standard input.",
         ),
     ],
-    port: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=0, max=65535, help="The port to listen on. 0 picks a free port."
-        ),
-    ] = 8787,
+    port: server_options.Port = server_options.DEFAULT_PORT,
     pace: Annotated[
         bool, typer.Option("--pace", help="Send each chunk at its recorded time, not at once.")
     ] = False,

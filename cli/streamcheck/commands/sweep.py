@@ -77,9 +77,7 @@ def sweep(
             "examples.",
         ),
     ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Overwrite TEST.py or OUT if it exists.")
-    ] = False,
+    force: options.Force = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Sweep again whenever the parser's source changes.")
     ] = False,
@@ -100,8 +98,7 @@ def sweep(
 
     Example: streamcheck sweep -p vllm@0.35.0:qwen3+hermes --export test_parser.py
     """
-    if export and os.path.lexists(export) and not force:
-        raise StreamcheckError(f"{export} exists: pass --force to overwrite it")
+    options.refuse_overwriting(export, force=force)
     if baseline and os.path.lexists(baseline):
         read_baseline(baseline)  # A broken file is refused now, and not after the sweep.
     if watch and output is options.ResultFormat.JUNIT:
@@ -116,7 +113,8 @@ def sweep(
         check_pattern(spec)
     if has_pattern := any(map(is_pattern, specs)):
         for_one_parser = {"--export": export, "--baseline": baseline, "--watch": watch}
-        sweep_matrix.refuse_with_pattern(names, for_one_parser | {"--family": family})
+        each_input.refuse_with_pattern(for_one_parser | {"--family": family})
+        each_input.refuse_stdin(names)
     replay_options = each_input.replay_options(plugin, request, tokenizer, family, raw)
     families = options.build_families(family, tokenizer)
     with (

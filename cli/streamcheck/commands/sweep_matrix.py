@@ -1,6 +1,6 @@
 """`sweep` over all of an engine's parsers (`*`), and the table in which several sweeps end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.deadline import Deadline
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.reporting.matrix import matrix_as_html, matrix_as_markdown
-from streamcheck.sources.files import STDIN, write_new
+from streamcheck.sources.files import write_new
 from streamcheck.sources.loading import Loader
 from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.matrix import Outcome, Row
@@ -29,7 +29,7 @@ from streamcheck.views.json_lines import show_json
 from streamcheck.views.matrix import MatrixTable
 from streamcheck_parsers.parser_config import known_config
 
-REPORT_FORMATS = {".md": matrix_as_markdown, ".html": matrix_as_html, ".htm": matrix_as_html}
+_REPORT_FORMATS = {".md": matrix_as_markdown, ".html": matrix_as_html, ".htm": matrix_as_html}
 
 
 @dataclass(frozen=True)
@@ -195,25 +195,16 @@ def _show_as_json(out: Terminal, row: Row) -> None:
         show_json(out, report)
 
 
-def refuse_with_pattern(names: Sequence[str], given: Mapping[str, object]) -> None:
-    """`given` has the options that are for one parser or one model, with their values."""
-    if flag := next((flag for flag, value in given.items() if value), None):
-        raise StreamcheckError(f"{flag} cannot be used with *: name the parsers in its place")
-    if STDIN in names:
-        raise StreamcheckError("standard input can be read only once: save it in a FILE")
-
-
 def check_report_path(path: Path, *, force: bool) -> None:
     """Refuse now what would otherwise be refused after minutes of sweeping."""
-    if path.suffix.lower() not in REPORT_FORMATS:
+    if path.suffix.lower() not in _REPORT_FORMATS:
         raise StreamcheckError(f"--report {path}: give a name that ends in .md or .html")
     if not path.parent.is_dir():
         raise StreamcheckError(f"--report {path}: there is no folder {path.parent}: create it")
-    if path.exists() and not force:
-        raise StreamcheckError(f"{path} exists: pass --force to overwrite it")
+    options.refuse_overwriting(path, force=force)
 
 
 def write_report(path: Path | None, rows: Sequence[Row]) -> None:
     if path:
-        write_new(path, REPORT_FORMATS[path.suffix.lower()](rows), force=True)
+        write_new(path, _REPORT_FORMATS[path.suffix.lower()](rows), force=True)
         Terminal(stderr=True).paragraph(f"wrote {path}")

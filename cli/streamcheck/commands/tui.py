@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 
 
 def tui(
-    files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help=options.FILES_HELP)
-    ] = None,
+    files: options.OptionalFiles = None,
     parser: options.Parsers = None,
     stream_interval: options.StreamInterval = None,
     stop: options.WhatIfStops = None,
