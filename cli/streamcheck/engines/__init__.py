@@ -8,5 +8,6 @@ out of streamcheck, and lets streamcheck survive a parser that hangs or crashes 
 worker, and `pool.py` keeps the workers. The other end is `streamcheck_parsers.worker`.
 
 `cache.py` and `installing.py` manage the installed releases. `registered.py` expands a `*` to an
-engine's parsers, and `releases.py` a range to its releases.
+engine's parsers, and `releases.py` a range to its releases. llama.cpp and Ollama are programs, so
+`servers/` runs their parsers in private servers instead of workers.
 """

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from streamcheck.engines.cache import Install, Progress, python_in
 from streamcheck.engines.installing import HAVE_SMALL_INSTALLS, ensure_installed
-from streamcheck.engines.specs import PACKAGES, EngineName
+from streamcheck.engines.specs import PACKAGES, EngineName, release_order
 from streamcheck.errors import StreamcheckError
 from streamcheck_parsers.drivers.vllm_release import too_old
 
-_VERSION = re.compile(r"v?(\d+)\.(\d+)(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?")
+_VERSION = re.compile(r"v?\d+(\.\d+)+((a|b|rc|\.post|\.dev)\d+)?")
 _FIRST_VLLM = (0, 20)
 _HAS_PACKAGE = (
     "import importlib.util as u, sys; del sys.path[0]; sys.exit(not u.find_spec(sys.argv[1]))"
@@ -34,9 +34,8 @@ def locate(name: EngineName, progress: Progress, *, needs_full: bool = False) ->
     if not where:
         return Environment(_active_python(engine))
     path = Path(os.path.abspath(os.path.expanduser(where)))  # noqa: PTH100, PTH111
-    if version := not os.path.exists(path) and _VERSION.fullmatch(where):  # noqa: PTH110
-        if engine == "vllm" and (int(version[1]), int(version[2])) < _FIRST_VLLM:
-            raise StreamcheckError(too_old(where))
+    if not os.path.exists(path) and _VERSION.fullmatch(where):  # noqa: PTH110
+        refuse_old_release(engine, where)
         install = _choose_install(engine, where.removeprefix("v"), needs_full)
         return Environment(ensure_installed(install, progress))
     package = PACKAGES[engine]
@@ -55,6 +54,12 @@ def locate(name: EngineName, progress: Progress, *, needs_full: bool = False) ->
             f"{package} is not installed in {where}: install it there, or name a release"
         )
     return Environment(python)
+
+
+def refuse_old_release(engine: str, version: str) -> None:
+    """Raise before a release is installed whose parsers could not be replayed."""
+    if engine == "vllm" and release_order(version) < _FIRST_VLLM:
+        raise StreamcheckError(too_old(version))
 
 
 def _choose_install(engine: str, version: str, needs_full: bool) -> Install:

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from streamcheck.engines.environments import refuse_old_release
 from streamcheck.engines.installing import run_uv
 from streamcheck.engines.specs import PACKAGES, RELEASE_RANGE, release_order
 from streamcheck.errors import StreamcheckError
-from streamcheck_parsers.drivers.vllm_release import too_old
 
 
 class ReleaseRange(NamedTuple):
@@ -32,8 +32,7 @@ def parse_range(spec: str) -> ReleaseRange | None:
         raise StreamcheckError(f"name the parsers too, as in {engine}@{where}:qwen3+hermes")
     if release_order(found.first) >= release_order(found.last):
         raise StreamcheckError(f"{where} is not a range: give the older release first")
-    if found.engine == "vllm" and release_order(found.first) < release_order("0.20"):
-        raise StreamcheckError(too_old(found.first))
+    refuse_old_release(found.engine, found.first)
     return found
 
 
