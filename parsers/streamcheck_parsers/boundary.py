@@ -227,7 +227,10 @@ class Parser(Protocol):
 
 
 class ParserInstance(Protocol):
-    """One parser object, reading one step list."""
+    """One parser object, reading one step list.
+
+    It may also have a `reports_error` attribute, which is copied to `ParserRun` after each step.
+    """
 
     traced_object: Any
     """The object whose attributes a trace shows as the parser's state."""

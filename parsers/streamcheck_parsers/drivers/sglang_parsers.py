@@ -97,8 +97,7 @@ class SglangDriver(Driver):
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
 
         def new_instance() -> ParserInstance:
-            tool = self._tool_parser(request, tokenizer, context.prompt or "")
-            reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
+            reasoning, tool = self._parsers(request, tokenizer, context.prompt or "")
             return _SglangInstance(reasoning, tool, request.tools or [])
 
         try:
@@ -110,13 +109,7 @@ class SglangDriver(Driver):
     def prepare_whole(self, context: ParserContext) -> Callable[[], ParserInstance] | None:
         request, tokenizer = self._request(context), tokenizer_for(context, load_pretrained)
         request.stream = request.stream_reasoning = False
-
-        def new_instance() -> ParserInstance:
-            tool = self._tool_parser(request, tokenizer, context.prompt or "")
-            reasoning = self._reasoning_parser(request, tokenizer, context.prompt or "", bool(tool))
-            return _WholeReplyInstance(reasoning, tool)
-
-        return new_instance
+        return lambda: _WholeReplyInstance(*self._parsers(request, tokenizer, context.prompt or ""))
 
     def forced_call_form(self, context: ParserContext) -> ForcedCallForm:
         tokenizer = tokenizer_for(context, load_pretrained)
@@ -127,6 +120,11 @@ class SglangDriver(Driver):
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
 
         return build_request(ChatCompletionRequest, context.request)
+
+    def _parsers(self, request: Any, tokenizer: Any, prompt: str) -> tuple[Any, Any]:
+        """Return a new reasoning parser and a new tool parser. Either may be None."""
+        tool = self._tool_parser(request, tokenizer, prompt)
+        return self._reasoning_parser(request, tokenizer, prompt, bool(tool)), tool
 
     def _reasoning_parser(self, request: Any, tokenizer: Any, prompt: str, has_tools: bool) -> Any:
         from sglang.srt.parser.reasoning_parser import ReasoningParser

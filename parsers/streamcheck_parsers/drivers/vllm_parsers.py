@@ -99,7 +99,7 @@ def _lacks_fixed_ids(parser_class: Any, context: ParserContext) -> bool:
     return bool(markers) and not any(ids <= known for ids in markers)
 
 
-def template_arguments(request: Any) -> dict[str, Any]:
+def _template_arguments(request: Any) -> dict[str, Any]:
     return dict(request.build_chat_params(None, "auto").chat_template_kwargs)
 
 
@@ -108,6 +108,7 @@ class VllmDriver(Driver):
         self.parser_names: ParserNames = resolve_parser_names(
             names, engine_info.reasoning, engine_info.tool
         )
+        self._is_harmony = not _HARMONY_PARSERS.isdisjoint(self.parser_names)
         self._release = installed()
         self._last_class: tuple[Any, Any] = None, None
         self._latest: tuple[ParserContext, tuple[Any, Any]] | None = None
@@ -128,7 +129,7 @@ class VllmDriver(Driver):
 
     def grammar_allows(self, context: ParserContext, token_ids: Sequence[int]) -> bool:
         request, tokenizer = self._request_and_tokenizer(context)
-        parser_class, arguments = self._parser_class(tokenizer), template_arguments(request)
+        parser_class, arguments = self._parser_class(tokenizer), _template_arguments(request)
         parser = parser_class and parser_class(
             tokenizer, request.tools, chat_template_kwargs=arguments
         )
@@ -136,7 +137,7 @@ class VllmDriver(Driver):
 
     def prepare(self, context: ParserContext) -> Callable[[], ParserInstance]:
         request, tokenizer = self._request_and_tokenizer(context)
-        arguments, prompt_ids = template_arguments(request), list(context.prompt_ids)
+        arguments, prompt_ids = _template_arguments(request), list(context.prompt_ids)
         parser_class = self._parser_class(tokenizer)
 
         def new_instance() -> ParserInstance:
@@ -165,7 +166,7 @@ class VllmDriver(Driver):
         def new_instance() -> ParserInstance:
             own = request.model_copy(update={"stream": False, "stream_options": None})
             parser = parser_class(
-                tokenizer, own.tools, chat_template_kwargs=template_arguments(own)
+                tokenizer, own.tools, chat_template_kwargs=_template_arguments(own)
             )
             return WholeReplyInstance(self._release, parser, own, list(context.prompt_ids))
 
@@ -185,7 +186,7 @@ class VllmDriver(Driver):
         """Let the parsers change the request, as the server does before it generates."""
         from vllm.parser import ParserManager
 
-        arguments = template_arguments(request)
+        arguments = _template_arguments(request)
         uses_tools = bool(self.parser_names.tool) and request.tool_choice != "none"
         if not self._release.parses_all_models:
             if reasoning := ParserManager.get_reasoning_parser(self.parser_names.reasoning):
@@ -220,7 +221,7 @@ class VllmDriver(Driver):
             tool_parser_name=self.parser_names.tool,
             reasoning_parser_name=self.parser_names.reasoning,
             enable_auto_tools=bool(self.parser_names.tool),
-            is_harmony=not _HARMONY_PARSERS.isdisjoint(self.parser_names),
+            is_harmony=self._is_harmony,
             tokenizer=tokenizer,
         )
         # Some releases set both parsers on one shared class, which the next spec would overwrite.
@@ -244,11 +245,9 @@ class VllmDriver(Driver):
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
         request = build_request(ChatCompletionRequest, context.request)
-        if not self._release.parses_all_models and not _HARMONY_PARSERS.isdisjoint(
-            self.parser_names
-        ):
+        if not self._release.parses_all_models and self._is_harmony:
             raise self._bypasses_parser("Harmony")
-        if context.tokenizer is None and not _HARMONY_PARSERS.isdisjoint(self.parser_names):
+        if context.tokenizer is None and self._is_harmony:
             raise Unreplayable("it needs the model's real vocabulary: pass --tokenizer NAME|DIR")
         tokenizer = tokenizer_for(context, _load_tokenizer)
         try:

@@ -106,7 +106,6 @@ class Grammar:
     """A call counts anywhere in the text without its section's marker, as a lone `<function=f>`."""
     bare_calls_name_any_tool: bool = False
     """A bare call counts even if the request does not have its tool."""
-
     ignores_text_in_section: bool = True
     """In the formats that allow it, a section is markup even if it does not start with a call."""
 

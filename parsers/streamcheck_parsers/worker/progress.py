@@ -3,5 +3,5 @@
 import struct
 
 PROGRESS = struct.Struct("qq")
-"""The progress file holds the `StepPosition` that is being parsed, or (-1, -1) between calls."""
+"""The progress file holds the indexes of the current step list and step, or -1 between calls."""
 PICKLE_PROTOCOL = 4
