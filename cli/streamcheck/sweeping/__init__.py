@@ -6,12 +6,13 @@ and checks each output. `search.py` drives that, `faults.py` groups the errors i
 `shrinking.py` finds the simplest schedule for each.
 `report.py`, `baseline.py` and `export.py` use the result.
 
-With no input, `scenarios.py` also chooses generated replies. For those, `reply_search.py` and
-`reply_shrinking.py` first find the simplest reply that shows each fault.
+`inputs.py` chooses what to sweep. With no input, `scenarios.py` also chooses generated replies. For
+those, `reply_search.py` and `reply_shrinking.py` first find the simplest reply for each fault.
 
 `origins.py` finds where each fault first goes wrong, and `causes.py` groups the faults by that.
 `damage.py` measures a fault for the baseline. `comparing.py` runs two parsers in step, for `diff`.
-`readiness.py` and `matrix.py` are for the commands that go through many parsers.
+`readiness.py` and `matrix.py` are for the commands that go through many parsers, and
+`rechecking.py` tries the faults again after the parser has been edited.
 
 Jobs and results are plain data, with no parser or worker in them, so that they can be pickled.
 

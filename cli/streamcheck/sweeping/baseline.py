@@ -186,7 +186,8 @@ def _how_it_is_worse(before: KnownFault, now: KnownFault) -> str | None:
 
 def _was_out_of_reach(fault: Fault) -> bool:
     """Say whether the release that wrote version 1 could not have found this fault."""
-    rule = fault.symptom.rule
-    is_varying_id = rule == "call-identity" and fault.trigger != "always"
-    is_new_check = fault.is_from_new_check or is_varying_id or rule in _RULES_AFTER_VERSION_1
+    rule, trigger = fault.symptom.rule, fault.trigger
+    is_new_path = fault.job.intended is not None or trigger == "non-streaming"
+    is_varying_id = rule == "call-identity" and trigger != "always"
+    is_new_check = is_new_path or is_varying_id or rule in _RULES_AFTER_VERSION_1
     return is_new_check or fault.damage.needs_merged_start

@@ -8,11 +8,8 @@ being too small, and each fault keeps its own entry in the JSON and in a baselin
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from streamcheck.sweeping.faults import Fault
+from streamcheck.sweeping.faults import ORDINARY_FIRST, Fault
 from streamcheck.sweeping.search import SweepResult
-
-_ORDINARY_FIRST = ("always", "non-streaming", "shared-step", "hold-back", "cut")
-"""Every request meets the first. Load brings shared steps, and few requests have stop strings."""
 
 
 def number_causes(results: Sequence[SweepResult]) -> list[list[int]]:
@@ -43,7 +40,7 @@ def rarity(result: SweepResult, fault: Fault) -> tuple[int, ...]:
     return (
         not result.reply_can_occur,
         bool(intended and intended.defect),
-        _ORDINARY_FIRST.index(fault.trigger),
+        ORDINARY_FIRST.index(fault.trigger),
         fault.server_setting is None,
         result.is_generated,
     )

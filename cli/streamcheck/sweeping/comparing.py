@@ -182,7 +182,7 @@ def with_replies_shrunk(
         def still_changed(loaded: RawText) -> bool:
             changes = diff_input(loaded, old, new, loader.families, seed=seed).changes
             for each in changes:
-                if each.key == change.key and size_of(each)[:4] <= size_of(change)[:4]:
+                if each.key == change.key and _demands(each) <= _demands(change):
                     found[loaded.source] = replace(each, count=change.count)
             return loaded.source in found
 
@@ -195,10 +195,15 @@ def with_replies_shrunk(
 
 def size_of(change: Change) -> tuple[int, ...]:
     """Return the key by which the smallest and most ordinary example sorts first."""
+    return *_demands(change), bool(change.job.intended), len(change.job.generation.token_ids)
+
+
+def _demands(change: Change) -> tuple[bool, ...]:
+    """Say whether it needs a malformed reply, a token limit, a hold-back and a shared step."""
     schedule, intended = change.schedule, change.job.intended
-    needs = bool(schedule.max_tokens), bool(schedule.hold_back), bool(complexity(schedule)[1])
     is_malformed = bool(intended and intended.defect)
-    return is_malformed, *needs, bool(intended), len(change.job.generation.token_ids)
+    has_shared_step = max(schedule.sizes or (), default=1) > 1
+    return is_malformed, bool(schedule.max_tokens), bool(schedule.hold_back), has_shared_step
 
 
 class RunnerPair:
@@ -314,10 +319,8 @@ class RunnerPair:
             )
             steps, schedule = self.new.token_by_token.steps, self.new.space.token_by_token
             assert steps
-            key, difference = (
-                ChangeKey("changed", None, "the grammar"),
-                Difference("grammar", old, new),
-            )
+            key = ChangeKey("changed", None, "the grammar")
+            difference = Difference("grammar", old, new)
             yield Change(self.new.job, key, 1, 0, schedule, steps.items, None, difference)
 
     def _examine(self, schedule: Schedule) -> dict[ChangeKey, _Observation]:

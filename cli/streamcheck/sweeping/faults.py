@@ -27,6 +27,8 @@ Trigger = Literal["always", "shared-step", "hold-back", "cut", "non-streaming"]
 
 A "non-streaming" fault has no schedule. It is in the path that parses a whole reply at once.
 """
+ORDINARY_FIRST: tuple[Trigger, ...] = ("always", "non-streaming", "shared-step", "hold-back", "cut")
+"""Every request meets the first. Load brings shared steps, and few requests have stop strings."""
 
 _SERVER_SETTINGS_TRIED = 8
 
@@ -52,11 +54,6 @@ class Fault(Struct, frozen=True):
     """None if `correct_output` is the parser's own."""
     origin: Origin
     damage: Damage
-
-    @property
-    def is_from_new_check(self) -> bool:
-        """Whether it was out of the first release's reach, so that its baselines cannot have it."""
-        return self.job.intended is not None or self.trigger == "non-streaming"
 
 
 def _trigger(runner: ScheduleRunner, symptom: Symptom, schedule: Schedule) -> Trigger:
@@ -138,15 +135,14 @@ def _twin_fault(runner: ScheduleRunner, symptom: Symptom) -> Fault:
     assert twin
     assert twin.steps
     diff = None if symptom.rule == twin_mismatch.RULE.name else twin.diff
+    setting = runner.space.server_setting(1, 0, None) if runner.grammar_allows_reply else None
     return Fault(
         job=runner.job,
         symptom=symptom,
         trigger="non-streaming",
         count=1,
         schedule=schedule,
-        server_setting=runner.space.server_setting(1, 0, None)
-        if runner.grammar_allows_reply
-        else None,
+        server_setting=setting,
         steps=twin.steps,
         finding=runner.twin_errors[symptom],
         output=twin.output,

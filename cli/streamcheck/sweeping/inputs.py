@@ -13,13 +13,14 @@ from streamcheck.sources.files import read_file_bytes
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.scenarios import (
     SCENARIO_PREFIX,
+    further_random_names,
     generated_replies,
     is_generated,
     scenario_configs,
     scenarios_of,
     slip_names,
 )
-from streamcheck.sweeping.scenarios import further_scenario_names, scenario_names
+from streamcheck.sweeping.scenarios import scenario_names
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.names import suggest
 
@@ -75,7 +76,7 @@ def inputs_for(
     return Inputs(
         [each for each in chosen if not is_generated(each) or each in names],
         [each for each in chosen if is_generated(each) and each not in names],
-        () if names else further_scenario_names(parser, families, seed),
+        () if names else further_random_names(parser.declared_config, families, seed),
     )
 
 

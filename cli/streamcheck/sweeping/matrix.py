@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from streamcheck.sweeping.faults import Trigger
+from streamcheck.sweeping.faults import ORDINARY_FIRST, Trigger
 from streamcheck.sweeping.report import FaultReport, SweepReport
 
-TRIGGERS: tuple[Trigger, ...] = ("always", "non-streaming", "shared-step", "hold-back", "cut")
-"""The columns. Those that ordinary traffic meets come first."""
+TRIGGERS = ORDINARY_FIRST
+"""The columns, from left to right."""
 
 
 @dataclass(frozen=True)

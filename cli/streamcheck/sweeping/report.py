@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 from streamcheck.model.schedule import Schedule, format_sizes
 from streamcheck.sweeping.causes import number_causes
+from streamcheck.sweeping.faults import Fault
 from streamcheck.sweeping.job import SweepJob
 from streamcheck.sweeping.schedules import request_fields
-from streamcheck.sweeping.search import Fault, SweepResult
+from streamcheck.sweeping.search import SweepResult
 
 
 @dataclass(frozen=True)

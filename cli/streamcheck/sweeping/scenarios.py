@@ -1,16 +1,9 @@
 """Chooses the built-in replies that apply to one parser."""
 
-from collections.abc import Iterator
-
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.model.intended import IntendedReply
-from streamcheck.sources.scenarios import (
-    further_random_names,
-    generated_replies,
-    load_scenario,
-    scenarios_of,
-)
-from streamcheck.sweeping.job import SweepJob, prepare_jobs
+from streamcheck.sources.scenarios import generated_replies, load_scenario, scenarios_of
+from streamcheck.sweeping.job import prepare_jobs
 from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.family_table import FamilyTable
 
@@ -27,23 +20,6 @@ def scenario_names(
         and _server_allows(name, reply, parser, families, tokenizer)
     ]
     return [*scenarios_of(config, families), *generated]
-
-
-def further_scenario_names(
-    parser: ParserUnderTest, families: FamilyTable, seed: int = 0
-) -> Iterator[str]:
-    """Yield more random replies without end, for as long as a budget lasts."""
-    return further_random_names(parser.declared_config, families, seed)
-
-
-def scenario_jobs(
-    parser: ParserUnderTest, families: FamilyTable, seed: int = 0, tokenizer: str | None = None
-) -> list[SweepJob]:
-    return [
-        job
-        for name in scenario_names(parser, families, seed, tokenizer)
-        for job in prepare_jobs(load_scenario(name, tokenizer, families), parser, families)
-    ]
 
 
 def _has_parser_for(reply: IntendedReply, parser: ParserUnderTest) -> bool:
