@@ -2,10 +2,13 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from streamcheck.engines.registered import pair_names
+from streamcheck.sweeping.matrix import Outcome, Row
+from streamcheck.views.matrix import legend
 from streamcheck_parsers.boundary import EngineInfo
 from tests.streams import FAMILIES
 
@@ -95,3 +98,11 @@ def test_a_cell_of_the_html_has_its_example_as_text(cli, two_parsers, tmp_path):
 )
 def test_bad_specs(refused, arguments, words):
     assert words in refused(*arguments)
+
+
+def test_one_release_does_not_hide_the_forbidden_replies_of_another():
+    forbidden = Outcome([SimpleNamespace(reply_can_occur=False)])
+    old = Row("vllm@1", "hermes", None, None, forbidden)
+    new = Row("vllm@2", "hermes", None, None, Outcome())
+    assert legend([old]).endswith("not counted: hermes 1.")
+    assert legend([old, new]).endswith("not counted: vllm@1:hermes 1.")

@@ -56,17 +56,22 @@ class MatrixTable:
         self._out.put(line)
 
     def show_end(self, rows: Sequence[Row]) -> None:
-        names = [f"{r.engine}:{r.name}" if self._engine_width else r.name for r in rows]
-        reasons = zip(names, (row.outcome.not_run for row in rows), strict=True)
+        reasons = zip(_names(rows), (row.outcome.not_run for row in rows), strict=True)
         show_not_run(self._out, [(name, reason) for name, reason in reasons if reason])
         self._out.line()
         self._out.paragraph(verdict(rows), "bold")
         self._out.paragraph(legend(rows), "dim")
 
 
+def _names(rows: Sequence[Row]) -> list[str]:
+    """Two engines may each have a parser of one name, so each is then named with its engine."""
+    has_several_engines = len({row.engine for row in rows}) > 1
+    return [f"{row.engine}:{row.name}" if has_several_engines else row.name for row in rows]
+
+
 def legend(rows: Sequence[Row]) -> str:
     """A row would look healthier than it is if most of its replies were left out in silence."""
-    forbidden = {row.name: row.outcome.forbidden_count for row in rows}
+    forbidden = dict(zip(_names(rows), (row.outcome.forbidden_count for row in rows), strict=True))
     listed = ", ".join(f"{name} {number:,}" for name, number in forbidden.items() if number)
     if not listed:
         return _LEGEND
