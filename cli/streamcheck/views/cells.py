@@ -18,6 +18,7 @@ Ranges = Sequence[tuple[int, int]]
 FAULT_STYLE = "bold red underline"
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 SEVERITY_SYMBOLS = {"error": "✗", "warning": "!", "note": "▲"}
+CHANGE_STYLES = {"new": "bold red", "changed": "bold yellow", "fixed": "bold green"}
 _CHANNEL_LABELS = {"reasoning": ("R ", "blue"), "content": ("C ", "green")}
 
 

@@ -1,7 +1,7 @@
 """Prints `diff`: a verdict, and then each change once, with its smallest example."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
@@ -9,10 +9,10 @@ from rich.text import Text
 from streamcheck.model.wording import count, quote, shorten, visible
 from streamcheck.sweeping.comparing import CHANGE_KINDS
 from streamcheck.sweeping.diff_report import ChangeReport, DiffReport
+from streamcheck.views.cells import CHANGE_STYLES
 from streamcheck.views.console import Terminal
 from streamcheck.views.sweeps import describe_schedule, listed
 
-_STYLES = {"new": "bold red", "changed": "bold yellow", "fixed": "bold green"}
 _INDENT = " " * 9
 _MOST_SHOWN_IN_FULL = 2
 _LINES_FOR_CHANGES = 18
@@ -65,10 +65,15 @@ def _grouped(reports: Sequence[DiffReport]) -> list[_Group]:
     return sorted(groups, key=lambda each: (kinds.index(each.example.change), each.example.rank))
 
 
+def tally_changes(kinds: Iterable[str]) -> Text:
+    """Return, for example, "2 new, 1 fixed". It is empty if there are no changes."""
+    counts = Counter(kinds)
+    phrases = (Text(f"{counts[k]} {k}", CHANGE_STYLES[k]) for k in CHANGE_KINDS if counts[k])
+    return Text(", ").join(phrases)
+
+
 def _verdict(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Text:
-    counts = Counter(group.example.change for group in groups)
-    kinds = [Text(f"{counts[kind]} {kind}", _STYLES[kind]) for kind in CHANGE_KINDS if counts[kind]]
-    verdict = Text(", ").join(kinds) or Text("no changes", "green")
+    verdict = tally_changes(each.example.change for each in groups) or Text("no changes", "green")
     run, planned = sum(r.schedules for r in reports), sum(r.planned for r in reports)
     compared = sum(bool(each.planned) for each in reports)
     verdict.append(f" in {_replies(compared)} under {count(run, 'schedule')}")
@@ -103,7 +108,7 @@ def _title(group: _Group) -> Text:
 
 
 def _kind(change: ChangeReport) -> Text:
-    return Text(change.change.ljust(len(_INDENT)), _STYLES[change.change])
+    return Text(change.change.ljust(len(_INDENT)), CHANGE_STYLES[change.change])
 
 
 def _example(group: _Group) -> str:

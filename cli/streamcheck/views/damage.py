@@ -5,6 +5,7 @@ Text that should not be there is in ⟪ ⟫, and text that was lost is in ⟦ �
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from rich.text import Text
@@ -81,7 +82,7 @@ def _quoted_in(sent: StreamedText, findings: Sequence[Finding]) -> Iterator[Dama
 def _calls(evidence: Evidence, chunks: set[int], mask: Mask) -> Iterator[tuple[str, Text]]:
     calls = evidence.output.calls
     affected = (c for c in calls if not chunks.isdisjoint([c.name_chunk, *c.arguments.chunks]))
-    for _, call in zip(range(_MOST_CALLS), affected, strict=False):
+    for call in islice(affected, _MOST_CALLS):
         arguments, damage = call.arguments.text, []
         if arguments.strip() and (problem := json_problem(arguments, plural=True)):
             is_cut_off = problem.offset >= len(arguments.rstrip())

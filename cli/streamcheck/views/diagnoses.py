@@ -1,6 +1,6 @@
 """Prints diagnoses: the damaged parts of the reply, the cause and the fixes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -37,22 +37,26 @@ def show_diagnoses(out: Terminal, analysis: Analysis) -> None:
         parts = [] if is_shown else list(damaged_parts(analysis.result.evidence[choice], own))
         if parts:
             out.line()
-        for label, excerpt in parts:
-            out.paragraph(excerpt, prefix=Text(f"  {label:11}", "dim"))
+        show_excerpts(out, parts)
         out.line()
         show_cause_and_fixes(out, diagnosis)
         out.line()
+
+
+def show_excerpts(out: Terminal, excerpts: Iterable[tuple[str, Text]]) -> None:
+    for label, excerpt in excerpts:
+        out.paragraph(excerpt, prefix=Text(f"  {label:11}", "dim"))
 
 
 def cause_and_fixes(
     diagnosis: Diagnosis, fixes: Sequence[Fix] | None = None
 ) -> Iterator[tuple[Text, Text]]:
     """Yield the label and the text of each line. `fixes` chooses among the diagnosis's own."""
-    yield _label("layer"), Text(LAYER_NAMES[diagnosis.layer])
-    yield _label("cause"), Text(visible(str(diagnosis.cause)))
+    yield bold_label("layer"), Text(LAYER_NAMES[diagnosis.layer])
+    yield bold_label("cause"), Text(visible(str(diagnosis.cause)))
     for fix in diagnosis.fixes if fixes is None else fixes:
         verified = (_VERIFIED[fix.verified], "green") if fix.verified else ""
-        yield _label("fix"), Text.assemble(visible(str(fix.text)), verified)
+        yield bold_label("fix"), Text.assemble(visible(str(fix.text)), verified)
 
 
 def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis, remarks: Sequence[str] = ()) -> None:
@@ -70,8 +74,8 @@ def show_cause_and_fixes(out: Terminal, diagnosis: Diagnosis, remarks: Sequence[
         else:
             out.paragraph(text, prefix=label)
         if remark := remarks_by_line.get(number):
-            out.paragraph(remark, "dim", prefix=_label(""))
+            out.paragraph(remark, "dim", prefix=bold_label(""))
 
 
-def _label(text: str) -> Text:
+def bold_label(text: str) -> Text:
     return Text(text.ljust(_LABEL_WIDTH), "bold")

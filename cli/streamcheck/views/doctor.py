@@ -12,10 +12,9 @@ from streamcheck.model.finding import Finding
 from streamcheck.model.wording import count, shorten, visible
 from streamcheck.views.console import Terminal
 from streamcheck.views.damage import damaged_parts
-from streamcheck.views.diagnoses import show_cause_and_fixes
+from streamcheck.views.diagnoses import bold_label, show_cause_and_fixes, show_excerpts
 
 _STATUS_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
-_LABEL_WIDTH = 7
 _TRIAL_WORDS = {True: "worked on", False: "did not work on", None: "was inconclusive on"}
 
 
@@ -65,7 +64,7 @@ def _show_diagnosis(
     show_cause_and_fixes(out, each.diagnosis, list(map(_describe, each.trials_by_fix)))
     if each.recording:
         command = visible(f"streamcheck replay {shlex.quote(each.recording)}")
-        out.put(_label("see") + Text(command))
+        out.put(bold_label("see") + Text(command))
 
 
 def _show_damage(out: Terminal, reply: Analysis, findings: Sequence[Finding]) -> None:
@@ -74,8 +73,7 @@ def _show_damage(out: Terminal, reply: Analysis, findings: Sequence[Finding]) ->
     evidence = reply.result.evidence.get(worst.choice)
     own = [each for each in findings if each.choice == worst.choice]
     parts = list(damaged_parts(evidence, own)) if evidence else []
-    for label, text in parts or [(worst.severity, Text(visible(worst.message)))]:
-        out.paragraph(text, prefix=Text(f"  {label:11}", "dim"))
+    show_excerpts(out, parts or [(worst.severity, Text(visible(worst.message)))])
 
 
 def _describe(trials: Sequence[Trial]) -> str:
@@ -91,10 +89,6 @@ def _describe(trials: Sequence[Trial]) -> str:
         names = [f"{p} ({n} of {totals[p]})" if totals[p] > 1 else p for p, n in counts.items()]
         phrases += [f"{words} {' and '.join(names)}"] if names else []
     return f"It {', and '.join(phrases)}." if phrases else ""
-
-
-def _label(word: str) -> Text:
-    return Text(word.ljust(_LABEL_WIDTH), "bold")
 
 
 def _verdict(checkup: Checkup) -> Text:

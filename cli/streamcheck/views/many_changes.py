@@ -1,18 +1,15 @@
 """Prints `diff` over many parsers or releases: the changes, and then a summary of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
 from streamcheck.model.wording import count, visible
-from streamcheck.sweeping.comparing import CHANGE_KINDS
 from streamcheck.sweeping.diff_report import DiffReport
-from streamcheck.views.changes import show_changes
+from streamcheck.views.changes import show_changes, tally_changes
 from streamcheck.views.console import Terminal
-
-_STYLES = {"new": "bold red", "changed": "bold yellow", "fixed": "bold green"}
 
 
 class Compared(NamedTuple):
@@ -102,6 +99,4 @@ def _outcome(row: Compared) -> Text:
             visible(row.not_run if row.was_removed else f"not run: {row.not_run}"), "yellow"
         )
     changes = {(c.change, c.rule, c.place) for report in row.reports for c in report.changes}
-    counts = Counter(kind for kind, _, _ in changes)
-    kinds = [Text(f"{counts[kind]} {kind}", _STYLES[kind]) for kind in CHANGE_KINDS if counts[kind]]
-    return Text(", ").join(kinds) or Text("no changes", "dim")
+    return tally_changes(kind for kind, _, _ in changes) or Text("no changes", "dim")

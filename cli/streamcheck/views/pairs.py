@@ -8,10 +8,10 @@ from rich.text import Text
 
 from streamcheck.model.wording import count, visible
 from streamcheck.traffic.comparing import Change, PairReport
+from streamcheck.views.cells import CHANGE_STYLES
 from streamcheck.views.console import Terminal
 from streamcheck.views.diagnoses import LAYER_NAMES
 
-_STYLES = {"new": "bold red", "changed": "bold yellow", "fixed": "bold green"}
 _LABEL_WIDTH = len("metadata  ")
 _MOST_REMARKS = 4
 _MERGED_REASONING = "the reasoning was moved into the content, with <think>"
@@ -23,7 +23,8 @@ def show_pairs(out: Terminal, reports: Sequence[PairReport], *, show_all: bool) 
     for report in reports:
         for change in report.changes:
             groups[change.change, change.rule, change.layer].append((report, change))
-    for key in sorted(groups, key=lambda key: (list(_STYLES).index(key[0]), -len(groups[key]))):
+    kinds = list(CHANGE_STYLES)
+    for key in sorted(groups, key=lambda key: (kinds.index(key[0]), -len(groups[key]))):
         _show_change(out, groups[key], show_all=show_all)
     reworded = [each for each in reports if each.wording]
     for is_proved in (True, False):
@@ -48,7 +49,7 @@ def _show_change(
     pair_count = len({id(report) for report, _ in group})
     title = Text.assemble((first.rule, "bold"), f" in {count(pair_count, 'pair')}")
     title.append(f"; layer: {LAYER_NAMES[first.layer]}")
-    out.paragraph(title, prefix=_label(first.change, _STYLES[first.change]))
+    out.paragraph(title, prefix=_label(first.change, CHANGE_STYLES[first.change]))
     for report, change in group if show_all else group[:1]:
         _show_example(out, report, change.message)
     if first.message.startswith(_MERGED_REASONING) and first.layer in ("gateway", "unknown"):

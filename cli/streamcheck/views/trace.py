@@ -142,12 +142,11 @@ def source_lines(lines: Sequence[TracedLine]) -> Iterator[PrefixedLine]:
     if (hidden := len(lines) - _MOST_LINES) > 0:
         note = f"⋮ {count(hidden, 'earlier line')} (--format json has them)"
         yield PrefixedLine(Text("  "), Text(note, "dim"))
-    previous_frame = None
+    previous_call = None
     for line in lines[-_MOST_LINES:]:
         indent = " " * (2 + min(line.depth, _DEEPEST_INDENT))
-        frame = line.call
-        if frame != previous_frame:
-            previous_frame = frame
+        if line.call != previous_call:
+            previous_call = line.call
             location = f"{'/'.join(Path(line.path).parts[-2:])}, in {line.function}"
             yield PrefixedLine(Text(indent), Text(visible(location), "cyan"))
         text = Text(shorten(line.text, _LONGEST_LINE))

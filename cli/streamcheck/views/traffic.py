@@ -18,7 +18,7 @@ from streamcheck.traffic.selecting import GroupBy, conversation_of, grouped, ser
 from streamcheck.traffic.verdict import Verdict
 from streamcheck.views.cells import SEVERITY_STYLES, SEVERITY_SYMBOLS
 from streamcheck.views.console import Terminal
-from streamcheck.views.diagnoses import show_cause_and_fixes
+from streamcheck.views.diagnoses import bold_label, show_cause_and_fixes
 from streamcheck.views.summary import Omissions, headline, show_ignored
 
 _LABEL_WIDTH = len("ignored  ")
@@ -161,17 +161,17 @@ class Overview:
         label = Text(f"{severity} in {count(len(group), 'stream')}: ", SEVERITY_STYLES[severity])
         self._out.paragraph(label + Text(visible(str(diagnosis.summary)), "bold"))
         if verdict.error:
-            self._out.paragraph(shorten(verdict.error, 140), prefix=Text("says   ", "bold"))
+            self._out.paragraph(shorten(verdict.error, 140), prefix=bold_label("says"))
         others = len({str(each.diagnosis.summary) for each in group}) - 1
         if len(group) > 1 or not (is_only_one and self._is_listed(verdict)):
             varies = f"; the others show it in {count(others, 'other way')}" if others else ""
             self._out.paragraph(
-                verdict.name + varies, prefix=Text("first  " if group[1:] else "file   ", "bold")
+                verdict.name + varies, prefix=bold_label("first" if group[1:] else "file")
             )
         show_cause_and_fixes(self._out, replace(diagnosis, fixes=diagnosis.fixes[:1]))
         if later := sum(self._times_sent_back[each.verdict.name] for each in group):
             text = f"The client sent the damage back in {count(later, 'later turn')}."
-            self._out.paragraph(text, prefix=Text("spread ", "bold"))
+            self._out.paragraph(text, prefix=bold_label("spread"))
         self._out.line()
 
     def _show_totals(self, verdicts: Sequence[Verdict], omissions: Omissions) -> None:
