@@ -3,6 +3,7 @@
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
+from queue import SimpleQueue
 
 import pytest
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from streamcheck.sources.files import read_file_bytes
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.samples import read_sample
 from streamcheck.tui.app import Debugger
-from streamcheck.tui.background import Background, Settings
+from streamcheck.tui.background import Background, OutlineReady, Settings
 from streamcheck.views.outline import Outline
 from tests.streams import end, found, row, stream
 
@@ -121,6 +122,10 @@ async def test_the_list_of_findings_and_the_mouse():
         await user.sees("›16", "This is always a note")
         await user.pilot.click("#chunks", offset=(5, 6))
         await user.sees("1 Chunk 7,")
+        await user.pilot.click("#chunks", offset=(0, 0))
+        await user.sees("1 Chunk 1,")
+        await user.press("j")
+        await user.sees("1 Chunk 2,")
         await user.pilot.click("#strip", offset=(0, 0))
         await user.sees("1 Chunk 1,")
 
@@ -280,6 +285,27 @@ async def test_stream_text_stays_text():
         await user.answers("/", "[/oops]")
         await user.sees("'[/oops]' is not in this stream")
         assert "\x1b" not in user.screen()
+
+
+def test_a_file_that_grew_is_read_again_even_if_a_key_comes_first(tmp_path):
+    file, shown = tmp_path / "live.jsonl", SimpleQueue()
+    file.write_bytes(b"".join(read_sample("stop-leak").splitlines(keepends=True)[:-10]))
+    first = Settings(str(file))
+
+    def post(message):  # It runs on the background thread, so no job starts in between.
+        if isinstance(message, OutlineReady):
+            if message.settings == first:
+                file.write_bytes(read_sample("stop-leak"))
+                background.show(first, reread=True)
+                background.show(replace(first, choice=1))
+            background.drawn()
+            shown.put(len(message.outline.rows))
+
+    with Session() as session:
+        background = Background(session, Loader(session.families), post=post)
+        background.show(first)
+        before, after = shown.get(timeout=30), shown.get(timeout=30)
+    assert before < after
 
 
 def test_without_a_terminal_it_points_to_replay(refused):

@@ -102,6 +102,8 @@ class Background:
         """All the files that it has started."""
         self.session.progress = self._activity
         self._preloaded = set(self.streams)
+        self._outdated: set[str] = set()
+        """The files that have changed since they were loaded."""
         self._parsers: dict[str, ParserUnderTest] = {}
         self._latest: dict[str, Callable[[], None]] = {}
         self._queue: SimpleQueue[str] = SimpleQueue()
@@ -111,9 +113,12 @@ class Background:
         threading.Thread(target=self._work, daemon=True).start()
 
     def show(self, settings: Settings, *, reread: bool = False) -> None:
+        if reread:  # The job cannot hold this, since the next one may replace it.
+            self._outdated.add(settings.file)
+
         def job() -> None:
             try:
-                self._show(settings, reread)
+                self._show(settings)
             except StreamcheckError as error:
                 self.post(Notice(str(error), failed=True, settings=settings))
 
@@ -197,7 +202,7 @@ class Background:
         loaded = self.streams[name] if name in self._preloaded else self.loader.load(name)
         return self.session.analyse(loaded, self.server_config)
 
-    def _show(self, settings: Settings, reread: bool) -> None:
+    def _show(self, settings: Settings) -> None:
         name = settings.file
         is_new = name not in self.streams
         is_complete = name not in self.growing
@@ -205,7 +210,8 @@ class Background:
             with suppress(StreamcheckError):  # Loading the full file reports the same error.
                 start = replace(self.loader, tokenizer=None).load(name, max_bytes=_PREVIEW_BYTES)
                 self._present(replace(settings, what_if=UNCHANGED), start, [], is_complete=False)
-        if is_new or (reread and name not in self._preloaded):
+        if is_new or (name in self._outdated and name not in self._preloaded):
+            self._outdated.discard(name)
             with self._activity(f"reading {name}"):
                 loaded = self.loader.load(name)
             self.streams = {key: self.streams[key] for key in self._preloaded} | {name: loaded}

@@ -85,10 +85,9 @@ class Lines(ScrollView, can_focus=True):
         self.post_message(self.Chosen(self))
 
     def on_click(self, event: events.Click) -> None:
-        if (
-            offset := event.get_content_offset(self)
-        ) and self.scroll_offset.y + offset.y < self.count:
-            self.go(self.scroll_offset.y + offset.y)
+        offset = event.get_content_offset(self)
+        if offset is not None and (row := self.scroll_offset.y + offset.y) < self.count:
+            self.go(row)
 
     def _scroll_to_cursor(self) -> None:
         height, top = self.size.height, self.scroll_offset.y

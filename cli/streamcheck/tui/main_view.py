@@ -10,6 +10,7 @@ from textual.containers import Container
 from textual.timer import Timer
 from textual.widgets import Static
 
+from streamcheck.rules import desync
 from streamcheck.steps.editing import chunk_of_token, tokens_before
 from streamcheck.tui.background import Background, TracesReady
 from streamcheck.tui.chunks import ChunkTable
@@ -101,7 +102,7 @@ class MainView(Container):
             self.notify("This finding has no known cause. n goes to the next.")
             return
         cause = self.outline.findings_at(self.outline.row_of(listed.finding.cause_chunk))
-        desyncs = (n for n in cause if self.outline.findings[n].finding.rule == "desync")
+        desyncs = (n for n in cause if self.outline.findings[n].finding.rule == desync.RULE.name)
         self._findings.lines.go(next(desyncs, self._findings.lines.cursor), silently=True)
         self._findings.explain()
         self.go_to_chunk(listed.finding.cause_chunk)
@@ -188,9 +189,8 @@ class MainView(Container):
         self._draw_reply()
         if self._trace_timer:
             self._trace_timer.stop()
-        if (
-            outline.analysis.replays
-        ):  # A trace runs the parsers again, so wait until the cursor rests.
+        # A trace runs the parsers again, so it waits until the cursor rests.
+        if outline.analysis.replays:
             self._trace_timer = self.set_timer(
                 _TRACE_AFTER_SECONDS, partial(self._background.trace, outline, self.row)
             )
