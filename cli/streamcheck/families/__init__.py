@@ -6,6 +6,7 @@ is what a recording stores. A `Family` is the value that the rest of streamcheck
 - `files.py` goes between the text and the definition, and gives each mistake its line.
 - `validation.py` checks a definition that came from outside.
 - `definition.py` goes between the definition and the `Family`.
+- `storing.py` goes between the `Family` and what a recording stores of it.
 - `builtin/` has a file for each built-in family, and `catalogue.py` reads those.
 """
 

@@ -1,4 +1,4 @@
-"""Converts a family to the data that a recording stores, and back. No template is ever stored."""
+"""Converts a family to what a recording stores, and back. The chat template is never stored."""
 
 import json
 from functools import lru_cache

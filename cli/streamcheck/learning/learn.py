@@ -63,9 +63,8 @@ def _learn(template: ChatTemplate, name: str, render: Render) -> Learned:
         with suppress(StreamcheckError):
             from_history = _Learner(template, name, replace(prober, is_history=True)).learn()
             # The history must not pass merely by leaving out the part that was misread.
-            if not from_history.failures and _written_whole(from_history) >= _written_whole(
-                learned
-            ):
+            writes_as_much = _written_whole(from_history) >= _written_whole(learned)
+            if writes_as_much and not from_history.failures:
                 return from_history
     return learned
 
@@ -143,7 +142,7 @@ class _Learner:
 
     def _stop_token_after_calls(self) -> str | None:
         turn = self.on.turn(ONE_CALL).removeprefix(self.thinking.header)
-        *earlier, last = self.markup.chunks(turn) or [""]
+        *earlier, last = self.markup.words(turn) or [""]
         if last in self.stop_tokens:
             return None
         if not self.turn_end.is_in_last_turn:
@@ -246,9 +245,8 @@ class _Learner:
         frames = [*self.frames, *(tag for text in (before, joint) for tag in self._tags(text))]
         before, joint, lead, tail = map(as_template, (before, joint, lead, tail))
         with_text = f"{before}{{text}}{joint}{{calls}}{tail}"
-        return layout._replace(
-            calls_only=f"{lead}{{calls}}{tail}", text_and_calls=with_text
-        ), frames
+        calls_only = f"{lead}{{calls}}{tail}"
+        return layout._replace(calls_only=calls_only, text_and_calls=with_text), frames
 
     def _is_one_answer(self, before_text: str, before_calls: str) -> bool:
         """A template may also write a text beside calls as reasoning, or as a turn of its own."""
@@ -269,10 +267,8 @@ class _Learner:
         on, off = self._suffixes(header)
         user_start = self.turn_end.user_start
         if len(user_start + header) > _LONGEST_PROMPT_MARKUP:  # It has instructions in it.
-            user_start, header = (
-                "",
-                "".join(self.markup.tags(header)[-2:])[-_LONGEST_PROMPT_MARKUP:],
-            )
+            user_start = ""
+            header = "".join(self.markup.tags(header)[-2:])[-_LONGEST_PROMPT_MARKUP:]
         family = Family(
             name=self.name,
             title=self.name,
@@ -310,7 +306,7 @@ class _Learner:
 
     def _turn_start(self, family: Family, header: str, user_start: str) -> str:
         """Prefer the marker that starts every turn, since it is the best clue to the family."""
-        markers = self.markup.markers(header) or self.markup.chunks(header)
+        markers = self.markup.markers(header) or self.markup.words(header)
         if not self.message_start:  # It must not occur again in what the prompt ends with.
             markers = [each for each in markers if each not in family.marker_tokens] or markers[:1]
         shared = [marker for marker in self.markup.markers(user_start)[:1] if marker in markers]

@@ -37,10 +37,10 @@ class Markup:
     def is_marker(self, text: str) -> bool:
         return bool(self._marker.fullmatch(text))
 
-    def chunks(self, text: str) -> list[str]:
-        """Return the markers, and the runs of other text between them and the whitespace."""
+    def words(self, text: str) -> list[str]:
+        """Split the text at its whitespace, and make each marker a word of its own."""
         parts = re.split(f"({self._marker.pattern})", text)
-        return [c for n, part in enumerate(parts) for c in ([part] if n % 2 else part.split())]
+        return [w for n, part in enumerate(parts) for w in ([part] if n % 2 else part.split())]
 
     def common_start(self, *texts: str) -> str:
         return "".join(_shared([self.units(text) for text in texts]))

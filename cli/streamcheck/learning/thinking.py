@@ -27,13 +27,13 @@ _OTHER_USES = re.compile(r"name|role|content|recipient|channel|prefix|(.*_)?(ids
 _USUAL_VARIABLES = ("enable_thinking", "thinking", "thinking_mode", "reasoning_effort")
 _ABOUT_THINKING = re.compile("think|reason|thought", re.IGNORECASE)
 _NEGATED = re.compile(r"^no|disable|skip|without", re.IGNORECASE)
-_ON_AND_OFF = (
-    *((True, False), ("enabled", "disabled"), ("on", "off"), ("thinking", "chat")),
-    *(
-        ("high", "no_think"),
-        ("high", "none"),
-        ("high", "low"),
-    ),
+_WORDS_FOR_ON_AND_OFF = (
+    ("enabled", "disabled"),
+    ("on", "off"),
+    ("thinking", "chat"),
+    ("high", "no_think"),
+    ("high", "none"),
+    ("high", "low"),
 )
 _MAX_CANDIDATES = 24
 WITH_ANSWER = ANSWER._replace(reasoning=REASONING)
@@ -116,11 +116,11 @@ def _values_for(name: str, source: str) -> Iterator[tuple[object, object]]:
         yield -1, 0
     yield (False, True) if _NEGATED.search(name) else (True, False)
     if _ABOUT_THINKING.search(name):
-        for on, off in _ON_AND_OFF[1:]:
-            if not source or str(off) in source:
+        for on, off in _WORDS_FOR_ON_AND_OFF:
+            if not source or off in source:
                 yield on, off
     for word in re.findall(rf"""\b{re.escape(name)}\s*[!=]=\s*["'](\w+)["']""", source)[:4]:
-        is_off = _NEGATED.search(word) or word in (off for _, off in _ON_AND_OFF)
+        is_off = _NEGATED.search(word) or word in (off for _, off in _WORDS_FOR_ON_AND_OFF)
         yield ("default", word) if is_off else (word, "default")
 
 
@@ -197,7 +197,7 @@ def after_header(text: str, header: str, markup: Markup) -> str:
         return text.removeprefix(header)
     if (rest := without_start(text, header)) is not None:
         return rest
-    _, found, rest = text.rpartition(markup.chunks(header)[-1])
+    _, found, rest = text.rpartition(markup.words(header)[-1])
     return rest if found else text.removeprefix(markup.common_start(text, header))
 
 

@@ -67,13 +67,13 @@ def _trailer(prober: Prober, markup: Markup) -> str:
     """Some templates always add a prompt, or an instruction. That is not part of the reply."""
     before, ending, between = _around_answer(prober)
     if prober.is_history:
-        stop = next(iter(markup.chunks(between)), "")
+        stop = next(iter(markup.words(between)), "")
         return between.partition(stop)[2] if stop else ""
     shared = markup.common_start(ending, between)
     if not (shared.strip() and ending.removeprefix(shared).strip()):
         return ""
     # The trailer and the next question may both open with the marker that starts every turn.
-    *earlier, last = markup.chunks(shared)
+    *earlier, last = markup.words(shared)
     if earlier and last in markup.markers(before)[:2] and last != earlier[-1]:
         shared = shared[: shared.rindex(last)] if shared.endswith(last) else shared
     trailer = ending.removeprefix(shared)
@@ -91,10 +91,10 @@ def find_turn_end(prober: Prober, markup: Markup, eos_token: str) -> TurnEnd:
     _, ending, between = _around_answer(prober)
     content_end, is_in_last_turn = ending, bool(ending.strip())
     if is_in_last_turn:
-        stops = markup.chunks(ending)[-1:]
+        stops = markup.words(ending)[-1:]
         # The token that ends the user's turn too is the real stop token, even if an EOS follows it.
-        previous = markup.chunks(ending)[-2:-1]
-        if stops == [eos_token] and previous and previous[0] in markup.chunks(prober.prompt()):
+        previous = markup.words(ending)[-2:-1]
+        if stops == [eos_token] and previous and previous[0] in markup.words(prober.prompt()):
             stops = [*previous, *stops]
         content_end = ending[: ending.rindex(stops[0])]
     else:
