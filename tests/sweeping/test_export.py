@@ -136,3 +136,31 @@ def test_a_parser_that_gets_no_markers_in_its_text_is_held_to_the_right_reply(ex
         "test_reasoning": [("The tide table will know.",)],
         "test_tool_calls": [([("get_tide", {"port": "Brest"})],)],
     }
+
+
+SWITCHES_ON_TEXT = """
+class P:
+    channel = "content"
+
+    def step(self, text, token_ids, finished):
+        if "think>" not in text:
+            return {self.channel: text}
+        self.channel = "content" if "</" in text else "reasoning"
+"""
+
+
+def test_no_test_demands_what_a_complete_parser_would_not_send(cli, tmp_path):
+    """The class parses no calls yet, and ignores `include_reasoning`."""
+    (tmp_path / "p.py").write_text(SWITCHES_ON_TEXT)
+    replies = "scenario:call-after-reasoning", "scenario:hidden-reasoning*"
+    cli("sweep", *replies, "-p", "p.py:P", "--family", "qwen3", "--export", "test_p.py")
+    assert (
+        "include_reasoning=False"
+        not in (tmp_path / "test_p.py")
+        .read_text()
+        .partition("def test_reasoning")[0]
+        .rpartition("@pytest")[2]
+    )
+    expected = expectations(runpy.run_path(tmp_path / "test_p.py"))
+    assert expected["test_reasoning"]
+    assert "<tool_call>" not in str(expected)

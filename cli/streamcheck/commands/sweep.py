@@ -96,6 +96,9 @@ def sweep(
     The parser is run on the same tokens under hundreds of schedules, and each fault is shown with
     the simplest schedule that causes it. With no FILE, the built-in scenarios are used.
 
+    Your own class needs one method, step(self, text, token_ids, finished). It returns a
+    chat-completions delta: a dict with any of reasoning, content and tool_calls.
+
     Example: streamcheck sweep -p vllm@0.35.0:qwen3+hermes --export test_parser.py
     """
     options.refuse_overwriting(export, force=force)
@@ -249,6 +252,10 @@ class _SweepCommand:
         if finished.failure_count:
             return 2
         has_new_fault = any(not fault.known for report in reports for fault in report.faults)
+        can_export = harness_for(parser) and len(self.specs) == 1 and not self.export
+        if has_new_fault and can_export and self.output is options.ResultFormat.TEXT:
+            out.line()
+            out.paragraph("To write these faults as tests, add --export test_parser.py", "dim")
         return 1 if has_new_fault else 0
 
     def _save_baseline(self, path: Path, finished: each_input.Finished[SweepResult]) -> None:

@@ -27,14 +27,25 @@ class Case(NamedTuple):
     expected: object
 
 
-def cases_for(faults: Sequence[Fault]) -> list[Case]:
-    """Return a case for each distinct fault whose right result is known."""
+def cases_for(faults: Sequence[Fault], *, is_unfinished: bool) -> list[Case]:
+    """Return a case for each distinct fault whose right result is known.
+
+    With `is_unfinished`, the parser does not yet read some of its family's markup. No case then
+    demands that markup as text, as it would fail once the parser is complete.
+    """
     cases: dict[object, Case] = {}
     for fault in faults:
         reply = fault.job.source if fault.job.intended else None
-        if RULES[fault.symptom.rule].is_about_parser and (case := _case(fault)):
+        case = _case(fault) if RULES[fault.symptom.rule].is_about_parser else None
+        if case and not (is_unfinished and _expects_markup(case)):
             cases.setdefault((fault.symptom, fault.trigger, reply), case)
     return list(cases.values())
+
+
+def _expects_markup(case: Case) -> bool:
+    family, texts = case.fault.job.family, case.fault.correct_output.channels
+    expected = "".join(texts[channel].text for channel in CHANNELS if channel == case.test)
+    return bool(family and any(marker in expected for marker in family.markers))
 
 
 def _case(fault: Fault) -> Case | None:
@@ -53,6 +64,8 @@ def _case(fault: Fault) -> Case | None:
         c for c in CHANNELS if sent.channels[c].text.split() != correct.channels[c].text.split()
     ]
     wrong.sort(key=lambda each: each != fault.finding.channel)
+    if wrong[:1] == ["reasoning"] and fault.steps.request.is_set("include_reasoning", False):
+        return None  # A parser may send it or not.
     if wrong and not rule.is_about_calls:
         return Case(fault, wrong[0], _text(fault, wrong[0]))
     complete = [call for call in correct.calls if json_object(call.arguments.text) is not None]

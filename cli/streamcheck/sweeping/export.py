@@ -57,7 +57,7 @@ def harness_for(parser: ParserUnderTest) -> Harness | None:
 
 def export_tests(faults: Sequence[Fault], parser: ParserUnderTest, path: Path) -> Export:
     """Return a test file for `path`. It refers to other files by relative paths."""
-    cases, runner = cases_for(faults), parser.runner
+    cases, runner = cases_for(faults, is_unfinished=bool(parser.untested_role)), parser.runner
     if not (cases and harness_for(parser) and isinstance(runner, RemoteParser)):
         return Export("", 0, 0)
     kept = cases

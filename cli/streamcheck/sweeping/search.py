@@ -13,9 +13,7 @@ from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.stream import Position
 from streamcheck.steps.step_model import StepModel
-from streamcheck.sweeping.faults import Fault as Fault
-from streamcheck.sweeping.faults import Trigger as Trigger
-from streamcheck.sweeping.faults import group_symptoms, in_order, make_fault
+from streamcheck.sweeping.faults import Fault, group_symptoms, in_order, make_fault
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_search import ReplySearch
 from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner

@@ -36,7 +36,10 @@ class UserDriver(Driver):
             raise Unreplayable(f"{Path(path).name} has no class {name!r}{hint}")
         self._class = classes[name]
         if not callable(getattr(self._class, "step", None)):
-            raise Unreplayable(f"{name} has no method step(self, text, token_ids, finished)")
+            raise Unreplayable(
+                f"{name} has no method step(self, text, token_ids, finished): add one that returns "
+                "a chat-completions delta, as a dict with any of reasoning, content and tool_calls"
+            )
         self.setup: str | None = getattr(self._class, "setup", None)
         neighbours = (str(file) for file in Path(path).parent.glob("*.py"))
         self.source_paths = [path, *neighbours]
