@@ -17,7 +17,8 @@ def test_every_name_is_swept_or_has_a_reason(cli):
     done = cli(*command, STREAMCHECK_CACHE=str(CACHE))
     reports = [json.loads(line) for line in done.stdout.splitlines()]
     not_run = {each["parser"].partition(":")[2] for each in reports if "not_run" in each}
-    assert not_run == {"hf", "hunyuan_a13b", "minimax_m2_append_think"}
+    names = {name for spec in not_run for name in spec.split("+")}
+    assert names == {"beam", "hf", "hunyuan_a13b", "minimax_m2_append_think", "olmo3"}
     swept = {name for each in reports for name in re.split("[:+]", each["parser"])[1:]} - {"none"}
     listed = cli("parsers", "--engine", engine, "--format", "json").stdout.splitlines()
     assert swept == {json.loads(line)["name"] for line in listed}
