@@ -1,4 +1,4 @@
-"""`doctor` on each wrong flag by itself, with a real model, and behind a real gateway.
+"""`doctor` on wrong flags, with a real model, and behind a real gateway.
 
 They take too long for CI. Run them with `uv run pytest -m engine tests/engines/slow_doctor.py`.
 """
@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from tests.engines.doctoring import (
+    BOTH_WRONG,
     REASONING_PARSER,
     STOP_FIXES,
     first_flags,
@@ -95,4 +96,12 @@ def test_the_real_model_on_the_older_release(doctor):
         report = doctor(url)
     assert [(f["probe"], f["rule"]) for f in report["findings"]] == [
         ("token-limit", "finish-reason")
+    ]
+
+
+def test_vllm_with_a_wrong_tool_parser_and_no_reasoning_parser(shared_vllm, doctor):
+    diagnoses = doctor(shared_vllm("0.35.0", *BOTH_WRONG))["diagnoses"]
+    assert [(each["layer"], first_flags(each)) for each in diagnoses] == [
+        ("server-config", tool_parser("hermes")),
+        ("server-config", REASONING_PARSER),
     ]

@@ -9,6 +9,7 @@ import shutil
 import pytest
 from tokenizers import Tokenizer
 
+from tests.engines.doctoring import BOTH_WRONG
 from tests.rig import script
 from tests.rig.engines import BOTH_PARSERS, environment, model, serving, serving_sglang
 from tests.streams import EOS, WITH_TOOLS
@@ -78,3 +79,13 @@ def test_missing_parsers_in_sglang_and_one_that_the_request_turns_off(diagnose):
         [diagnosis] = diagnose(url, script.SUM, fields)
         assert diagnosis.layer == "request"
         assert diagnose(url, script.SUM, fields | diagnosis.fixes[0].request) == []
+
+
+def test_a_missing_and_a_wrong_parser_in_vllm(shared_vllm, diagnose):
+    candidate = f"vllm@{environment('0.35.0')}:qwen3+hermes"
+    found = diagnose(shared_vllm("0.35.0", *BOTH_WRONG), script.TIDE, WITH_TOOLS, candidate)
+    fixes = {diagnosis.kind: diagnosis.fixes[0] for diagnosis in found}
+    assert fixes.keys() == {"no-reasoning-parser", "wrong-tool-parser"}
+    assert fixes["wrong-tool-parser"].verified == "replay"
+    advised = [flag for fix in fixes.values() for flag in fix.flags]
+    assert diagnose(shared_vllm("0.35.0", *BOTH_WRONG, *advised), script.TIDE, WITH_TOOLS) == []

@@ -1,6 +1,6 @@
 """`doctor` names the faults that real servers have, and no others. The models are scripted.
 
-`slow_doctor.py` has each wrong flag by itself, a real model, and a gateway.
+`slow_doctor.py` has vLLM's wrong flags, a real model, and a gateway.
 """
 
 from functools import partial
@@ -8,14 +8,11 @@ from functools import partial
 import pytest
 
 from tests.engines.doctoring import (
-    BOTH_WRONG,
-    REASONING_PARSER,
     STOP_FIXES,
     first_flags,
     having,
     layers,
     run_doctor,
-    tool_parser,
     verified,
 )
 from tests.rig.gguf_servers import serving_llama_cpp, serving_ollama
@@ -43,14 +40,6 @@ def test_vllm_with_the_right_parsers(vllm, doctor):
         # This API has no token IDs, so only the reply without the stop string shows the cause.
         [diagnosis] = doctor(url, "--api", "messages")["diagnoses"]
         assert (diagnosis["layer"], verified(diagnosis)) == ("parser", [{"stop": None}])
-
-
-def test_vllm_with_a_wrong_tool_parser_and_no_reasoning_parser(shared_vllm, doctor):
-    diagnoses = doctor(shared_vllm("0.35.0", *BOTH_WRONG))["diagnoses"]
-    assert [(each["layer"], first_flags(each)) for each in diagnoses] == [
-        ("server-config", tool_parser("hermes")),
-        ("server-config", REASONING_PARSER),
-    ]
 
 
 def test_llama_cpp_before_and_after_its_fix(doctor, tmp_path):

@@ -13,7 +13,6 @@ import streamcheck
 from streamcheck.diagnosis.parser_names import parser_flags
 from streamcheck.doctor.translation import merged
 from streamcheck.engines.specs import parse_spec
-from tests.engines.doctoring import BOTH_WRONG
 from tests.rig import script
 from tests.rig.engines import BOTH_PARSERS, environment, sglang
 from tests.rig.gguf_model import write_named_model
@@ -99,16 +98,6 @@ def test_every_parser_that_can_be_advised_is_registered(server, session):
     calls = (parser_flags(None, each) for family in FAMILIES for each in family.calls)
     for advised, names in ((reasoning, registered.reasoning), (calls, registered.tool)):
         assert {flags[server][-1] for flags in advised if server in flags} - set(names) == set()
-
-
-def test_a_missing_and_a_wrong_parser_in_vllm(shared_vllm, diagnose):
-    candidate = f"vllm@{environment('0.35.0')}:qwen3+hermes"
-    found = diagnose(shared_vllm("0.35.0", *BOTH_WRONG), script.TIDE, WITH_TOOLS, candidate)
-    fixes = {diagnosis.kind: diagnosis.fixes[0] for diagnosis in found}
-    assert fixes.keys() == {"no-reasoning-parser", "wrong-tool-parser"}
-    assert fixes["wrong-tool-parser"].verified == "replay"
-    advised = [flag for fix in fixes.values() for flag in fix.flags]
-    assert diagnose(shared_vllm("0.35.0", *BOTH_WRONG, *advised), script.TIDE, WITH_TOOLS) == []
 
 
 @pytest.mark.parametrize(

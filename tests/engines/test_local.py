@@ -87,24 +87,3 @@ def test_engine_arguments_go_through_and_ctrl_c_leaves_nothing_behind(release, t
     assert [len(ids) for ids, _ in true_steps(tmp_path / "out/001.jsonl")][:3] == [1, 4, 4]
     truncated = streamcheck.check(tmp_path / "out/002.jsonl")
     assert "aborted" in {rule for rule, *_ in found(truncated, "note")}
-
-
-def test_an_unknown_model(cli, release):
-    done = cli(*local(release), "Hi", "--local", "nobody/nothing", **engine_variables())
-    assert done.returncode == 2
-    assert "cannot find the model nobody/nothing" in done.stderr.splitlines()[-1]
-
-
-def test_no_gpu(cli, release):
-    variables = {**engine_variables(), "PYTHONPATH": "", "CUDA_VISIBLE_DEVICES": ""}
-    done = cli(*local(release), "Hi", **variables)
-    assert done.returncode == 2
-    assert "found no GPU" in done.stderr.splitlines()[-1]
-
-
-def test_too_little_memory(cli, release):
-    done = cli(
-        *local(release), "Hi", "--", "--enforce-eager", RIG_OUT_OF_MEMORY="1", **engine_variables()
-    )
-    assert done.returncode == 2
-    assert "too little memory" in done.stderr.splitlines()[-1]

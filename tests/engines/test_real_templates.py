@@ -11,7 +11,6 @@ from streamcheck.learning.learn import learn
 from streamcheck.learning.template import ChatTemplate
 from streamcheck.sources.gguf import read_gguf
 from tests.learning.test_learn import EXAMPLE
-from tests.rig.engines import serving
 from tests.rig.family_models import llama_cpp_models
 from tests.rig.gguf_model import REPLIES
 from tests.rig.gguf_servers import serving_llama_cpp
@@ -69,11 +68,6 @@ def assert_is_the_example(family):
     assert family.calls[0].section_template == "<|ask|>{calls}<|/ask|>"
     assert family.calls[0].syntax.templates == ("<|arg|>{key}<|is|>{value}",)
     assert json.dumps(family.thinking_off_kwargs) == '{"enable_thinking": false}'
-
-
-def test_capture_learns_the_template_that_vllm_was_given(cli, tmp_path):
-    with serving("0.35.0", "--chat-template", EXAMPLE) as url:
-        assert_is_the_example(recorded_family(cli, tmp_path, url))
 
 
 def test_capture_learns_the_template_that_llama_cpp_was_given(cli, tmp_path):

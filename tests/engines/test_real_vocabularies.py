@@ -1,18 +1,15 @@
 """Holds replay to vLLM's server for the families whose parsers depend on the real vocabulary.
 
 Each model answers with its family's scenarios. GLM's vocabulary cannot be had, so its model has a
-small one. It is here for its grammar.
+small one. It is here for its grammar. `slow_other_servers.py` serves it and the older Mistral.
 """
-
-import json
 
 import pytest
 
 import streamcheck
-from streamcheck.analysis.session import Session
 from streamcheck.sources.scenarios import TOOLS
 from streamcheck.sweeping.search import sweep_input
-from tests.rig.engines import engine_variables, environment, serving, small_environment
+from tests.rig.engines import serving, small_environment
 from tests.rig.family_models import family_model, question, scenarios
 from tests.streams import found, found_in_stream
 
@@ -55,8 +52,12 @@ def request_for(name, scenario, **fields):
     return question(scenario), tools | fields
 
 
-@pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.parametrize("name", ["openai_gptoss", "gemma4", "mistral"])
 def test_replay_gives_the_servers_deltas(name, capture_all, session):
+    assert_replay_gives_the_servers_deltas(name, capture_all, session)
+
+
+def assert_replay_gives_the_servers_deltas(name, capture_all, session):
     cases = [(key, stop) for stop in ([], ["Question:"]) for key in scenarios(name)]
     with serving(RELEASE, *flags(name), folder=family_model(name)) as url:
         paths = capture_all(url, [request_for(name, key, stop=stop) for key, stop in cases])
@@ -87,35 +88,3 @@ def test_a_sweep_knows_which_replies_the_grammar_forbids(name, forbidden, sessio
         scenario = streamcheck.load(f"scenario:{name}/{key}", tokenizer=family_model(name))
         result = sweep_input(scenario, parser, session.families, budget=0)
         assert result.reply_can_occur == (key not in forbidden), key
-
-
-@pytest.fixture
-def capture_locally(cli, tmp_path):
-    def run(name, *keys):
-        requests = (request_for(name, key, stop="Question:") for key in keys)
-        bodies = ({"messages": [{"role": "user", "content": p}], **more} for p, more in requests)
-        (tmp_path / "prompts").write_text("\n".join(map(json.dumps, bodies)))
-        engine = ["--local", family_model(name), "--engine", f"vllm@{environment(RELEASE)}"]
-        options = ["--prompts", "prompts", "-o", "out", "--", "--enforce-eager", *flags(name)]
-        cli("capture", *engine, *options, **engine_variables())
-        paths = sorted((tmp_path / "out").iterdir())
-        return [Session().analyse(streamcheck.load(path)) for path in paths]
-
-    return run
-
-
-def test_a_local_engine_renders_harmony_as_the_server_does(capture_locally):
-    [call] = capture_locally("openai_gptoss", "call")
-    assert call.tokens.prompt.text.startswith("<|start|>system<|message|>")
-    assert "type get_tide = " in call.tokens.prompt.text
-    # Harmony's parser reads the IDs, so the server lets the text lose its special tokens.
-    assert "know.assistantcommentary" in call.steps[0].parser_text
-    assert call.steps_differ_at is None
-
-
-def test_a_local_engine_has_mistrals_tokenizer_and_its_grammar(capture_locally):
-    call, forbidden = capture_locally("mistral", "call", "call-in-reasoning")
-    assert "[TOOL_CALLS]get_tide[ARGS]" in call.steps[0].parser_text
-    assert call.steps_differ_at is None
-    # The grammar applies inside the reasoning only if the engine is given `reasoning_ended`.
-    assert "get_tide" not in forbidden.tokens.text

@@ -88,7 +88,8 @@ def test_a_stream_interval_is_inferred_from_the_deltas(capture_all, replay):
     assert [len(step.token_ids) for step in first.items[:3]] == [1, 4, 4]
 
 
-# The real server showed each of these faults too, under the setting that the sweep suggests.
+# The streamed faults in the fixed scenarios. The real server showed each of them too, under the
+# setting that the sweep suggests.
 SWEPT_FAULTS = {
     "deepseek-v3+deepseekv31": {
         ("call-in-reasoning", "marker-leak", "always"),
@@ -113,7 +114,10 @@ def test_a_sweep_reports_only_the_faults_that_its_server_has(cli):
     faults = defaultdict(set)
     for report in map(json.loads, cli("sweep", *specs, "--format", "json").stdout.splitlines()):
         scenario = report["source"].rpartition("/")[2]
-        faults[report["parser"]] |= {(scenario, f["rule"], f["trigger"]) for f in report["faults"]}
+        found = () if report["generated"] else report["faults"]
+        faults[report["parser"]] |= {
+            (scenario, f["rule"], f["trigger"]) for f in found if f["trigger"] != "non-streaming"
+        }
     assert list(faults.values()) == list(SWEPT_FAULTS.values())
 
 
