@@ -13,6 +13,7 @@ from rich.console import CONSOLE_SVG_FORMAT
 from rich.terminal_theme import MONOKAI
 
 import streamcheck
+from docs.family_list import families_page
 from streamcheck.analysis.session import Session
 from streamcheck.commands import COMMANDS
 from streamcheck.rules import RULES
@@ -143,7 +144,12 @@ def guide_page() -> str:
     return re.sub(r"(?s)```console\n\$ streamcheck (.*?)\n.*?```", filled, page)
 
 
-PAGES = {"rules.md": rules_page, "commands.md": commands_page, "guide.md": guide_page}
+PAGES = {
+    "rules.md": rules_page,
+    "commands.md": commands_page,
+    "guide.md": guide_page,
+    "families.md": families_page,
+}
 
 
 def offline(svg: str) -> str:

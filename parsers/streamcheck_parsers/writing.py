@@ -140,8 +140,10 @@ def _write_tagged(syntax: Tagged, key: str, value: object, write_json: WriteJson
     else:
         text = value if isinstance(value, str) and not syntax.quotes_strings else write_json(value)
         text = html.escape(text, quote=False) if syntax.escapes_values else text
+    needs_cdata = isinstance(value, str) and not set("<&\n").isdisjoint(value)
+    with_cdata = (each for each in syntax.templates if needs_cdata and "<![CDATA[" in each)
     return fill_template(
-        syntax.templates[0],
+        next(with_cdata, syntax.templates[0]),
         key=key.replace("&", "&amp;").replace('"', "&quot;") if syntax.escapes_keys else key,
         value=text,
         type="number" if json_type == "integer" else json_type,

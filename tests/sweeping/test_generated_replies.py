@@ -156,3 +156,12 @@ def test_a_reply_that_is_made_simpler_again_and_again_ends_up_plain():
             reply, steps = proposals[-1], steps + 1
             assert steps < 1000
         assert len(name_of_reply("qwen3", reply)) < 90
+
+
+def test_a_string_is_written_in_cdata_if_the_format_has_that_and_it_needs_it():
+    def written(value):
+        reply = json.dumps({"calls": [{"name": "f", "arguments": {"a": value}}]})
+        return streamcheck.load(f"scenario:minicpm5/{reply}").generation.text
+
+    assert "><![CDATA[a &amp; b]]></param>" in written("a &amp; b")
+    assert ">a and b</param>" in written("a and b")

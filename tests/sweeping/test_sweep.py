@@ -311,3 +311,36 @@ def test_too_few_logprobs_for_a_broken_call_cannot_be_swept():
 def test_a_stream_with_no_ids_and_no_text_cannot_be_swept(refused, tmp_path):
     (tmp_path / "saved").write_text('data: {"choices": [{"delta": {"role": "assistant"}}]}\n')
     assert "no token IDs" in refused("sweep", "saved", "-p", "qwen3")
+
+
+NEVER_FLUSHES = """\
+from streamcheck.families import builtin_families
+from streamcheck.wire.chat import encode_delta
+from streamcheck_parsers.boundary import ParserContext, Step
+from streamcheck_parsers.parser_config import parse_config
+from streamcheck_parsers.reference.parser import ReferenceDriver
+
+class P:
+    setup = "none+phi4_mini_json"
+
+    def __init__(self, request):
+        driver = ReferenceDriver(parse_config(self.setup, builtin_families()))
+        self.reference, self.text = driver.prepare(ParserContext(request, None))(), ""
+
+    def step(self, text, ids, finished):
+        self.text += text
+        is_dropped = self.text.endswith(("functools", "tide"))
+        delta = encode_delta(self.reference.step(Step(tuple(ids), text, finished and "length")))
+        return None if finished and is_dropped else delta
+"""
+
+
+def test_a_parser_may_drop_truncated_markup_that_looks_like_words_but_no_text(tmp_path):
+    (tmp_path / "p.py").write_text(NEVER_FLUSHES)
+
+    def lost_at_limit(scenario):
+        report = streamcheck.sweep(f"scenario:phi4_mini_json/{scenario}", f"{tmp_path}/p.py:P")
+        return [f.message for f in report.faults if (f.rule, f.trigger) == ("lost-text", "cut")]
+
+    assert lost_at_limit("call") == []
+    assert lost_at_limit("answer") == ['content " tide" never reached the client']

@@ -20,7 +20,7 @@ from streamcheck.model.finding import Finding, Skipped
 from streamcheck.model.output import Output
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.steps import Steps
-from streamcheck.rules import RULES, schedule_mismatch, stall, twin_mismatch
+from streamcheck.rules import RULES, lost_text, schedule_mismatch, stall, twin_mismatch
 from streamcheck.rules.evidence import Evidence, Sender
 from streamcheck.rules.intended import judged_by_intent
 from streamcheck.rules.rule import Rule
@@ -199,9 +199,23 @@ class ScheduleRunner:
         findings = [each for each in results if isinstance(each, Finding)]
         errors: dict[Symptom, Finding] = {}
         for found in judged_by_intent(findings, evidence, self.job.intended):
-            if found.severity == "error":
+            if found.severity == "error" and not self._is_truncated_markup(found, evidence):
                 errors.setdefault(_symptom(found, evidence), found)
         return errors
+
+    def _is_truncated_markup(self, finding: Finding, evidence: Evidence) -> bool:
+        """Say whether some lost text is only the start of markup that the token limit truncated.
+
+        Markup that starts with words, as Granite's does, looks like text until it is complete. But
+        here the whole reply is known.
+        """
+        whole = self.token_by_token.diff
+        if not (finding.rule == lost_text.RULE.name and finding.span and whole and evidence.steps):
+            return False
+        start, end = finding.span
+        return evidence.steps.hit_token_limit and not any(
+            span.channel and span.start < end and start < span.end for span in whole.expected.spans
+        )
 
     def _steps(self, schedule: Schedule, parser: ParserUnderTest) -> Steps:
         job, detokenizer = self.job, self._detokenizer
