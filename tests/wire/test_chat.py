@@ -108,3 +108,26 @@ def test_calls_are_assembled_by_index_and_id():
         ("b", "g", "{}"),
         ("c", "h", "{}"),
     ]
+
+
+@pytest.mark.parametrize(
+    "odd_one",
+    [
+        {"model": "m", "choices": [{"index": 1, "delta": {"reasoning": "a"}, "token_ids": [1]}]},
+        {"choices": [{"delta": {"reasoning": "", "reasoning_content": "a", "content": None}}]},
+        {"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}]},
+        {"choices": [{"delta": {"role": ""}}]},
+        {"choices": [{"delta": {"content": "a"}}, {"index": 1, "delta": {"content": "b"}}]},
+        {"choices": [{"index": 0}]},
+        {"choices": [], "usage": {"completion_tokens": 3}},
+        {"object": "error", "message": "dead", "choices": [{"delta": {}}]},
+        {"message": "Forbidden"},
+    ],
+)
+def test_a_long_run_of_text_gives_the_same_chunks_as_single_events(odd_one):
+    events = [event(content="a")] * 100 + [json.dumps(odd_one), event(content="b")]
+    reads, times = list(map(sse, events)), list(range(len(events)))
+    singly, together = Reader(), Reader()
+    expected = [chunk for each in zip(reads, times, strict=True) for chunk in singly.feed(*each)]
+    chunks = together.feed(reads[0], 0) + together.feed_all(reads[1:-1], times[1:-1])
+    assert chunks + together.feed(reads[-1], times[-1]) == expected

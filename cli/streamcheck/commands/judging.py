@@ -10,18 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import structs
 
 from streamcheck.analysis.check import check, with_markup_judged
-from streamcheck.analysis.report import (
-    ConversationReport,
-    Report,
-    to_diagnosis_report,
-    to_finding_report,
-    to_report,
-)
 from streamcheck.analysis.result import Analysis
 from streamcheck.commands.each_file import (
     collecting_failure,
@@ -40,6 +33,9 @@ from streamcheck.views.pages import show_check
 from streamcheck.views.summary import Omissions
 from streamcheck_parsers.parser_config import ParserConfig
 
+if TYPE_CHECKING:  # It takes a while to import, and only `--format json` needs it.
+    from streamcheck.analysis.report import Report
+
 _PAGE_BYTES_IN_MEMORY = 1 << 22
 
 
@@ -54,7 +50,7 @@ class Pages(Enum):
 
 class JudgedStream(NamedTuple):
     verdict: Verdict
-    page: str | Report | None
+    page: "str | Report | None"
 
 
 class JudgedFile(NamedTuple):
@@ -103,8 +99,10 @@ class Judge:
         analysis, _ = self.analyse(self._inputs.load(verdict.source, verdict.position.number))
         return verdict.applied_to(analysis)
 
-    def _page(self, analysis: Analysis, verdict: Verdict) -> str | Report | None:
+    def _page(self, analysis: Analysis, verdict: Verdict) -> "str | Report | None":
         if self.pages is Pages.REPORT:
+            from streamcheck.analysis.report import to_report
+
             return to_report(analysis)
         if self.pages is Pages.TEXT or (self.pages is Pages.TEXT_IF_FAULTY and verdict.is_faulty):
             out = Terminal()
@@ -144,8 +142,15 @@ class Results:
                 self._add(name, judged, is_in_folder=name not in given)
         self.verdicts = link_conversations(self.verdicts, self._judge.ignored_rules)
 
-    def reports(self, verdicts: Iterable[Verdict]) -> Iterator[Report]:
+    def reports(self, verdicts: Iterable[Verdict]) -> Iterator["Report"]:
         """Yield the JSON object of each. The judge must have had `Pages.REPORT`."""
+        from streamcheck.analysis.report import (
+            ConversationReport,
+            Report,
+            to_diagnosis_report,
+            to_finding_report,
+        )
+
         for verdict in verdicts:
             report, place = self._page(verdict), verdict.place
             assert isinstance(report, Report)

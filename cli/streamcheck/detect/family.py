@@ -211,7 +211,9 @@ def detect_family_of_reply(
 
 def is_marker_token(token: Token) -> bool:
     """A server's `/detokenize` does not say which tokens are added, so the shape counts too."""
-    return token.added or (looks_like_marker(token.text) and delimits_reasoning_or_call(token.text))
+    if token.added or (token.data or b"").lstrip().isalnum():  # Most of a vocabulary is words.
+        return token.added
+    return looks_like_marker(token.text) and delimits_reasoning_or_call(token.text)
 
 
 def added_token_texts(table: TokenTable) -> set[str]:

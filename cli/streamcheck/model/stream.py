@@ -269,10 +269,13 @@ class Stream(Struct, frozen=True, dict=True):
 
 
 def group_by_choice(entries: Iterable[ChunkChoice]) -> dict[int, list[ChunkChoice]]:
+    entries = list(entries)
+    if not any(map(attrgetter("choice"), entries)):
+        return {0: entries}
     groups = defaultdict(list)
     for entry in entries:
         groups[entry.choice].append(entry)
-    return dict(sorted(groups.items())) or {0: []}
+    return dict(sorted(groups.items()))
 
 
 def joined_token_ids(entries: Iterable[ChunkChoice]) -> tuple[int, ...]:

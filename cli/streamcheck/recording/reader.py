@@ -217,8 +217,9 @@ def _decode_records(file: BinaryIO) -> Iterator[records.AnyRecord | _WireBatch]:
         line_count, is_first = line_count + batch.count(b"\n"), False
         # No other record depends on its position among the `wire` records, so those can be yielded
         # together, for `Reader.feed_all`.
-        wire_records = [record for record in decoded if isinstance(record, records.Wire)]
-        yield from (record for record in decoded if not isinstance(record, records.Wire))
+        wire_records = [record for record in decoded if type(record) is records.Wire]
+        if len(wire_records) < len(decoded):
+            yield from (record for record in decoded if type(record) is not records.Wire)
         if wire_records:
             yield _wire_batch(wire_records)
 

@@ -4,9 +4,13 @@ The structs mirror the JSON. They name only the fields that streamcheck reads, s
 skip the rest without building objects for it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import count
+from operator import attrgetter
 from sys import intern
-from typing import Any
+from types import GenericAlias
+from typing import Any, Literal
 
 import msgspec
 
@@ -131,6 +135,22 @@ class _Event(msgspec.Struct, gc=False):
     nvext: _DynamoExtension | None = None
 
 
+def _with_only(struct: type[msgspec.Struct], **types: object) -> Any:
+    """Return a copy of a struct in which the fields that are not named must be absent or null."""
+    fields = [(name, types.get(name), None) for name in struct.__struct_fields__]
+    return msgspec.defstruct(struct.__name__, fields, gc=False)
+
+
+@cache
+def _text_event_parser() -> Callable[[bytes], Any]:
+    """It refuses an event that has anything for `_to_chunk` to do but copy some text and IDs."""
+    text = str | None
+    delta = _with_only(_Message, reasoning=text, reasoning_content=text, content=text)
+    choice = _with_only(_Choice, index=int | None, token_ids=tuple[int, ...] | None, delta=delta)
+    choices, kind = GenericAlias(tuple, choice), Literal["chat.completion.chunk"]
+    return msgspec.json.Decoder(_with_only(_Event, model=text, object=kind, choices=choices)).decode
+
+
 _parse_event = msgspec.json.Decoder(_Event).decode
 _EMPTY_MESSAGE = _Message()
 _new_tuple = tuple.__new__
@@ -141,6 +161,30 @@ _SGLANG_SAMPLING_FAILED = "NaN happened"
 
 def decoder() -> EventDecoder:
     return lambda number, data, at: _to_chunk(number, _parse_event(data), data, at)
+
+
+def decode_text_events(
+    first_number: int, events: Sequence[bytes], times: Iterable[float | None]
+) -> list[Chunk]:
+    """Decode events that each have only one choice's text and token IDs, or else return nothing.
+
+    A long stream is nearly all such events, and this makes no Python call for each of them.
+    """
+    try:
+        parsed = list(map(_text_event_parser(), events))
+    except (ValueError, RecursionError):
+        return []
+    choices = [choice for event in parsed for choice in event.choices or () if choice.delta]
+    if len(choices) < len(events):
+        return []
+    deltas = [
+        _new_tuple(Delta, (each.reasoning or each.reasoning_content or "", each.content or "", ()))
+        for each in map(attrgetter("delta"), choices)
+    ]
+    indexes, ids = [each.index or 0 for each in choices], map(attrgetter("token_ids"), choices)
+    sent = map(ChunkChoice, count(first_number), indexes, deltas, ids)
+    models = [event.model and intern(event.model) for event in parsed]
+    return list(map(Chunk, count(first_number), zip(sent), times, events, models))
 
 
 def decode_reply(body: bytes) -> Chunk:

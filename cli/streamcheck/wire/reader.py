@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 
 from streamcheck.model.stream import Chunk
+from streamcheck.wire.chat import decode_text_events
 from streamcheck.wire.dialects import DIALECTS, dialect_of
 from streamcheck.wire.payloads import (
     MAX_DEPTH,
@@ -15,6 +16,7 @@ from streamcheck.wire.payloads import (
 from streamcheck.wire.sse import DONE, Event, EventReader
 
 _NO_TIMES = repeat(None)
+_FEWEST_IN_A_BATCH = 64
 _ALWAYS_WITHIN_LIMITS = 2 * MAX_DEPTH
 """JSON of at most this many bytes cannot be nested too deeply, as each level takes two brackets."""
 
@@ -81,6 +83,8 @@ class Reader:
         This loop runs for every event, so an ordinary one is parsed only once, by the dialect's
         decoder. Detection and repair parse it again, but only while they are needed.
         """
+        if len(events) >= _FEWEST_IN_A_BATCH and (chunks := self._decode_text(events, times)):
+            return chunks
         chunks = []
         for (data, event_name), at in zip(events, times, strict=False):
             if data == DONE:
@@ -101,6 +105,17 @@ class Reader:
                     chunk = self._decode_with_repair(data, at)
             self.recognised = self.recognised or chunk.error is not None
             chunks.append(chunk)
+        return chunks
+
+    def _decode_text(self, events: list[Event], times: Iterable[float | None]) -> list[Chunk]:
+        """Take chat's fast path, if all of these events are fit for it."""
+        payloads, names = zip(*events, strict=True)
+        if self.dialect.name != "chat" or not self._dialect_detected or any(names):
+            return []
+        if max(map(len, payloads)) > _ALWAYS_WITHIN_LIMITS:
+            return []
+        chunks = decode_text_events(self._chunk_number + 1, payloads, times)
+        self._chunk_number += len(chunks)
         return chunks
 
     def _lacks_any_reply(self) -> bool:
