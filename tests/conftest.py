@@ -25,6 +25,12 @@ settings.register_profile("long", settings.get_profile("seeded"), max_examples=1
 settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Only the whole default suite uses every core. Real engines must run one test at a time."""
+    is_whole_suite = config.option.markexpr.startswith("not engine") and config.args == ["tests"]
+    return None if is_whole_suite else 0
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     for name in (

@@ -57,14 +57,23 @@ def _import_the_commands():
     import importlib
     import pkgutil
 
+    import typer
+
     import streamcheck
     from streamcheck.families import builtin_families
 
     for module in pkgutil.walk_packages(streamcheck.__path__, "streamcheck."):
         if not any(part in module.name for part in _NOT_IMPORTED):
             importlib.import_module(module.name)
-    importlib.import_module("httpcore")
+    for name in ("httpcore", "jsonschema", "platformdirs", "regex"):
+        importlib.import_module(name)
     builtin_families()
+
+    def command(name: str = ""): ...
+
+    # typer imports much of what it needs only when it parses an option.
+    (app := typer.Typer()).command()(command)
+    app([], standalone_mode=False)
 
 
 def _fork_for_each_job():
@@ -93,11 +102,20 @@ def _fork_for_each_job():
 
 
 if __name__ == "__main__":
+    import atexit
     import gc
+
+    # This runs last. Taking all the modules apart would take longer than most commands do.
+    exit_codes = []
+    atexit.register(lambda: exit_codes and os._exit(*exit_codes))
 
     from streamcheck.__main__ import main
 
     _import_the_commands()
     gc.freeze()
     _fork_for_each_job()
-    main()
+    try:
+        main()
+    except SystemExit as ending:
+        exit_codes.append(ending.code)
+        raise

@@ -60,5 +60,5 @@ import pytest
 @pytest.mark.streamcheck_scenarios("nope.py:P")
 def test_it(streamcheck_scenario): pass
 """)
-    assert "\nstreamcheck: nope.py: no such file\n" in shown
+    assert "\nstreamcheck: nope.py: no such file: check the path\n" in shown
     assert "StreamcheckError" not in shown

@@ -35,4 +35,4 @@ jobs:
       - name: Types
         run: uv run mypy
       - name: Tests
-        run: uv run pytest --numprocesses auto
+        run: uv run pytest

@@ -56,7 +56,7 @@ def test_a_file_too_large_for_the_memory_does_not_stop_the_others(tmp_path):
 @pytest.mark.parametrize(
     ("rest", "code", "stderr"),
     [
-        ("check - <&-", 2, b"streamcheck: standard input is closed\n"),
+        ("check - <&-", 2, b"streamcheck: standard input is closed: name a file\n"),
         ("check stop-leak --format json >&-", 1, b""),
         ("check missing 2>&-", 2, b""),
     ],

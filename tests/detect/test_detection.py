@@ -13,6 +13,7 @@ from tests.streams import FAMILIES, WITH_TOOLS, end, found, read_saved, row, sse
 # Their calls are written alike, so only the model's name tells them apart.
 TWINS = {
     **dict.fromkeys(("ernie45", "granite4", "granite42", "nemotron_v3", "step3p5"), "qwen3"),
+    **dict.fromkeys(("holo2", "minicpmv"), "qwen3"),
     **dict.fromkeys(("ling3", "poolside_v1"), "glm45"),
     "deepseek_v3": "deepseek_r1",
     "spark25": "glm47",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import signal
 import socket
@@ -23,7 +24,7 @@ def test_requests_and_replies_pass_unaltered(start, upstream, client):
     proxy = start()
     ends = [("Set-Cookie", "a=1"), ("X-Odd", "caf\xe9"), ("Set-Cookie", "b=2"), ("Location", "/b")]
     hops = ["Connection: X-Hop", "X-Hop: 1", "Keep-Alive: timeout=5"]
-    upload, download = os.urandom(3 << 20), os.urandom(3 << 20)
+    upload, download = (random.Random(seed).randbytes(3 << 20) for seed in (1, 2))
     ends.append(("Content-Length", str(len(download))))
     sent = [(b"x-twice", b"1"), (b"accept", b"a/b"), (b"x-twice", b"2")]
     for method, status, body in [

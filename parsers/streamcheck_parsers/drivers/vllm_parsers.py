@@ -30,6 +30,7 @@ from streamcheck_parsers.drivers.vllm_whole import WholeReplyInstance
 from streamcheck_parsers.in_process import describe_crash
 
 _REGEX_CACHE_SIZE = 20_000
+_MOST_REQUESTS_KEPT = 64
 _HARMONY_PARSERS = {"openai", "openai_gptoss"}
 
 
@@ -111,7 +112,7 @@ class VllmDriver(Driver):
         self._is_harmony = not _HARMONY_PARSERS.isdisjoint(self.parser_names)
         self._release = installed()
         self._last_class: tuple[Any, Any] = None, None
-        self._latest: tuple[ParserContext, tuple[Any, Any]] | None = None
+        self._latest: dict[object, tuple[ParserContext, tuple[Any, Any]]] = {}
         folders = ("parser", "reasoning", "tool_parsers")
         processor = "entrypoints/openai/chat_completion/stream_processor.py"
         self.source_paths = [
@@ -235,10 +236,13 @@ class VllmDriver(Driver):
         )
 
     def _request_and_tokenizer(self, context: ParserContext) -> tuple[Any, Any]:
-        """Several calls in a row have one context, and adjusting its request builds a grammar."""
-        if not self._latest or self._latest[0] != context:
-            self._latest = context, self._build_request_and_tokenizer(context)
-        request, tokenizer = self._latest[1]
+        """Adjusting a request builds a grammar, and a sweep returns to each stop string often."""
+        key = repr(context.request.get("stop")), "max_tokens" in context.request
+        if key not in self._latest or self._latest[key][0] != context:
+            if len(self._latest) >= _MOST_REQUESTS_KEPT:
+                self._latest.clear()
+            self._latest[key] = context, self._build_request_and_tokenizer(context)
+        request, tokenizer = self._latest[key][1]
         return request.model_copy(), tokenizer
 
     def _build_request_and_tokenizer(self, context: ParserContext) -> tuple[Any, Any]:
