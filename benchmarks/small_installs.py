@@ -12,7 +12,7 @@ from streamcheck.engines.cache import Install
 from streamcheck.engines.installing import ensure_installed
 
 RELEASE = "0.35.0"
-ROUNDS = 3
+ROUNDS = 7
 
 
 def measure() -> Iterator[Figure]:

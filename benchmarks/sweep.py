@@ -9,7 +9,7 @@ from benchmarks.figures import Figure, against
 from streamcheck.analysis.session import Session
 from streamcheck.sweeping.search import sweep_input
 
-ROUNDS = 5
+ROUNDS = 15
 
 
 def measure(engine: str) -> Iterator[Figure]:

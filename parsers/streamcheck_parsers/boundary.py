@@ -13,6 +13,8 @@ The values here are pickled between streamcheck and its workers, so they hold on
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain, repeat
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -40,6 +42,40 @@ class Step(NamedTuple):
     text: str
     finish_reason: str | None = None
     """Set only in the last step."""
+
+
+class JoinedSteps(NamedTuple):
+    """A list of steps as all its IDs, all its text and where each step ends in those.
+
+    A sweep's step lists share their IDs and their text, so this form is quick to send to a worker.
+    """
+
+    token_ids: tuple[int, ...]
+    text: str
+    token_ends: Sequence[int]
+    text_ends: Sequence[int]
+    finish_reason: str | None
+
+    @classmethod
+    def of(cls, steps: Sequence[Step]) -> "JoinedSteps":
+        return cls(
+            tuple(chain.from_iterable(step.token_ids for step in steps)),
+            "".join(step.text for step in steps),
+            list(accumulate(len(step.token_ids) for step in steps)),
+            list(accumulate(len(step.text) for step in steps)),
+            steps[-1].finish_reason if steps else None,
+        )
+
+    def split(self) -> list[Step]:
+        """A sweep makes tens of thousands of steps, so this runs no Python code for each."""
+        ids, text, token_ends, text_ends, finish_reason = self
+        id_groups = map(ids.__getitem__, map(slice, [0, *token_ends], token_ends))
+        texts = map(text.__getitem__, map(slice, [0, *text_ends], text_ends))
+        finishes = [*repeat(None, len(token_ends) - 1), finish_reason]
+        return list(map(_new_step, zip(id_groups, texts, finishes, strict=False)))
+
+
+_new_step = partial(tuple.__new__, Step)
 
 
 class CallDelta(NamedTuple):

@@ -7,6 +7,7 @@ from streamcheck.engines.worker import NeedsFullInstall, Worker
 from streamcheck_parsers.boundary import (
     Detokenizer,
     ForcedCallForm,
+    JoinedSteps,
     LiveParser,
     ParserContext,
     ParserRun,
@@ -47,7 +48,8 @@ class RemoteParser:
         step_lists: Sequence[Sequence[Step]],
         trace_at: StepPosition | None = None,
     ) -> list[ParserRun]:
-        return self.run_batches(context, [(context.request, step_lists)], trace_at)
+        joined = list(map(JoinedSteps.of, step_lists))
+        return self.run_batches(context, [(context.request, joined)], trace_at)
 
     def run_batches(
         self, context: ParserContext, batches: Sequence[Batch], trace_at: StepPosition | None = None

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property, partial
-from itertools import accumulate, repeat
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,9 +12,7 @@ from msgspec.structs import replace
 from streamcheck.model.decoded_tokens import FilteredText
 from streamcheck.model.generation import Generation
 from streamcheck.model.request import Request
-from streamcheck_parsers.boundary import Step
-
-_new_step = partial(tuple.__new__, Step)
+from streamcheck_parsers.boundary import JoinedSteps, Step
 
 
 class StopMatch(NamedTuple):
@@ -60,15 +58,15 @@ class Steps(Struct, frozen=True, dict=True):
     text_ends: Sequence[int]
     """For each step, where its text ends in `parser_text`."""
 
+    @property
+    def joined(self) -> JoinedSteps:
+        ids, text = self.generation.token_ids, self.parser_text
+        return JoinedSteps(ids, text, self.token_ends, self.text_ends, self.finish_reason)
+
     @cached_property
     def items(self) -> list[Step]:
         """The steps as a parser gets them. The last has the finish reason."""
-        ids, text = self.generation.token_ids, self.parser_text
-        # A sweep makes tens of thousands, so this loop runs no Python code for each step.
-        id_groups = map(ids.__getitem__, map(slice, [0, *self.token_ends], self.token_ends))
-        texts = map(text.__getitem__, map(slice, [0, *self.text_ends], self.text_ends))
-        finishes = [*repeat(None, len(self.token_ends) - 1), self.finish_reason]
-        return list(map(_new_step, zip(id_groups, texts, finishes, strict=True)))
+        return self.joined.split()
 
     @cached_property
     def generated_ends(self) -> Sequence[int]:

@@ -239,7 +239,10 @@ class ScheduleRunner:
         steps = {each: self._steps(each, parser) for batch in batches.values() for each in batch}
         context = self.job.context
         with_requests = [
-            ({**context.request, **request_fields(batch[0])}, [steps[each].items for each in batch])
+            (
+                {**context.request, **request_fields(batch[0])},
+                [steps[each].joined for each in batch],
+            )
             for batch in batches.values()
         ]
         with self._reporting_failure(list(steps)):
@@ -290,7 +293,9 @@ def _run_batches(
     return [
         run
         for request, step_lists in batches
-        for run in parser.run(dataclasses.replace(context, request=request), step_lists)
+        for run in parser.run(
+            dataclasses.replace(context, request=request), [each.split() for each in step_lists]
+        )
     ]
 
 

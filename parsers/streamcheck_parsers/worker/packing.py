@@ -10,22 +10,27 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
-from streamcheck_parsers.boundary import CallDelta, Delta, ParserContext, ParserRun, Step, Token
+from streamcheck_parsers.boundary import (
+    CallDelta,
+    Delta,
+    JoinedSteps,
+    ParserContext,
+    ParserRun,
+    Step,
+    Token,
+)
 
-Batch = tuple[Mapping[str, Any], Sequence[Sequence[Step]]]
+Batch = tuple[Mapping[str, Any], Sequence[JoinedSteps]]
 """A request, and the step lists to run with it."""
 Packed = list[Any]
 
-_new_step = partial(tuple.__new__, Step)
 _new_token = partial(tuple.__new__, Token)
 _new_delta = partial(tuple.__new__, Delta)
 _new_call = partial(tuple.__new__, CallDelta)
 
 
 def pack_batches(context: ParserContext, batches: Sequence[Batch]) -> Packed:
-    plain = [
-        (request, [list(map(tuple, s)) for s in step_lists]) for request, step_lists in batches
-    ]
+    plain = [(request, list(map(tuple, step_lists))) for request, step_lists in batches]
     return [replace(context, vocabulary=()), list(map(tuple, context.vocabulary)), plain]
 
 
@@ -35,7 +40,7 @@ def unpack_batches(packed: Packed) -> Iterator[tuple[ParserContext, list[list[St
     vocabulary = list(map(_new_token, tokens))
     for request, step_lists in batches:
         own = replace(context, request=request, vocabulary=vocabulary)
-        yield own, [list(map(_new_step, each)) for each in step_lists]
+        yield own, [JoinedSteps(*each).split() for each in step_lists]
 
 
 def pack_runs(runs: Sequence[ParserRun]) -> Packed:
