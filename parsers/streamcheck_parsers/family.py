@@ -76,6 +76,11 @@ class Family:
 
     It is no clue to the family, and is looked for only in the replies of this family.
     """
+    needs_model_name: bool = False
+    """It is detected only if the model's name, or the parser that the user named, points to it.
+
+    MiMo's calls are Qwen3-Coder's without the newlines, which a Qwen model or a paste may lack too.
+    """
     thinking_on_suffix: str | None = ""
     r"""What the chat template adds to the prompt with thinking on. None if the model cannot think.
 

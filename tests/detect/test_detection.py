@@ -13,7 +13,7 @@ from tests.streams import FAMILIES, WITH_TOOLS, end, found, read_saved, row, sse
 # Their calls are written alike, so only the model's name tells them apart.
 TWINS = {
     **dict.fromkeys(("ernie45", "granite4", "granite42", "nemotron_v3", "step3p5"), "qwen3"),
-    **dict.fromkeys(("holo2", "minicpmv"), "qwen3"),
+    **dict.fromkeys(("holo2", "mimo", "minicpmv"), "qwen3"),
     **dict.fromkeys(("ling3", "poolside_v1"), "glm45"),
     "deepseek_v3": "deepseek_r1",
     "spark25": "glm47",
@@ -72,6 +72,14 @@ def test_each_family_is_known_by_its_call(family):
 def test_it_says_which_and_why(clues, name, why):
     family, reason, _ = detect_family(clues)
     assert (family and family.name, reason) == (name, why)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"), [("Qwen3-Coder-30B", "qwen3"), ("", "qwen3"), ("MiMo-V2-Flash", "mimo")]
+)
+def test_a_call_with_no_newlines_is_mimo_s_only_if_the_model_is(model, name):
+    text = "<tool_call><function=f><parameter=a>1</parameter></function></tool_call>"
+    assert detect_family(Clues(FAMILIES, text, model=model)).family.name == name
 
 
 def test_special_markers_that_a_server_without_parsers_drops_are_no_loss():

@@ -108,6 +108,12 @@ class Clues(Struct, frozen=True, dict=True):
         tokens = (*(self.added_tokens or ()), *self.unknown_markers)
         return any(token not in self.families.all_tokens for token in tokens)
 
+    def allows(self, family: Family) -> bool:
+        """A family that needs its model's name is ruled out unless it, or its parser, is named."""
+        if not family.needs_model_name:
+            return True
+        return family in self.preferred or self.by_model_name(family).points > 0
+
     def by_markers(self, family: Family) -> _Score:
         if not (markers := self._markers_in_reply):
             return _Score()
@@ -176,7 +182,7 @@ def detect_family(clues: Clues) -> DetectedFamily:
         return DetectedFamily(None, f"{marker}, which is in no known format")
     direct = [clues.by_markers, clues.by_call_format, clues.by_chat_template]
     indirect = [clues.by_prompt, clues.by_named_parser, clues.by_model_name, clues.by_vocabulary]
-    remaining: Sequence[Family] = clues.families.members
+    remaining = [family for family in clues.families.members if clues.allows(family)]
     reasons: list[str] = []
     for score in (*direct, *indirect):
         # If the reply has only markers of an unknown family, a prompt or a name would mislead.

@@ -61,7 +61,7 @@ _LISTS = (
     "stripped_markup_patterns",
 )
 """The top-level keys that hold a list, and fill the field of the same name."""
-_NOT_INHERITED = ("name", "title", "model_names")
+_NOT_INHERITED = ("name", "title", "model_names", "needs_model_name")
 _DEFAULT_PROMPT = "{text}\n"
 _DEFAULT_STOP_TOKENS = ("<|endoftext|>",)
 
@@ -118,6 +118,7 @@ def to_family(definition: Definition) -> Family:
         reasoning=reasoning,
         calls=calls,
         marker_tokens=tuple(dict.fromkeys(markers)),
+        needs_model_name=definition.get("needs_model_name", False),
         prompt_template=prompt.get("template", _DEFAULT_PROMPT),
         turn_start=prompt.get("turn_start", ""),
         thinking_on_suffix=None if on is False or not reasoning else on,

@@ -38,6 +38,7 @@ _TOP_LEVEL = {
     **dict.fromkeys(("model_names", "markers", "special_markers", "ambiguous_markers"), _TEXTS),
     **dict.fromkeys(("frames", "stop_tokens", "other_special_tokens"), _TEXTS),
     "stripped_markup_patterns": _TEXTS,
+    "needs_model_name": _FLAG,
     **dict.fromkeys(("prompt", "answer"), _TABLE),
     **dict.fromkeys(("reasoning", "calls"), _TABLES),
 }
