@@ -25,6 +25,7 @@ _SGLANG_REASONING = {
     **{name: name for name in ("gemma4", "glm45", "kimi_k2", "kimi_k3", "mistral", "qwen3")},
     **{name: name for name in ("cohere_command4", "step3", "step3p5", "apertus2509", "ernie55")},
     **{name: name for name in ("gigachat35", "interns1", "iquest_q1", "kimi", "xing4_0")},
+    "mimo": "mimo",
 }
 _SGLANG_CALLS = {
     "deepseek_v3": "deepseekv3",
@@ -44,6 +45,7 @@ _SGLANG_CALLS = {
     **{name: name for name in ("gemma4", "glm47", "kimi_k2", "kimi_k3", "lfm2", "mistral")},
     **{name: name for name in ("cohere_command4", "pythonic", "step3", "step3p5", "ernie55")},
     **{name: name for name in ("gigachat35", "interns1", "iquest_q1", "spark25", "xing4_0")},
+    **{name: name for name in ("mimo", "qwen3_coder")},
 }
 _OLLAMA = {
     "deepseek_v31": "deepseek3",
