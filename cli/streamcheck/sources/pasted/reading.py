@@ -76,8 +76,8 @@ def read_pasted(data: bytes, source: str, families: FamilyTable) -> list[Stream 
     )
     unread = [number + 1 for number in sorted(set_aside)]
     results.sort(key=lambda result: result[0])
-    server = launched_server("\n".join(left))
     if len(results) == 1 and isinstance(only := results[0][1], Stream):
+        server = launched_server("\n".join(left))
         unread = sorted({*unread, *only.unread_lines})
         return [replace(only, ignored_lines=ignored, unread_lines=unread, launched_server=server)]
     return [_with_skipped_lines(each, ignored, unread) for _, each in results]
