@@ -154,13 +154,9 @@ def test_no_test_demands_what_a_complete_parser_would_not_send(cli, tmp_path):
     (tmp_path / "p.py").write_text(SWITCHES_ON_TEXT)
     replies = "scenario:call-after-reasoning", "scenario:hidden-reasoning*"
     cli("sweep", *replies, "-p", "p.py:P", "--family", "qwen3", "--export", "test_p.py")
-    assert (
-        "include_reasoning=False"
-        not in (tmp_path / "test_p.py")
-        .read_text()
-        .partition("def test_reasoning")[0]
-        .rpartition("@pytest")[2]
-    )
+    above_the_test = (tmp_path / "test_p.py").read_text().partition("def test_reasoning")[0]
+    its_cases = above_the_test.rpartition("@pytest")[2]
+    assert "include_reasoning=False" not in its_cases
     expected = expectations(runpy.run_path(tmp_path / "test_p.py"))
     assert expected["test_reasoning"]
     assert "<tool_call>" not in str(expected)

@@ -95,7 +95,8 @@ class ExpectedReply(NamedTuple):
 
 
 _KEPT: WeakKeyDictionary[DecodedTokens, list[tuple[object, ExpectedReply]]] = WeakKeyDictionary()
-_MOST_KEPT = 8
+"""The replies that were last worked out for these tokens, newest first, each with its inputs."""
+_MOST_KEPT = 9
 _GRAMMAR_FIELDS = attrgetter(*(each.name for each in fields(Grammar)))
 _START_OF_BARE_CALL = re.compile(r'\s*(\[[\w.( ]*|(\[\s*)?\{\s*("?\w*|"name"[\s"\w:,.-]{0,80}))')
 """The start of a call that has no marker, while it is too short to tell from an answer."""
@@ -127,7 +128,7 @@ def expected_reply(steps: Steps, grammar: Grammar, family: Family | None) -> Exp
     reply = next((reply for its_inputs, reply in kept if its_inputs == inputs), None)
     if reply is None:
         reply = _label_reply(steps, grammar, family)
-        kept[:] = [(inputs, reply), *kept[:_MOST_KEPT]]
+        kept[:] = [(inputs, reply), *kept][:_MOST_KEPT]
     return reply
 
 

@@ -40,9 +40,10 @@ def simulate(
 
 
 class Simulator:
-    """Does the work of `simulate` for any schedules with one's stop strings and token limit.
+    """Does the work of `simulate` for schedules that differ only in the sizes of their steps.
 
-    A sweep has many that differ only in the sizes of their steps.
+    A sweep has many of those. The stop strings and the token limit are those of the schedule that
+    it is made with, and are applied once.
     """
 
     def __init__(

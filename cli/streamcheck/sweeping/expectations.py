@@ -44,8 +44,9 @@ def cases_for(faults: Sequence[Fault], *, is_unfinished: bool) -> list[Case]:
 
 def _expects_markup(case: Case) -> bool:
     family, texts = case.fault.job.family, case.fault.correct_output.channels
-    expected = "".join(texts[channel].text for channel in CHANNELS if channel == case.test)
-    return bool(family and any(marker in expected for marker in family.markers))
+    if not family or case.test not in CHANNELS:
+        return False
+    return any(marker in texts[case.test].text for marker in family.markers)
 
 
 def _case(fault: Fault) -> Case | None:

@@ -241,8 +241,9 @@ class LlamaCppParser(ServerParser):
         plain, generated = markers.sub("", wanted), markers.sub("", generated)
         if plain != generated:
             same = common_prefix_length(plain, generated)
-            for marker in markers.finditer(wanted):
-                same += len(marker[0]) * (marker.start() < same)
+            for marker in markers.finditer(wanted):  # Turn that into a position in `wanted`.
+                if marker.start() < same:
+                    same += len(marker[0])
             before, after = shorten(wanted[:same][-20:]), shorten(wanted[same:][:20])
             what = f'write "{after}"' if after else "end its turn"
             raise ForbiddenReply(
