@@ -67,7 +67,7 @@ def test_the_python_example_holds():
 
 
 def test_the_example_recording_opens(tmp_path):
-    [example] = blocks("recording-format.md", "json")
+    [example] = blocks("formats.md", "json")
     (tmp_path / "example").write_text(example)
     assert streamcheck.replay(tmp_path / "example", "none").replays[0].steps[0].text == "Hi"
 
