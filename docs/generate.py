@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from rich.console import CONSOLE_SVG_FORMAT
@@ -64,7 +65,7 @@ If no parser is replayed, the server's findings count instead |
 | 1 | `diff` | Something is new or changed. A fix alone gives 0 |
 | 2 | Any | An option is wrong, a file cannot be read or written, a parser cannot be loaded, \
 the output cannot be written, or the memory ran out |
-| 2 | `check`, `replay` | A folder has a [recording that was left unfinished](check.md#folders), \
+| 2 | `check`, `replay` | A folder has a [recording that was left unfinished](inputs.md#folders), \
 or a subfolder that cannot be read |
 | 2 | `capture` | A request gave no stream: \
 the connection failed, or the server sent a non-streamed reply or an HTTP error that was \
@@ -134,21 +135,22 @@ def commands_page() -> str:
     return "\n\n".join([COMMANDS_INTRODUCTION.rstrip(), *sections]) + "\n"
 
 
-def guide_page() -> str:
+def with_real_output(name: str) -> str:
     """Put the real output under each command in a console block."""
 
     def filled(block: re.Match[str]) -> str:
         return f"```console\n$ streamcheck {block[1]}\n{output_of(*shlex.split(block[1]))}```"
 
-    page = (DOCS / "guide.md").read_text(encoding="utf-8")
+    page = (DOCS / name).read_text(encoding="utf-8")
     return re.sub(r"(?s)```console\n\$ streamcheck (.*?)\n.*?```", filled, page)
 
 
 PAGES = {
     "rules.md": rules_page,
     "commands.md": commands_page,
-    "guide.md": guide_page,
+    "guide.md": partial(with_real_output, "guide.md"),
     "families.md": families_page,
+    "check.md": partial(with_real_output, "check.md"),
 }
 
 
