@@ -107,7 +107,7 @@ One job does everything in these cases:
   process. That takes about 120 short recordings, or 8 MB.
 - An input is standard input or a pipe.
 - A parser is that of llama.cpp or Ollama, or needs the [full
-  install](engines.md#installed-releases) in place of the small one.
+  install](parsers.md#installed-releases) in place of the small one.
 - The system has no `fork`.
 
 If a job dies, as it may for lack of memory, the command goes on with one. No job outlives the

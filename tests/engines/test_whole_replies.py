@@ -1,4 +1,4 @@
-"""The reference parser against vLLM's non-streaming one. See docs/families.md."""
+"""The reference parser against vLLM's non-streaming one. See docs/parsers.md."""
 
 import json
 import os
