@@ -99,7 +99,7 @@ streams in each job.
 |---|---|
 | `check`, `diff OLD NEW` | A file, or a pair of streams |
 | `sweep`, `diff -p` | A file, a scenario or a generated reply |
-| `sweep` with [`*`](matrix.md) | A pair of parsers |
+| `sweep` with [`*`](sweep.md#all-parsers-at-once) | A pair of parsers |
 
 One job does everything in these cases:
 
@@ -150,6 +150,7 @@ PAGES = {
     "commands.md": commands_page,
     "guide.md": partial(with_real_output, "guide.md"),
     "families.md": families_page,
+    "sweep.md": partial(with_real_output, "sweep.md"),
     "check.md": partial(with_real_output, "check.md"),
 }
 
