@@ -148,8 +148,8 @@ def with_real_output(name: str) -> str:
 PAGES = {
     "rules.md": rules_page,
     "commands.md": commands_page,
-    "guide.md": partial(with_real_output, "guide.md"),
     "families.md": families_page,
+    "learning.md": partial(with_real_output, "learning.md"),
     "sweep.md": partial(with_real_output, "sweep.md"),
     "check.md": partial(with_real_output, "check.md"),
 }

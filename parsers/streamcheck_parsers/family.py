@@ -1,7 +1,7 @@
 """A family is data: the markers and formats in which one kind of model writes its replies.
 
 The reference parser, family detection, the rules and the scenarios all work from this definition.
-It is read from a family file, or learned from a chat template: see docs/family-files.md. `tags.py`
+It is read from a family file, or learned from a chat template: see docs/learning.md. `tags.py`
 has the syntax of the templates.
 """
 

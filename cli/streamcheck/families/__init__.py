@@ -1,4 +1,4 @@
-"""Family files: the TOML in which a family is written down. docs/family-files.md is the reference.
+"""Family files: the TOML in which a family is written down. docs/learning.md is the reference.
 
 A family has three forms. Its *file* is TOML text. Its *definition* is what that text parses to, and
 is what a recording stores. A `Family` is the value that the rest of streamcheck works with.
