@@ -44,7 +44,8 @@ COMMANDS_INTRODUCTION = """\
 
 <!-- Written by `uv run python -m docs.generate` from each command's --help. -->
 
-This page has the exit codes, the use of several cores, and then every command's options.
+This page has the exit codes, the use of several cores, and then every command's `--help`. A group
+of options that several commands share is printed once.
 `streamcheck --install-completion` sets up completion for your shell.
 
 ## Exit codes
@@ -131,7 +132,25 @@ def output_of(*arguments: str, columns: int = 100) -> str:
 
 
 def commands_page() -> str:
-    sections = [f"## {c}\n\n```text\n{output_of(c, '--help')}```" for c in COMMANDS]
+    """Print each command's help. A group of options that an earlier command has becomes a link."""
+    first_seen_in: dict[str, str] = {}
+    sections = []
+    for command in COMMANDS:
+        own, shared = [], []
+        for group in re.split(r"\n\n(?=\S)", output_of(command, "--help").strip()):
+            title = group.partition(":")[0]
+            options = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", group)
+            first = first_seen_in.setdefault(group, command)
+            if options == ["--help"]:
+                continue
+            if options and first != command:
+                names = ", ".join(f"`{name}`" for name in options if name != "--help")
+                shared.append(f"- {title}, as in [`{first}`](#{first}): {names}")
+            else:
+                own.append(group)
+        block = "\n\n".join(own)
+        links = "\n".join(shared)
+        sections.append(f"## {command}\n\n```text\n{block}\n```\n\n{links}".rstrip())
     return "\n\n".join([COMMANDS_INTRODUCTION.rstrip(), *sections]) + "\n"
 
 
