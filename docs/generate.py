@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -164,7 +165,7 @@ def with_real_output(name: str) -> str:
     return re.sub(r"(?s)```console\n\$ streamcheck (.*?)\n.*?```", filled, page)
 
 
-PAGES = {
+PAGES: dict[str, Callable[[], str]] = {
     "rules.md": rules_page,
     "commands.md": commands_page,
     "families.md": families_page,
