@@ -1,22 +1,25 @@
 """Recognises the engine that sent a stream, since each engine makes its steps in its own way."""
 
+from streamcheck.detect.server import (
+    LLAMA_CPP,
+    OLLAMA,
+    SGLANG,
+    VLLM,
+    recorded_server,
+    server_by_fields,
+)
 from streamcheck.model.stream import Stream
 
-_CHUNKS_SEARCHED = 3
-_OWN_FIELDS = {"sglang": b'"matched_stop"', "llama.cpp": b'"timings"', "ollama": b'"fp_ollama"'}
-"""What only that server puts in its chunks."""
+_ENGINES = {VLLM: "vllm", SGLANG: "sglang", LLAMA_CPP: "llama.cpp", OLLAMA: "ollama"}
 
 
 def detect_engine(stream: Stream) -> str | None:
     """Return "vllm", "sglang", "llama.cpp" or "ollama", or None if nothing shows which it is."""
-    recorded = (stream.server_version or "").partition(" ")[0].lower()
-    if recorded in ("vllm", *_OWN_FIELDS):
-        return recorded
-    if stream.dialect == "ollama":
-        return "ollama"
-    chunks = [*stream.chunks[:_CHUNKS_SEARCHED], *stream.chunks[-_CHUNKS_SEARCHED:]]
-    for engine, own_field in _OWN_FIELDS.items():
-        if any(own_field in chunk.raw for chunk in chunks):
-            return engine
+    if recorded := recorded_server(stream):
+        return _ENGINES.get(recorded.name or "")
+    if (server := server_by_fields(stream)) in (SGLANG, LLAMA_CPP, OLLAMA):
+        return _ENGINES[server]
+    # "vllm" also says that each chunk has its step's IDs and its `stop_reason`. A gateway may pass
+    # on vLLM's other fields without those, so only the IDs themselves count.
     sends_prompt_ids_first = any(chunk.prompt_ids for chunk in stream.chunks[:1])
     return "vllm" if sends_prompt_ids_first and any(stream.chunk_ids.values()) else None

@@ -10,7 +10,6 @@ VLLM, SGLANG, LLAMA_CPP, OLLAMA, LM_STUDIO = "vLLM", "SGLang", "llama.cpp", "Oll
 _CHUNKS_SEARCHED = 3
 _BYTES_SEARCHED = 4096
 _HOSTED = {
-    # These come first, because a host may pass on the fields of the engine behind it.
     "OpenRouter": r'"native_finish_reason":.*"provider":|"provider":.*"native_finish_reason":',
     "Groq": r'"x_groq":',
     "Cerebras": r'"time_info":',
@@ -24,11 +23,11 @@ _HOSTED = {
     ),
 }
 _SELF_HOSTED = {
-    SGLANG: r'"(?:matched_stop|sglext)":',
-    LLAMA_CPP: r'"timings":|"system_fingerprint": ?"b\d+-[0-9a-f]{7}',
-    OLLAMA: r'"fp_ollama"',
-    VLLM: r'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
-    LM_STUDIO: r'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
+    SGLANG: rb'"(?:matched_stop|sglext)":',
+    LLAMA_CPP: rb'"timings":|"system_fingerprint": ?"b\d+-[0-9a-f]{7}',
+    OLLAMA: rb'"fp_ollama"',
+    VLLM: rb'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
+    LM_STUDIO: rb'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
 }
 _COMMANDS = {
     VLLM: ("vllm serve ", "-m vllm.entrypoints.", "vllm/vllm-openai"),
@@ -49,26 +48,43 @@ class ServerSoftware(NamedTuple):
 
 def detect_server(stream: Stream) -> ServerSoftware:
     """Go by the recording, the fields that only one server sends, or a pasted command line."""
-    name, _, version = (stream.server_version or "").partition(" ")
-    if name in _SELF_HOSTED:
-        return ServerSoftware(name, version or None)
-    if stream.dialect == "ollama":
-        return ServerSoftware(OLLAMA)
-    chunks = [*stream.chunks[:_CHUNKS_SEARCHED], *stream.chunks[-_CHUNKS_SEARCHED:]]
-    sent = "\n".join(chunk.raw[:_BYTES_SEARCHED].decode(errors="replace") for chunk in chunks)
+    if recorded := recorded_server(stream):
+        return recorded
+    sent = "\n".join(raw[:_BYTES_SEARCHED].decode(errors="replace") for raw in _ends_of(stream))
+    # The hosts come first, because a host may pass on the fields of the engine behind it.
     for host, fingerprint in _HOSTED.items():
         if re.search(fingerprint, sent):
             return ServerSoftware(host, is_hosted=True)
-    for server, fingerprint in _SELF_HOSTED.items():
-        if re.search(fingerprint, sent):
-            found = _VLLM_VERSION.search(sent)
-            # A recording's `server_version` may be a bare number, with no server's name.
-            bare_version = name if name[:1].isdigit() and not version else None
-            return ServerSoftware(server, found[1] if found else bare_version)
+    if server := server_by_fields(stream):
+        found = _VLLM_VERSION.search(sent)
+        # A recording's `server_version` may be a bare number, with no server's name.
+        name, _, version = (stream.server_version or "").partition(" ")
+        bare_version = name if name[:1].isdigit() and not version else None
+        return ServerSoftware(server, found[1] if found else bare_version)
     # In Messages, every server has this field.
     has_vllm_field = stream.dialect in ("chat", "completions") and '"stop_reason":' in sent
     is_vllm = has_vllm_field or stream.form == "vLLM's log"
     return ServerSoftware(VLLM if is_vllm else stream.launched_server)
+
+
+def recorded_server(stream: Stream) -> ServerSoftware | None:
+    """Return the server that the recording names, or the only one that has the stream's API."""
+    name, _, version = (stream.server_version or "").partition(" ")
+    for server in _SELF_HOSTED:
+        if server.lower() == name.lower():
+            return ServerSoftware(server, version or None)
+    return ServerSoftware(OLLAMA) if stream.dialect == "ollama" else None
+
+
+def server_by_fields(stream: Stream) -> str | None:
+    """Return the self-hosted server whose own fields the chunks have, even behind a gateway."""
+    sent = b"\n".join(_ends_of(stream))
+    return next((server for server, own in _SELF_HOSTED.items() if re.search(own, sent)), None)
+
+
+def _ends_of(stream: Stream) -> list[bytes]:
+    chunks = [*stream.chunks[:_CHUNKS_SEARCHED], *stream.chunks[-_CHUNKS_SEARCHED:]]
+    return [chunk.raw for chunk in chunks]
 
 
 def launched_server(text: str) -> str | None:
