@@ -1,5 +1,6 @@
 """Pairs the tool calls that were sent with those that were generated."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -31,6 +32,12 @@ def pair_calls(generated: Sequence[GeneratedCall], sent: Sequence[SentCall]) -> 
                 extra.append(call)
         missing = sorted((c for queue in waiting.values() for c in queue), key=lambda c: c.start)
     return PairedCalls(pairs, missing, extra)
+
+
+def call_at(offset: int, calls: Sequence[GeneratedCall]) -> GeneratedCall | None:
+    """Return the call that has this offset of the generated text. `calls` must be in order."""
+    started = bisect_right(calls, offset, key=lambda call: call.start)
+    return calls[started - 1] if started and offset < calls[started - 1].end else None
 
 
 def _by_name_and_arguments(name: str, arguments: str) -> Hashable:

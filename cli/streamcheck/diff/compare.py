@@ -1,12 +1,9 @@
 """The diff itself: the steps of a generation and an output go in, and a `ReplyDiff` comes out."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-
 from streamcheck.diff import reliability
 from streamcheck.diff.align import Extra, align, find_missing
-from streamcheck.diff.calls import pair_calls
-from streamcheck.diff.expected import Label, Span, expected_reply
+from streamcheck.diff.calls import call_at, pair_calls
+from streamcheck.diff.expected import Label, expected_reply
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.diff.tolerances import TOLERANCES, Case
 from streamcheck.model.message import Message
@@ -83,13 +80,15 @@ def _diff_under(grammar: Grammar, steps: Steps, output: Output, config: ParserCo
         extra_calls = extra_calls[:-1]
 
     # If a call arrived as a call, the same text in a channel is extra. So it is not aligned.
-    delivered = sorted((call.start, call.end) for call in pairs.values())
-    spans = [s for s in expected.spans if s.label is not Label.CALL or not _is_in(s, delivered)]
+    delivered = sorted(pairs.values(), key=lambda call: call.start)
+    spans = [
+        s for s in expected.spans if not (s.label is Label.CALL and call_at(s.start, delivered))
+    ]
     matches, extra_text = align(output, steps, spans)
     missing = list(find_missing(spans, matches))
     if not output.finished:
         # The parser may still have been buffering, so text is lost only if later text was sent.
-        reached = max([0, *(match.end for match in matches), *(start for start, _ in delivered)])
+        reached = max([0, *(match.end for match in matches), *(call.start for call in delivered)])
         missing = [each for each in missing if each.end <= reached]
         missing_calls = [call for call in missing_calls if call.end <= reached]
 
@@ -107,11 +106,6 @@ def _diff_under(grammar: Grammar, steps: Steps, output: Output, config: ParserCo
         extra_calls=extra_calls,
         stripped_markers=[each for each in missing if each.span.label is strippable_label],
     )
-
-
-def _is_in(span: Span, ranges: Sequence[tuple[int, int]]) -> bool:
-    index = bisect_right(ranges, span.start, key=lambda pair: pair[0])
-    return bool(index) and span.start < ranges[index - 1][1]
 
 
 def _restores_opener(extra: Extra, output: Output, config: ParserConfig) -> bool:

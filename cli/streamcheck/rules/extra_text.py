@@ -1,10 +1,8 @@
 """The rule for text and calls that the model did not generate, or that were sent twice."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
 from itertools import pairwise
 
-from streamcheck.diff.expected import GeneratedCall
+from streamcheck.diff.calls import call_at
 from streamcheck.model.message import message
 from streamcheck.model.output import Output, StreamedText
 from streamcheck.rules.evidence import Evidence
@@ -34,7 +32,7 @@ def check(evidence: Evidence) -> Results:
         nearby = max(near - len(text) - _SEARCH_DISTANCE, 0), near + _SEARCH_DISTANCE
         if len(words) < 2 or (original := generated.find(words, *nearby)) < 0:
             problem = "is not in the tokens"
-        elif _is_in_call(original, diff.expected.calls):
+        elif call_at(original, diff.expected.calls):
             problem = "is part of a call"
         else:
             problem = "was sent twice"
@@ -50,11 +48,6 @@ def check(evidence: Evidence) -> Results:
         for call in diff.extra_calls:
             extra = message("the call to $name is one more than the model made", name=call.name)
             yield RULE.error(call.chunk, extra)
-
-
-def _is_in_call(offset: int, calls: Sequence[GeneratedCall]) -> bool:
-    started = bisect_right(calls, offset, key=lambda call: call.start)
-    return bool(started) and offset < calls[started - 1].end
 
 
 def _repeats(output: Output) -> Results:

@@ -6,10 +6,10 @@ remain of markup when special tokens are skipped.
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 
+from streamcheck.diff.calls import call_at
 from streamcheck.diff.expected import GeneratedCall, Label
 from streamcheck.diff.reply_diff import ReplyDiff
 from streamcheck.model.cause import Cause
@@ -60,17 +60,14 @@ def _was_sent(leaked: str, marker: str, channel: Channel) -> Message:
 
 def _generated_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
     """Report each generated marker that was sent as text, whole or in part."""
-    lost_calls = diff.missing_calls
-    reported_calls: set[int] = set()
+    reported_call_starts: set[int] = set()
     sent = diff.sent(Label.MARKER, Label.STRAY_MARKER, Label.SPECIAL_TOKEN)
     for (span, channel), group in groupby(sent, key=lambda match: (match.span, match.channel)):
         matches = list(group)
-        index = bisect_right(lost_calls, span.start, key=lambda call: call.start) - 1
-        in_lost_call = index >= 0 and span.start < lost_calls[index].end
-        if in_lost_call and index in reported_calls:
-            continue  # A call that was sent as text is one leak, and not one for each marker.
-        if in_lost_call:
-            reported_calls.add(index)
+        if lost_call := call_at(span.start, diff.missing_calls):
+            if lost_call.start in reported_call_starts:
+                continue  # A call that was sent as text is one leak, and not one for each marker.
+            reported_call_starts.add(lost_call.start)
 
         leaked, marker = "".join(map(diff.text, matches)), diff.text(span)
         text = _was_sent(leaked, marker, channel)
@@ -79,7 +76,7 @@ def _generated_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
             text = message(f'"$text", a piece of markup, was sent as {channel}', text=leaked)
         chunk = evidence.output.channels[channel].chunk_at(matches[0].sent_start)
         # A parser can do nothing better with the markup of a malformed or truncated call.
-        if span.label is Label.MARKER and (not in_lost_call or lost_calls[index].well_formed):
+        if span.label is Label.MARKER and (not lost_call or lost_call.well_formed):
             cause = diff.cause_chunk(span.start, span.end)
             yield RULE.error(chunk, text, channel=channel, span=span[:2], cause_chunk=cause)
         else:
