@@ -32,6 +32,11 @@ class ChangeReport:
     rank: list[int]
     """The smallest and most ordinary example of a change has the lowest."""
 
+    @property
+    def key(self) -> tuple[str, str | None, str, bool]:
+        """Reports with the same key are examples of one change, and are counted once."""
+        return self.change, self.rule, self.place, self.streamed
+
 
 @dataclass
 class DiffReport:

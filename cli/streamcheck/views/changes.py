@@ -1,7 +1,7 @@
 """Prints `diff`: a verdict, and then each change once, with its smallest example."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
@@ -33,7 +33,7 @@ class _Group(NamedTuple):
 def show_changes(out: Terminal, reports: Sequence[DiffReport], *, show_all: bool) -> None:
     groups = _grouped(reports)
     out.paragraph(f"{reports[0].old} → {reports[0].new}", "bold")
-    out.paragraph(_verdict(reports, groups))
+    out.paragraph(_verdict(reports))
     notes = list(_notes(reports, groups))
     if show_all or len(groups) <= _MOST_SHOWN_IN_FULL:
         for group in groups:
@@ -54,7 +54,7 @@ def _grouped(reports: Sequence[DiffReport]) -> list[_Group]:
     for report in reports:
         for change in report.changes:
             source = report.source + (f" (choice {change.choice})" if change.choice else "")
-            found[change.change, change.rule, change.place, change.streamed] += [(source, change)]
+            found[change.key].append((source, change))
     shared = {(each["rule"], each["place"]) for report in reports for each in report.shared}
     groups = []
     for occurrences in found.values():
@@ -65,15 +65,16 @@ def _grouped(reports: Sequence[DiffReport]) -> list[_Group]:
     return sorted(groups, key=lambda each: (kinds.index(each.example.change), each.example.rank))
 
 
-def tally_changes(kinds: Iterable[str]) -> Text:
+def tally_changes(reports: Sequence[DiffReport]) -> Text:
     """Return, for example, "2 new, 1 fixed". It is empty if there are no changes."""
-    counts = Counter(kinds)
+    distinct = {each.key: each for report in reports for each in report.changes}
+    counts = Counter(each.change for each in distinct.values())
     phrases = (Text(f"{counts[k]} {k}", CHANGE_STYLES[k]) for k in CHANGE_KINDS if counts[k])
     return Text(", ").join(phrases)
 
 
-def _verdict(reports: Sequence[DiffReport], groups: Sequence[_Group]) -> Text:
-    verdict = tally_changes(each.example.change for each in groups) or Text("no changes", "green")
+def _verdict(reports: Sequence[DiffReport]) -> Text:
+    verdict = tally_changes(reports) or Text("no changes", "green")
     run, planned = sum(r.schedules for r in reports), sum(r.planned for r in reports)
     compared = sum(bool(each.planned) for each in reports)
     verdict.append(f" in {_replies(compared)} under {count(run, 'schedule')}")

@@ -98,5 +98,4 @@ def _outcome(row: Compared) -> Text:
         return Text(
             visible(row.not_run if row.was_removed else f"not run: {row.not_run}"), "yellow"
         )
-    changes = {(c.change, c.rule, c.place) for report in row.reports for c in report.changes}
-    return tally_changes(kind for kind, _, _ in changes) or Text("no changes", "dim")
+    return tally_changes(row.reports) or Text("no changes", "dim")
