@@ -18,18 +18,20 @@ _HTML_TEMPLATE = """\
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-body {{
-  font: 16px/1.4 system-ui, sans-serif;
-  max-width: 62rem; margin: 2rem auto; padding: 0 1rem;
-}}
-pre {{
-  font: 14px/1.3 Menlo, Consolas, "DejaVu Sans Mono", monospace;
-  background: #f6f6f6; padding: .8rem; overflow-x: auto;
-}}
-</style>
+{style}</style>
 <h1>{title}</h1>
 {body}
 </html>
+"""
+_STYLE = """\
+body {
+  font: 16px/1.4 system-ui, sans-serif;
+  max-width: 62rem; margin: 2rem auto; padding: 0 1rem;
+}
+pre {
+  font: 14px/1.3 Menlo, Consolas, "DejaVu Sans Mono", monospace;
+  background: #f6f6f6; padding: .8rem; overflow-x: auto;
+}
 """
 
 
@@ -48,7 +50,12 @@ def as_html(report: Report) -> str:
         + out.export_html(code_format="<pre>{code}</pre>", inline_styles=True)
         for title, out, _ in report.sections
     ]
-    return _HTML_TEMPLATE.format(title=html.escape(report.title), body="\n".join(blocks))
+    return html_page(report.title, _STYLE, "\n".join(blocks))
+
+
+def html_page(title: str, style: str, body: str) -> str:
+    """Return a page that can run no script and load nothing. `body` must be escaped already."""
+    return _HTML_TEMPLATE.format(title=html.escape(title), style=style, body=body)
 
 
 def markdown_words(text: str) -> str:

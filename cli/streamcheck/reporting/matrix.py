@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from streamcheck.model.wording import count, visible
-from streamcheck.reporting.documents import code_span, markdown_words
+from streamcheck.reporting.documents import code_span, html_page, markdown_words
 from streamcheck.reporting.sections import recording_console
 from streamcheck.sweeping.faults import Trigger
 from streamcheck.sweeping.matrix import TRIGGERS, Cause, Row
@@ -17,39 +17,32 @@ from streamcheck.views.matrix import COLUMNS, legend, verdict
 from streamcheck.views.sweeps import show_causes
 
 _PLAIN_PROSE = re.compile(r"([A-Za-z0-9 ,()'-]|:(?= )|\.(?=\d| ))*")
-_PAGE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-body {{
+_STYLE = """\
+body {
   font: 15px/1.4 system-ui, sans-serif;
   max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
-}}
-table {{ border-collapse: collapse; width: 100%; }}
-th, td {{ border-bottom: 1px solid #ddd; padding: .25rem .5rem; text-align: left; }}
-thead th {{ position: sticky; top: 0; background: #fff; box-shadow: 0 1px #888; }}
-tbody tr:hover {{ background: #f6f6f6; }}
-small, .none {{ color: #666; font-weight: normal; }}
-.cell {{ text-align: center; width: 5rem; }}
-button {{ font: inherit; cursor: pointer; border: 1px solid #bbb; border-radius: 4px; }}
-td > button {{ width: 3rem; background: #fde0dc; border-color: #d99; }}
-td > button:hover {{ background: #f9b9b0; }}
-[popover] {{
+}
+table { border-collapse: collapse; width: 100%; }
+th, td { border-bottom: 1px solid #ddd; padding: .25rem .5rem; text-align: left; }
+thead th { position: sticky; top: 0; background: #fff; box-shadow: 0 1px #888; }
+tbody tr:hover { background: #f6f6f6; }
+small, .none { color: #666; font-weight: normal; }
+.cell { text-align: center; width: 5rem; }
+button { font: inherit; cursor: pointer; border: 1px solid #bbb; border-radius: 4px; }
+td > button { width: 3rem; background: #fde0dc; border-color: #d99; }
+td > button:hover { background: #f9b9b0; }
+[popover] {
   box-sizing: border-box; width: min(72rem, 96vw); max-height: 88vh; padding: 0 1.2rem 1rem;
   border: 1px solid #888; border-radius: 6px; text-align: left;
-}}
-[popover]::backdrop {{ background: #0006; }}
-[popover] > button {{ float: right; margin-top: 1rem; }}
-pre {{
+}
+[popover]::backdrop { background: #0006; }
+[popover] > button { float: right; margin-top: 1rem; }
+pre {
   font: 13px/1.35 Menlo, Consolas, "DejaVu Sans Mono", monospace;
   background: #f6f6f6; padding: .8rem; white-space: pre-wrap; overflow-wrap: anywhere;
-}}
-</style>
-<h1>{title}</h1>
+}
+"""
+_BODY = """\
 <p><strong>{verdict}</strong> {legend} Click a number for each cause's smallest example, and the
 command that shows it.</p>
 <table>
@@ -57,9 +50,7 @@ command that shows it.</p>
 <tbody>
 {rows}
 </tbody>
-</table>
-</html>
-"""
+</table>"""
 
 
 def matrix_as_markdown(rows: Sequence[Row]) -> str:
@@ -87,8 +78,7 @@ def matrix_as_markdown(rows: Sequence[Row]) -> str:
 
 
 def matrix_as_html(rows: Sequence[Row]) -> str:
-    return _PAGE.format(
-        title=html.escape(_title(rows)),
+    body = _BODY.format(
         verdict=html.escape(verdict(rows)),
         legend=html.escape(legend(rows)),
         columns="".join(f'<th class="cell">{COLUMNS[each].capitalize()}' for each in TRIGGERS),
@@ -97,6 +87,7 @@ def matrix_as_html(rows: Sequence[Row]) -> str:
             for number, row in enumerate(rows)
         ),
     )
+    return html_page(_title(rows), _STYLE, body)
 
 
 def _title(rows: Sequence[Row]) -> str:

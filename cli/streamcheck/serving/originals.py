@@ -7,9 +7,9 @@ from streamcheck.model.stream import Stream
 from streamcheck.recording import records
 from streamcheck.recording.reader import response_records
 from streamcheck.serving.playback import JSON_TYPE, HttpResponse, Write, stream_content_type
+from streamcheck.sources.saved import BODY_START
 from streamcheck.wire.payloads import json_or_none
 
-_BODY_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 _AFTER_BLANK_LINE = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _LACKS_BLANK_LINE = re.compile(rb"^data:[^\n]*\}[ \t]*\r?\n(?:data|event):", re.MULTILINE)
 
@@ -60,7 +60,7 @@ def _recorded(stream: Stream, file: bytes) -> HttpResponse:
 def _saved_events(stream: Stream, file: bytes) -> list[bytes]:
     """A file that holds just the body is sent as it is. Any other gets its events framed anew."""
     is_json_lines = stream.dialect == "ollama"
-    start = _BODY_START.match(file)
+    start = BODY_START.match(file)
     is_only_the_body = (
         start
         and (start[1] == b'{"') == is_json_lines

@@ -38,7 +38,7 @@ _PIECE_BYTES = 1 << 17
 _PROBLEM_CHUNKS_TO_SEARCH = 8
 """Looking for a chunk means searching the whole file, so only this many are looked for."""
 # How a server's own bytes start: with an SSE field, an SSE comment (`:`) or a JSON line.
-_CLEAN_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
+BODY_START = re.compile(rb'\s*+(data:|event:|id:|retry:|:|\{")')
 
 
 def read_saved_file(data: bytes, source: str, families: FamilyTable) -> list[Stream | PlainOutput]:
@@ -122,7 +122,7 @@ def _read_clean_pieces(
     keeps_events: bool = True,
 ) -> list[Stream]:
     """`whole` returns all the data. It is called only if something is unusual."""
-    if not (start := _CLEAN_START.match(first_bytes)):
+    if not (start := BODY_START.match(first_bytes)):
         return []
     reader, chunks = Reader(), []
     for read in reads:

@@ -30,7 +30,7 @@ from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
 from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
 from streamcheck.sweeping.schedules import complexity
-from streamcheck.sweeping.search import is_plainest
+from streamcheck.sweeping.search import is_plainest, run_in_batches
 from streamcheck.sweeping.shrinking import shrink
 from streamcheck_parsers.boundary import ParserRun, Step
 from streamcheck_parsers.family_table import FamilyTable
@@ -41,7 +41,6 @@ CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
 
 SPACING = "spacing"
 
-_BATCH_SECONDS = 0.5
 _LEAD_IN = 12
 
 
@@ -128,7 +127,7 @@ def diff_input(
     plans = [pair.plan(seed, is_sampled=is_sampled) for pair in pairs]
     planned, done = sum(map(len, plans)), 0
     for pair, plan in zip(pairs, plans, strict=True):
-        for batch_size in pair.run_until(plan, deadline):
+        for batch_size in run_in_batches(pair.run, plan, deadline):
             done += batch_size
             progress(done, planned)
     skipped = (each for pair in pairs if not pair.new.job.intended for each in pair.new.skipped)
@@ -233,16 +232,6 @@ class RunnerPair:
                 is_same = replies[0] == replies[1]
                 self._changes_by_replies[replies] = {} if is_same else self._examine(schedule)
             self.changes[schedule] = self._changes_by_replies[replies]
-
-    def run_until(self, plan: Sequence[Schedule], deadline: float) -> Iterator[int]:
-        """Run the plan in growing batches, and yield the size of each. The first always runs."""
-        done, size = 0, 1
-        while done < len(plan) and (not done or time.monotonic() < deadline):
-            started, batch = time.monotonic(), plan[done : done + size]
-            self.run(batch)
-            done += len(batch)
-            size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
-            yield len(batch)
 
     def retimed_count(self) -> int:
         return sum(

@@ -86,7 +86,7 @@ def sweep_input(
     plans = [runner.plan(seed, is_sampled=is_sampled) for runner in runners]
     planned, done = sum(map(len, plans)), 0
     for runner, plan in zip(runners, plans, strict=True):
-        for batch_size in _run_in_batches(runner, plan, deadline):
+        for batch_size in run_in_batches(runner.run, plan, deadline):
             done += batch_size
             progress(done, planned)
     heat_map = _heat_map(runners, ignored)  # Before shrinking adds its own schedules.
@@ -165,7 +165,9 @@ def _notes(job: SweepJob, parser: ParserUnderTest) -> list[str]:
     ]
 
 
-def _run_in_batches(runner: ScheduleRunner, plan: list[Schedule], deadline: float) -> Iterator[int]:
+def run_in_batches(
+    run: Callable[[Sequence[Schedule]], object], plan: Sequence[Schedule], deadline: float
+) -> Iterator[int]:
     """Run the plan until the deadline, and yield the size of each batch when it is done.
 
     A batch is one call to the worker. Batches grow while they are quick, so that a fast parser
@@ -174,7 +176,7 @@ def _run_in_batches(runner: ScheduleRunner, plan: list[Schedule], deadline: floa
     done, size = 0, 1
     while done < len(plan) and (not done or time.monotonic() < deadline):
         started, batch = time.monotonic(), plan[done : done + size]
-        runner.run(batch)
+        run(batch)
         done += len(batch)
         size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
         yield len(batch)
