@@ -12,6 +12,7 @@ from streamcheck.diff.desyncs import Desync
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import Output
+from streamcheck.rules import event_order
 from streamcheck.rules.evidence import Evidence
 from streamcheck.tokens.verify import may_lack_chunks
 from streamcheck_parsers.family import Family
@@ -98,11 +99,9 @@ class Case(Struct, frozen=True, dict=True):
         return message("$command", _LONGEST_COMMAND, command=shlex.join(words))
 
 
-def quoted_error(finding: Finding) -> str:
-    """Return the server's own message, if the finding is about an error event."""
-    return str(dict(finding.description.quoted).get("error", ""))
-
-
 def is_about_final_event(finding: Finding) -> bool:
-    """Say whether it shows that an event which repeats the reply disagrees with the deltas."""
-    return "event" in dict(finding.description.quoted)
+    """Say whether it shows that an event which repeats the reply disagrees with the deltas.
+
+    Only a decoder can see that, and it quotes the event's name as `$event`.
+    """
+    return finding.rule != event_order.RULE.name and "event" in dict(finding.description.quoted)

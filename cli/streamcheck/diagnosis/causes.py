@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import chain
 
 from streamcheck.detect.server import LLAMA_CPP, OLLAMA, SGLANG, VLLM
-from streamcheck.diagnosis.case import Case, is_about_final_event, quoted_error
+from streamcheck.diagnosis.case import Case, is_about_final_event
 from streamcheck.diagnosis.history import find_leak
 from streamcheck.diff.expected import Label
 from streamcheck.model.cause import Cause
 from streamcheck.model.finding import Finding
-from streamcheck.rules import RULES, lost_call, twin_mismatch, wrong_arguments
-from streamcheck.rules.marker_search import use_of
+from streamcheck.rules import RULES, aborted, lost_call, marker_leak, twin_mismatch, wrong_arguments
+from streamcheck.rules.marker_search import marker_of, use_of
 
 _FROM_BAD_PROMPT = (Cause.MODEL, Cause.MODEL_OR_PARSER, Cause.THINKING_NOT_OFF)
 _PARSER_MISSING = (Cause.NO_REASONING_PARSER, Cause.NO_TOOL_PARSER)
@@ -87,7 +87,7 @@ def _cause_of(case: Case, finding: Finding) -> Cause:
             return Cause.HISTORY
     if cause is Cause.MODEL and finding.rule == "marker-leak" and not _has_prompt(case):
         return Cause.MODEL_OR_PARSER  # The prompt may have opened what this marker closes.
-    if cause is Cause.SERVER_ERROR and _REFUSAL_OF_TOOLS.search(quoted_error(finding)):
+    if cause is Cause.SERVER_ERROR and _REFUSAL_OF_TOOLS.search(aborted.server_message(finding)):
         return Cause.NO_TOOL_PARSER
     may_be_merged = cause is Cause.NO_REASONING_PARSER and case.may_have_gateway
     if cause in _PARSER_MISSING and _twin_was_parsed(case, cause) and not may_be_merged:
@@ -162,9 +162,8 @@ def _sent_call_as_reasoning(case: Case, finding: Finding) -> bool:
     if diff:
         is_lost = finding.rule == lost_call.RULE.name
         return is_lost and any(match.channel == "reasoning" for match in diff.sent(Label.CALL))
-    marker = dict(finding.description.quoted).get("marker")
-    is_leak = family and isinstance(marker, str) and finding.channel == "reasoning"
-    return bool(family and is_leak and use_of(family, str(marker)) == "calls")
+    marker = marker_of(finding) if finding.channel == "reasoning" else None
+    return bool(family and marker and use_of(family, marker) == "calls")
 
 
 def _cause_in_steps(case: Case, finding: Finding) -> Cause | None:
@@ -173,7 +172,7 @@ def _cause_in_steps(case: Case, finding: Finding) -> Cause | None:
         return None
     if not diff:
         # Without tokens, part of a marker is what a stop string's hold-back typically leaves.
-        is_torn = "text" in dict(finding.description.quoted)
+        is_torn = marker_leak.is_about_partial_marker(finding)
         is_typical = is_torn or (case.server.name == VLLM and finding.severity == "error")
         is_leak = finding.rule == "marker-leak"
         return Cause.HOLD_BACK if is_leak and is_typical and case.may_hold_text_back else None

@@ -6,7 +6,8 @@ from streamcheck.diagnosis.case import Case
 from streamcheck.model.cause import Cause
 from streamcheck.model.finding import SEVERITIES, Finding
 from streamcheck.model.message import Message, message
-from streamcheck.rules import RULES
+from streamcheck.rules import RULES, invalid_arguments, marker_leak
+from streamcheck.rules.marker_search import marker_of
 
 _CHANNEL_NAMES = {"reasoning": "the reasoning", "content": "the answer", None: "a tool call"}
 _BY_CAUSE = {
@@ -50,19 +51,19 @@ def summarise(cause: Cause, case: Case, findings: Sequence[Finding]) -> Message:
 
 
 def _symptom(case: Case, finding: Finding) -> Message:
-    quoted, where = dict(finding.description.quoted), _CHANNEL_NAMES[finding.channel]
+    where = _CHANNEL_NAMES[finding.channel]
     stream = case.evidence.stream
     if finding.cause is Cause.SERVER_ERROR and stream and stream.error_status:
         return Message(f"the request got HTTP {stream.error_status}")
     if finding.cause in _BY_CAUSE:
         return Message(_BY_CAUSE[finding.cause])
     match finding.rule:
-        case "marker-leak" if "marker" in quoted and finding.channel:
-            part = "part of " if "text" in quoted else ""
-            return message(f"{part}$marker reached {where}", marker=quoted["marker"])
+        case "marker-leak" if finding.channel and (marker := marker_of(finding)):
+            part = "part of " if marker_leak.is_about_partial_marker(finding) else ""
+            return message(f"{part}$marker reached {where}", marker=marker)
         case "marker-leak":
             return Message(f"markup reached {where}")
-        case "invalid-arguments" if quoted.keys() == {"name"}:
+        case "invalid-arguments" if invalid_arguments.is_about_empty_arguments(finding):
             return Message("a tool call has no arguments")
         case "lost-text" if finding.channel:
             return Message(f"{where} lost {_lost_part(case, finding)}")

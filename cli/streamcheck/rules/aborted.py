@@ -95,6 +95,11 @@ def _bad_events(stream: Stream) -> Iterator[Finding]:
                 )
 
 
+def server_message(finding: Finding) -> str:
+    """Return the server's own words if the finding is about an error that it sent, or else ""."""
+    return str(dict(finding.description.quoted).get("error", ""))
+
+
 RULE = Rule(
     "aborted",
     "The stream has an error event, finishes with `abort` or `error`, or has no finish reason.",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from streamcheck.diff.expected import GeneratedCall
 from streamcheck.model.arguments import json_object
 from streamcheck.model.cause import Cause
+from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
 from streamcheck.model.output import SentCall, StreamedText
 from streamcheck.rules.evidence import NOT_FINISHED, Evidence
@@ -13,6 +14,7 @@ from streamcheck.rules.finish_reason import looks_truncated
 from streamcheck.rules.json_problems import JsonProblem, json_problem
 from streamcheck.rules.rule import Results, Rule
 
+_NO_ARGUMENTS = "$name has no arguments, not even {}"
 _EMPTY_OBJECT = re.compile(r"\{\s*\}")
 _UNFINISHED_VALUE = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|-|\.|[eE][-+]?|\\u\w{0,4})\Z")
 
@@ -38,7 +40,7 @@ def check(evidence: Evidence) -> Results:
         if not arguments.strip():
             # Some servers send nothing for a tool without parameters, and most clients cope.
             were_lost = generated is not None and _has_arguments(evidence, generated)
-            empty = message("$name has no arguments, not even {}", name=name)
+            empty = message(_NO_ARGUMENTS, name=name)
             if were_lost and not doubt:
                 yield RULE.error(call.chunk, empty)
             else:
@@ -59,6 +61,10 @@ def check(evidence: Evidence) -> Results:
             cause=cause,
         )
         yield finding.with_remark(f"but {doubt}") if doubt else finding
+
+
+def is_about_empty_arguments(finding: Finding) -> bool:
+    return finding.description.template.startswith(_NO_ARGUMENTS)
 
 
 def _closed_blocks(evidence: Evidence) -> set[int | None]:

@@ -58,6 +58,12 @@ def _was_sent(leaked: str, marker: str, channel: Channel) -> Message:
     return message(text, text=leaked, marker=marker)
 
 
+def is_about_partial_marker(finding: Finding) -> bool:
+    """Say whether only a part of the finding's marker was sent, as `_was_sent` words it."""
+    quoted = dict(finding.description.quoted)
+    return finding.rule == RULE.name and "marker" in quoted and "text" in quoted
+
+
 def _generated_markers(evidence: Evidence, diff: ReplyDiff) -> Results:
     """Report each generated marker that was sent as text, whole or in part."""
     reported_call_starts: set[int] = set()

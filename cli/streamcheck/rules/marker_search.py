@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from streamcheck.model.finding import Channel
+from streamcheck.model.finding import Channel, Finding
 from streamcheck.rules.evidence import Evidence
 from streamcheck.rules.unasked_tags import is_mentioned
 from streamcheck_parsers.family import Family
@@ -39,6 +39,12 @@ class MarkerMatch(NamedTuple):
     """It stands like a word in a sentence, so the model may well have meant it as text."""
     has_parser: bool
     """One of the sender's parsers should have removed it."""
+
+
+def marker_of(finding: Finding) -> str | None:
+    """Return the marker that a finding is about, which every rule quotes as `$marker`."""
+    marker = dict(finding.description.quoted).get("marker")
+    return marker if isinstance(marker, str) else None
 
 
 def possible_families(evidence: Evidence) -> tuple[Family, ...]:

@@ -21,6 +21,7 @@ from streamcheck_parsers.tags import markers_in
 
 _ABSENT = object()
 _MOST_DIGITS_SHOWN = 100
+_TAG_IN_VALUE = ": a value contains the call's own tags"
 
 
 def check(evidence: Evidence) -> Results:
@@ -75,10 +76,14 @@ def _compare_values(
     chunk = call.arguments.chunks[-1]
     text = message("in the call to $name, $difference", name=call.name, difference=difference)
     if not generated.has_typed_syntax and _has_own_tags(generated.arguments, evidence):
-        text = text.followed_by(": a value contains the call's own tags")
+        text = text.followed_by(_TAG_IN_VALUE)
         return RULE.warning(chunk, text, cause=Cause.MODEL)
     cause = evidence.diff.cause_chunk(generated.start, generated.end)
     return RULE.error(chunk, text, cause_chunk=cause)
+
+
+def is_about_tag_in_value(finding: Finding) -> bool:
+    return _TAG_IN_VALUE in finding.description.template
 
 
 def _with_senders_types(

@@ -16,12 +16,13 @@ from streamcheck.diagnosis.advice.common import (
     remove_markup,
     report_it,
 )
-from streamcheck.diagnosis.case import Case, quoted_error
+from streamcheck.diagnosis.case import Case
 from streamcheck.diagnosis.parser_names import ollama_parser, parser_flags
 from streamcheck.model.cause import Cause
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
+from streamcheck.rules import aborted
 
 _REQUEST_FIELDS_THAT_SEPARATE: dict[str | None, dict[str, object]] = {
     "Groq": {"reasoning_format": "parsed"},
@@ -75,7 +76,7 @@ def no_tool_parser(case: Case, findings: Sequence[Finding]) -> Advice:
 
 def _refused_tools(case: Case, findings: Sequence[Finding]) -> Advice:
     """The words of the refusal also show which server it is."""
-    refusal = quoted_error(findings[0])
+    refusal = aborted.server_message(findings[0])
     if "--jinja" in refusal:
         fixes = [fix("Serve with --jinja, to use the model's chat template.", flags=["--jinja"])]
     elif "does not support tools" not in refusal:

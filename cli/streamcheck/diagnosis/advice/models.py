@@ -9,7 +9,7 @@ from streamcheck.diagnosis.case import Case
 from streamcheck.model.diagnosis import Fix
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
-from streamcheck.rules import RULES
+from streamcheck.rules import RULES, wrong_arguments
 
 
 def wrote_it(case: Case, findings: Sequence[Finding]) -> Advice:
@@ -46,8 +46,7 @@ def _against_the_model(case: Case, findings: Sequence[Finding]) -> Iterator[Fix]
     request = case.evidence.request
     is_about_calls = any(RULES[finding.rule].is_about_calls for finding in findings)
     has_grammars = case.server.name in (VLLM, SGLANG, LLAMA_CPP)
-    # Only `wrong-arguments` quotes a difference, and it blames the model only for such a value.
-    has_tag_in_value = any("difference" in dict(each.description.quoted) for each in findings)
+    has_tag_in_value = any(map(wrong_arguments.is_about_tag_in_value, findings))
     if (
         is_about_calls
         and has_grammars

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from streamcheck.diagnosis.advice.common import Advice, fix, past_the_gateway, report_it
-from streamcheck.diagnosis.case import Case
+from streamcheck.diagnosis.case import Case, is_about_final_event
 from streamcheck.model.diagnosis import Fix, Layer
 from streamcheck.model.finding import Finding
 from streamcheck.model.message import Message, message
@@ -83,7 +83,7 @@ def wire(case: Case, findings: Sequence[Finding]) -> Advice:
     if "finish-reason" in rules and _hides_truncation(case):
         text = "The token limit truncated the reply, but the server reported an ordinary finish."
         in_the_client = in_the_client | dict.fromkeys(_FROM_TRUNCATION, _COUNT_THE_TOKENS)
-    if any("final" in dict(each.description.quoted) for each in findings):
+    if any(each.rule == "call-identity" and is_about_final_event(each) for each in findings):
         in_the_client = in_the_client | {"call-identity": _ONE_SOURCE_OF_IDS}
     sentences = (in_the_client[rule] for rule in rules if rule in in_the_client)
     fixes = list(map(fix, dict.fromkeys(sentences)))
