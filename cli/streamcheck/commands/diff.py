@@ -17,7 +17,7 @@ from streamcheck.engines.specs import is_pattern, parse_spec
 from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.starting import jobs_for_parsers
 from streamcheck.rules import find_rules
-from streamcheck.sweeping.comparing import SPACING
+from streamcheck.sweeping.classifying import SPACING
 from streamcheck.sweeping.inputs import list_files
 from streamcheck.views.changes import show_changes
 from streamcheck.views.console import Terminal, working

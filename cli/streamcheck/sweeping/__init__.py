@@ -10,7 +10,8 @@ and checks each output. `search.py` drives that, `faults.py` groups the errors i
 those, `reply_search.py` and `reply_shrinking.py` first find the simplest reply for each fault.
 
 `origins.py` finds where each fault first goes wrong, and `causes.py` groups the faults by that.
-`damage.py` measures a fault for the baseline. `comparing.py` runs two parsers in step, for `diff`.
+`damage.py` measures a fault for the baseline. `comparing.py` runs two parsers in step, for `diff`,
+and `classifying.py` says whether each of their differences is new, fixed or merely changed.
 `readiness.py` and `matrix.py` are for the commands that go through many parsers, and
 `rechecking.py` tries the faults again after the parser has been edited.
 

@@ -1,8 +1,7 @@
 """Runs two parsers on the same tokens under the same schedules, and finds what changed.
 
-Only schedules under which the two replies differ are examined. There the rules decide what the
-difference is: an error that only the old parser has is fixed, an error that only the new one has is
-new, and any other difference is merely a change. Each is then shrunk, as a sweep's fault is.
+Only schedules under which the two replies differ are examined. There `classifying.py` decides
+whether a difference is new, fixed or merely changed. Each is then shrunk, as a sweep's fault is.
 """
 
 import time
@@ -10,22 +9,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamcheck.diff.differences import Difference, Part, differences, excerpts
+from streamcheck.diff.differences import Difference, differences, excerpts
 from streamcheck.engines.parser_under_test import ParserUnderTest
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.finding import CHANNELS, Finding
 from streamcheck.model.inputs import LoadedInput, RawText
 from streamcheck.model.schedule import Schedule
 from streamcheck.model.stream import Position
-from streamcheck.rules import RULES, lost_text, misrouted_text, parser_crash, twin_mismatch
+from streamcheck.rules import lost_text, twin_mismatch
 from streamcheck.rules.evidence import Evidence
 from streamcheck.sources.loading import Loader
 from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sweeping.classifying import CHANGE_KINDS, SPACING, ChangeKey, Observation, classify
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply
 from streamcheck.sweeping.runner import ReplyCannotOccur, ScheduleRunner, Symptom
@@ -35,29 +34,7 @@ from streamcheck.sweeping.shrinking import shrink
 from streamcheck_parsers.boundary import ParserRun, Step
 from streamcheck_parsers.family_table import FamilyTable
 
-ChangeKind = Literal["new", "changed", "fixed"]
-CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
-"""What a reviewer must look at comes first."""
-
-SPACING = "spacing"
-
 _LEAD_IN = 12
-
-
-class ChangeKey(NamedTuple):
-    """What changed, in terms that are the same for every schedule and every reply."""
-
-    kind: ChangeKind
-    rule: str | None
-    """None if no rule objects to either output."""
-    place: str
-    is_streamed: bool = True
-    """False if it is on the path that parses a whole reply at once."""
-
-
-class _Observation(NamedTuple):
-    finding: Finding | None
-    difference: Difference | None
 
 
 class Change(Struct, frozen=True):
@@ -210,8 +187,8 @@ class RunnerPair:
 
     def __init__(self, old: ScheduleRunner, new: ScheduleRunner) -> None:
         self.old, self.new = old, new
-        self.changes: dict[Schedule, Mapping[ChangeKey, _Observation]] = {}
-        self._changes_by_replies: dict[Hashable, Mapping[ChangeKey, _Observation]] = {}
+        self.changes: dict[Schedule, Mapping[ChangeKey, Observation]] = {}
+        self._changes_by_replies: dict[Hashable, Mapping[ChangeKey, Observation]] = {}
 
     def plan(self, seed: int, *, is_sampled: bool = False) -> list[Schedule]:
         """Return the schedules that both parsers' engines can produce."""
@@ -312,14 +289,14 @@ class RunnerPair:
             difference = Difference("grammar", old, new)
             yield Change(self.new.job, key, 1, 0, schedule, steps.items, None, difference)
 
-    def _examine(self, schedule: Schedule) -> dict[ChangeKey, _Observation]:
+    def _examine(self, schedule: Schedule) -> dict[ChangeKey, Observation]:
         before, after = self.old.examine(schedule), self.new.examine(schedule)
         old, new = self.old.parser_errors(before), self.new.parser_errors(after)
         changes = classify(old, new, differences(before.output, after.output))
         for key, (finding, difference) in changes.items():
             if finding and finding.span and difference and difference.part in CHANNELS:
                 quoted = _around(finding.span[0], difference, before, after)
-                changes[key] = _Observation(finding, quoted)
+                changes[key] = Observation(finding, quoted)
         return changes
 
 
@@ -332,43 +309,6 @@ def _errors_without_streaming(runner: ScheduleRunner) -> dict[Symptom, Finding]:
     return {s: f for s, f in runner.twin_errors.items() if s.rule != twin_mismatch.RULE.name}
 
 
-def classify(
-    old: Mapping[Symptom, Finding], new: Mapping[Symptom, Finding], found: Sequence[Difference]
-) -> dict[ChangeKey, _Observation]:
-    """Sort the differences between two outputs into changes, given each output's errors."""
-
-    def observation(finding: Finding) -> _Observation:
-        parts = _parts_damaged(finding)
-        about = [each for each in found if each.part == finding.channel]
-        about += [each for each in found if each.part in parts and not each.is_cosmetic]
-        about.sort(key=lambda each: each.part == "content" and RULES[finding.rule].is_about_calls)
-        return _Observation(finding, next(iter(about), None))
-
-    added = [each for each in new if each not in old]
-    # A fault is not fixed if a crash or another fault in the same place has only hidden it.
-    has_crashed = any(each.rule == parser_crash.RULE.name for each in added)
-    hidden = {each.place for each in added}
-    gone = [each for each in old if each not in new]
-    changes = {ChangeKey("new", each.rule, each.place): observation(new[each]) for each in added}
-    for each in gone:
-        if not has_crashed and each.place not in hidden:
-            changes[ChangeKey("fixed", each.rule, each.place)] = observation(old[each])
-    judged = [*(new[each] for each in added), *(old[each] for each in gone)]
-    for each in new:
-        if each in old and old[each].description != new[each].description:
-            seen = observation(new[each])
-            if seen.difference and not (judged and each.rule == parser_crash.RULE.name):
-                changes[ChangeKey("changed", each.rule, each.place)] = seen
-                judged.append(new[each])
-    explained = {part for finding in judged for part in _parts_damaged(finding)}
-    for difference in found:
-        if difference.part not in explained and not (judged and difference.is_cosmetic):
-            spacing = f"{SPACING} of the " if difference.is_cosmetic else ""
-            key = ChangeKey("changed", None, f"the {spacing}{difference.part}")
-            changes[key] = _Observation(None, difference)
-    return changes
-
-
 def _around(offset: int, difference: Difference, old: Evidence, new: Evidence) -> Difference:
     """Quote the channel at this offset of the generated text, as it may differ earlier too."""
     assert new.steps
@@ -378,17 +318,6 @@ def _around(offset: int, difference: Difference, old: Evidence, new: Evidence) -
         return difference
     one, other = excerpts(*(f"…{text[text.index(lead_in) :]}" for text in texts))
     return difference if one == other else difference._replace(one=one, other=other)
-
-
-def _parts_damaged(finding: Finding) -> tuple[Part, ...]:
-    """Return the parts of a reply in which this error can account for a difference."""
-    if RULES[finding.rule].is_about_calls:
-        return "calls", "arguments", "finish reason", "content"
-    if finding.rule == misrouted_text.RULE.name:
-        return "reasoning", "content"
-    if finding.channel:
-        return (finding.channel,)
-    return get_args(Part) if RULES[finding.rule].is_about_parser else ("finish reason",)
 
 
 def _timing(run: ParserRun) -> list[object]:

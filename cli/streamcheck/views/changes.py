@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from streamcheck.model.wording import count, quote, shorten, visible
-from streamcheck.sweeping.comparing import CHANGE_KINDS
+from streamcheck.sweeping.classifying import CHANGE_KINDS
 from streamcheck.sweeping.diff_report import ChangeReport, DiffReport
 from streamcheck.views.cells import CHANGE_STYLES
 from streamcheck.views.console import Terminal
