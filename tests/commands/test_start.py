@@ -12,7 +12,7 @@ def test_a_command_does_not_import_the_others(cli):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "streamcheck.analysis.check" in imported
     ours = {f"streamcheck.{n}" for n in ("capture", "proxy", "reporting", "sweeping", "tui")}
-    assert not imported & {*ours, "httpx", "textual", "transformers", "uvicorn"}
+    assert not imported & {*ours, "httpx", "pydantic", "textual", "transformers", "uvicorn"}
 
 
 @pytest.mark.parametrize(

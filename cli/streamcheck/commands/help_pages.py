@@ -11,6 +11,8 @@ from typing import Any
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
+from streamcheck.commands.plain_values import skip_needless_validation
+
 JOBS = {
     "Find what is wrong with a reply": ("check", "replay", "tui", "report"),
     "Check a server, and record its traffic": ("doctor", "capture", "proxy", "serve"),
@@ -49,6 +51,10 @@ _WIDEST_NAME = 24
 
 
 class GroupWithHelp(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        skip_needless_validation(self.get_params(ctx), self.callback)
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for job, names in JOBS.items():
@@ -61,6 +67,10 @@ class GroupWithHelp(TyperGroup):
 
 class CommandWithHelp(TyperCommand):
     """Each paragraph of the docstring that starts with "Example: " is shown as a command."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        skip_needless_validation(self.get_params(ctx), self.callback)
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(each.metavar or "" for each in self._arguments())]
