@@ -11,6 +11,7 @@ import signal
 import sys
 
 from streamcheck.errors import EXIT_BUG, StreamcheckError
+from streamcheck.memory import collect_less_often
 
 _EXIT_FAILED = 2
 _EXIT_INTERRUPTED = 130
@@ -37,6 +38,7 @@ def main() -> None:
             signal.signal(signal.SIGINT, _exit_interrupted)
         try:
             _prepare_output()
+            collect_less_often()
             from streamcheck.commands import run
 
             code = run(on_command_start)

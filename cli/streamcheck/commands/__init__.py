@@ -1,7 +1,5 @@
 """The command line. Each command only reads its options, calls the core and shows the result."""
 
-import atexit
-import gc
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -13,7 +11,6 @@ import typer
 from streamcheck.commands.help_pages import JOBS, CommandWithHelp, GroupWithHelp
 from streamcheck.errors import StreamcheckError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _LISTINGS = ("explain", "parsers", "samples")
 COMMANDS = {
     name: "listings" if name in _LISTINGS else name for names in JOBS.values() for name in names
@@ -59,11 +56,6 @@ def _root(
 
 def run(on_command_start: Callable[[], None]) -> int:
     """Run the command in `sys.argv`, and return its exit code. `__main__` reports errors."""
-    # Modules and chunks are many small objects with few cycles, so the collector finds little.
-    # Collecting less often saves a tenth of the time to check a long stream. Skipping the last
-    # collection, at exit, saves a tenth of the time for a short one.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
     # A command does not wait for the others' imports.
     commands = [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS
     app = _app(commands)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from streamcheck import memory
 from streamcheck.analysis.session import Session
 from streamcheck.ci.baseline import Baseline
 from streamcheck.ci.cases import INCOMPLETE_RUN, Case
@@ -138,6 +139,8 @@ def check(
     ignored_rules, specs = find_rules(ignore or ()), [server_parser] if server_parser else None
     loader = options.build_loader(families, files, request, tokenizer, raw, specs, stream)
     require_tokenizer(loader)
+    if len(files) == 1 and not has_folder:
+        memory.expect_long_stream()
     with Results(Judge(loader, server_config, ignored_rules, pages)) as results:
         results.judge_all(files, job_count)
         out, verdicts, omissions = Terminal(), selection.select(results.verdicts), results.omissions
@@ -158,6 +161,7 @@ def check(
         elif results.verdicts:
             _show_details(out, results, [v for v in verdicts if shows_healthy or v.is_faulty])
             show_summary(out, verdicts, omissions, is_wanted=has_folder)
+    memory.leave_for_the_exit(results)
     ci_output.show_why_it_fails(output, baseline_lines, cases, fail_unchecked)
     raise typer.Exit(int(any(case.failures for case in cases)) if is_whole_run else 2)
 
