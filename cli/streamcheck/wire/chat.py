@@ -6,7 +6,6 @@ skip the rest without building objects for it.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import count
 from operator import attrgetter
 from sys import intern
 from types import GenericAlias
@@ -174,17 +173,18 @@ def decode_text_events(
         parsed = list(map(_text_event_parser(), events))
     except (ValueError, RecursionError):
         return []
-    choices = [choice for event in parsed for choice in event.choices or () if choice.delta]
+    choices = [event.choices[0] for event in parsed if event.choices and event.choices[0].delta]
     if len(choices) < len(events):
         return []
     deltas = [
         _new_tuple(Delta, (each.reasoning or each.reasoning_content or "", each.content or "", ()))
         for each in map(attrgetter("delta"), choices)
     ]
-    indexes, ids = [each.index or 0 for each in choices], map(attrgetter("token_ids"), choices)
-    sent = map(ChunkChoice, count(first_number), indexes, deltas, ids)
+    numbers = list(range(first_number, first_number + len(events)))
+    indexes, ids = [each.index or 0 for each in choices], [each.token_ids for each in choices]
+    sent = map(ChunkChoice, numbers, indexes, deltas, ids)
     models = [event.model and intern(event.model) for event in parsed]
-    return list(map(Chunk, count(first_number), zip(sent), times, events, models))
+    return list(map(Chunk, numbers, zip(sent), times, events, models))
 
 
 def decode_reply(body: bytes) -> Chunk:

@@ -1,4 +1,4 @@
-"""Drops the bytes of a long stream's larger events, which are most of its size in memory."""
+"""Drops the bytes of a long stream's events, which are most of its size in memory."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,6 @@ from streamcheck.model.stream import Chunk
 
 _KEPT_AT_EACH_END = 16
 """The server, the reply's ID and the usage are read from the first and the last few events."""
-_BYTES_WORTH_THE_TIME = 300
-"""An event with only a delta and its token ID is smaller than this. One with logprobs is not."""
 
 
 def forget_events(chunks: Sequence[Chunk], added: int, *, having: bytes = b"") -> None:
@@ -20,10 +18,8 @@ def forget_events(chunks: Sequence[Chunk], added: int, *, having: bytes = b"") -
     """
     end = max(len(chunks) - _KEPT_AT_EACH_END, 0)
     passed = chunks[max(end - added, _KEPT_AT_EACH_END) : end]
-    if not passed or len(passed[-1].raw) < _BYTES_WORTH_THE_TIME:
-        return
     for chunk in passed:
-        if chunk.choices and chunk.error is None and having in chunk.raw:
+        if chunk.choices and chunk.error is None and (not having or having in chunk.raw):
             sent = chunk.choices[0]
             if sent.token_ids or any(sent.delta):
                 force_setattr(chunk, "raw", b"")

@@ -13,7 +13,7 @@ from streamcheck.wire.payloads import (
     error_message,
     json_or_none,
 )
-from streamcheck.wire.sse import DONE, Event, EventReader
+from streamcheck.wire.sse import DONE, Event, EventReader, unnamed_events
 
 _NO_TIMES = repeat(None)
 _FEWEST_IN_A_BATCH = 64
@@ -51,6 +51,8 @@ class Reader:
 
     def feed(self, data: bytes, at: float | None = None) -> list[Chunk]:
         """Return the chunks that this read completes. `at` is the time when it arrived."""
+        if payloads := self._event_reader.split_simple_events(data):
+            return self._decode_simple_events(payloads, repeat(at))
         return self.decode_events(self._event_reader.feed(data), repeat(at))
 
     def feed_all(self, reads: Sequence[bytes], times: Sequence[float]) -> list[Chunk]:
@@ -61,14 +63,14 @@ class Reader:
         """
         event_end = repeat(b"\n\n")
         if all(map(bytes.endswith, reads, event_end)) and (
-            events := self._event_reader.split_simple_events(b"".join(reads))
+            payloads := self._event_reader.split_simple_events(b"".join(reads))
         ):
-            if len(events) == len(reads):
-                return self.decode_events(events, times)
+            if len(payloads) == len(reads):
+                return self._decode_simple_events(payloads, times)
             # Each read's time is repeated for every event in that read.
             events_per_read = map(bytes.count, reads, event_end)
             event_times = chain.from_iterable(map(repeat, times, events_per_read))
-            return self.decode_events(events, event_times)
+            return self._decode_simple_events(payloads, event_times)
         return list(chain.from_iterable(map(self.feed, reads, times)))
 
     def finish(self, at: float | None = None) -> list[Chunk]:
@@ -83,8 +85,6 @@ class Reader:
         This loop runs for every event, so an ordinary one is parsed only once, by the dialect's
         decoder. Detection and repair parse it again, but only while they are needed.
         """
-        if len(events) >= _FEWEST_IN_A_BATCH and (chunks := self._decode_text(events, times)):
-            return chunks
         chunks = []
         for (data, event_name), at in zip(events, times, strict=False):
             if data == DONE:
@@ -107,16 +107,20 @@ class Reader:
             chunks.append(chunk)
         return chunks
 
-    def _decode_text(self, events: list[Event], times: Iterable[float | None]) -> list[Chunk]:
-        """Take chat's fast path, if all of these events are fit for it."""
-        payloads, names = zip(*events, strict=True)
-        if self.dialect.name != "chat" or not self._dialect_detected or any(names):
-            return []
-        if max(map(len, payloads)) > _ALWAYS_WITHIN_LIMITS:
-            return []
-        chunks = decode_text_events(self._chunk_number + 1, payloads, times)
-        self._chunk_number += len(chunks)
-        return chunks
+    def _decode_simple_events(
+        self, payloads: list[bytes], times: Iterable[float | None]
+    ) -> list[Chunk]:
+        """Take chat's fast path if all of these events are fit for it, or else the usual one."""
+        if (
+            len(payloads) >= _FEWEST_IN_A_BATCH
+            and self.dialect.name == "chat"
+            and self._dialect_detected
+            and max(map(len, payloads)) <= _ALWAYS_WITHIN_LIMITS
+            and (chunks := decode_text_events(self._chunk_number + 1, payloads, times))
+        ):
+            self._chunk_number += len(chunks)
+            return chunks
+        return self.decode_events(unnamed_events(payloads), times)
 
     def _lacks_any_reply(self) -> bool:
         """Whether there has been no event at all, or the first had empty `choices`."""

@@ -5,7 +5,7 @@ which may appear inside a JSON string.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 
 import msgspec
@@ -42,8 +42,8 @@ class EventReader:
         self._data_size = 0
         self._event_name = b""
 
-    def split_simple_events(self, data: bytes) -> list[Event]:
-        """Return the events of a read that has only complete `data: {…}` events of one line each.
+    def split_simple_events(self, data: bytes) -> list[bytes]:
+        """Return each event's data, if a read has only complete `data: {…}` events of one line.
 
         This is the fast path, and nearly every read takes it. One regular expression and one
         `split` replace the Python code that `feed` runs for each line. For any other read the
@@ -55,13 +55,14 @@ class EventReader:
             and _CARRIAGE_RETURN not in data
         ):
             # The slice drops the first "data: " and the last "\n\n".
-            return list(zip(data[6:-2].split(b"\n\ndata: "), repeat(b"")))
+            return data[6:-2].split(b"\n\ndata: ")
         return []
 
     def feed(self, data: bytes) -> list[Event]:
         """Return the events that this read completes, and keep the rest for the next read."""
-        if (events := self.split_simple_events(data)) or not data:
-            return events
+        if (payloads := self.split_simple_events(data)) or not data:
+            return unnamed_events(payloads)
+        events: list[Event] = []
         if self._ended_with_cr:
             data = data.removeprefix(b"\n")
         self._ended_with_cr = data.endswith(b"\r")
@@ -133,6 +134,10 @@ class EventReader:
         if data := b"\n".join(self._data_lines).strip():
             events.append((data, self._event_name))
         self._data_lines, self._data_size, self._event_name = [], 0, b""
+
+
+def unnamed_events(payloads: Iterable[bytes]) -> list[Event]:
+    return list(zip(payloads, repeat(b"")))
 
 
 def is_json(data: bytes) -> bool:
