@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec.structs import replace
 
 from streamcheck.analysis.check import check
-from streamcheck.analysis.replay import replay
 from streamcheck.analysis.result import Analysis
-from streamcheck.analysis.roles import with_roles_tried
 from streamcheck.engines.parser_under_test import STEP_SECONDS, ParserUnderTest, reference_parser
 from streamcheck.engines.specs import EngineSpec, UserSpec, parse_config_spec, parse_spec
 from streamcheck.errors import StreamcheckError
@@ -79,6 +77,8 @@ class Session:
             except Unreplayable as error:
                 raise StreamcheckError(f"{typed}: {error}") from error
         if given := self.families.given:
+            from streamcheck.analysis.roles import with_roles_tried
+
             parsers = [with_roles_tried(each, given, self.families) for each in parsers]
         return _with_distinct_names(parsers, parsed)
 
@@ -95,6 +95,8 @@ class Session:
         trace_chunk: int | None = None,
     ) -> Analysis:
         """Check an input, and replay these parsers on it."""
+        from streamcheck.analysis.replay import replay  # `check` starts sooner without it.
+
         return replay(check(loaded, self.families, server_config), parsers, what_if, trace_chunk)
 
     def _new_pool(self, plugins: Sequence[str]) -> "WorkerPool":

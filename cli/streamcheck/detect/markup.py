@@ -11,7 +11,8 @@ from streamcheck_parsers.reference.markdown_code import matches_outside_code
 from streamcheck_parsers.tags import fill_template, pattern_for_any
 
 _SCORE_FOR_SECTION_MARKER = 1000
-_QUOTED_STRING = re.compile(r"""(?<=[\s:=\[,({])(["'])(?:(?!\1)[^\\\n]|\\.){0,4000}+\1(?!\w)""")
+# The quote comes before the test of what precedes it, so that the search can skip to each quote.
+_QUOTED_STRING = re.compile(r"""(["'])(?<=[\s:=\[,({].)(?:(?!\1)[^\\\n]|\\.){0,4000}+\1(?!\w)""")
 
 
 class CallMatch(NamedTuple):

@@ -65,6 +65,12 @@ class ParserCrash(NamedTuple):
     details: Crash
 
 
+class _Columns(NamedTuple):
+    reasoning: StreamedText
+    content: StreamedText
+    with_calls: Sequence[ChunkChoice]
+
+
 class Output(Struct, frozen=True, dict=True):
     """The deltas of one choice, and the reply that a client assembles from them."""
 
@@ -77,16 +83,7 @@ class Output(Struct, frozen=True, dict=True):
 
     @cached_property
     def channels(self) -> Mapping[Channel, StreamedText]:
-        reasoning = [sent for sent in self.deltas if sent.delta.reasoning]
-        content = [sent for sent in self.deltas if sent.delta.content]
-        return {
-            "reasoning": StreamedText(
-                [sent.delta.reasoning for sent in reasoning], [sent.chunk for sent in reasoning]
-            ),
-            "content": StreamedText(
-                [sent.delta.content for sent in content], [sent.chunk for sent in content]
-            ),
-        }
+        return {"reasoning": self._columns.reasoning, "content": self._columns.content}
 
     @property
     def reasoning(self) -> str:
@@ -100,7 +97,7 @@ class Output(Struct, frozen=True, dict=True):
     def calls(self) -> Sequence[SentCall]:
         started: list[_OpenCall] = []
         by_index: dict[int | None, _OpenCall] = {}
-        for sent in [sent for sent in self.deltas if sent.delta.tool_calls]:
+        for sent in self._columns.with_calls:
             for delta in sent.delta.tool_calls:
                 call = by_index.get(delta.index)
                 if call is None or (delta.name and call.is_ended_by(delta)):
@@ -178,6 +175,23 @@ class Output(Struct, frozen=True, dict=True):
     def finished(self) -> bool:
         """Whether the reply ran to its end, so that anything still missing will never come."""
         return self.finish_reason not in (None, "abort", "error")
+
+    @cached_property
+    def _columns(self) -> _Columns:
+        """A long stream does not fit in the processor's cache, so it is read in one pass."""
+        reasoning, reasoning_chunks, content, content_chunks, with_calls = [], [], [], [], []
+        for sent in self.deltas:
+            thought, text, calls = sent.delta
+            if thought:
+                reasoning.append(thought)
+                reasoning_chunks.append(sent.chunk)
+            if text:
+                content.append(text)
+                content_chunks.append(sent.chunk)
+            if calls:
+                with_calls.append(sent)
+        texts = StreamedText(reasoning, reasoning_chunks), StreamedText(content, content_chunks)
+        return _Columns(*texts, with_calls)
 
     @cached_property
     def _finish(self) -> ChunkChoice | None:

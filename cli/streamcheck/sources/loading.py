@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from itertools import chain
-from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -94,7 +93,7 @@ class Loader(Struct, frozen=True):
             )
         request = self._request_for(name) if any(map(_takes_request, found)) else None
         return [
-            self._with_family(self._completed(each, name, request, Position(number, len(found))))
+            self._completed(each, name, request, Position(number, len(found)))
             for number, each in enumerate(found, 1)
             if self.stream in (None, number)
         ]
@@ -125,10 +124,12 @@ class Loader(Struct, frozen=True):
         request: Request | None,
         position: Position,
     ) -> LoadedInput:
-        """Add the request, the twin and the tokens. `request` is the user's own, if any."""
+        """Add the family, the request, the twin and the tokens. `request` is the user's own."""
         if isinstance(found, PlainOutput):
             raw = self._tokenized(found, name, request or Request(known=False))
-            return replace(raw, position=position, unread_lines=found.unread_lines)
+            raw = replace(raw, position=position, unread_lines=found.unread_lines)
+            return self._with_family(raw)
+        found = self._with_family(found)
         if isinstance(found, RawText):  # A scenario.
             # Under another request, the same text may mean another message.
             intended = None if self.request else found.intended
@@ -245,18 +246,24 @@ def _companion_file(name: str, suffix: str) -> str | None:
 def _with_tokenizer(loaded: Stream | StepRecording, name: str) -> Stream | StepRecording:
     """Take the tokens' bytes from the user's tokenizer, in place of any that were recorded."""
     tokenizer, table = open_user_tokenizer(name)
-    by_choice = loaded.by_choice if isinstance(loaded, Stream) else loaded.unparsed_deltas
-    generated = dict.fromkeys(chain.from_iterable(map(joined_token_ids, by_choice.values())))
+    # A copy has none of the cached properties, so it is made before they are first used.
+    loaded = replace(loaded, token_table=table, tokenizer=tokenizer)
+    if isinstance(loaded, Stream):
+        by_choice, chunk_ids = loaded.by_choice, list(loaded.chunk_ids.values())
+    else:
+        by_choice = loaded.unparsed_deltas
+        chunk_ids = list(map(joined_token_ids, by_choice.values()))
+    generated = dict.fromkeys(chain(*chunk_ids))
     ids = [*loaded.prompt_ids, *generated]
     if isinstance(loaded, Stream):
         ids += chain(*loaded.final_ids.values())
         ids += joined_token_ids(loaded.twin.choices if loaded.twin else ())
-        logprobs = filter(None, map(attrgetter("logprobs"), chain(*by_choice.values())))
-        ids += (token.id for tokens in logprobs for token in tokens)
+    if not generated:
+        ids += (token.id for sent in chain(*by_choice.values()) for token in sent.logprobs or ())
     table.add(load_vocabulary(name).look_up(ids))
     if table.unknown(generated) or not tokens_match_deltas(by_choice, table):
         raise StreamcheckError(
             f"{loaded.source}: with the tokenizer {name}, its token IDs do not decode to its text: "
             "pass the tokenizer of the model that the server ran"
         )
-    return replace(loaded, token_table=table, tokenizer=tokenizer)
+    return loaded

@@ -1,9 +1,11 @@
 """Loads a transformers tokenizer. Code that comes with a model is never run."""
 
 import os
+from array import array
 from collections.abc import Iterable
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec import Struct
@@ -23,14 +25,18 @@ class WholeVocabulary(Struct, frozen=True):
     source: str
     end_token: str | None
     added: dict[int, Token]
-    bytes_by_id: list[bytes | None]
+    joined: bytes
+    """The bytes of all the tokens, in order. They load much faster than a list of them would."""
+    offsets: bytes
+    """An `array` of where each token starts in `joined`, and then where the last one ends."""
 
     def look_up(self, ids: Iterable[int]) -> list[Token]:
         """Return one token for each distinct ID, skipping IDs that are not in the vocabulary."""
+        joined, offsets = self.joined, array("I", self.offsets)
         return [
-            self.added.get(token_id) or Token(token_id, self.bytes_by_id[token_id])
-            for token_id in dict.fromkeys(ids)
-            if token_id in self.added or 0 <= token_id < len(self.bytes_by_id)
+            self.added.get(i) or Token(i, joined[offsets[i] : offsets[i + 1]])
+            for i in dict.fromkeys(ids)
+            if i in self.added or 0 <= i < len(offsets) - 1
         ]
 
 
@@ -54,8 +60,9 @@ def load_vocabulary(name: str) -> WholeVocabulary:
     def read_all() -> WholeVocabulary:
         real = load_tokenizer(name)
         added = {token.id: token for token in real.added_tokens()}
-        data = [token.data for token in real.look_up(range(real.size))]
-        return WholeVocabulary(real.source, real.end_token, added, data)
+        data = [token.data or b"" for token in real.look_up(range(real.size))]
+        offsets = array("I", accumulate(map(len, data), initial=0)).tobytes()
+        return WholeVocabulary(real.source, real.end_token, added, b"".join(data), offsets)
 
     transformers = find_spec("transformers")
     code = map(Path, [__file__, token_bytes.__file__, str(transformers and transformers.origin)])

@@ -112,9 +112,10 @@ def _is_vllm_end_token(
 def _with_pieces_decoded(stream: Stream, families: FamilyTable) -> Stream:
     """A recording may hold the text from `/detokenize` as it came, with `▁` for a space."""
     table = stream.token_table
+    if table.source != ServerVocabulary.source:
+        return stream
     texts = {token: token.text for token in table.by_id.values() if not token.added}
-    is_from_server = table.source == ServerVocabulary.source
-    if not (is_from_server and SENTENCEPIECE_SPACE in "".join(texts.values())):
+    if SENTENCEPIECE_SPACE not in "".join(texts.values()):
         return stream
     decoded = decode_pieces(texts, text_sent_in(stream), families)
     changed = {token.id: token._replace(data=data) for token, data in decoded.items()}
