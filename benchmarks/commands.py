@@ -9,12 +9,6 @@ from benchmarks.long_stream import long_events, write_long_recording
 
 CHUNKS = 100_000
 _CHECK, _REPLAY = ("-m", "streamcheck", "check"), ("-m", "streamcheck", "replay")
-# typer imports much of what it needs only when it parses an option.
-_EMPTY_COMMAND = """
-import typer, rich.table
-def command(name: str = ""): ...
-typer.run(command)
-"""
 # The loop alone is timed: the SDK's import and the reading of the file are left out.
 _SDK = """
 import sys, time, httpx, openai
@@ -55,5 +49,5 @@ def measure() -> Iterator[Figure]:
         yield paired("check of 1,000,000 chunks ÷ of 100,000", timed(*_CHECK, longer), check, 12, 5)
         yield Figure("check of 100,000 chunks, in MB", python(*_CHECK, long).megabytes, 200)
         yield paired("replay of 100,000 chunks ÷ check", replay, check, 2)
-    empty = timed("-c", _EMPTY_COMMAND)
-    yield paired("replay of the sample ÷ an empty command", timed(*_REPLAY), empty, 2, 31)
+    imports = timed("-c", "import typer, rich.table")
+    yield paired("replay of the sample ÷ importing typer and Rich", timed(*_REPLAY), imports, 2, 31)

@@ -27,7 +27,7 @@ def measure() -> Iterator[Figure]:
         check = timed("-m", "streamcheck", "check", long, "--tokenizer", model, "--fail-unchecked")
         first = check()
         what = "check --tokenizer of 100,000 chunks, run again ÷ the openai SDK's loop"
-        figure = paired(what, check, sdk_loop_on(Path(folder)), 0.35)
+        figure = paired(what, check, sdk_loop_on(Path(folder)), 0.35, 21)
         yield figure._replace(detail=f"{figure.detail}; the first run took {first:.3g} s")
 
 
