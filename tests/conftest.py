@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from streamcheck.jobs.cores import free_cores
 from tests.forking import Forker
 from tests.mock_server import MockServer
 from tests.rig.script import REPLIES
@@ -28,7 +30,14 @@ settings.load_profile("seeded")
 def pytest_xdist_auto_num_workers(config):
     """Only the whole default suite uses every core. Real engines must run one test at a time."""
     is_whole_suite = config.option.markexpr.startswith("not engine") and config.args == ["tests"]
-    return None if is_whole_suite else 0
+    # Many tests wait for a server or a timeout, and the extra worker uses that time.
+    return free_cores() + 1 if is_whole_suite else 0
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection goes through all the tests and all that they import."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,7 @@
 """The manual says what the code does."""
 
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -40,13 +37,14 @@ OFFLINE = sorted(
 
 
 @pytest.mark.parametrize("line", OFFLINE)
-def test_the_offline_commands_run(line, tmp_path):
+def test_the_offline_commands_run(line, cli, tmp_path):
     (tmp_path / "examples").symlink_to(DOCS.parent / "examples")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        line, shell=True, capture_output=True, cwd=tmp_path, env=os.environ | {"PATH": path}
-    )
-    assert (done.returncode in (0, 1), b"Traceback" in done.stderr) == (True, False), done.stderr
+    # The shell runs the line, with a function in place of the command that prints what it gets.
+    script = f"streamcheck() {{ printf '%s\\0' \"$@\"; cat; }}; {line}"
+    given = subprocess.check_output(script, shell=True, cwd=tmp_path, input="", text=True)
+    *arguments, stdin = given.split("\0")
+    done = cli(*arguments, stdin=stdin)
+    assert done.returncode in (0, 1), done.stderr
     assert done.stdout
 
 

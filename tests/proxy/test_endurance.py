@@ -28,8 +28,8 @@ def whole_or_unending(_, body):
 
 @pytest.fixture
 def stuck_checkers(tmp_path, monkeypatch):
-    """Make every checker process backtrack for ever, with the GIL, once it has been started."""
-    code = "import re, sys\nif sys.argv[0] == '-c': re.match('(a+)+b', 'a' * 99)"
+    """Make every checker process hang with the GIL, as a regex would, but without using a core."""
+    code = "import ctypes, sys\nwhile sys.argv[0] == '-c': ctypes.PyDLL(None).pause()"
     (tmp_path / "sitecustomize.py").write_text(code)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
