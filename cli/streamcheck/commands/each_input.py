@@ -30,8 +30,8 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="Recordings, saved streams, folders of them, sample names, or scenarios such as "
-        "'scenario:*call*'.",
+        help="Recordings, saved streams, folders of them, sample names, scenarios such as "
+        "'scenario:*call*', or - for standard input.",
     ),
 ]
 Seed = Annotated[

@@ -37,7 +37,7 @@ _TOPICS = {
     "--report --redact --recording --only-faulty",
     "Other options": "",
 }
-"""The topics, in the order of the page. An option that is not listed goes in the last."""
+"""The topics and their options, in the order of the page. Any other option comes last."""
 _OWN_TOPICS = {
     "capture": dict.fromkeys(("--request", "--stop", "--max-tokens", "--seed"), _REQUEST),
     "doctor": {"--max-tokens": _REQUEST},
@@ -88,7 +88,8 @@ class CommandWithHelp(TyperCommand):
         usual = {flag: topic for topic, flags in _TOPICS.items() for flag in flags.split()}
         topic_of = usual | _OWN_TOPICS.get(self.name or "", {})
         rows: dict[str, list[Any]] = defaultdict(list)
-        for each in self.get_params(ctx):
+        position = {flag: number for number, flag in enumerate(usual)}
+        for each in sorted(self.get_params(ctx), key=lambda p: position.get(p.opts[0], len(usual))):
             if isinstance(each, TyperArgument):
                 rows["Arguments"].append(((each.metavar or "").strip("[]."), each.help))
             else:

@@ -32,7 +32,9 @@ def report(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="A recording, a saved stream, a folder of them or a sample name."
+            metavar="FILE",
+            help="A recording, a saved stream, a folder of them, a sample name, or - for standard "
+            "input.",
         ),
     ],
     path: Annotated[
