@@ -1,7 +1,6 @@
 """Removes the margin that a text gets when it is quoted, indented or copied from a web page."""
 
 import re
-from os.path import commonprefix
 
 _NO_BREAK_SPACE = "\xa0".encode()
 _LINE_END = re.compile(rb"\r{1,2}\n|\r")
@@ -19,5 +18,7 @@ def without_margin(data: bytes) -> bytes:
     margins = [
         line[: len(line) - len(line.lstrip(b" \t>"))] for line in lines if line.strip(b" \t>")
     ]
-    width = len(commonprefix(margins))  # noqa: RUF071 - These are no paths.
+    # What the first and the last in sorted order have in common, all the margins have.
+    first, last = min(margins, default=b""), max(margins, default=b"")
+    width = next((n for n, byte in enumerate(first) if byte != last[n]), len(first))
     return b"\n".join(line[width:] for line in lines)
