@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import streamcheck
+from tests.marks import needs_response_parser
 from tests.processes import descendants, eventually, running, start
 from tests.streams import found
 
@@ -217,6 +218,7 @@ def test_an_install_says_its_size_first_and_why_it_failed(cli, tmp_path):
     assert not (tmp_path / "vllm-0.99.0-small/ready").exists()
 
 
+@needs_response_parser
 def test_the_response_parser_of_transformers():
     [replay] = streamcheck.replay("calls", "hf", stream_interval=3).replays
     assert found(replay) == []

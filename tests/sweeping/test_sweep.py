@@ -19,6 +19,7 @@ from streamcheck.sweeping.report import to_sweep_report
 from streamcheck.sweeping.runner import ScheduleRunner
 from streamcheck.sweeping.search import sweep_input
 from streamcheck_parsers.parser_config import parse_config
+from tests.marks import needs_response_parser
 from tests.processes import start
 from tests.streams import FAMILIES, SERVER_ONLY_RULES, end, row, stream
 from tests.sweeping.exported import exported_outcomes
@@ -235,6 +236,7 @@ def test_the_exported_test_fails_until_the_parser_is_right(cli, parser, tmp_path
     assert "--force" in cli("sweep", "-p", "qwen3", "--export", "test_p.py").stderr
 
 
+@needs_response_parser
 def test_an_export_for_transformers_fails_for_the_fault_that_was_found(cli, tmp_path):
     done = cli(
         "sweep", "scenario:qwen3/quoted-marker", "-p", "hf", "--export", "t.py", "--budget", "0"
