@@ -41,7 +41,7 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def _own_environment(request, monkeypatch, tmp_path_factory):
     for name in (
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
@@ -50,10 +50,15 @@ def _own_environment(monkeypatch):
         "NO_COLOR",
         "VIRTUAL_ENV",
         "CONDA_PREFIX",
+        # Loading a tokenizer sets these, and `Forker` would then refuse every later command.
+        "HF_HUB_VERBOSITY",
+        "HF_HUB_DISABLE_PROGRESS_BARS",
     ):
         monkeypatch.delenv(name, raising=False)
     # Compiling every import again would triple the time of each command that a test runs.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    if not request.node.get_closest_marker("engine"):
+        monkeypatch.setenv("STREAMCHECK_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
 
 

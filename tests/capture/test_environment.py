@@ -3,15 +3,13 @@
 import socket
 from contextlib import suppress
 
-import anthropic
 import httpx
-import ollama
-import openai
 import pytest
 
 from streamcheck.capture import apis
 from streamcheck.capture.http_proxies import proxy_for
 from streamcheck.capture.request_file import RequestFile, choose_address
+from tests.sdks import anthropic, ollama, openai
 
 PROMPT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 CLIENTS = {

@@ -4,16 +4,14 @@ import json
 import signal
 from pathlib import Path
 
-import anthropic
 import httpx
-import ollama
-import openai
 import pytest
 
 import streamcheck
 from streamcheck.serving import server as server_module
 from tests.processes import start
 from tests.proxying import CHAT, REQUEST, content_chunk, recorded_bytes
+from tests.sdks import anthropic, ollama, openai
 
 SAMPLES = Path(__file__).parents[2] / "recordings"
 CALL, ANSWER = "scenario:qwen3/call", "scenario:qwen3/reasoning"
