@@ -12,7 +12,9 @@ from tests.events import ROLE, chat, saved
     [
         ({"sglext": {}}, "SGLang", "sglang"),
         ({"system_fingerprint": "b9222-3c4d5e6"}, "llama.cpp", "llama.cpp"),
-        ({"padding": "x" * 5000, "timings": {}}, "llama.cpp", "llama.cpp"),
+        ({"padding": "x" * 5000, "timings": {"cache_n": 0}}, "llama.cpp", "llama.cpp"),
+        ({"input": {"timings": [1]}}, None, None),
+        ({"id": "chatcmpl-tool-1", "padding": "x" * 20_000, "x_groq": {}}, "Groq", None),
         ({"system_fingerprint": "fp_ollama"}, "Ollama", "ollama"),
         # The user has only the host's API, but the steps are those of the engine behind it.
         ({"x_groq": {}, "sglext": {}}, "Groq", "sglang"),

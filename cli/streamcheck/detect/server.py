@@ -23,11 +23,13 @@ _HOSTED = {
     ),
 }
 _SELF_HOSTED = {
-    SGLANG: rb'"(?:matched_stop|sglext)":',
-    LLAMA_CPP: rb'"timings":|"system_fingerprint": ?"b\d+-[0-9a-f]{7}',
-    OLLAMA: rb'"fp_ollama"',
-    VLLM: rb'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
-    LM_STUDIO: rb'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
+    SGLANG: r'"(?:matched_stop|sglext)":',
+    LLAMA_CPP: (
+        r'"timings": ?\{\s*"(?:cache|prompt|predicted)_|"system_fingerprint": ?"b\d+-[0-9a-f]{7}'
+    ),
+    OLLAMA: r'"fp_ollama"',
+    VLLM: r'"system_fingerprint": ?"vllm-|"prompt_token_ids":|"chatcmpl-tool-',
+    LM_STUDIO: r'"model": ?("[^"]+"), ?"system_fingerprint": ?\1',
 }
 _COMMANDS = {
     VLLM: ("vllm serve ", "-m vllm.entrypoints.", "vllm/vllm-openai"),
@@ -50,7 +52,7 @@ def detect_server(stream: Stream) -> ServerSoftware:
     """Go by the recording, the fields that only one server sends, or a pasted command line."""
     if recorded := recorded_server(stream):
         return recorded
-    sent = "\n".join(raw[:_BYTES_SEARCHED].decode(errors="replace") for raw in _ends_of(stream))
+    sent = _searched_text(stream)
     # The hosts come first, because a host may pass on the fields of the engine behind it.
     for host, fingerprint in _HOSTED.items():
         if re.search(fingerprint, sent):
@@ -78,13 +80,15 @@ def recorded_server(stream: Stream) -> ServerSoftware | None:
 
 def server_by_fields(stream: Stream) -> str | None:
     """Return the self-hosted server whose own fields the chunks have, even behind a gateway."""
-    sent = b"\n".join(_ends_of(stream))
+    sent = _searched_text(stream)
     return next((server for server, own in _SELF_HOSTED.items() if re.search(own, sent)), None)
 
 
-def _ends_of(stream: Stream) -> list[bytes]:
+def _searched_text(stream: Stream) -> str:
+    """Return the first and last events. Of a long one, the fields before and after its text."""
     chunks = [*stream.chunks[:_CHUNKS_SEARCHED], *stream.chunks[-_CHUNKS_SEARCHED:]]
-    return [chunk.raw for chunk in chunks]
+    ends = (c.raw[:_BYTES_SEARCHED] + c.raw[_BYTES_SEARCHED:][-_BYTES_SEARCHED:] for c in chunks)
+    return b"\n".join(ends).decode(errors="replace")
 
 
 def launched_server(text: str) -> str | None:
