@@ -2,7 +2,8 @@
 
 Since 0.29, typer validates each option with pydantic, even one that was not given. That import is a
 third of a short command's time. Defaults and plain text need no validation, so they skip it here.
-A number, a path or a choice that the user typed still goes through typer.
+A number, a path or a choice that the user typed still goes through typer. A default does not, so it
+must already be the value that the command should get.
 """
 
 from collections.abc import Callable, Iterable
