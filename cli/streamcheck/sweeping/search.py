@@ -178,7 +178,8 @@ def run_in_batches(
         started, batch = time.monotonic(), plan[done : done + size]
         run(batch)
         done += len(batch)
-        size *= 2 if time.monotonic() - started < _BATCH_SECONDS else 1
+        seconds = time.monotonic() - started
+        size *= 8 if seconds < _BATCH_SECONDS / 8 else 2 if seconds < _BATCH_SECONDS else 1
         yield len(batch)
 
 

@@ -14,6 +14,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
@@ -21,7 +22,7 @@ from streamcheck_parsers.boundary import Unreplayable
 from streamcheck_parsers.in_process import describe_crash
 from streamcheck_parsers.worker.left_out import install_guard
 from streamcheck_parsers.worker.progress import PICKLE_PROTOCOL, PROGRESS
-from streamcheck_parsers.worker.service import Service
+from streamcheck_parsers.worker.service import Service, without_collecting
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Imports and deltas are many small objects with few cycles, so the collector finds little."""
@@ -36,8 +37,9 @@ def serve(progress_file: str) -> None:
     with open(progress_file, "r+b") as file:  # noqa: PTH123
         progress = mmap.mmap(file.fileno(), PROGRESS.size)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    guard = install_guard()
-    service = Service(lambda step_list, step: PROGRESS.pack_into(progress, 0, step_list, step))
+    with without_collecting():
+        guard = install_guard()
+    service = Service(partial(PROGRESS.pack_into, progress, 0))
     pending: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
     threading.Thread(target=_listen, args=(calls, pending, service), daemon=True).start()
     answer: tuple[bool, object]

@@ -4,8 +4,8 @@ import gc
 import importlib.util
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -35,6 +35,16 @@ _ENGINES: dict[str, tuple[Callable[[Sequence[str]], EngineInfo], Any]] = {
 }
 
 
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pause the garbage collector. An engine's import makes a million objects, and keeps them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Service:
     def __init__(self, before_step: BeforeStep) -> None:
         self._before_step = before_step
@@ -46,9 +56,10 @@ class Service:
 
     def import_engine(self, engine: str, plugins: Sequence[str]) -> EngineInfo:
         if engine not in self._engine_infos:
-            self._engine_infos[engine] = _ENGINES[engine][0](plugins)
-            if not gc.get_freeze_count():  # An engine has a million objects, and keeps them all.
-                gc.freeze()
+            with without_collecting():
+                self._engine_infos[engine] = _ENGINES[engine][0](plugins)
+                if not gc.get_freeze_count():
+                    gc.freeze()
         return self._engine_infos[engine]
 
     def open_engine_parser(
