@@ -69,7 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path == "/tokenize":
+        if self.path == "/tokenize" and "prompt" not in body:  # It has no chat template to render.
+            self.send_error(400)
+        elif self.path == "/tokenize":
             self._answer({"tokens": list(body["prompt"].encode("ascii", "replace"))})
         elif self.path == "/detokenize":
             self._answer({"prompt": "".join(_TOKENS[token] for token in body["tokens"])})
