@@ -102,20 +102,11 @@ def _fork_for_each_job():
 
 
 if __name__ == "__main__":
-    import atexit
     import gc
-
-    # This runs last. Taking all the modules apart would take longer than most commands do.
-    exit_codes = []
-    atexit.register(lambda: exit_codes and os._exit(*exit_codes))
 
     from streamcheck.__main__ import main
 
     _import_the_commands()
     gc.freeze()
     _fork_for_each_job()
-    try:
-        main()
-    except SystemExit as ending:
-        exit_codes.append(ending.code)
-        raise
+    main()

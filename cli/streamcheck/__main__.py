@@ -11,7 +11,7 @@ import signal
 import sys
 
 from streamcheck.errors import EXIT_BUG, StreamcheckError
-from streamcheck.memory import collect_less_often
+from streamcheck.memory import collect_less_often, skip_teardown
 
 _EXIT_FAILED = 2
 _EXIT_INTERRUPTED = 130
@@ -21,6 +21,7 @@ _SIGNS_OF_NO_MEMORY = ("can't start new thread", "failed to map segment", "canno
 
 
 def main() -> None:
+    set_exit_code = skip_teardown()
     handles_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
     def on_command_start() -> None:
@@ -49,6 +50,7 @@ def main() -> None:
     except (Exception, KeyboardInterrupt) as error:
         code = _report(error)
     _drop_unwritable_output()
+    set_exit_code(code)
     sys.exit(code)
 
 

@@ -39,7 +39,7 @@ from streamcheck.rules import find_rules
 from streamcheck.sources.family_options import families_for
 from streamcheck.sources.files import as_tool, read_request
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.sweeping.baseline import apply_baseline, write_baseline
 from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.report import FaultReport, SweepReport, to_sweep_report

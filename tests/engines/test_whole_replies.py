@@ -10,7 +10,8 @@ import pytest
 import streamcheck
 from streamcheck.analysis.parser_io import make_context
 from streamcheck.families.catalogue import MOST_USED
-from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenario_configs, scenarios_of
+from streamcheck.sources.samples import SCENARIO_PREFIX
+from streamcheck.sources.scenarios import scenario_configs, scenarios_of
 from tests.rig.engines import HERE, environment
 from tests.streams import FAMILIES
 

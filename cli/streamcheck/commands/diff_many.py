@@ -13,7 +13,7 @@ from streamcheck.engines.specs import EngineName, is_pattern
 from streamcheck.errors import StreamcheckError
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.model.stream import Stream
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.sweeping.diff_report import DiffReport
 from streamcheck.sweeping.readiness import CannotRun, ReadyParser, get_ready
 from streamcheck.views.console import print_error

@@ -10,7 +10,7 @@ from streamcheck.engines.specs import SERVERS, EngineSpec, UserSpec, is_pattern,
 from streamcheck.jobs.cores import free_cores
 from streamcheck.jobs.spreading import Jobs
 from streamcheck.sources.files import is_pipe
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.steps.models import STEP_MODELS
 from streamcheck_parsers.family_table import FamilyTable
 from streamcheck_parsers.parser_config import ParserConfig

@@ -29,10 +29,10 @@ def check(evidence: Evidence) -> Results:
         yield RULE.skipped("the chunks have no times: record the stream with capture or proxy")
         return
     times = [arrival.at or 0 for arrival in arrivals]
-    waits = list(map(sub, times, [0, *times]))
-    longest = max(waits)
+    longest = max(map(sub, times, [0, *times]))
     if longest < _SHORTEST_STALL_SECONDS:
         return
+    waits = list(map(sub, times, [0, *times]))
     median = sorted(waits)[(len(waits) - 1) // 2]
     threshold = max(_SHORTEST_STALL_SECONDS, _TIMES_THE_MEDIAN * median)
     stalls = sum(wait >= threshold for wait in waits)

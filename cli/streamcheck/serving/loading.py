@@ -18,7 +18,7 @@ from streamcheck.serving.originals import original_responses
 from streamcheck.serving.playback import Playback, Reply
 from streamcheck.sources.folders import list_streams
 from streamcheck.sources.loading import Loader, read_file_or_sample
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck_parsers.boundary import Delta
 
 _FORMS_WITHOUT_FINISH = ("deltas", "part of a reply")

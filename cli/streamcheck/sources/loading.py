@@ -28,9 +28,8 @@ from streamcheck.sources.files import (
     user_path,
 )
 from streamcheck.sources.raw import MAX_RAW_BYTES, read_raw
-from streamcheck.sources.samples import SAMPLES, read_sample
+from streamcheck.sources.samples import SAMPLES, SCENARIO_PREFIX, read_sample
 from streamcheck.sources.saved import read_long_stream, read_saved_file
-from streamcheck.sources.scenarios import SCENARIO_PREFIX, load_scenario
 from streamcheck.tokens.pretrained import load_vocabulary, open_user_tokenizer
 from streamcheck.tokens.verify import tokens_match_deltas
 from streamcheck.wire import DIALECTS
@@ -102,6 +101,8 @@ class Loader(Struct, frozen=True):
         self, name: str, max_bytes: int, data: bytes | None
     ) -> Sequence[LoadedInput | PlainOutput]:
         if name.startswith(SCENARIO_PREFIX):
+            from streamcheck.sources.scenarios import load_scenario
+
             return [load_scenario(name, self.tokenizer, self.families)]
         is_whole_file = data is None and max_bytes > MAX_FILE_BYTES and not self.raw
         if is_whole_file and not self.keeps_events and (found := _read_if_long(name)):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 DEFAULT = "stop-leak"
 """The sample that a command opens if no file is named."""
+SCENARIO_PREFIX = "scenario:"
+"""A name that starts with this is neither a sample nor a file, but a made-up reply."""
 
 SAMPLES = {
     DEFAULT: "vLLM 0.20.0 with a stop string: reasoning is lost and part of </think> leaks",

@@ -24,6 +24,7 @@ from streamcheck.sources.generated.requests import QUESTION, plain_request, prom
 from streamcheck.sources.generated.slips import SLIP_NAME, slipped_replies
 from streamcheck.sources.generated.writing import as_written_by, write
 from streamcheck.sources.raw import tokenize_reply
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.tokens.rewrite import missing_stop_token
 from streamcheck_parsers.family import Family
 from streamcheck_parsers.family_table import FamilyTable
@@ -31,8 +32,6 @@ from streamcheck_parsers.formats import CallFormat, Tagged
 from streamcheck_parsers.names import suggest
 from streamcheck_parsers.parser_config import ParserConfig
 from streamcheck_parsers.writing import Call, write_calls, write_prompt, write_reply
-
-SCENARIO_PREFIX = "scenario:"
 
 RANDOM_REPLIES = 6
 """How many random replies a sweep tries in each format, if it has no budget for more."""

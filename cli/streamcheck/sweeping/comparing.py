@@ -23,7 +23,7 @@ from streamcheck.model.stream import Position
 from streamcheck.rules import lost_text, twin_mismatch
 from streamcheck.rules.evidence import Evidence
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.scenarios import SCENARIO_PREFIX
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.sweeping.classifying import CHANGE_KINDS, SPACING, ChangeKey, Observation, classify
 from streamcheck.sweeping.job import SweepJob, prepare_jobs
 from streamcheck.sweeping.reply_shrinking import shrink_reply

@@ -11,8 +11,8 @@ from streamcheck.errors import StreamcheckError
 from streamcheck.recording.reader import lacks_reply
 from streamcheck.sources.files import read_file_bytes
 from streamcheck.sources.folders import list_streams
+from streamcheck.sources.samples import SCENARIO_PREFIX
 from streamcheck.sources.scenarios import (
-    SCENARIO_PREFIX,
     further_random_names,
     generated_replies,
     is_generated,

@@ -17,7 +17,8 @@ from streamcheck.engines.specs import parse_engine_name
 from streamcheck.errors import StreamcheckError
 from streamcheck.model.inputs import LoadedInput
 from streamcheck.sources.loading import Loader
-from streamcheck.sources.scenarios import SCENARIO_PREFIX, scenarios_of
+from streamcheck.sources.samples import SCENARIO_PREFIX
+from streamcheck.sources.scenarios import scenarios_of
 from streamcheck.sweeping.inputs import inputs_for
 from streamcheck.sweeping.job import prepare_jobs
 from streamcheck_parsers.boundary import Unreplayable
