@@ -30,7 +30,7 @@ _NON_WHITESPACE = re.compile(rb"\S")
 _VALID_RECORD_TYPE = re.compile(r"[a-z_]+")
 _KNOWN_RECORD_TYPES = {each.__struct_config__.tag for each in get_args(records.AnyRecord)}
 _DECODER: msgspec.json.Decoder[records.AnyRecord] = msgspec.json.Decoder(records.AnyRecord)
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 16
 
 
 class _TypeAndFormat(msgspec.Struct):
@@ -195,7 +195,7 @@ def recorded_step(number: int, record: records.StepRecord) -> RecordedStep:
 
 
 def _decode_records(file: BinaryIO) -> Iterator[records.AnyRecord | _WireBatch]:
-    """Yield the records, decoding about 256 KiB of lines at a time.
+    """Yield the records, decoding about 64 KiB of lines at a time.
 
     One msgspec call for a batch saves the Python calls and checks for each of its lines. A batch is
     decoded again line by line if that call fails, to skip an unknown record or name the damaged
