@@ -25,7 +25,7 @@ def _noting_its_process(folder):
 def _recordings(folder):
     folder.mkdir()
     samples = list(SAMPLES)
-    for number in range(130):
+    for number in range(301):  # Enough for three jobs to take them in twos, with one left over.
         (folder / f"{number:03}.jsonl").write_bytes(read_sample(samples[number % len(samples)]))
     (folder / "050.jsonl").write_bytes(read_sample("answer").replace(b'"wire"', b"?", 1))
     return folder

@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -37,6 +38,8 @@ if TYPE_CHECKING:  # It takes a while to import, and only `--format json` needs 
     from streamcheck.analysis.report import Report
 
 _PAGE_BYTES_IN_MEMORY = 1 << 22
+_MOST_FILES_IN_A_GROUP = 16
+_FEWEST_GROUPS_FOR_A_JOB = 50
 
 
 class Pages(Enum):
@@ -74,6 +77,9 @@ class Judge:
 
     def __post_init__(self) -> None:
         self._inputs = Reopener(structs.replace(self.loader, keeps_events=False))
+
+    def judge_files(self, names: Sequence[str]) -> list[JudgedFile]:
+        return list(map(self.judge_file, names))
 
     def judge_file(self, name: str) -> JudgedFile:
         """Check each stream of a file. This prints nothing, and a failure ends only its stream."""
@@ -138,7 +144,10 @@ class Results:
             jobs_for_files(job_count, names, judge.loader.families, judge) as jobs,
             with_progress(names, "checking") as each_name,
         ):
-            for name, judged in zip(each_name, jobs.map(judge.judge_file, names), strict=True):
+            results = chain.from_iterable(
+                jobs.map(judge.judge_files, _in_groups(names, jobs.count))
+            )
+            for name, judged in zip(each_name, results, strict=True):
                 self._add(name, judged, is_in_folder=name not in given)
         self.verdicts = link_conversations(self.verdicts, self._judge.ignored_rules)
 
@@ -186,3 +195,13 @@ class Results:
             return None
         self._pages.seek(self._offsets[verdict.name])
         return pickle.load(self._pages)
+
+
+def _in_groups(names: Sequence[str], job_count: int) -> list[Sequence[str]]:
+    """Sending a result to another process has a fixed cost, so a job takes several files at once.
+
+    There are still enough groups for the jobs to finish at about the same time.
+    """
+    size = len(names) // (job_count * _FEWEST_GROUPS_FOR_A_JOB) if job_count > 1 else 1
+    size = min(max(size, 1), _MOST_FILES_IN_A_GROUP)
+    return [names[start : start + size] for start in range(0, len(names), size)]
