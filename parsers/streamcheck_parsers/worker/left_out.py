@@ -26,6 +26,8 @@ from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from streamcheck_parsers.worker.transformers_index import IndexCache
+
 MANIFEST = "left-out.json"
 """The file that makes a virtual environment a small install."""
 
@@ -124,6 +126,7 @@ def install_guard() -> Guard | None:
     guard = Guard(json.loads(manifest.read_text(encoding="utf-8")))
     # xgrammar's bindings would try to compile an extension for torch, each time they are imported.
     os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
+    sys.meta_path.insert(0, IndexCache())
     # transformers looks for torch once, and must do so before there is a placeholder to find.
     import_module("transformers.utils").is_torch_available()
     sys.meta_path.append(guard)
