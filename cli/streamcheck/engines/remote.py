@@ -52,10 +52,18 @@ class RemoteParser:
         return self.run_batches(context, [(context.request, joined)], trace_at)
 
     def run_batches(
-        self, context: ParserContext, batches: Sequence[Batch], trace_at: StepPosition | None = None
+        self,
+        context: ParserContext,
+        batches: Sequence[Batch],
+        trace_at: StepPosition | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[ParserRun]:
-        """Do as `run` does for each request in turn, in one round trip to the worker."""
-        return unpack_runs(self._call("run", pack_batches(context, batches), trace_at))
+        """Do as `run` does for each request in turn, in one round trip to the worker.
+
+        `meanwhile` is called while the worker runs them, and again if the worker is replaced.
+        """
+        packed = pack_batches(context, batches)
+        return unpack_runs(self._call("run", packed, trace_at, meanwhile=meanwhile))
 
     def run_whole(self, context: ParserContext, reply: Step) -> ParserRun | None:
         run: ParserRun | None = self._call("run_whole", context, reply)
@@ -73,13 +81,17 @@ class RemoteParser:
         number = self._call("start_live", context)
         return _RemoteLiveParser(self._worker, number, self._timeout)
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def _call(
+        self, method: str, *arguments: object, meanwhile: Callable[[], None] | None = None
+    ) -> Any:
         if not self._worker.alive:
             self._open()
         try:
-            return self._worker.call(method, self._number, *arguments, timeout=self._timeout)
+            return self._worker.call(
+                method, self._number, *arguments, timeout=self._timeout, meanwhile=meanwhile
+            )
         except NeedsFullInstall:  # The next worker is in the full install.
-            return self._call(method, *arguments)
+            return self._call(method, *arguments, meanwhile=meanwhile)
 
     def _open(self) -> None:
         worker = self._get_worker()

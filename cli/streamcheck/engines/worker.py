@@ -89,15 +89,24 @@ class Worker:
             self._child.stdin.write(pickle.dumps((method, arguments), PICKLE_PROTOCOL))
             self._child.stdin.flush()
 
-    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+    def call(
+        self,
+        method: str,
+        *arguments: object,
+        timeout: float,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> Any:
         """Call a method of the worker's `Service`, and return its result.
 
         `timeout` limits the time outside steps, such as imports. Each step has its own limit.
+        `meanwhile` is called while the worker is busy, and must not use the worker.
         """
         self._before_call()
         with self._lock:
             self.send(method, *arguments)
             self._is_in_call = True
+            if meanwhile:
+                meanwhile()
             while self._unread_answers:
                 succeeded, answer = self._wait(timeout)
                 self._unread_answers -= 1

@@ -2,8 +2,8 @@
 
 import dataclasses
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +39,8 @@ from streamcheck_parsers.boundary import (
     Unreplayable,
 )
 from streamcheck_parsers.worker.packing import Batch
+
+_SCHEDULES_IN_A_CALL = 150
 
 
 class Symptom(NamedTuple):
@@ -145,11 +147,19 @@ class ScheduleRunner:
         """Add the symptoms of each schedule to `results`.
 
         Checking an output costs more than parsing it, and most schedules end in the same reply. So
-        each distinct reply is checked only once.
+        each distinct reply is checked only once, and while the worker runs the next schedules.
         """
         new = [schedule for schedule in dict.fromkeys(schedules) if schedule not in self.results]
-        for schedule, steps, run in self._run_parser(self._parser, new):
-            self._record(schedule, steps, run)
+        unrecorded: deque[tuple[Schedule, Steps, ParserRun]] = deque()
+
+        def record_runs() -> None:
+            while unrecorded:
+                self._record(*unrecorded.popleft())
+
+        for start in range(0, len(new), _SCHEDULES_IN_A_CALL):
+            some = new[start : start + _SCHEDULES_IN_A_CALL]
+            unrecorded += self._run_parser(self._parser, some, meanwhile=record_runs)
+        record_runs()
 
     def _record(
         self, schedule: Schedule, steps: Steps, run: ParserRun, evidence: Evidence | None = None
@@ -230,7 +240,10 @@ class ScheduleRunner:
         return self._simulators[schedule.stop].steps(schedule)
 
     def _run_parser(
-        self, parser: ParserUnderTest, schedules: Sequence[Schedule]
+        self,
+        parser: ParserUnderTest,
+        schedules: Sequence[Schedule],
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[tuple[Schedule, Steps, ParserRun]]:
         """A parser may read its request, so schedules go in one batch only if they share one."""
         batches: dict[Hashable, list[Schedule]] = defaultdict(list)
@@ -247,7 +260,11 @@ class ScheduleRunner:
         ]
         with self._reporting_failure(list(steps)):
             runs = dict(
-                zip(steps, _run_batches(parser.runner, context, with_requests), strict=True)
+                zip(
+                    steps,
+                    _run_batches(parser.runner, context, with_requests, meanwhile),
+                    strict=True,
+                )
             )
         if parser is self._parser:
             self.parser_seconds += sum(run.seconds for run in runs.values())
@@ -286,10 +303,13 @@ class ScheduleRunner:
 
 
 def _run_batches(
-    parser: Parser, context: ParserContext, batches: Sequence[Batch]
+    parser: Parser,
+    context: ParserContext,
+    batches: Sequence[Batch],
+    meanwhile: Callable[[], None] | None,
 ) -> list[ParserRun]:
     if isinstance(parser, RemoteParser) and batches:
-        return parser.run_batches(context, batches)
+        return parser.run_batches(context, batches, meanwhile=meanwhile)
     return [
         run
         for request, step_lists in batches
