@@ -61,3 +61,12 @@ def test_a_recording_whole_truncated_or_damaged(tmp_path, monkeypatch):
     path.write_bytes(b"".join([*lines[:350], b"oops\n", *lines[350:]]))
     with pytest.raises(StreamcheckError, match="line 351 of the recording is damaged"):
         Loader(FAMILIES, keeps_events=False).load(str(path))
+
+
+def test_a_recording_of_only_text_keeps_the_events_at_its_ends(tmp_path, monkeypatch):
+    write_long_recording(path := tmp_path / "long.jsonl", 1000, has_token_texts=False)
+    for lines in (all_lines := path.read_bytes().splitlines(keepends=True), all_lines[:600]):
+        path.write_bytes(b"".join(lines))
+        assert _read_both_ways(path, monkeypatch) > 500
+        chunks = Loader(FAMILIES, keeps_events=False).load(str(path)).chunks
+        assert all(chunk.raw for chunk in [*chunks[:16], *chunks[-16:]])

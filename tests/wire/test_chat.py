@@ -125,8 +125,30 @@ def test_calls_are_assembled_by_index_and_id():
     ],
 )
 def test_a_long_run_of_text_gives_the_same_chunks_as_single_events(odd_one):
-    events = [event(content="a")] * 100 + [json.dumps(odd_one), event(content="b")]
-    reads, times = list(map(sse, events)), list(range(len(events)))
+    _assert_same_as_single_reads(sse(json.dumps(odd_one)))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        b"data: %b\r\n",
+        b"data: %b\r\n\n",
+        b"data: %b\n",
+        b"data: %b  ",
+        b"data: \n%b\n\n",
+        b"data:%b\n\n",
+        b"event:%b\n\n",
+        b":     %b\n\n",
+        b"data: %b\n\ndata: [DONE]\n\n",
+    ],
+)
+def test_so_does_one_with_an_event_that_is_framed_otherwise(form):
+    _assert_same_as_single_reads(form % event(content="c").encode())
+
+
+def _assert_same_as_single_reads(odd_read):
+    reads = [*[sse(event(content="a"))] * 100, odd_read, *[sse(event(content="b"))] * 2]
+    times = list(range(len(reads)))
     singly, together = Reader(), Reader()
     expected = [chunk for each in zip(reads, times, strict=True) for chunk in singly.feed(*each)]
     chunks = together.feed(reads[0], 0) + together.feed_all(reads[1:-1], times[1:-1])

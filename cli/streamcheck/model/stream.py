@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
-from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -188,7 +186,7 @@ class Stream(Struct, frozen=True, dict=True):
     @cached_property
     def by_choice(self) -> Mapping[int, Sequence[ChunkChoice]]:
         """What each choice got, in order. A stream with no choice at all has an empty choice 0."""
-        return group_by_choice(chain.from_iterable(map(attrgetter("choices"), self.chunks)))
+        return group_by_choice([sent for chunk in self.chunks for sent in chunk.choices])
 
     @cached_property
     def model(self) -> str | None:
@@ -239,11 +237,11 @@ class Stream(Struct, frozen=True, dict=True):
 
     @cached_property
     def has_other_output(self) -> bool:
-        return any(map(attrgetter("has_other_output"), self.chunks))
+        return any(chunk.has_other_output for chunk in self._unusual_chunks)
 
     @cached_property
     def has_reasoning_block(self) -> bool:
-        return any(map(attrgetter("has_reasoning_block"), self.chunks))
+        return any(chunk.has_reasoning_block for chunk in self._unusual_chunks)
 
     @cached_property
     def answer_start(self) -> int:
@@ -253,7 +251,21 @@ class Stream(Struct, frozen=True, dict=True):
     @cached_property
     def problem_chunks(self) -> Sequence[Chunk]:
         """The chunks that are errors, cannot be read, or have findings from the decoder."""
-        return [c for c in self.chunks if c.findings or c.unreadable or c.error is not None]
+        unusual = self._unusual_chunks
+        return [c for c in unusual if c.findings or c.unreadable or c.error is not None]
+
+    @cached_property
+    def _unusual_chunks(self) -> Sequence[Chunk]:
+        """Several rules look for these, and one pass over a long stream serves them all."""
+        return [
+            c
+            for c in self.chunks
+            if c.findings
+            or c.unreadable
+            or c.error is not None
+            or c.has_other_output
+            or c.has_reasoning_block
+        ]
 
     @cached_property
     def has_error_event(self) -> bool:
@@ -268,9 +280,8 @@ class Stream(Struct, frozen=True, dict=True):
         return [f for chunk in self.problem_chunks for f in chunk.findings if f.rule == rule]
 
 
-def group_by_choice(entries: Iterable[ChunkChoice]) -> dict[int, list[ChunkChoice]]:
-    entries = list(entries)
-    if not any(map(attrgetter("choice"), entries)):
+def group_by_choice(entries: list[ChunkChoice]) -> dict[int, list[ChunkChoice]]:
+    if not [entry for entry in entries if entry.choice]:
         return {0: entries}
     groups = defaultdict(list)
     for entry in entries:
@@ -279,4 +290,4 @@ def group_by_choice(entries: Iterable[ChunkChoice]) -> dict[int, list[ChunkChoic
 
 
 def joined_token_ids(entries: Iterable[ChunkChoice]) -> tuple[int, ...]:
-    return tuple(chain.from_iterable(filter(None, map(attrgetter("token_ids"), entries))))
+    return tuple([token_id for entry in entries for token_id in entry.token_ids or ()])

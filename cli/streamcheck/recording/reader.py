@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
-from typing import BinaryIO, NamedTuple, get_args
+from typing import BinaryIO, NamedTuple, cast, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -83,7 +83,7 @@ def read_recording(
                     raise StreamcheckError(
                         f"its dialect {record.dialect!r} needs a newer release of streamcheck"
                     )
-                header, reader = record, Reader(record.dialect)
+                header, reader = record, Reader(record.dialect, keeps_events=keeps_events)
             case records.RequestBody():
                 enforce_depth_limit(msgspec.json.encode(record.body))
                 clients_body = {k: v for k, v in record.body.items() if k not in record.added}
@@ -208,7 +208,8 @@ def _decode_records(file: BinaryIO) -> Iterator[records.AnyRecord | _WireBatch]:
             decoded = _DECODER.decode_lines(batch)
         except (ValueError, RecursionError):
             decoded = []
-        if not decoded or records.Header in map(type, decoded):
+        types = set(map(type, decoded))
+        if not decoded or records.Header in types:
             decoded = list(
                 _decode_line_by_line(
                     batch, line_count, starts_file=is_first, ends_file=following is None
@@ -218,9 +219,11 @@ def _decode_records(file: BinaryIO) -> Iterator[records.AnyRecord | _WireBatch]:
         is_first = False
         # No other record depends on its position among the `wire` records, so those can be yielded
         # together, for `Reader.feed_all`.
+        if types == {records.Wire}:
+            yield _wire_batch(cast(list[records.Wire], decoded))
+            continue
         wire_records = [record for record in decoded if type(record) is records.Wire]
-        if len(wire_records) < len(decoded):
-            yield from (record for record in decoded if type(record) is not records.Wire)
+        yield from (record for record in decoded if type(record) is not records.Wire)
         if wire_records:
             yield _wire_batch(wire_records)
 

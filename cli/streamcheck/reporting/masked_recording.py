@@ -110,7 +110,7 @@ def _stream_records(
     if ending := stream.ending:
         yield records.End(ending.by, last_at)
     if twin := stream.twin:
-        choices = _masked_choices(group_by_choice(twin.choices), masker, tokens)
+        choices = _masked_choices(group_by_choice(list(twin.choices)), masker, tokens)
         reply = _event(twin, choices, masker, tokens)
         for choice in reply.get("choices", ()):
             choice["message"] = choice.pop("delta")

@@ -254,7 +254,7 @@ def _with_tokenizer(loaded: Stream | StepRecording, name: str) -> Stream | StepR
     else:
         by_choice = loaded.unparsed_deltas
         chunk_ids = list(map(joined_token_ids, by_choice.values()))
-    generated = dict.fromkeys(chain(*chunk_ids))
+    generated = set(chain(*chunk_ids))
     ids = [*loaded.prompt_ids, *generated]
     if isinstance(loaded, Stream):
         ids += chain(*loaded.final_ids.values())

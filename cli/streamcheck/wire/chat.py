@@ -135,9 +135,15 @@ class _Event(msgspec.Struct, gc=False):
 
 
 def _with_only(struct: type[msgspec.Struct], **types: object) -> Any:
-    """Return a copy of a struct in which the fields that are not named must be absent or null."""
-    fields = [(name, types.get(name), None) for name in struct.__struct_fields__]
-    return msgspec.defstruct(struct.__name__, fields, gc=False)
+    """Return a copy of a struct in which the fields that are not named must be absent or null.
+
+    Of those that are named, only `choices` and `delta` are required.
+    """
+    fields = [
+        (name, types.get(name), msgspec.NODEFAULT if name in ("choices", "delta") else None)
+        for name in struct.__struct_fields__
+    ]
+    return msgspec.defstruct(struct.__name__, fields, gc=False, kw_only=True)
 
 
 @cache
@@ -163,19 +169,18 @@ def decoder() -> EventDecoder:
 
 
 def decode_text_events(
-    first_number: int, events: Sequence[bytes], times: Iterable[float | None]
+    first_number: int, events: Sequence[bytes], times: Iterable[float | None], raws: Sequence[bytes]
 ) -> list[Chunk]:
     """Decode events that each have only one choice's text and token IDs, or else return nothing.
 
-    A long stream is nearly all such events, and this makes no Python call for each of them.
+    A long stream is nearly all such events, and this makes no Python call for each of them. `raws`
+    is what the chunks keep of the events.
     """
     try:
         parsed = list(map(_text_event_parser(), events))
     except (ValueError, RecursionError):
         return []
-    choices = [event.choices[0] for event in parsed if event.choices and event.choices[0].delta]
-    if len(choices) < len(events):
-        return []
+    choices = [event.choices[0] for event in parsed]
     deltas = [
         _new_tuple(Delta, (each.reasoning or each.reasoning_content or "", each.content or "", ()))
         for each in map(attrgetter("delta"), choices)
@@ -184,7 +189,7 @@ def decode_text_events(
     indexes, ids = [each.index or 0 for each in choices], [each.token_ids for each in choices]
     sent = map(ChunkChoice, numbers, indexes, deltas, ids)
     models = [event.model and intern(event.model) for event in parsed]
-    return list(map(Chunk, numbers, zip(sent), times, events, models))
+    return list(map(Chunk, numbers, zip(sent), times, raws, models))
 
 
 def decode_reply(body: bytes) -> Chunk:

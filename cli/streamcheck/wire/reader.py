@@ -6,6 +6,7 @@ from itertools import chain, repeat
 from streamcheck.model.stream import Chunk
 from streamcheck.wire.chat import decode_text_events
 from streamcheck.wire.dialects import DIALECTS, dialect_of
+from streamcheck.wire.forgetting import only_ends
 from streamcheck.wire.payloads import (
     MAX_DEPTH,
     decode_with_repair,
@@ -29,7 +30,9 @@ class Reader:
     nested.
     """
 
-    def __init__(self, dialect: str | None = None) -> None:
+    def __init__(self, dialect: str | None = None, *, keeps_events: bool = True) -> None:
+        """Without `keeps_events`, the chunks in the middle of a long run of text have no `raw`."""
+        self._keeps_events = keeps_events
         self.dialect = DIALECTS[dialect or "chat"]
         """The expected dialect, until an event shows the actual one."""
         self.recognised = False
@@ -61,12 +64,14 @@ class Reader:
         A recording usually has one event in each read. If every read ends with an event, they are
         joined and split in one pass, which saves several calls and a regex match for each read.
         """
+        if chunks := self._decode_text(self._event_reader.unwrap_each(reads), times):
+            return chunks
         event_end = repeat(b"\n\n")
         if all(map(bytes.endswith, reads, event_end)) and (
             payloads := self._event_reader.split_simple_events(b"".join(reads))
         ):
             if len(payloads) == len(reads):
-                return self._decode_simple_events(payloads, times)
+                return self.decode_events(unnamed_events(payloads), times)
             # Each read's time is repeated for every event in that read.
             events_per_read = map(bytes.count, reads, event_end)
             event_times = chain.from_iterable(map(repeat, times, events_per_read))
@@ -110,17 +115,21 @@ class Reader:
     def _decode_simple_events(
         self, payloads: list[bytes], times: Iterable[float | None]
     ) -> list[Chunk]:
-        """Take chat's fast path if all of these events are fit for it, or else the usual one."""
-        if (
-            len(payloads) >= _FEWEST_IN_A_BATCH
-            and self.dialect.name == "chat"
-            and self._dialect_detected
-            and max(map(len, payloads)) <= _ALWAYS_WITHIN_LIMITS
-            and (chunks := decode_text_events(self._chunk_number + 1, payloads, times))
-        ):
-            self._chunk_number += len(chunks)
-            return chunks
-        return self.decode_events(unnamed_events(payloads), times)
+        return self._decode_text(payloads, times) or self.decode_events(
+            unnamed_events(payloads), times
+        )
+
+    def _decode_text(self, payloads: list[bytes], times: Iterable[float | None]) -> list[Chunk]:
+        """Take chat's fast path if all of these events are fit for it, or else return nothing."""
+        is_chat = self.dialect.name == "chat" and self._dialect_detected
+        if not is_chat or len(payloads) < _FEWEST_IN_A_BATCH:
+            return []
+        if max(map(len, payloads)) > _ALWAYS_WITHIN_LIMITS:
+            return []
+        raws = payloads if self._keeps_events else only_ends(payloads)
+        chunks = decode_text_events(self._chunk_number + 1, payloads, times, raws)
+        self._chunk_number += len(chunks)
+        return chunks
 
     def _lacks_any_reply(self) -> bool:
         """Whether there has been no event at all, or the first had empty `choices`."""

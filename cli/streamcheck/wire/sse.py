@@ -5,7 +5,7 @@ which may appear inside a JSON string.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
 import msgspec
@@ -16,7 +16,7 @@ DONE = b"[DONE]"
 # One or more events of a single line each, and nothing else: `data: {…}\n\ndata: {…}\n\n`.
 _ONLY_SIMPLE_EVENTS = re.compile(rb"(?:data: \{.*+(?<=\})\n\n)++")
 _MAX_READ_BYTES = 1 << 18
-_CARRIAGE_RETURN = ord("\r")
+_CARRIAGE_RETURN, _LINE_FEED = b"\r\n"
 
 Event = tuple[bytes, bytes]
 """An event's data, then its name from the `event:` line, which is usually empty. A plain tuple is
@@ -57,6 +57,19 @@ class EventReader:
             # The slice drops the first "data: " and the last "\n\n".
             return data[6:-2].split(b"\n\ndata: ")
         return []
+
+    def unwrap_each(self, reads: Sequence[bytes]) -> list[bytes]:
+        """Return each read's data, if every read is exactly one event of one `data:` line.
+
+        Most recordings have such reads. Testing them together is quicker still than
+        `split_simple_events`, but the data is not stripped, and may be empty. No state changes.
+        """
+        payloads = [read[6:-2] for read in reads]
+        all_data = b"".join(payloads)
+        if not self._between_events or _LINE_FEED in all_data or _CARRIAGE_RETURN in all_data:
+            return []
+        wrapped_again = b"data: %b\n\n" % b"\n\ndata: ".join(payloads)
+        return payloads if wrapped_again == b"".join(reads) else []
 
     def feed(self, data: bytes) -> list[Event]:
         """Return the events that this read completes, and keep the rest for the next read."""
