@@ -270,7 +270,8 @@ def test_a_parser_that_crashes_gives_the_client_an_error(streamcheck_serve, tmp_
 
 def test_bad_requests_get_an_error_and_use_up_no_reply(streamcheck_serve, http):
     url = streamcheck_serve("answer", "calls")
-    assert http.post(url + CHAT, content=b"{no").status_code == 400
+    unreadable = http.post(url + CHAT, content=b"{no")
+    assert (unreadable.status_code, unreadable.headers["connection"]) == (400, "close")
     assert http.post(url + "/v1/embeddings", json={}).status_code == 404
     chunked = http.post(url + CHAT, content=iter([b'{"stream"', b":true}"]))
     assert chunked.content == recorded_bytes(SAMPLES / "answer.jsonl")

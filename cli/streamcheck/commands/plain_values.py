@@ -25,5 +25,8 @@ def skip_needless_validation(parameters: Iterable[Any], function: object) -> Non
 def _process_value(
     parameter: Any, validate: Callable[[Any, Any], Any], is_text: bool, context: Any, value: Any
 ) -> Any:
-    is_default = value is parameter.default and not parameter.required
-    return value if is_default or (is_text and value) else validate(context, value)
+    if value is parameter.default and not parameter.required:
+        return value
+    if is_text and value:
+        return value if isinstance(value, str) else list(value)
+    return validate(context, value)

@@ -166,6 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
         content_type = response.content_type or ""
         if content_type.isascii() and content_type.isprintable():
             self.send_header("Content-Type", content_type)
+        if self.close_connection:  # Or the client may send its next request on this connection.
+            self.send_header("Connection", "close")
         if is_chunked:
             self.send_header("Transfer-Encoding", "chunked")
         else:
