@@ -18,7 +18,6 @@ from streamcheck_parsers.boundary import (
     StepPosition,
     Unreplayable,
 )
-from streamcheck_parsers.tracing import traced_step
 
 BeforeStep = Callable[[int, int], None]
 """Is called before each step, with the index of the step list and the index of the step."""
@@ -91,6 +90,8 @@ class _StepFeeder:
                 # The instance is built here, so that a failing constructor is a crash in step 0.
                 instance = self._instance = self._instance or self._new_instance()
                 if to_trace and self._step_index == to_trace.step:
+                    from streamcheck_parsers.tracing import traced_step
+
                     delta = traced_step(instance, step, source_paths, run, to_trace.with_changes)
                     run.deltas.append(delta)
                 else:

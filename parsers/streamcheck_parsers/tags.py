@@ -186,7 +186,7 @@ def is_only_words(template: str) -> bool:
 
 def whole_markers_in(templates: Iterable[str]) -> tuple[str, ...]:
     """Return only the markers that could each be one token: `<think>`, but not `<function=`."""
-    return tuple(marker for marker in markers_in(templates) if re.fullmatch(MARKER_SHAPES, marker))
+    return tuple(marker for marker in markers_in(templates) if _MARKER.fullmatch(marker))
 
 
 @cache

@@ -3,7 +3,6 @@
 The scenarios are made this way. So is the text of a stream that came without its tokens.
 """
 
-import html
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -139,7 +138,10 @@ def _write_tagged(syntax: Tagged, key: str, value: object, write_json: WriteJson
         )
     else:
         text = value if isinstance(value, str) and not syntax.quotes_strings else write_json(value)
-        text = html.escape(text, quote=False) if syntax.escapes_values else text
+        if syntax.escapes_values:
+            import html
+
+            text = html.escape(text, quote=False)
     needs_cdata = isinstance(value, str) and not set("<&\n").isdisjoint(value)
     with_cdata = (each for each in syntax.templates if needs_cdata and "<![CDATA[" in each)
     return fill_template(

@@ -40,7 +40,8 @@ def is_about_reasoning(marker: str) -> bool:
 
 def unknown_among(tokens: Iterable[str], families: FamilyTable) -> list[str]:
     """Return those of these generated tokens that are markers, but of no known family."""
-    return [each for each in tokens if looks_like_marker(each) and each not in families.all_markup]
+    markers = filter(looks_like_marker, tokens)
+    return [each for each in markers if not any(each in family.all_markup for family in families)]
 
 
 def sure_unknown_markers(text: str, families: FamilyTable) -> list[str]:

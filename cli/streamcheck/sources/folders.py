@@ -24,13 +24,13 @@ _BYTES_TO_INSPECT = (1 << 12, 1 << 18)
 # Text that shows that a file holds a stream: a recording's `"streamcheck",`, an SSE `data: {`, a
 # delta (`"delta": {`, `\"delta\":{` or `delta=ChoiceDelta`), `text_completion`, or Ollama's
 # `"done": false`.
-_SIGN_OF_STREAM = re.compile(
+_SIGN_OF_STREAM = (
     rb"""["']streamcheck["'],|\bdata: ?\{|\bdelta\\?["']?[:=] ?[{"'A-Z]"""
     rb"""|text_completion|\bdone\\?["']?[:=] ?[fF]alse"""
 )
 # The same for a non-streamed reply, for printed objects and for the servers' logs. Each needs a
 # value after its key, so that a schema, a request or prose that names these things has none.
-_SIGN_OF_REPLY = re.compile(
+_SIGN_OF_REPLY = (
     rb"""["'](?:finish|stop|done)_reason\\?["']: ?\\?["']|"object\\?": ?\\?"response\\?"[,}\r\n]"""
     rb"""|\b(?:ChoiceDeltaToolCall|ChatCompletion(?:Message)?|AIMessage(?:Chunk)?|PartStartEvent"""
     rb"""|ModelResponse)\(\w+=['"\d\[N]|Generated response \S+(?: \(streaming \w+\))?: output: """
@@ -96,7 +96,8 @@ def holds_stream(path: Path) -> bool:
             from streamcheck.sources.archives import find_archive
 
             return any(find_archive(each) and _SIGN_OF_MODEL_API.search(each) for each in starts)
-        return any(_SIGN_OF_STREAM.search(each) or _SIGN_OF_REPLY.search(each) for each in starts)
+        signs = (_SIGN_OF_STREAM, _SIGN_OF_REPLY)
+        return any(re.search(sign, each) for each in starts for sign in signs)
     except (OSError, StreamcheckError):
         return True
 

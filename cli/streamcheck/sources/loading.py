@@ -36,16 +36,14 @@ from streamcheck.wire import DIALECTS
 from streamcheck_parsers.family_table import FamilyTable
 
 _START_BYTES = 4096
-_SERVER_ADDRESS = re.compile(
-    r"""(https?://)? (?:[^/@\s]*@)?
+_SERVER_ADDRESS = r"""
+    (https?://)? (?:[^/@\s]*@)?
     ( (?(1) [^/?#\s]+                                       # With a scheme, any host will do.
         | (?: (?:[\w.-]+|\[[\da-f:]+\]):\d{2,5}             # Without one, it takes a port,
             | localhost | \d+\.\d+\.\d+\.\d+                # a host that is clearly one,
             | [\w-]+(?:\.[\w-]+)+(?=/v\d+(?:/|$)) ))        # or an API's version.
       (?: (?:/[a-z]+)* /v\d+ (?:/[a-z]+)* | /api/[a-z]+ )? )
-    (?=[/?#]|$)""",
-    re.VERBOSE | re.IGNORECASE,
-)
+    (?=[/?#]|$)"""
 
 
 class Loader(Struct, frozen=True):
@@ -226,7 +224,7 @@ def read_file_or_sample(name: str, max_bytes: int = MAX_FILE_BYTES + 1) -> bytes
 
         if similar := get_close_matches(name, SAMPLES, n=1, cutoff=0.85):
             raise StreamcheckError(f"{name}: no such file: did you mean the sample {similar[0]}?")
-        if address := _SERVER_ADDRESS.match(name):
+        if address := re.match(_SERVER_ADDRESS, name, re.VERBOSE | re.IGNORECASE):
             # The rest of a URL, and what precedes its host, may hold a key.
             url = "".join(address.groups(default=""))
             raise StreamcheckError(

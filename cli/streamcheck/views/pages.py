@@ -18,7 +18,6 @@ from streamcheck.views.diagnoses import show_diagnoses
 from streamcheck.views.findings import show_findings, show_skipped, tally, with_desyncs_folded
 from streamcheck.views.layers import layers_of
 from streamcheck.views.table import Table
-from streamcheck.views.trace import show_trace
 
 LEGEND = "R reasoning  C content  T call  ■ finish  ▲ desync  ✗ error  ! warning"
 _SENDERS = {Stream: "server", StepRecording: "engine", RawText: "steps"}
@@ -86,6 +85,8 @@ def show_replay(
     for replay in analysis.replays:
         if trace is not None and not replay.not_replayed:
             out.line()
+            from streamcheck.views.trace import show_trace
+
             show_trace(out, replay, trace, every_line=every_line)
 
 

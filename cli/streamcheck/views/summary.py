@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from rich.text import Text
 
 from streamcheck.model.finding import SEVERITIES, Severity
@@ -16,8 +16,7 @@ if TYPE_CHECKING:  # `replay` needs only `Omissions`, and should not wait for th
     from streamcheck.traffic.verdict import Verdict
 
 
-@dataclass
-class Omissions:
+class Omissions(Struct):
     """How many streams were not checked, or not to their end, for each reason."""
 
     unreadable: int = 0

@@ -4,9 +4,9 @@ It reads the server's source, because the version number of a checkout may be wr
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from streamcheck_parsers.boundary import Detokenizer, Unreplayable
 
@@ -18,8 +18,7 @@ MISTRAL_DETOKENIZER = Detokenizer(
 _CALL_ONLY_AT_STOP = re.compile(r'tools_streamed\[i\][^:]*output\.finish_reason == "stop"')
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     version: str
     folder: Path
     has_stream_processor: bool

@@ -8,7 +8,6 @@ from streamcheck_parsers.formats import CallFormat, Json, JsonWithName, Pythonic
 from streamcheck_parsers.reference.grammar import Grammar
 from streamcheck_parsers.reference.json_call import JsonArgumentsReader, JsonWithNameReader
 from streamcheck_parsers.reference.pieces import Piece, PieceKind, ReadStatus
-from streamcheck_parsers.reference.pythonic_call import PythonicReader
 from streamcheck_parsers.reference.tagged_call import TaggedReader
 from streamcheck_parsers.tags import pattern_for_any
 
@@ -37,7 +36,7 @@ class _NameLastReader:
         self._name_tag, syntax = call_format.last_name_tag, call_format.syntax
         self._arguments: CallReader = JsonArgumentsReader("", ())
         if isinstance(syntax, Pythonic):
-            self._arguments = PythonicReader("", syntax, None)
+            self._arguments = _pythonic_reader("", syntax, None)
 
     def scan(self, text: str, at: int, pieces: list[Piece]) -> int:
         if self._arguments.status is ReadStatus.IN_PROGRESS:
@@ -70,7 +69,14 @@ def reader_for(
         case Tagged() as syntax:
             return TaggedReader(name, call_format, syntax, grammar.tool_schemas.get(name))
         case Pythonic() as syntax:
-            return PythonicReader(name, syntax, grammar.tool_schemas.get(name))
+            return _pythonic_reader(name, syntax, grammar.tool_schemas.get(name))
+
+
+def _pythonic_reader(name: str, syntax: Pythonic, schema: object) -> CallReader:
+    """Few families have this syntax, so the commands start without importing its reader."""
+    from streamcheck_parsers.reference.pythonic_call import PythonicReader
+
+    return PythonicReader(name, syntax, schema)
 
 
 def label_call_tag(grammar: Grammar, call_format: CallFormat, text: str) -> Iterator[Piece]:

@@ -5,7 +5,6 @@ if more of the call's markup follows, which lets a value contain that tag. If th
 end tag, the next argument ends the value, or else the end of the call does.
 """
 
-import html
 import re
 from functools import cache
 from typing import Any, NamedTuple
@@ -223,6 +222,8 @@ class TaggedReader:
         end = found.start() if found else len(text)
         if end == at and self._syntax.escapes_values:
             if entity := _ENTITY.match(text, at):
+                import html  # Its table of entities is slow to load, and few formats need it.
+
                 json_text = self._writer.add_to_value(json_escape(html.unescape(entity[0])))
                 pieces.append(Piece(PieceKind.ARGUMENTS, entity[0], json_text))
                 return entity.end()
