@@ -127,6 +127,14 @@ class Detokenizer(NamedTuple):
     """Tokens that stay in the text when they end the reply. Any other stop token is left out."""
 
 
+MISTRAL_DETOKENIZER = Detokenizer(
+    skips_special_tokens=True, kept_markers=("[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]")
+)
+"""vLLM's `MistralTokenizer` keeps exactly these special tokens, whatever the request says."""
+HARMONY_CALL = "<|call|>"
+"""It ends a reply of gpt-oss, but SGLang leaves it in the text, where its tool parser needs it."""
+
+
 class StepPosition(NamedTuple):
     """Identifies one step in a batch of step lists. Both indexes count from 0."""
 

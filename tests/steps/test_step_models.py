@@ -9,8 +9,7 @@ from streamcheck.model.schedule import Schedule
 from streamcheck.steps.models import PLAIN, SGLANG, VLLM
 from streamcheck.steps.simulate import simulate
 from streamcheck.tokens.recover import recover_tokens
-from streamcheck_parsers.boundary import Detokenizer, Token
-from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER
+from streamcheck_parsers.boundary import MISTRAL_DETOKENIZER, Detokenizer, Token
 from tests.streams import EOS, FAMILIES, found, read_saved, row, sse, stream
 
 WORDS = "One¦ two¦ three¦ four¦ five¦ six"

@@ -16,7 +16,6 @@ _SURE_SHAPE = re.compile(
 """Nothing but a marker looks like this."""
 _POSSIBLE_SHAPE = re.compile(r"<[|/]?[A-Za-z][\w:-]{2,40}\|?>|\[/?[A-Z][A-Z_]{3,40}\]")
 """An answer may have such a tag too, in HTML or because the prompt asked for it."""
-_ANY_SHAPE = re.compile(f"{_SURE_SHAPE.pattern}|{_POSSIBLE_SHAPE.pattern}")
 
 _CALL_WORDS = re.compile(r"tool|func|call|invoke|action|^\]<\]", re.IGNORECASE)
 _REASONING_WORDS = re.compile(r"think|thought|reason", re.IGNORECASE)
@@ -25,7 +24,7 @@ _RESULT_WORDS = re.compile(r"response|result|output|available", re.IGNORECASE)
 
 
 def looks_like_marker(token: str) -> bool:
-    return bool(_ANY_SHAPE.fullmatch(token))
+    return bool(_SURE_SHAPE.fullmatch(token) or _POSSIBLE_SHAPE.fullmatch(token))
 
 
 def delimits_reasoning_or_call(marker: str) -> bool:

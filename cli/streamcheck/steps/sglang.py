@@ -12,8 +12,7 @@ from streamcheck.model.decoded_tokens import FilteredText
 from streamcheck.model.generation import Generation
 from streamcheck.model.request import Request
 from streamcheck.steps.step_model import StepModel
-from streamcheck_parsers.boundary import Detokenizer
-from streamcheck_parsers.drivers.sglang_parsers import HARMONY_CALL
+from streamcheck_parsers.boundary import HARMONY_CALL, Detokenizer
 from streamcheck_parsers.parser_config import ParserConfig
 
 

@@ -6,8 +6,7 @@ are. `hold_back_for` says how many.
 
 from streamcheck.model.request import Request
 from streamcheck.steps.step_model import StepModel
-from streamcheck_parsers.boundary import Detokenizer
-from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER
+from streamcheck_parsers.boundary import MISTRAL_DETOKENIZER, Detokenizer
 from streamcheck_parsers.parser_config import ParserConfig
 
 

@@ -84,9 +84,9 @@ def show_replay(
     show_replay_verdicts(out, analysis)
     for replay in analysis.replays:
         if trace is not None and not replay.not_replayed:
-            out.line()
             from streamcheck.views.trace import show_trace
 
+            out.line()
             show_trace(out, replay, trace, every_line=every_line)
 
 

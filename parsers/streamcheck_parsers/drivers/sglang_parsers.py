@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcheck_parsers.boundary import (
+    HARMONY_CALL,
     CallDelta,
     Delta,
     Detokenizer,
@@ -27,9 +28,6 @@ from streamcheck_parsers.drivers.common import (
 )
 from streamcheck_parsers.drivers.tokenizers import load_pretrained, tokenizer_for
 from streamcheck_parsers.in_process import describe_crash
-
-HARMONY_CALL = "<|call|>"
-"""It ends a reply of gpt-oss, but SGLang leaves it in the text, where its tool parser needs it."""
 
 # The reasoning parsers for which the server keeps special tokens in the text.
 _PARSERS_THAT_KEEP_SPECIAL_TOKENS = {

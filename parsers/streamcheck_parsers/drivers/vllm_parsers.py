@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamcheck_parsers.boundary import (
+    MISTRAL_DETOKENIZER,
     Detokenizer,
     Driver,
     EngineInfo,
@@ -25,7 +26,7 @@ from streamcheck_parsers.drivers.common import (
 from streamcheck_parsers.drivers.fixed_ids import fixed_token_ids
 from streamcheck_parsers.drivers.tokenizers import tokenizer_for
 from streamcheck_parsers.drivers.vllm_instances import RequestLoopInstance, StreamProcessorInstance
-from streamcheck_parsers.drivers.vllm_release import MISTRAL_DETOKENIZER, installed, unknown_api
+from streamcheck_parsers.drivers.vllm_release import installed, unknown_api
 from streamcheck_parsers.drivers.vllm_whole import WholeReplyInstance
 from streamcheck_parsers.in_process import describe_crash
 

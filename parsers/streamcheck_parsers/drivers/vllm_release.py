@@ -8,13 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from streamcheck_parsers.boundary import Detokenizer, Unreplayable
+from streamcheck_parsers.boundary import Unreplayable
 
 SUPPORTED = "vLLM 0.20.0 to 0.35.0"
-MISTRAL_DETOKENIZER = Detokenizer(
-    skips_special_tokens=True, kept_markers=("[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]")
-)
-"""vLLM's `MistralTokenizer` keeps exactly these special tokens, whatever the request says."""
 _CALL_ONLY_AT_STOP = re.compile(r'tools_streamed\[i\][^:]*output\.finish_reason == "stop"')
 
 
