@@ -35,15 +35,16 @@ def main() -> None:
     command.add_argument("--requests", type=int, default=soak.REQUESTS, help="The soak's size.")
     command.add_argument("--templates", nargs="*", type=Path, default=[], help="More to learn.")
     given = command.parse_args()
+    # A child's peak memory starts at this process's size, so those that measure it come first.
     measures: dict[str, Callable[[], Iterator[Figure]]] = {
         "commands": commands.measure,
         "tokenizer": tokenizer.measure,
         "memory": memory.measure,
+        "traffic": traffic.measure,
         "check-jobs": jobs.measure_check,
         "capture": capture.measure,
         "proxy": proxy.measure,
         "soak": partial(soak.measure, given.requests),
-        "traffic": traffic.measure,
         "tui": tui.measure,
         "sweep": partial(sweep.measure, given.engine),
         "sweep-jobs": partial(jobs.measure_sweep, given.engine),
