@@ -123,8 +123,8 @@ from vllm import utils
 from vllm.tool_parsers import parse
 try:
     parse()
-except Exception:
-    pass
+except Exception as error:
+    guard.note_failure(error)
 print(getattr(guard.needed(), "module", None))
 """
 ENGINE_UTILS = """
@@ -149,6 +149,10 @@ def zeros():
 
 def load_image():
     import cv2
+
+def norm(x) -> tuple[torch.Tensor, torch.Tensor]: ...
+
+SCHEMA = torch.library.infer_schema(norm)
 """
 
 
@@ -163,12 +167,18 @@ def load_image():
         ("with suppress(ImportError): import numba", "numba"),
         ("importlib.util.find_spec('numba')", "numba"),
         ("from vllm import _C", "vllm._C"),
+        ("from vllm import computing", "torch"),
+        ("from vllm import compiling", "numba"),
+        ("raise KeyError", None),
+        ("assert utils.SCHEMA.split(' -> ')[1] == '(Tensor, Tensor)'", None),
     ],
 )
 def test_the_guard_notices_what_a_parser_needs_and_nothing_else(tmp_path, body, needed):
     (tmp_path / "vllm").mkdir()
     (tmp_path / "vllm/__init__.py").touch()
     (tmp_path / "vllm/utils.py").write_text(ENGINE_UTILS)
+    (tmp_path / "vllm/computing.py").write_text("import torch\nBITS = torch.finfo().bits + 1")
+    (tmp_path / "vllm/compiling.py").write_text("import numba")
     imports = "import importlib.util\nfrom contextlib import suppress\nfrom vllm import utils\n"
     parser = f"{imports}def parse():\n    {body}\n    print('finished', end=' ')\n"
     (tmp_path / "vllm/tool_parsers.py").write_text(parser)

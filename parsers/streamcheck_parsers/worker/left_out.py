@@ -4,13 +4,14 @@ An engine imports torch in nearly every module, although its parsers never use i
 install, every name in torch is a placeholder: a class that can be subclassed, called or used as a
 decorator, and does nothing. Any other package that was left out is simply missing.
 
-Neither may change a delta. So `Guard` watches for two things:
+Neither may change a delta. So `Guard` watches for three things:
 
 - A parser's own code reads a placeholder, or anything calls one other than to define a module.
 - The import of a package that was left out fails, and the error reaches a parser's own code. It
   counts even if the parser catches it, since it would then behave unlike it does on a server.
+- A module of the engine fails to import, as when it computes with what a placeholder returned.
 
-The worker asks the guard after each call. If it saw either, the call's result is thrown away, and
+The worker asks the guard after each call. If it saw one, the call's result is thrown away, and
 streamcheck repeats the call in a full install.
 """
 
@@ -24,7 +25,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from streamcheck_parsers.worker.transformers_index import IndexCache
 
@@ -109,6 +110,14 @@ class Guard:
             if frame.f_code.co_name == "<module>":
                 return
 
+    def note_failure(self, error: BaseException) -> None:
+        """Blame torch for a call that failed while the engine defined a module with no parser."""
+        frames = [frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
+        modules = [_module_of(frame) for frame in frames if frame.f_code.co_name == "<module>"]
+        failed = modules[-1] if modules else ""
+        if _ENGINE_CODE.match(failed) and not _PARSER_CODE.match(failed) and not self.needed():
+            self._used = "torch"
+
     def _was_left_out(self, module: str) -> bool:
         """A package's modules are not known until it is installed, but its name holds theirs."""
         if "." in module:  # Of the engine itself, only compiled extensions are left out.
@@ -173,8 +182,8 @@ class _Placeholder(type):
         if "_guard" not in vars(cls):
             return super().__call__(*arguments, **keywords)
         cls._guard.note_call(cls._path)
-        if cls.__name__ == "infer_schema":  # vLLM appends its result to a string.
-            return ""
+        if cls.__name__ == "infer_schema":
+            return _schema_of(arguments[0])
         is_decorator = len(arguments) == 1 and isinstance(arguments[0], FunctionType)
         return arguments[0] if is_decorator else cls
 
@@ -196,6 +205,12 @@ class _Placeholder(type):
 
     def __exit__(cls, *_: object) -> None:
         pass
+
+
+def _schema_of(function: object) -> str:
+    """vLLM appends an operator's schema to its name, and 0.21.0 counts the tensors it returns."""
+    outputs = get_args(getattr(function, "__annotations__", {}).get("return")) or [None]
+    return f"() -> ({', '.join('Tensor' for _ in outputs)})"
 
 
 def _placeholder(path: str, guard: Guard) -> _Placeholder:

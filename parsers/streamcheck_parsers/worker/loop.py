@@ -47,11 +47,14 @@ def serve(progress_file: str) -> None:
         method, arguments = pending.get()
         try:
             answer = True, getattr(service, method)(*arguments)
-        except Unreplayable as error:
-            answer = False, str(error)
         except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            answer = False, describe_crash(error).summary
+            if isinstance(error, Unreplayable):
+                answer = False, str(error)
+            else:
+                traceback.print_exc()
+                answer = False, describe_crash(error).summary
+            if guard:
+                guard.note_failure(error)
         if needed := guard and guard.needed():
             answer = False, needed
         PROGRESS.pack_into(progress, 0, -1, -1)
