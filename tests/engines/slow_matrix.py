@@ -26,9 +26,9 @@ def test_every_name_is_swept_or_has_a_reason(cli):
 
 def test_two_engines_share_a_table_and_a_recording_goes_to_its_own_family(cli):
     vllm, sglang = small_environment("0.35.0"), small_environment(SGLANG, "sglang")
-    specs = f"vllm@{vllm}:her*", f"vllm@{vllm}:xla*", f"sglang@{sglang}:qwen2*"
+    specs = f"vllm@{vllm}:her*", f"vllm@{vllm}:xla*", f"sglang@{sglang}:trin*"
     lines = cli("sweep", "calls", *(f"-p{each}" for each in specs)).stdout.splitlines()
-    assert [line.split()[0] for line in lines[2:5]] == ["hermes", "qwen25", "xlam"]
+    assert [line.split()[0] for line in lines[2:5]] == ["hermes", "trinity", "xlam"]
     assert ["not run" in line for line in lines[2:5]] == [False, False, True]
     assert any(line.endswith("xlam: it reads another format") for line in lines)
 
