@@ -21,11 +21,17 @@ class ModelSpeaker:
         self.model = model
         self.next_input = list(prompt_ids)
         self.cache = _empty_cache(model)
+        self.needs_positions = self.cache is not None  # Or that cache repeats tokens.
+        self.position = 0
 
     @torch.no_grad()
     def next_token(self, mask):
         ids = torch.tensor([self.next_input])
-        result = self.model(ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
+        start, self.position = self.position, self.position + len(self.next_input)
+        options = {"past_key_values": self.cache, "use_cache": True, "logits_to_keep": 1}
+        if self.needs_positions:
+            options["cache_position"] = torch.arange(start, self.position)
+        result = self.model(ids, **options)
         logits = result.logits[0, -1].numpy()
         if mask is not None:
             allowed = np.unpackbits(np.ascontiguousarray(mask).view(np.uint8), bitorder="little")
