@@ -39,6 +39,8 @@ def is_about_reasoning(marker: str) -> bool:
 
 def unknown_among(tokens: Iterable[str], families: FamilyTable) -> list[str]:
     """Return those of these generated tokens that are markers, but of no known family."""
+    # Building `families.all_markup` would slow each command's start, and most markers are found in
+    # the first few families.
     markers = filter(looks_like_marker, tokens)
     return [each for each in markers if not any(each in family.all_markup for family in families)]
 

@@ -111,7 +111,11 @@ class Guard:
                 return
 
     def note_failure(self, error: BaseException) -> None:
-        """Blame torch for a call that failed while the engine defined a module with no parser."""
+        """Ask for the full install if the error came from importing one of the engine's modules.
+
+        The likely cause is torch's placeholder, unless a package was missing. An error in importing
+        a parser's own module is that parser's fault, and does not count.
+        """
         frames = [frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
         modules = [_module_of(frame) for frame in frames if frame.f_code.co_name == "<module>"]
         failed = modules[-1] if modules else ""

@@ -21,7 +21,8 @@ class ModelSpeaker:
         self.model = model
         self.next_input = list(prompt_ids)
         self.cache = _empty_cache(model)
-        self.needs_positions = self.cache is not None  # Or that cache repeats tokens.
+        # With such a cache, the model repeats tokens unless it is told their positions.
+        self.needs_positions = self.cache is not None
         self.position = 0
 
     @torch.no_grad()
